@@ -1,0 +1,19 @@
+/* Plumb's public C API. docs/c-api.md is the guide.
+ *
+ * A struct that starts with `size` is filled by the caller: set `size` to its sizeof, so that later
+ * releases can add fields. Zero fields mean the default, and so does a NULL pointer to the struct.
+ * A struct that the library hands out may grow at its end. Every `_free` accepts NULL. */
+#ifndef PLUMB_PLUMB_H
+#define PLUMB_PLUMB_H
+
+#include "plumb/compare.h"
+#include "plumb/core.h"
+#include "plumb/data.h"
+#include "plumb/inputs.h"
+#include "plumb/model.h"
+#include "plumb/module.h"
+#include "plumb/run.h"
+#include "plumb/runner.h"
+#include "plumb/tensor.h"
+
+#endif

@@ -1,0 +1,32 @@
+/* Growing text or bytes. A failure sticks, so a run of appends is checked once, at its end. */
+#ifndef BASE_BUFFER_H
+#define BASE_BUFFER_H
+
+#include <stdarg.h>
+
+#include "base/blob.h"
+
+/* Starts as {0}. The data always has a zero byte after it. */
+typedef struct {
+    char *data;
+    size_t size, capacity;
+    bool failed;
+} buffer;
+
+void buffer_free(buffer *text);
+void buffer_clear(buffer *text);
+void buffer_add(buffer *text, const void *bytes, size_t size);
+byte_sink buffer_take;
+void buffer_puts(buffer *text, const char *string);
+void buffer_repeat(buffer *text, char c, size_t count);
+void buffer_printf(buffer *text, const char *format, ...) PLUMB_PRINTF(2);
+void buffer_vprintf(buffer *text, const char *format, va_list args);
+/* Never NULL. */
+const char *buffer_text(const buffer *text);
+plumb_error *buffer_error(const buffer *text);
+/* Moves the text into an arena, and frees the buffer. NULL if memory ran out, now or before. */
+const char *buffer_finish(buffer *text, arena *pool);
+/* Makes the text an error's message, and frees the buffer. */
+__attribute__((returns_nonnull)) plumb_error *buffer_to_error(buffer *text, plumb_code code);
+
+#endif

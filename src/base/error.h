@@ -1,0 +1,34 @@
+/* Making errors, and telling an observer. */
+#ifndef BASE_ERROR_H
+#define BASE_ERROR_H
+
+#include "plumb/core.h"
+
+/* Returns an error from the calling function. Only for functions with nothing to clean up. */
+#define TRY(call) \
+    do { \
+        plumb_error *try_error = (call); \
+        if (try_error) \
+            return try_error; \
+    } while (0)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define error_invalid(...) plumb_error_new(PLUMB_INVALID, __VA_ARGS__)
+
+/* Needs no memory itself. */
+__attribute__((returns_nonnull)) plumb_error *error_no_memory(void);
+/* The text, then what errno says. */
+__attribute__((returns_nonnull)) plumb_error *error_errno(const char *format, ...) PLUMB_PRINTF(1);
+
+/* Both accept a NULL observer. A message is cut at 2 KB. */
+void observe_log(const plumb_observer *observer, plumb_log_level level, const char *format, ...)
+    PLUMB_PRINTF(3);
+void observe_progress(const plumb_observer *observer, const char *task, size_t done, size_t total);
+
+/* Copies a caller's sized struct, which may be NULL or from another release, into ours. */
+void options_copy(void *ours, size_t our_size, const void *theirs);
+
+#endif

@@ -1,0 +1,15 @@
+/* Every allocation and every write asks here first, so that a test can make any one fail. */
+#ifndef BASE_FAULT_H
+#define BASE_FAULT_H
+
+#include <stdbool.h>
+
+typedef enum { FAULT_ALLOC, FAULT_WRITE, FAULT_KINDS } fault_kind;
+
+/* Makes the nth operation of this kind from now fail, once. */
+void fault_arm(fault_kind kind, long nth);
+/* Returns whether the fault was reached. */
+bool fault_disarm(fault_kind kind);
+bool fault_strikes(fault_kind kind);
+
+#endif

@@ -1,0 +1,14 @@
+/* The heap. These return NULL on failure, and never for a size of zero. */
+#ifndef BASE_MEMORY_H
+#define BASE_MEMORY_H
+
+#include <stddef.h>
+
+void *memory_alloc(size_t size); /* Not cleared. */
+void *memory_zeroed(size_t count, size_t size);
+void *memory_resize(void *block, size_t size);
+void memory_free(void *block);
+/* The machine's physical memory, in bytes. */
+size_t memory_total(void);
+
+#endif

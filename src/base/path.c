@@ -1,0 +1,156 @@
+#include "base/path.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+void path_folder(const char *path, char out[PATH_MAX])
+{
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(out, PATH_MAX, "%.*s", (int)MAX(slash - path, 1), path);
+    else
+        snprintf(out, PATH_MAX, ".");
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool path_has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path_name(path), '.');
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+bool path_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool path_same_file(const char *a, const char *b)
+{
+    struct stat x, y;
+    if (stat(a, &x) != 0 || stat(b, &y) != 0)
+        return strcmp(a, b) == 0;
+    return x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+bool path_is_inside(const char *path, const char *folder)
+{
+    size_t size = strlen(folder);
+    return strncmp(path, folder, size) == 0 && (size == 1 || path[size] == '/');
+}
+
+plumb_error *path_make_folders(const char *path)
+{
+    if (path_is_folder(path))
+        return NULL;
+    char parent[PATH_MAX];
+    path_folder(path, parent);
+    if (strlen(parent) < strlen(path))
+        TRY(path_make_folders(parent));
+    if (mkdir(path, 0777) != 0 && !path_is_folder(path))
+        return error_errno("cannot make the folder %s", path);
+    return NULL;
+}
+
+static int by_version(const void *a, const void *b)
+{
+    return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
+plumb_error *path_glob(arena *pool, const char *folder, const char *pattern, name_list *out)
+{
+    char *escaped, *end;
+    TRY(ARENA_NEW(pool, escaped, 2 * strlen(folder) + strlen(pattern) + 2));
+    for (end = escaped; *folder; folder++) {
+        if (strchr("*?[\\", *folder))
+            *end++ = '\\';
+        *end++ = *folder;
+    }
+    sprintf(end, "/%s", pattern);
+
+    glob_t found;
+    int status = glob(escaped, GLOB_NOSORT, NULL, &found);
+    if (status != 0)
+        return status == GLOB_NOSPACE ? error_no_memory() : NULL;
+    qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, by_version);
+    plumb_error *err = NULL;
+    for (size_t i = 0; i < found.gl_pathc && !err; i++) {
+        const char *copy = arena_string(pool, found.gl_pathv[i]);
+        err = copy ? LIST_ADD(pool, out, copy) : error_no_memory();
+    }
+    globfree(&found);
+    return err;
+}
+
+static _Atomic(const char *) live_scratch[64];
+
+/* Uses only calls that are safe in a signal handler. */
+static void remove_folder(const char *path)
+{
+    _Alignas(struct dirent64) char entries[2048];
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    for (ssize_t size; (size = getdents64(fd, entries, sizeof entries)) > 0;) {
+        for (ssize_t at = 0; at < size;) {
+            const struct dirent64 *entry = (const void *)(entries + at);
+            unlinkat(fd, entry->d_name, 0);
+            at += entry->d_reclen;
+        }
+    }
+    close(fd);
+    rmdir(path);
+}
+
+/* Replaces the first slot that holds `from`. */
+static void scratch_swap(const char *from, const char *to)
+{
+    for (size_t i = 0; i < COUNT_OF(live_scratch); i++) {
+        const char *expected = from;
+        if (atomic_compare_exchange_strong(&live_scratch[i], &expected, to))
+            return;
+    }
+}
+
+static void scratch_release(void *path)
+{
+    remove_folder(path);
+    scratch_swap(path, NULL);
+}
+
+plumb_error *scratch_new(arena *pool, const char **out)
+{
+    const char *root = getenv("TMPDIR");
+    root = root && *root ? root : "/tmp";
+    char *path = arena_printf(pool, "%s/plumb-XXXXXX", root);
+    if (!path)
+        return error_no_memory();
+    if (!mkdtemp(path))
+        return error_errno("cannot make a folder in %s (set TMPDIR to another place)", root);
+    scratch_swap(NULL, path);
+    *out = path;
+    return arena_own(pool, scratch_release, path);
+}
+
+void scratch_remove_all(void)
+{
+    for (size_t i = 0; i < COUNT_OF(live_scratch); i++) {
+        const char *path = live_scratch[i];
+        if (path)
+            remove_folder(path);
+    }
+}

@@ -1,0 +1,28 @@
+/* File names, and private folders for passing files to other programs. */
+#ifndef BASE_PATH_H
+#define BASE_PATH_H
+
+#include <limits.h>
+
+#include "base/arena.h"
+
+/* "." for a bare name. */
+void path_folder(const char *path, char out[PATH_MAX]);
+const char *path_name(const char *path);
+/* Ignores letter case. `extension` has its dot. */
+bool path_has_extension(const char *path, const char *extension);
+bool path_is_folder(const char *path);
+bool path_same_file(const char *a, const char *b);
+/* Whether `path` is below `folder`. Both are results of realpath. */
+bool path_is_inside(const char *path, const char *folder);
+/* Like `mkdir -p`. */
+plumb_error *path_make_folders(const char *path);
+/* The paths that match, in version order (2 before 10). `folder` is taken literally. */
+plumb_error *path_glob(arena *pool, const char *folder, const char *pattern, name_list *out);
+
+/* Makes a folder for plain files. It is removed, with them, when the arena is freed. */
+plumb_error *scratch_new(arena *pool, const char **out);
+/* For a signal handler that ends the process. */
+void scratch_remove_all(void);
+
+#endif

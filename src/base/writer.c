@@ -1,0 +1,233 @@
+#include "base/writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fault.h"
+#include "base/memory.h"
+#include "base/path.h"
+
+/* The page cache takes the size of its pages from the size and alignment of writes, and a file in
+ * huge pages is mapped and read again much faster. */
+enum { FILE_BUFFER = 2 << 20, FD_BUFFER = 64 << 10 };
+
+struct writer {
+    int fd;
+    int failure; /* An errno. */
+    enum { TO_FD, TO_DEVICE, TO_UNNAMED, TO_TEMPORARY } target;
+    uint64_t written;
+    size_t held, capacity;
+    char path[PATH_MAX], temporary[PATH_MAX + 64];
+    char data[];
+};
+
+static plumb_error *writer_new(size_t capacity, writer **out)
+{
+    writer *file = *out = memory_alloc(sizeof *file + capacity);
+    if (!file)
+        return error_no_memory();
+    *file = (writer){.fd = -1, .capacity = capacity};
+    return NULL;
+}
+
+plumb_error *writer_on_fd(int fd, writer **out)
+{
+    TRY(writer_new(FD_BUFFER, out));
+    (*out)->fd = fd;
+    return NULL;
+}
+
+/* An unnamed file leaves nothing behind even after SIGKILL. Not every file system has them. */
+static void open_replacement(writer *file)
+{
+    static atomic_uint serial;
+    char folder[PATH_MAX];
+    path_folder(file->path, folder);
+    snprintf(file->temporary, sizeof file->temporary, "%s/.plumb-%d-%u.tmp", folder, getpid(),
+             serial++);
+    file->target = TO_UNNAMED;
+    if (access("/proc/self/fd", X_OK) == 0)
+        file->fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (file->fd < 0) {
+        file->target = TO_TEMPORARY;
+        file->fd = open(file->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    }
+}
+
+static plumb_error *writer_start(writer *file, const char *path)
+{
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (!*path || strlen(path) >= PATH_MAX)
+        return error_invalid("the file name is empty or too long");
+    /* Through a symbolic link, replace what it points to. */
+    if (!realpath(path, file->path))
+        snprintf(file->path, sizeof file->path, "%s", path);
+    if (exists && !S_ISREG(old.st_mode)) {
+        file->target = TO_DEVICE;
+        file->fd = open(path, O_WRONLY | O_CLOEXEC);
+    } else {
+        open_replacement(file);
+    }
+    if (file->fd < 0)
+        return error_errno("cannot create it");
+    if (exists && file->target != TO_DEVICE)
+        fchmod(file->fd, old.st_mode & 0777);
+    return NULL;
+}
+
+plumb_error *writer_open(const char *path, writer **out)
+{
+    TRY(writer_new(FILE_BUFFER, out));
+    plumb_error *err = writer_start(*out, path);
+    if (err) {
+        writer_free(*out);
+        *out = NULL;
+    }
+    return err;
+}
+
+void writer_free(writer *file)
+{
+    if (!file)
+        return;
+    if (file->target != TO_FD && file->fd >= 0) {
+        close(file->fd);
+        if (file->target == TO_TEMPORARY)
+            unlink(file->temporary);
+    }
+    memory_free(file);
+}
+
+/* At `offset`, or at the end if that is negative. */
+static void write_all(writer *file, const char *bytes, size_t size, off_t offset)
+{
+    if (size && !file->failure && fault_strikes(FAULT_WRITE))
+        file->failure = ENOSPC;
+    for (size_t done = 0; done < size && !file->failure;) {
+        ssize_t step = offset < 0
+                           ? write(file->fd, bytes + done, size - done)
+                           : pwrite(file->fd, bytes + done, size - done, offset + (off_t)done);
+        if (step >= 0)
+            done += (size_t)step;
+        else if (errno != EINTR)
+            file->failure = errno;
+    }
+}
+
+static void write_held(writer *file)
+{
+    write_all(file, file->data, file->held, -1);
+    file->written += file->held;
+    file->held = 0;
+}
+
+void writer_add(writer *file, const void *bytes, size_t size)
+{
+    const char *next = bytes;
+    while (size) {
+        size_t step = MIN(size, file->capacity - file->held);
+        if (step == file->capacity) {
+            step = size - size % file->capacity;
+            write_all(file, next, step, -1);
+            file->written += step;
+        } else {
+            memcpy(file->data + file->held, next, step);
+            file->held += step;
+            if (file->held == file->capacity)
+                write_held(file);
+        }
+        next += step;
+        size -= step;
+    }
+}
+
+void writer_take(void *context, span bytes)
+{
+    writer_add(context, bytes.data, bytes.size);
+}
+
+void writer_puts(writer *file, const char *text)
+{
+    writer_add(file, text, strlen(text));
+}
+
+void writer_patch(writer *file, uint64_t offset, const void *bytes, size_t size)
+{
+    size_t on_disk = offset < file->written ? MIN(size, file->written - offset) : 0;
+    write_all(file, bytes, on_disk, (off_t)offset);
+    if (size > on_disk)
+        memcpy(file->data + (offset + on_disk - file->written), (const char *)bytes + on_disk,
+               size - on_disk);
+}
+
+void writer_align(writer *file, size_t alignment)
+{
+    static const char zeros[4096];
+    writer_add(file, zeros, (alignment - writer_offset(file) % alignment) % alignment);
+}
+
+uint64_t writer_offset(const writer *file)
+{
+    return file->written + file->held;
+}
+
+plumb_error *writer_flush(writer *file)
+{
+    write_held(file);
+    errno = file->failure;
+    return file->failure ? error_errno("cannot write it") : NULL;
+}
+
+plumb_error *writer_commit(writer *file)
+{
+    TRY(writer_flush(file));
+    if (file->target == TO_UNNAMED) {
+        char self[64];
+        snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);
+        if (linkat(AT_FDCWD, self, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) != 0)
+            return error_errno("cannot name it");
+        file->target = TO_TEMPORARY;
+    }
+    if (file->target != TO_TEMPORARY)
+        return NULL;
+    /* A network file system reports a full disk only on close. */
+    int closed = close(file->fd);
+    file->fd = -1;
+    if (closed == 0 && rename(file->temporary, file->path) == 0)
+        return NULL;
+    plumb_error *err = error_errno("cannot put it in place");
+    unlink(file->temporary);
+    return err;
+}
+
+plumb_error *file_save(const char *path, const void *bytes, size_t size)
+{
+    writer *file;
+    plumb_error *err = writer_open(path, &file);
+    if (!err) {
+        writer_add(file, bytes, size);
+        err = writer_commit(file);
+    }
+    writer_free(file);
+    return plumb_error_wrap(err, "saving %s", path);
+}
+
+plumb_error *file_check_writable(const char *path)
+{
+    struct stat status;
+    /* Opening a pipe and closing it again would end it for its reader. */
+    if (stat(path, &status) == 0 && S_ISFIFO(status.st_mode))
+        return NULL;
+    writer *file;
+    plumb_error *err = writer_open(path, &file);
+    writer_free(file);
+    return plumb_error_wrap(err, "saving %s", path);
+}

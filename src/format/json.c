@@ -1,0 +1,304 @@
+#include "format/json.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+
+enum { MAX_DEPTH = 64 };
+
+/* Python's "surrogateescape" carries a byte that is not UTF-8 as this plus the byte. */
+enum { ESCAPED_BYTE = 0xdc00 };
+
+typedef struct {
+    arena *pool;
+    json_options options;
+    span whole, rest;
+} parser;
+
+static plumb_error *expected(const parser *p, const char *what)
+{
+    if (!p->rest.size)
+        return error_invalid("the JSON ends where %s should be: the file is cut short", what);
+    size_t line = 1;
+    for (const uint8_t *c = p->whole.data; (c = memchr(c, '\n', (size_t)(p->rest.data - c))); c++)
+        line++;
+    return error_invalid("line %zu is not valid JSON: %s should come next", line, what);
+}
+
+static void skip_space(span *rest)
+{
+    while (rest->size && *rest->data && strchr(" \n\r\t", *rest->data))
+        *rest = span_from(*rest, 1);
+}
+
+static bool take(parser *p, const char *word)
+{
+    skip_space(&p->rest);
+    bool found = span_starts(p->rest, word);
+    if (found)
+        p->rest = span_from(p->rest, strlen(word));
+    return found;
+}
+
+static bool read_unit(span text, uint32_t *out)
+{
+    char digits[5] = {0};
+    if (text.size < 6 || !span_starts(text, "\\u"))
+        return false;
+    memcpy(digits, text.data + 2, 4);
+    *out = (uint32_t)strtoul(digits, NULL, 16);
+    return strspn(digits, "0123456789abcdefABCDEF") == 4;
+}
+
+static bool is_surrogate_pair(uint32_t high, uint32_t low)
+{
+    return high >> 10 == 0xd800 >> 10 && low >> 10 == 0xdc00 >> 10;
+}
+
+static uint32_t join_surrogates(uint32_t high, uint32_t low)
+{
+    return 0x10000 + ((high & 1023) << 10 | (low & 1023));
+}
+
+/* Returns how many characters the escape took, or 0 if it is none. */
+static size_t unescape_one(span text, buffer *out)
+{
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    const char *letter = text.size > 1 && text.data[1] ? strchr(letters, text.data[1]) : NULL;
+    uint32_t unit, low;
+    if (letter) {
+        buffer_add(out, &meanings[letter - letters], 1);
+        return 2;
+    }
+    if (!read_unit(text, &unit))
+        return 0;
+    if (read_unit(span_from(text, 6), &low) && is_surrogate_pair(unit, low)) {
+        utf8_add(out, join_surrogates(unit, low));
+        return 12;
+    }
+    if (unit >= ESCAPED_BYTE + 0x80 && unit <= ESCAPED_BYTE + 0xff)
+        buffer_add(out, &(uint8_t){(uint8_t)unit}, 1);
+    else
+        utf8_add(out, unit);
+    return 6;
+}
+
+static plumb_error *parse_escaped(parser *p, json *out)
+{
+    buffer text = {0};
+    for (size_t step = 1; step && p->rest.size && *p->rest.data != '"';) {
+        for (step = 0; step < p->rest.size; step++)
+            if (p->rest.data[step] == '"' || p->rest.data[step] == '\\')
+                break;
+        buffer_add(&text, p->rest.data, step);
+        if (!step)
+            step = unescape_one(p->rest, &text);
+        p->rest = span_from(p->rest, step);
+    }
+    out->text.size = text.size;
+    if (!(out->text.data = (const uint8_t *)buffer_finish(&text, p->pool)))
+        return error_no_memory();
+    return take(p, "\"") ? NULL : expected(p, "the end of a string");
+}
+
+static plumb_error *parse_string(parser *p, json *out)
+{
+    size_t size = 0;
+    out->type = JSON_STRING;
+    if (p->options.measure && out->key && strcmp(out->key, p->options.measured_key) == 0)
+        size = p->options.measure(p->rest);
+    if (!size || size >= p->rest.size || p->rest.data[size] != '"') {
+        const uint8_t *quote = memchr(p->rest.data, '"', p->rest.size);
+        size = quote ? (size_t)(quote - p->rest.data) : p->rest.size;
+        if (!quote) {
+            p->rest = span_from(p->rest, size);
+            return expected(p, "the end of a string");
+        }
+        if (memchr(p->rest.data, '\\', size))
+            return parse_escaped(p, out);
+    }
+    out->text = (span){p->rest.data, size};
+    out->owner = p->options.owner;
+    p->rest = span_from(p->rest, size + 1);
+    blob_evict(out->owner, out->text);
+    return NULL;
+}
+
+static plumb_error *parse_number(parser *p, json *out)
+{
+    char word[400];
+    size_t size = 0;
+    for (; size < MIN(p->rest.size, sizeof word - 1); size++) {
+        word[size] = (char)p->rest.data[size];
+        if (!isalnum(p->rest.data[size]) && (!word[size] || !strchr("+-.", word[size])))
+            break;
+    }
+    word[size] = 0;
+    if (!text_to_number(word, &out->number))
+        return expected(p, "a value");
+    out->type = JSON_NUMBER;
+    p->rest = span_from(p->rest, size);
+    return NULL;
+}
+
+static plumb_error *parse_key(parser *p, const char **out)
+{
+    json key = {0};
+    if (!take(p, "\""))
+        return expected(p, "a name in quotes");
+    TRY(parse_string(p, &key));
+    if (!(*out = arena_text(p->pool, key.text.data, key.text.size)))
+        return error_no_memory();
+    if (strlen(*out) != key.text.size)
+        return error_invalid("the name that starts '%s' holds a zero byte", *out);
+    return take(p, ":") ? NULL : expected(p, "a colon");
+}
+
+static plumb_error *parse_value(parser *p, int depth, json *out);
+
+static plumb_error *parse_members(parser *p, int depth, json_type type, json *out)
+{
+    const char *end = type == JSON_ARRAY ? "]" : "}";
+    json **link = &out->first;
+    out->type = type;
+    if (depth >= MAX_DEPTH)
+        return error_invalid("the JSON is nested more than %d deep", MAX_DEPTH);
+    if (take(p, end))
+        return NULL;
+    do {
+        TRY(ARENA_NEW(p->pool, *link, 1));
+        if (type == JSON_OBJECT)
+            TRY(parse_key(p, &(*link)->key));
+        TRY(parse_value(p, depth + 1, *link));
+        link = &(*link)->next;
+        out->count++;
+    } while (take(p, ","));
+    return take(p, end) ? NULL : expected(p, "a comma or a closing bracket");
+}
+
+static plumb_error *parse_value(parser *p, int depth, json *out)
+{
+    if (take(p, "\""))
+        return parse_string(p, out);
+    if (take(p, "{"))
+        return parse_members(p, depth, JSON_OBJECT, out);
+    if (take(p, "["))
+        return parse_members(p, depth, JSON_ARRAY, out);
+    if (take(p, "null"))
+        return NULL;
+    out->number = take(p, "true");
+    if (out->number == 0 && !take(p, "false"))
+        return parse_number(p, out);
+    out->type = JSON_BOOL;
+    return NULL;
+}
+
+static bool is_utf16(span text)
+{
+    return span_starts(text, "\xff\xfe") || span_starts(text, "\xfe\xff");
+}
+
+/* PowerShell's `>` saves text this way. */
+static plumb_error *recode_utf16(parser *p)
+{
+    buffer text = {0};
+    const uint8_t *bytes = p->whole.data;
+    size_t low_byte = bytes[0] == 0xfe;
+    for (size_t i = 2; i + 2 <= p->whole.size; i += 2) {
+        uint32_t unit = bytes[i + low_byte] | (uint32_t)bytes[i + 1 - low_byte] << 8, next = 0;
+        if (i + 4 <= p->whole.size)
+            next = bytes[i + 2 + low_byte] | (uint32_t)bytes[i + 3 - low_byte] << 8;
+        if (is_surrogate_pair(unit, next)) {
+            unit = join_surrogates(unit, next);
+            i += 2;
+        }
+        utf8_add(&text, unit);
+    }
+    p->options.owner = NULL;
+    p->whole.size = text.size;
+    p->whole.data = (const uint8_t *)buffer_finish(&text, p->pool);
+    return p->whole.data ? NULL : error_no_memory();
+}
+
+static span without_mark(span text)
+{
+    return span_starts(text, "\xef\xbb\xbf") ? span_from(text, 3) : text;
+}
+
+plumb_error *json_parse(arena *pool, span text, const json_options *options, json **out)
+{
+    parser p = {pool, options ? *options : (json_options){0}, text};
+    if (is_utf16(text))
+        TRY(recode_utf16(&p));
+    p.rest = without_mark(p.whole);
+    TRY(ARENA_NEW(pool, *out, 1));
+    TRY(parse_value(&p, 0, *out));
+    skip_space(&p.rest);
+    return p.rest.size ? expected(&p, "the end of the file") : NULL;
+}
+
+bool json_is_likely(span text)
+{
+    span rest = without_mark(text);
+    skip_space(&rest);
+    return is_utf16(text) || span_starts(rest, "[") || span_starts(rest, "{");
+}
+
+const json *json_get(const json *object, const char *key, json_type type)
+{
+    if (!object || object->type != JSON_OBJECT)
+        return NULL;
+    for (const json *member = object->first; member; member = member->next)
+        if (member->type == type && strcmp(member->key, key) == 0)
+            return member;
+    return NULL;
+}
+
+bool json_is_text(const json *value, const char *text)
+{
+    return value && value->type == JSON_STRING && value->text.size == strlen(text) &&
+           span_starts(value->text, text);
+}
+
+bool json_to_size(const json *value, size_t *out)
+{
+    if (!value || value->type != JSON_NUMBER || !(value->number >= 0 && value->number <= 0x1p62))
+        return false;
+    *out = (size_t)value->number;
+    return *out == value->number;
+}
+
+void json_add_string(buffer *out, const char *text)
+{
+    if (!text) {
+        buffer_puts(out, "null");
+        return;
+    }
+    buffer_puts(out, "\"");
+    for (span rest = span_of(text); rest.size;) {
+        uint8_t first = *rest.data;
+        uint32_t c = utf8_next(&rest);
+        if (c == UTF8_INVALID)
+            c = ESCAPED_BYTE + first;
+        if (c == '"' || c == '\\')
+            buffer_printf(out, "\\%c", first);
+        else if (c > 0xffff)
+            buffer_printf(out, "\\u%04x\\u%04x", 0xd800 + ((c - 0x10000) >> 10),
+                          0xdc00 + (c & 1023));
+        else if (c < ' ' || c > '~' || c == '<')
+            buffer_printf(out, "\\u%04x", c);
+        else
+            buffer_add(out, &first, 1);
+    }
+    buffer_puts(out, "\"");
+}
+
+void json_add_number(buffer *out, double value)
+{
+    if (isfinite(value))
+        text_number(out, value);
+    else
+        buffer_puts(out, "null");
+}

@@ -1,0 +1,45 @@
+/* JSON whose strings stay in the mapped file. A library would copy gigabytes of base64. */
+#ifndef FORMAT_JSON_H
+#define FORMAT_JSON_H
+
+#include "base/blob.h"
+#include "base/buffer.h"
+
+typedef enum { JSON_NULL, JSON_BOOL, JSON_NUMBER, JSON_STRING, JSON_ARRAY, JSON_OBJECT } json_type;
+
+typedef struct json json;
+struct json {
+    json_type type;
+    const char *key; /* In an object. */
+    long double number;
+    span text;
+    blob *owner; /* Of `text`, if it is in the source; else that is in the arena. */
+    size_t count;
+    json *first, *next;
+};
+
+typedef struct {
+    blob *owner; /* Of the text. May be NULL. */
+    /* Guesses the length of the string that starts `rest`, or returns 0. If a quote is found
+     * there, the string is taken unread. Asked only about members called `measured_key`. */
+    size_t (*measure)(span rest);
+    const char *measured_key;
+} json_options;
+
+/* Takes UTF-8 or UTF-16, a byte order mark, and Python's NaN and Infinity. `options` may be NULL.
+ */
+plumb_error *json_parse(arena *pool, span text, const json_options *options, json **out);
+/* Whether text starts as a JSON array or object does. */
+bool json_is_likely(span text);
+/* The member of that name and type, or NULL. `object` may be NULL or of any type. */
+const json *json_get(const json *object, const char *key, json_type type);
+bool json_is_text(const json *value, const char *text);
+/* Whether the value is a whole number from 0 to 2^62. Accepts NULL. */
+bool json_to_size(const json *value, size_t *out);
+
+/* A quoted string in ASCII, safe inside an HTML script too. NULL becomes null. */
+void json_add_string(buffer *out, const char *text);
+/* What is not finite becomes null. */
+void json_add_number(buffer *out, double value);
+
+#endif

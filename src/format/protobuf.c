@@ -1,0 +1,264 @@
+#include "format/protobuf.h"
+
+enum { WIRE_VARINT = 0, WIRE_64 = 1, WIRE_SIZED = 2, WIRE_32 = 5 };
+enum { MAX_DEPTH = 100 }; /* Protobuf's own limit. */
+
+typedef LIST(char) any_list;
+
+static const struct {
+    size_t size;
+    unsigned wire; /* Of one value. */
+} types[] = {
+    [PB_INT] = {sizeof(int64_t), WIRE_VARINT},   [PB_FLOAT] = {sizeof(float), WIRE_32},
+    [PB_STRING] = {sizeof(char *), WIRE_SIZED},  [PB_BYTES] = {sizeof(span), WIRE_SIZED},
+    [PB_MESSAGE] = {sizeof(void *), WIRE_SIZED}, [PB_PACKED_VARINT] = {sizeof(span), WIRE_VARINT},
+    [PB_PACKED_32] = {sizeof(span), WIRE_32},    [PB_PACKED_64] = {sizeof(span), WIRE_64},
+};
+
+typedef union {
+    int64_t integer;
+    float real;
+    const char *text;
+    span bytes;
+    void *message;
+} any_value;
+
+bool pb_varint(span *rest, uint64_t *out)
+{
+    *out = 0;
+    for (size_t i = 0; i < MIN(rest->size, 10); i++) {
+        *out |= (uint64_t)(rest->data[i] & 127) << (7 * i);
+        if (rest->data[i] < 128) {
+            *rest = span_from(*rest, i + 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+void *pb_new(arena *pool, const pb_schema *schema)
+{
+    char *message = arena_array(pool, 1, schema->size);
+    for (const pb_field *field = schema->fields; message && field->number; field++)
+        if (field->type == PB_STRING && !field->repeated)
+            memcpy(message + field->offset, &(any_value){.text = ""}, types[PB_STRING].size);
+    return message;
+}
+
+static plumb_error *take_payload(span *rest, unsigned wire, span *out)
+{
+    const uint8_t *start = rest->data;
+    uint64_t size = wire == WIRE_64 ? 8 : 4;
+    if (wire != WIRE_VARINT && wire != WIRE_64 && wire != WIRE_SIZED && wire != WIRE_32)
+        return error_invalid("its bytes are not protobuf");
+    if ((wire == WIRE_VARINT || wire == WIRE_SIZED) && !pb_varint(rest, &size))
+        return error_invalid("it ends in the middle of a number");
+    if (wire == WIRE_VARINT) {
+        *out = (span){start, (size_t)(rest->data - start)};
+        return NULL;
+    }
+    if (size > rest->size)
+        return error_invalid("a field needs %llu bytes, and %zu are left", (unsigned long long)size,
+                             rest->size);
+    *out = (span){rest->data, size};
+    *rest = span_from(*rest, size);
+    return NULL;
+}
+
+static plumb_error *store(arena *pool, const pb_field *field, char *slot, const any_value *value)
+{
+    size_t size = types[field->type].size;
+    if (field->repeated) {
+        any_list list;
+        if (!list_reserve(pool, slot, size))
+            return error_no_memory();
+        memcpy(&list, slot, sizeof list);
+        char *item = list.items + list.count++ * size;
+        memcpy(slot, &list, sizeof list);
+        slot = item;
+    }
+    memcpy(slot, value, size);
+    return NULL;
+}
+
+static plumb_error *decode(const pb_decoder *decoder, const pb_schema *schema, span bytes,
+                           int depth, pb_head *head);
+
+static plumb_error *decode_value(const pb_decoder *decoder, const pb_field *field, span payload,
+                                 int depth, char *slot)
+{
+    any_value value = {.bytes = payload};
+    uint64_t number;
+    if (field->type == PB_INT && pb_varint(&payload, &number)) {
+        value.integer = (int64_t)number;
+    } else if (field->type == PB_FLOAT) {
+        memcpy(&value.real, payload.data, sizeof value.real);
+    } else if (field->type == PB_STRING) {
+        if (!(value.text = arena_text(decoder->pool, payload.data, payload.size)))
+            return error_no_memory();
+        if (strlen(value.text) != payload.size)
+            return error_invalid("a name holds a zero byte");
+    } else if (field->type == PB_MESSAGE) {
+        value.message = NULL;
+        if (!field->repeated)
+            memcpy(&value, slot, sizeof value.message);
+        if (!value.message) {
+            if (!(value.message = pb_new(decoder->pool, field->schema)))
+                return error_no_memory();
+            if (decoder->created)
+                TRY(decoder->created(decoder->context, field->schema, value.message));
+        }
+        TRY(decode(decoder, field->schema, payload, depth + 1, value.message));
+    }
+    return store(decoder->pool, field, slot, &value);
+}
+
+static plumb_error *decode_field(const pb_decoder *decoder, const pb_field *field, unsigned wire,
+                                 span payload, int depth, pb_head *head)
+{
+    char *slot = (char *)head + field->offset;
+    head->present |= (uint64_t)1 << field->number;
+    if (wire == types[field->type].wire || field->type >= PB_PACKED_VARINT)
+        return decode_value(decoder, field, payload, depth, slot);
+    while (payload.size) {
+        span one;
+        TRY(take_payload(&payload, types[field->type].wire, &one));
+        TRY(decode_value(decoder, field, one, depth, slot));
+    }
+    return NULL;
+}
+
+/* A field whose wire type is wrong counts as unknown, as it does in protobuf itself. */
+static const pb_field *find_field(const pb_schema *schema, uint64_t number, unsigned wire)
+{
+    for (const pb_field *field = schema->fields; field->number; field++)
+        if (field->number == number &&
+            (wire == types[field->type].wire || (field->repeated && wire == WIRE_SIZED)))
+            return field;
+    return NULL;
+}
+
+static plumb_error *decode(const pb_decoder *decoder, const pb_schema *schema, span bytes,
+                           int depth, pb_head *head)
+{
+    if (depth > MAX_DEPTH)
+        return plumb_error_new(PLUMB_UNSUPPORTED, "it is nested more than %d deep", MAX_DEPTH);
+    while (bytes.size) {
+        const uint8_t *start = bytes.data;
+        uint64_t tag;
+        span payload;
+        if (!pb_varint(&bytes, &tag) || tag >> 3 == 0)
+            return error_invalid("its bytes are not protobuf");
+        TRY(take_payload(&bytes, tag & 7, &payload));
+        span whole = {start, (size_t)(bytes.data - start)};
+        const pb_field *field = find_field(schema, tag >> 3, tag & 7);
+        if (field)
+            TRY(decode_field(decoder, field, tag & 7, payload, depth, head));
+        else
+            TRY(LIST_ADD(decoder->pool, &head->unknown, whole));
+        if (!field || field->type != PB_MESSAGE)
+            blob_evict(decoder->source, whole);
+    }
+    return NULL;
+}
+
+plumb_error *pb_decode(const pb_decoder *decoder, const pb_schema *schema, span bytes,
+                       void *message)
+{
+    return decode(decoder, schema, bytes, 0, message);
+}
+
+static uint64_t put(const pb_encoder *encoder, const void *bytes, size_t size)
+{
+    if (encoder->take && size)
+        encoder->take(encoder->sink, (span){bytes, size});
+    return size;
+}
+
+static uint64_t put_varint(const pb_encoder *encoder, uint64_t value)
+{
+    uint8_t bytes[10];
+    size_t size = 0;
+    for (; value > 127; value >>= 7)
+        bytes[size++] = (uint8_t)(value | 128);
+    bytes[size++] = (uint8_t)value;
+    return put(encoder, bytes, size);
+}
+
+static uint64_t put_nested(const pb_encoder *encoder, const pb_schema *schema, const void *message)
+{
+    pb_encoder counter = *encoder;
+    counter.take = NULL;
+    if (encoder->replace)
+        message = encoder->replace(encoder->context, schema, message);
+    uint64_t size = pb_encode(&counter, schema, message), prefix = put_varint(encoder, size);
+    if (encoder->take)
+        pb_encode(encoder, schema, message);
+    return prefix + size;
+}
+
+static uint64_t put_value(const pb_encoder *encoder, const pb_field *field, any_value value)
+{
+    uint64_t size = put_varint(encoder, field->number << 3 | types[field->type].wire);
+    if (field->type == PB_INT)
+        return size + put_varint(encoder, (uint64_t)value.integer);
+    if (field->type == PB_FLOAT)
+        return size + put(encoder, &value.real, sizeof value.real);
+    if (field->type == PB_MESSAGE)
+        return size + put_nested(encoder, field->schema, value.message);
+    span bytes = field->type == PB_STRING ? span_of(value.text) : value.bytes;
+    size += put_varint(encoder, bytes.size);
+    return size + put(encoder, bytes.data, bytes.size);
+}
+
+static uint64_t put_spans(const pb_encoder *encoder, const span_list *spans)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < spans->count; i++)
+        size += put(encoder, spans->items[i].data, spans->items[i].size);
+    return size;
+}
+
+static bool is_set(const pb_head *head, const pb_field *field, any_value value)
+{
+    if (field->type == PB_MESSAGE)
+        return value.message != NULL;
+    if (pb_has(head, field->number))
+        return true;
+    if (field->type == PB_STRING)
+        return *value.text != 0;
+    return field->type == PB_BYTES ? value.bytes.size != 0 : value.integer != 0;
+}
+
+static uint64_t put_field(const pb_encoder *encoder, const pb_head *head, const pb_field *field)
+{
+    const char *slot = (const char *)head + field->offset;
+    size_t item_size = types[field->type].size;
+    any_value value = {.bytes = {0}};
+    any_list list;
+    uint64_t size = 0;
+    if (!field->repeated) {
+        memcpy(&value, slot, item_size);
+        return is_set(head, field, value) ? put_value(encoder, field, value) : 0;
+    }
+    memcpy(&list, slot, sizeof list);
+    if (field->type >= PB_PACKED_VARINT && list.count) {
+        size = put_varint(encoder, field->number << 3 | WIRE_SIZED);
+        size += put_varint(encoder, put_spans(&(pb_encoder){0}, (const void *)slot));
+        return size + put_spans(encoder, (const void *)slot);
+    }
+    for (size_t i = 0; i < list.count; i++) {
+        memcpy(&value, list.items + i * item_size, item_size);
+        size += put_value(encoder, field, value);
+    }
+    return size;
+}
+
+uint64_t pb_encode(const pb_encoder *encoder, const pb_schema *schema, const void *message)
+{
+    const pb_head *head = message;
+    uint64_t size = 0;
+    for (const pb_field *field = schema->fields; field->number; field++)
+        size += put_field(encoder, head, field);
+    return size + put_spans(encoder, &head->unknown);
+}

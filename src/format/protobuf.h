@@ -1,0 +1,78 @@
+/* Protobuf's wire format, to and from structs that tables describe. Bytes fields stay views of
+ * the source, and fields that a table lacks are kept and written again. */
+#ifndef FORMAT_PROTOBUF_H
+#define FORMAT_PROTOBUF_H
+
+#include "base/blob.h"
+
+/* The C type of a field, or of the items of its LIST if it is repeated. */
+typedef enum {
+    PB_INT,     /* int64_t */
+    PB_FLOAT,   /* float */
+    PB_STRING,  /* const char *, never NULL once decoded */
+    PB_BYTES,   /* span */
+    PB_MESSAGE, /* A pointer to the struct, NULL if absent. */
+    /* Always repeated: spans of numbers left as they are on the wire. */
+    PB_PACKED_VARINT,
+    PB_PACKED_32,
+    PB_PACKED_64,
+} pb_type;
+
+typedef LIST(span) span_list;
+
+/* The first member of every message's struct. */
+typedef struct {
+    uint64_t present; /* A bit for each field number that was read. Others are written if not 0. */
+    span_list unknown;
+} pb_head;
+
+typedef struct pb_schema pb_schema;
+
+typedef struct {
+    uint32_t number; /* Below 64. */
+    pb_type type;
+    bool repeated;
+    size_t offset;
+    const pb_schema *schema;
+} pb_field;
+
+struct pb_schema {
+    size_t size;
+    const pb_field *fields; /* Ends with number 0. */
+};
+
+static inline bool pb_has(const pb_head *head, uint32_t number)
+{
+    return head->present >> number & 1;
+}
+
+/* Takes a varint off the front. False if it is cut short or too long. */
+bool pb_varint(span *rest, uint64_t *out);
+
+/* An empty message, or NULL if memory ran out. */
+void *pb_new(arena *pool, const pb_schema *schema);
+
+typedef struct {
+    arena *pool;
+    const blob *source; /* What is passed over in it is evicted. May be NULL. */
+    /* Told of each nested message as it is made, before it is filled. May be NULL. */
+    plumb_error *(*created)(void *context, const pb_schema *schema, void *message);
+    void *context;
+} pb_decoder;
+
+/* Merges `bytes` into a message from pb_new. */
+plumb_error *pb_decode(const pb_decoder *decoder, const pb_schema *schema, span bytes,
+                       void *message);
+
+typedef struct {
+    byte_sink *take; /* NULL only counts. */
+    void *sink;
+    /* Gives the message to write in place of a nested one. May be NULL. */
+    const void *(*replace)(void *context, const pb_schema *schema, const void *message);
+    void *context;
+} pb_encoder;
+
+/* Returns the size. */
+uint64_t pb_encode(const pb_encoder *encoder, const pb_schema *schema, const void *message);
+
+#endif

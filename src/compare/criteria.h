@@ -1,0 +1,30 @@
+/* What counts as a match. */
+#ifndef COMPARE_CRITERIA_H
+#define COMPARE_CRITERIA_H
+
+#include "base/map.h"
+#include "plumb/compare.h"
+
+enum { SETTING_COUNT = PLUMB_IGNORE_SHAPE + 1 };
+
+/* The settings that hold for one output. */
+typedef struct {
+    double value[SETTING_COUNT];
+    unsigned given; /* A bit for each setting that is not its default. */
+} match_rules;
+
+static inline bool rules_have(const match_rules *rules, plumb_setting setting)
+{
+    return rules->given >> setting & 1;
+}
+
+/* Whether the tolerances take part in the verdict. */
+bool rules_check_tolerance(const match_rules *rules);
+/* Both pointers may be NULL. */
+match_rules criteria_rules(const plumb_criteria *criteria, const char *output);
+/* The outputs that have settings of their own. */
+plumb_names criteria_outputs(const plumb_criteria *criteria);
+/* "elemwise" and so on, by plumb_stat. */
+plumb_names stat_names(void);
+
+#endif

@@ -1,0 +1,275 @@
+#include "compare/diff.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+#include "base/parallel.h"
+#include "compare/quantile.h"
+#include "tensor/transform.h"
+
+static plumb_error *swap_in(arena *pool, const plumb_tensor **slot, plumb_tensor *tensor)
+{
+    *slot = tensor;
+    return tensor_keep(pool, tensor);
+}
+
+static plumb_error *take_top_k(arena *pool, tensor_diff *diff, int *axis)
+{
+    const plumb_tensor **sides[] = {&diff->pair.b, &diff->pair.a};
+    for (size_t i = 0; i < COUNT_OF(sides); i++) {
+        plumb_tensor *indices;
+        *axis = (int)diff->rules.value[PLUMB_TOP_K_AXIS];
+        TRY(tensor_top_k(*sides[i], (size_t)diff->rules.value[PLUMB_TOP_K], axis, &indices));
+        diff->one_candidate = (*sides[i])->dims[*axis] == 1;
+        TRY(swap_in(pool, sides[i], indices));
+    }
+    return NULL;
+}
+
+static plumb_error *fit_shapes(arena *pool, tensor_diff *diff)
+{
+    const plumb_tensor *a = diff->pair.a, *b = diff->pair.b;
+    plumb_tensor *fitted;
+    bool transposed;
+    if (tensor_same_shape(a, b) || diff->rules.value[PLUMB_IGNORE_SHAPE] == 0 ||
+        a->count != b->count)
+        return NULL;
+    TRY(tensor_fit_shape(b, a->rank, a->dims, &transposed, &fitted));
+    diff->fit = transposed ? FIT_TRANSPOSED : FIT_RESHAPED;
+    return swap_in(pool, &diff->pair.b, fitted);
+}
+
+static plumb_error *compare_strings(tensor_diff *diff)
+{
+    const void *a, *b;
+    TRY(plumb_tensor_data(diff->pair.a, &a));
+    TRY(plumb_tensor_data(diff->pair.b, &b));
+    for (size_t i = 0; i < diff->pair.a->count; i++) {
+        plumb_string x = ((const plumb_string *)a)[i], y = ((const plumb_string *)b)[i];
+        if ((x.size != y.size || memcmp(x.data, y.data, x.size) != 0) &&
+            !diff->ranking.mismatches++)
+            diff->ranking.first_mismatch = i;
+    }
+    return NULL;
+}
+
+static dtype_kind family_of(const plumb_tensor *tensor)
+{
+    dtype_kind kind = dtype_of(tensor->dtype)->kind;
+    return kind == KIND_STRING || kind == KIND_COMPLEX ? kind : KIND_NONE;
+}
+
+static plumb_error *prepare(arena *pool, tensor_diff *diff)
+{
+    tensor_pair *pair = &diff->pair;
+    const double *value = diff->rules.value;
+    bool top_k = rules_have(&diff->rules, PLUMB_TOP_K), indices = value[PLUMB_COMPARE_INDICES] != 0;
+    plumb_tensor *real;
+    int axis = 0;
+    TRY(tensor_keep(pool, plumb_tensor_retain(pair->a)));
+    TRY(tensor_keep(pool, plumb_tensor_retain(pair->b)));
+    if (top_k)
+        TRY(take_top_k(pool, diff, &axis));
+    TRY(fit_shapes(pool, diff));
+    if (!tensor_same_shape(pair->a, pair->b) || family_of(pair->a) != family_of(pair->b)) {
+        diff->kind = tensor_same_shape(pair->a, pair->b) ? DIFF_TYPES : DIFF_SHAPES;
+        return NULL;
+    }
+    TRY(tensor_as_real(pair->a, &real));
+    TRY(swap_in(pool, &pair->a, real));
+    TRY(tensor_as_real(pair->b, &real));
+    TRY(swap_in(pool, &pair->b, real));
+    diff->figures.count = pair->a->count;
+    if (pair->a->dtype == PLUMB_STRING) {
+        diff->kind = DIFF_STRINGS;
+        TRY(compare_strings(diff));
+    } else if (top_k || indices) {
+        /* Never by tolerance: a relative one would take class 128001 for class 128000. */
+        diff->kind = DIFF_RANKINGS;
+        TRY(rankings_compare(pool, pair->a, pair->b, top_k ? axis : pair->a->rank - 1,
+                             indices ? (size_t)value[PLUMB_INDEX_TOLERANCE] : 0, &diff->ranking));
+    }
+    diff->figures.mismatches = diff->ranking.mismatches;
+    diff->figures.passed = diff->kind != DIFF_VALUES && !diff->ranking.mismatches;
+    return NULL;
+}
+
+plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
+                          const plumb_tensor *b, const match_rules *rules, tensor_diff *out)
+{
+    const double *value = rules->value;
+    *out = (tensor_diff){
+        .name = name,
+        .rules = *rules,
+        .pair = {a, b, value[PLUMB_ATOL], value[PLUMB_RTOL], value[PLUMB_INFINITIES_EQUAL] != 0},
+        .figures = {sizeof out->figures, false, 0, 0, 0, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN},
+    };
+    return plumb_error_wrap(prepare(pool, out), "comparing '%s'", name);
+}
+
+plumb_error *diff_add_detail(arena *pool, tensor_diff *diff)
+{
+    if (diff->detail || diff->kind != DIFF_VALUES)
+        return NULL;
+    TRY(ARENA_NEW(pool, diff->detail, 1));
+    return pair_detail(&diff->pair, diff->detail);
+}
+
+typedef struct {
+    const tensor_pair *pair;
+    bool relative;
+} error_stream;
+
+static bool read_errors(const void *context, size_t start, size_t count, double *out)
+{
+    const error_stream *errors = context;
+    pair_block block;
+    if (!pair_read(errors->pair, start, count, &block))
+        return false;
+    memcpy(out, errors->relative ? block.rel : block.abs, count * sizeof *out);
+    if ((start + count) % TENSOR_CHUNK == 0 || start + count == errors->pair->a->count)
+        pair_evict_chunk(errors->pair, start / TENSOR_CHUNK);
+    return true;
+}
+
+static plumb_error *statistic(const tensor_diff *diff, bool relative, double *out)
+{
+    const plumb_diff *figures = &diff->figures;
+    plumb_stat stat = (plumb_stat)diff->rules.value[PLUMB_STAT];
+    if (stat == PLUMB_STAT_MEAN)
+        *out = relative ? figures->mean_rel_diff : figures->mean_abs_diff;
+    else
+        *out = relative ? figures->max_rel_diff : figures->max_abs_diff;
+    if (stat < PLUMB_STAT_MEDIAN || !(*out > 0))
+        return NULL;
+    value_stream stream = {figures->count, read_errors, &(error_stream){&diff->pair, relative}};
+    return stream_quantile(
+        &stream, stat == PLUMB_STAT_MEDIAN ? 0.5 : diff->rules.value[PLUMB_QUANTILE], out);
+}
+
+static void fill_figures(const diff_sums *sums, plumb_diff *out)
+{
+    double count = (double)MAX(out->count, 1), norms = sqrt(sums->sum_aa) * sqrt(sums->sum_bb);
+    out->mismatches = sums->mismatches;
+    out->non_finite = sums->non_finite;
+    out->max_abs_diff = isnan(sums->sum_abs) ? NAN : sums->max_abs;
+    out->max_rel_diff = isnan(sums->sum_rel) ? NAN : sums->max_rel;
+    out->mean_abs_diff = sums->sum_abs / count;
+    out->mean_rel_diff = sums->sum_rel / count;
+    out->passing_atol = isnan(sums->sum_abs) ? NAN : sums->mismatch_abs;
+    out->passing_rtol = isnan(sums->sum_rel) ? NAN : sums->mismatch_rel;
+    if (out->max_abs_diff == 0) {
+        out->cosine = 1;
+        out->snr_db = INFINITY;
+    } else if (isfinite(norms)) {
+        out->cosine = norms > 0 ? fmax(-1, fmin(sums->sum_ab / norms, 1)) : 0;
+        out->snr_db = 10 * log10(sums->sum_bb / sums->sum_squared_abs);
+    }
+}
+
+static plumb_error *give_verdict(arena *pool, const diff_sums *sums, tensor_diff *diff)
+{
+    const match_rules *rules = &diff->rules;
+    plumb_diff *figures = &diff->figures;
+    fill_figures(sums, figures);
+    TRY(statistic(diff, false, &diff->stat_abs));
+    TRY(statistic(diff, true, &diff->stat_rel));
+    bool outside = figures->mismatches > 0;
+    if (rules->value[PLUMB_STAT] != PLUMB_STAT_ELEMWISE) {
+        outside = pair_mismatches(&diff->pair, diff->stat_abs, diff->stat_rel);
+        figures->passing_atol = diff->stat_abs;
+        figures->passing_rtol = diff->stat_rel;
+    }
+    if (rules_check_tolerance(rules) && outside)
+        diff->failed |= FAILED_TOLERANCE;
+    if (rules_have(rules, PLUMB_MIN_COSINE) && !(figures->cosine >= rules->value[PLUMB_MIN_COSINE]))
+        diff->failed |= FAILED_COSINE;
+    if (rules_have(rules, PLUMB_MIN_SNR_DB) && !(figures->snr_db >= rules->value[PLUMB_MIN_SNR_DB]))
+        diff->failed |= FAILED_SNR;
+    if (rules_have(rules, PLUMB_MAX_ULPS)) {
+        TRY(diff_add_detail(pool, diff));
+        if (isnan(figures->max_abs_diff) || diff->detail->max_ulps > rules->value[PLUMB_MAX_ULPS])
+            diff->failed |= FAILED_ULPS;
+    }
+    figures->passed = !diff->failed;
+    return NULL;
+}
+
+typedef struct {
+    const tensor_diff *diff;
+    size_t chunk;
+    bool sound;
+    diff_sums sums;
+} chunk_task;
+
+typedef struct {
+    chunk_task *tasks;
+    size_t count;
+    const plumb_observer *observer;
+} scan_job;
+
+static void scan_chunk(void *context, size_t index, int thread)
+{
+    const scan_job *job = context;
+    chunk_task *task = &job->tasks[index];
+    if (thread == 0)
+        observe_progress(job->observer, "Comparing", index, job->count);
+    task->sound = pair_sum_chunk(&task->diff->pair, task->chunk, diff_kernel_for(cpu_best_level()),
+                                 &task->sums);
+}
+
+static size_t chunks_of(const tensor_diff *diff)
+{
+    return diff->kind == DIFF_VALUES ? chunks_in(diff->pair.a->count) : 0;
+}
+
+static plumb_error *conclude(arena *pool, const chunk_task *tasks, tensor_diff *diff)
+{
+    diff_sums sums = {0};
+    for (size_t i = 0; i < chunks_of(diff); i++) {
+        if (!tasks[i].sound)
+            return error_damaged_tensor();
+        sums_merge(&sums, &tasks[i].sums);
+    }
+    return diff->kind == DIFF_VALUES ? give_verdict(pool, &sums, diff) : NULL;
+}
+
+plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
+                       const plumb_observer *observer)
+{
+    scan_job job = {.observer = observer};
+    plumb_error *err = NULL;
+    for (size_t i = 0; i < count; i++)
+        job.count += chunks_of(diffs[i]);
+    if (!(job.tasks = memory_zeroed(job.count, sizeof *job.tasks)))
+        return error_no_memory();
+    chunk_task *next = job.tasks;
+    for (size_t i = 0; i < count; i++)
+        for (size_t chunk = 0; chunk < chunks_of(diffs[i]); chunk++)
+            *next++ = (chunk_task){diffs[i], chunk};
+    parallel_for(job.count, scan_chunk, &job);
+    next = job.tasks;
+    for (size_t i = 0; i < count && !err; next += chunks_of(diffs[i++])) {
+        if (diffs[i]->rules.value[PLUMB_STAT] >= PLUMB_STAT_MEDIAN)
+            observe_progress(observer, "Finding quantiles", i, count);
+        err = plumb_error_wrap(conclude(pool, next, diffs[i]), "comparing '%s'", diffs[i]->name);
+    }
+    memory_free(job.tasks);
+    return err;
+}
+
+plumb_error *plumb_tensor_compare(const plumb_tensor *a, const plumb_tensor *b,
+                                  const plumb_criteria *criteria, const char *name, plumb_diff *out)
+{
+    arena pool = {0};
+    tensor_diff diff, *list = &diff;
+    match_rules rules = criteria_rules(criteria, name);
+    plumb_error *err = diff_prepare(&pool, name ? name : "the tensors", a, b, &rules, &diff);
+    if (!err)
+        err = diffs_run(&pool, &list, 1, NULL);
+    diff.figures.size = MIN(out->size, sizeof *out);
+    diff.figures.passed &= !err;
+    memcpy(out, &diff.figures, diff.figures.size);
+    arena_free(&pool);
+    return err;
+}

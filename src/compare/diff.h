@@ -1,0 +1,45 @@
+/* The verdict on two tensors. */
+#ifndef COMPARE_DIFF_H
+#define COMPARE_DIFF_H
+
+#include "compare/criteria.h"
+#include "compare/detail.h"
+#include "compare/ranking.h"
+
+typedef enum {
+    DIFF_VALUES,
+    DIFF_RANKINGS,
+    DIFF_STRINGS,
+    DIFF_SHAPES, /* They differ, so no element was compared. */
+    DIFF_TYPES,  /* Numbers against strings, or real against complex. */
+} diff_kind;
+
+enum { FAILED_TOLERANCE = 1, FAILED_COSINE = 2, FAILED_SNR = 4, FAILED_ULPS = 8 };
+
+typedef struct {
+    const char *name; /* For errors. */
+    diff_kind kind;
+    match_rules rules;
+    tensor_pair pair; /* As compared: after top-K, or fitting the shape. */
+    enum { FIT_NONE, FIT_RESHAPED, FIT_TRANSPOSED } fit;
+    plumb_diff figures;
+    /* For DIFF_VALUES. */
+    unsigned failed;
+    double stat_abs, stat_rel; /* The chosen statistic; elementwise, the maxima. */
+    diff_detail *detail;       /* NULL until it is needed. */
+    /* For DIFF_RANKINGS, and without the rows for DIFF_STRINGS. */
+    ranking_diff ranking;
+    bool one_candidate; /* Top-K had a single value to choose from. */
+} tensor_diff;
+
+/* Settles what needs no pass over the values. The arena keeps the tensors. */
+plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
+                          const plumb_tensor *b, const match_rules *rules, tensor_diff *out);
+/* Completes prepared diffs, sharing the threads among all of them. The figures do not depend on
+ * how many threads there are. */
+plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
+                       const plumb_observer *observer);
+/* Fills diff->detail, for DIFF_VALUES. */
+plumb_error *diff_add_detail(arena *pool, tensor_diff *diff);
+
+#endif

@@ -1,0 +1,35 @@
+#include <stdint.h>
+
+#define KERNEL diff_kernel_portable
+
+typedef float floats __attribute__((vector_size(16)));
+typedef int32_t ints __attribute__((vector_size(16)));
+typedef double doubles __attribute__((vector_size(16)));
+
+static inline floats larger(floats a, floats b)
+{
+    ints first = a > b;
+    return (floats)((first & (ints)a) | (~first & (ints)b));
+}
+
+static inline doubles low_half(floats values)
+{
+    return (doubles){values[0], values[1]};
+}
+
+static inline doubles high_half(floats values)
+{
+    return (doubles){values[2], values[3]};
+}
+
+#include "compare/kernel_body.h"
+
+diff_kernel *diff_kernel_for(cpu_level level)
+{
+#ifdef __x86_64__
+    if (level >= CPU_AVX2)
+        return level == CPU_AVX2 ? diff_kernel_avx2 : diff_kernel_avx512;
+#endif
+    (void)level;
+    return diff_kernel_portable;
+}

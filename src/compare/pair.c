@@ -1,0 +1,153 @@
+#include "compare/pair.h"
+
+#include <math.h>
+
+/* Such errors are computed in float32, as NumPy computes them. */
+static bool is_narrow(const tensor_pair *pair)
+{
+    return dtype_fits_float32(pair->a->dtype) && dtype_fits_float32(pair->b->dtype);
+}
+
+static bool exceeds_double(const plumb_tensor *tensor)
+{
+    return tensor->dtype == PLUMB_INT64 || tensor->dtype == PLUMB_UINT64;
+}
+
+/* Rounded up, so that a difference never slips under a tolerance. */
+static double exact_distance(long double a, long double b)
+{
+    long double distance = fabsl(a - b);
+    double rounded = (double)distance;
+    return rounded < distance ? nextafter(rounded, INFINITY) : rounded;
+}
+
+bool pair_read(const tensor_pair *pair, size_t start, size_t count, pair_block *out)
+{
+    block_room room_a, room_b;
+    const uint8_t *a = tensor_block(pair->a, start, count, &room_a);
+    const uint8_t *b = tensor_block(pair->b, start, count, &room_b);
+    if (!a || !b)
+        return false;
+    elements_to_double(pair->a->dtype, a, count, out->a);
+    elements_to_double(pair->b->dtype, b, count, out->b);
+    bool narrow = is_narrow(pair), wide = exceeds_double(pair->a) || exceeds_double(pair->b);
+    double zero = dtype_of(pair->b->dtype)->kind == KIND_FLOAT ? ZERO_STAND_IN : 0;
+    for (size_t i = 0; i < count; i++) {
+        double x = out->a[i], y = out->b[i], abs = fabs(x - y), base = fabs(y) + (y == 0) * zero;
+        if (wide && fabs(x) + fabs(y) >= 0x1p53)
+            abs = exact_distance(element_get(pair->a->dtype, a, i),
+                                 element_get(pair->b->dtype, b, i));
+        if (narrow)
+            abs = fabsf((float)x - (float)y);
+        if (pair->infinities_equal && isinf(x) && x == y)
+            abs = 0;
+        double rel = narrow ? (float)abs / (float)base : abs / base;
+        out->abs[i] = abs;
+        out->rel[i] = abs == 0 ? 0 : rel;
+    }
+    return true;
+}
+
+/* Keeps `kept` if `other` is NaN. */
+static double larger(double kept, double other)
+{
+    return other > kept ? other : kept;
+}
+
+void sums_merge(diff_sums *total, const diff_sums *part)
+{
+    total->mismatches += part->mismatches;
+    total->non_finite += part->non_finite;
+    total->max_abs = larger(total->max_abs, part->max_abs);
+    total->max_rel = larger(total->max_rel, part->max_rel);
+    total->sum_abs += part->sum_abs;
+    total->sum_rel += part->sum_rel;
+    total->sum_aa += part->sum_aa;
+    total->sum_bb += part->sum_bb;
+    total->sum_ab += part->sum_ab;
+    total->sum_squared_abs += part->sum_squared_abs;
+    total->mismatch_abs = larger(total->mismatch_abs, part->mismatch_abs);
+    total->mismatch_rel = larger(total->mismatch_rel, part->mismatch_rel);
+}
+
+static bool sum_plainly(const tensor_pair *pair, size_t start, size_t count, diff_sums *total)
+{
+    pair_block block;
+    if (!pair_read(pair, start, count, &block))
+        return false;
+    diff_sums sums = {0};
+    for (size_t i = 0; i < count; i++) {
+        double x = block.a[i], y = block.b[i], abs = block.abs[i], rel = block.rel[i];
+        bool bad = pair_mismatches(pair, abs, rel), finite = isfinite(x) && isfinite(y);
+        if (!finite && abs == 0)
+            x = y = 0; /* Infinities that count as equal stay out of the cosine. */
+        sums_merge(&sums, &(diff_sums){bad, !finite, abs, rel, abs, rel, x * x, y * y, x * y,
+                                       abs * abs, bad ? abs : 0, bad ? rel : 0});
+    }
+    sums_merge(total, &sums);
+    return true;
+}
+
+/* A float is above the result exactly when it is above `tolerance`. */
+static float round_down(double tolerance)
+{
+    float rounded = (float)tolerance;
+    return rounded > tolerance ? nextafterf(rounded, 0) : rounded;
+}
+
+typedef struct {
+    block_room stored;
+    float widened[TENSOR_BLOCK];
+} float_room;
+
+/* As floats, with zeros after them up to a whole step. Zeros change no sum. */
+static const uint8_t *read_floats(const plumb_tensor *tensor, size_t start, size_t count,
+                                  float_room *room)
+{
+    const uint8_t *bytes = tensor_block(tensor, start, count, &room->stored);
+    if (!bytes || (tensor->dtype == PLUMB_FLOAT32 && count % KERNEL_STEP == 0))
+        return bytes;
+    elements_to_float(tensor->dtype, bytes, count, room->widened);
+    memset(room->widened + count, 0, -count % KERNEL_STEP * sizeof(float));
+    return (const uint8_t *)room->widened;
+}
+
+/* False if the block is one for the plain path. */
+static bool sum_on_kernel(const tensor_pair *pair, size_t start, size_t count, diff_kernel *kernel,
+                          const float tolerances[2], diff_sums *total)
+{
+    float_room room_a, room_b;
+    diff_sums sums;
+    const uint8_t *a = read_floats(pair->a, start, count, &room_a);
+    const uint8_t *b = read_floats(pair->b, start, count, &room_b);
+    if (!a || !b)
+        return false;
+    kernel(a, b, count + -count % KERNEL_STEP, tolerances[0], tolerances[1], &sums);
+    if (!isfinite(sums.sum_aa + sums.sum_bb))
+        return false;
+    sums_merge(total, &sums);
+    return true;
+}
+
+bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, diff_kernel *kernel, diff_sums *out)
+{
+    const float tolerances[] = {round_down(pair->atol), round_down(pair->rtol)};
+    size_t end = MIN((chunk + 1) * TENSOR_CHUNK, pair->a->count);
+    bool fast = kernel && is_narrow(pair);
+    *out = (diff_sums){0};
+    for (size_t start = chunk * TENSOR_CHUNK; start < end; start += TENSOR_BLOCK) {
+        size_t count = MIN(TENSOR_BLOCK, end - start);
+        if (!(fast && sum_on_kernel(pair, start, count, kernel, tolerances, out)) &&
+            !sum_plainly(pair, start, count, out))
+            return false;
+    }
+    pair_evict_chunk(pair, chunk);
+    return true;
+}
+
+void pair_evict_chunk(const tensor_pair *pair, size_t chunk)
+{
+    size_t start = chunk * TENSOR_CHUNK, count = MIN(TENSOR_CHUNK, pair->a->count - start);
+    tensor_evict(pair->a, start, count);
+    tensor_evict(pair->b, start, count);
+}

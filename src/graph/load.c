@@ -1,0 +1,158 @@
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/path.h"
+#include "format/data_file.h"
+#include "format/json.h"
+#include "format/npy.h"
+#include "format/zip.h"
+#include "graph/model.h"
+
+static plumb_error *note_tensor(void *context, const pb_schema *schema, void *message)
+{
+    plumb_model *model = context;
+    if (schema != &onnx_tensor_schema)
+        return NULL;
+    ((onnx_tensor *)message)->index = model->tensors.count;
+    return LIST_ADD(&model->pool, &model->tensors, message);
+}
+
+static plumb_error *decode_model(plumb_model *model)
+{
+    span bytes = blob_span(model->file.bytes);
+    TRY(file_check_content(bytes));
+    if (!(model->proto = pb_new(&model->pool, &onnx_model_schema)))
+        return error_no_memory();
+    pb_decoder decoder = {&model->pool, model->file.bytes, note_tensor, model};
+    plumb_error *err = pb_decode(&decoder, &onnx_model_schema, bytes, model->proto);
+    if (err ? plumb_error_code(err) != PLUMB_INVALID : model->proto->graph != NULL)
+        return err;
+    /* Writers put the IR version first, so a file that starts with it was a model once. */
+    bool began_well = bytes.data[0] == 1 << 3 && model->proto->ir_version > 0;
+    const char *cause = err ? plumb_error_message(err) : "it has no graph";
+    plumb_error *refusal;
+    if (began_well)
+        refusal = error_invalid(
+            "the model is cut short or damaged (%s); export or download it again", cause);
+    else if (json_is_likely(bytes) || span_starts(bytes, NPY_MAGIC) || safetensors_is_likely(bytes))
+        refusal = error_invalid("it holds data, not an ONNX model; data goes to --load-inputs, "
+                                "--load-outputs or `inspect data`");
+    else if (zip_is_likely(bytes))
+        refusal = error_invalid("it is a ZIP archive, such as an .npz or a PyTorch checkpoint, and "
+                                "not an ONNX model; export the model to ONNX");
+    else
+        refusal = error_invalid("it is not an ONNX model (%s); export the model to ONNX", cause);
+    plumb_error_free(err);
+    return refusal;
+}
+
+static plumb_error *note_value(plumb_model *model, const char *name, onnx_value *declaration)
+{
+    size_t place = map_get(&model->value_places, name);
+    if (!*name)
+        return NULL;
+    if (place == NOT_FOUND) {
+        TRY(map_set(&model->pool, &model->value_places, name, model->value_names.count));
+        TRY(LIST_ADD(&model->pool, &model->value_names, name));
+        return LIST_ADD(&model->pool, &model->declarations, declaration);
+    }
+    onnx_value **known = &model->declarations.items[place];
+    if (declaration && !(*known && (*known)->type))
+        *known = declaration;
+    return NULL;
+}
+
+static plumb_error *index_values(plumb_model *model)
+{
+    const onnx_graph *graph = model->proto->graph;
+    arena *pool = &model->pool;
+    for (size_t i = 0; i < graph->initializers.count; i++)
+        TRY(note_value(model, graph->initializers.items[i]->name, NULL));
+    for (size_t i = 0; i < graph->sparse_initializers.count; i++)
+        TRY(note_value(model, onnx_sparse_name(graph->sparse_initializers.items[i]), NULL));
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        onnx_value *input = graph->inputs.items[i];
+        if (!map_has(&model->value_places, input->name)) {
+            TRY(LIST_ADD(pool, &model->inputs, input));
+            TRY(LIST_ADD(pool, &model->input_names, input->name));
+        }
+        TRY(note_value(model, input->name, input));
+    }
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        for (size_t k = 0; k < graph->nodes.items[i]->outputs.count; k++)
+            TRY(note_value(model, graph->nodes.items[i]->outputs.items[k], NULL));
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        TRY(note_value(model, graph->outputs.items[i]->name, graph->outputs.items[i]));
+        TRY(LIST_ADD(pool, &model->output_names, graph->outputs.items[i]->name));
+    }
+    model->declared_outputs = model->output_names;
+    for (size_t i = 0; i < graph->values.count; i++)
+        if (map_has(&model->value_places, graph->values.items[i]->name))
+            TRY(note_value(model, graph->values.items[i]->name, graph->values.items[i]));
+    return NULL;
+}
+
+static plumb_error *load(plumb_model *model, const char *path, const plumb_model_options *options)
+{
+    if (!(model->path = arena_string(&model->pool, path)))
+        return error_no_memory();
+    TRY(weight_file_open(&model->pool, path, &model->file));
+    TRY(decode_model(model));
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        onnx_tensor *tensor = model->tensors.items[i];
+        tensor->file = tensor->is_external ? NULL : &model->file;
+        tensor->bytes = tensor->is_external ? (span){0} : tensor->raw;
+    }
+    if (!options->skip_weights)
+        TRY(model_open_external_data(model, options->data_dir));
+    return index_values(model);
+}
+
+plumb_error *plumb_model_load(const char *path, const plumb_model_options *options,
+                              plumb_model **out)
+{
+    plumb_model_options ours;
+    options_copy(&ours, sizeof ours, options);
+    *out = memory_zeroed(1, sizeof **out);
+    plumb_error *err = *out ? load(*out, path, &ours) : error_no_memory();
+    if (err) {
+        plumb_model_free(*out);
+        *out = NULL;
+    }
+    return plumb_error_wrap(err, "loading %s", path);
+}
+
+void plumb_model_free(plumb_model *model)
+{
+    if (model)
+        arena_free(&model->pool);
+    memory_free(model);
+}
+
+static void release_model(void *model)
+{
+    plumb_model_free(model);
+}
+
+plumb_error *model_load_in(arena *pool, const char *path, const plumb_model_options *options,
+                           plumb_model **out)
+{
+    TRY(plumb_model_load(path, options, out));
+    return arena_own(pool, release_model, *out);
+}
+
+plumb_names plumb_model_inputs(const plumb_model *model)
+{
+    return names_of(&model->input_names);
+}
+
+plumb_names plumb_model_outputs(const plumb_model *model)
+{
+    return names_of(&model->output_names);
+}
+
+onnx_value *model_declaration(const plumb_model *model, const char *name)
+{
+    size_t place = map_get(&model->value_places, name);
+    return place == NOT_FOUND ? NULL : model->declarations.items[place];
+}

@@ -1,0 +1,43 @@
+/* A model in memory. */
+#ifndef GRAPH_MODEL_H
+#define GRAPH_MODEL_H
+
+#include "base/map.h"
+#include "graph/onnx.h"
+#include "plumb/model.h"
+#include "tensor/data.h"
+
+struct plumb_model {
+    arena pool;
+    const char *path; /* As it was given. */
+    weight_file file;
+    onnx_model *proto;
+    LIST(onnx_tensor *) tensors; /* Every one, wherever it stands. */
+    value_list inputs;           /* Those that must be fed. */
+    name_list input_names, output_names;
+    name_list declared_outputs; /* The file's own, whatever has been marked since. */
+    /* Every value of the main graph, and its most telling declaration or NULL. */
+    name_list value_names;
+    value_list declarations;
+    name_map value_places;
+};
+
+/* Loads a model that the arena frees. */
+plumb_error *model_load_in(arena *pool, const char *path, const plumb_model_options *options,
+                           plumb_model **out);
+/* NULL if the main graph declares no such value. */
+onnx_value *model_declaration(const plumb_model *model, const char *name);
+/* Gives each output that has no type that of its tensor in `seen`. */
+plumb_error *model_type_outputs(plumb_model *model, const plumb_tensors *seen);
+
+/* Maps the external data of every tensor. `folder` is NULL for the model's own. */
+plumb_error *model_open_external_data(plumb_model *model, const char *folder);
+plumb_error *weight_file_open(arena *pool, const char *path, weight_file *out);
+
+/* A view if the data is raw, and else a decoded copy. The caller owns *out. */
+plumb_error *onnx_tensor_value(const onnx_tensor *tensor, plumb_tensor **out);
+plumb_error *onnx_sparse_value(const onnx_sparse *sparse, plumb_tensor **out);
+/* The bytes that its type and shape call for, or 0 if those are not valid or it holds strings. */
+size_t onnx_tensor_size(const onnx_tensor *tensor);
+
+#endif

@@ -1,0 +1,175 @@
+/* ONNX's messages, with the fields that Plumb reads. The others ride along in each `head`. */
+#ifndef GRAPH_ONNX_H
+#define GRAPH_ONNX_H
+
+#include <sys/stat.h>
+
+#include "base/buffer.h"
+#include "format/protobuf.h"
+#include "plumb/tensor.h"
+
+typedef LIST(int64_t) int_list;
+
+typedef struct {
+    pb_head head;
+    const char *key, *value;
+} onnx_entry;
+
+typedef struct {
+    pb_head head;
+    const char *domain;
+    int64_t version;
+} onnx_opset;
+
+typedef struct {
+    pb_head head;
+    int64_t value;
+    const char *symbol;
+} onnx_dim;
+
+typedef struct {
+    pb_head head;
+    LIST(onnx_dim *) dims;
+} onnx_shape;
+
+typedef struct {
+    pb_head head;
+    int64_t dtype;
+    onnx_shape *shape;
+} onnx_tensor_type;
+
+typedef struct onnx_type onnx_type;
+
+/* A sequence, an optional or a map. */
+typedef struct {
+    pb_head head;
+    int64_t key_dtype;
+    onnx_type *element;
+} onnx_container;
+
+struct onnx_type {
+    pb_head head;
+    onnx_tensor_type *tensor, *sparse;
+    onnx_container *sequence, *optional, *map;
+};
+
+typedef struct {
+    pb_head head;
+    const char *name;
+    onnx_type *type;
+} onnx_value;
+
+/* A file that weights lie in, and what it was when it was mapped. */
+typedef struct {
+    blob *bytes;
+    const char *path; /* With links resolved. NULL for a pipe. */
+    struct stat status;
+} weight_file;
+
+typedef struct {
+    pb_head head;
+    const char *name;
+    int_list dims;
+    int64_t dtype, is_external;
+    span raw;
+    span_list floats, int32s, strings, int64s, doubles, uint64s;
+    LIST(onnx_entry *) external;
+    /* Not in the message. */
+    size_t index;            /* Among the model's tensors. */
+    const weight_file *file; /* Holds `bytes`. NULL for external data that was left unopened. */
+    span bytes;              /* Raw or external data. */
+} onnx_tensor;
+
+typedef struct {
+    pb_head head;
+    onnx_tensor *values, *indices;
+    int_list dims;
+} onnx_sparse;
+
+typedef struct onnx_graph onnx_graph;
+
+typedef enum {
+    ATTRIBUTE_FLOAT = 1,
+    ATTRIBUTE_INT,
+    ATTRIBUTE_STRING,
+} attribute_type;
+
+typedef struct {
+    pb_head head;
+    const char *name, *reference;
+    int64_t type, integer;
+    float real;
+    span text;
+    onnx_tensor *tensor;
+    onnx_sparse *sparse;
+    onnx_graph *graph;
+    onnx_type *value_type;
+    LIST(float) reals;
+    int_list integers;
+    span_list texts;
+    LIST(onnx_tensor *) tensors;
+    LIST(onnx_sparse *) sparses;
+    LIST(onnx_graph *) graphs;
+} onnx_attribute;
+
+typedef struct {
+    pb_head head;
+    const char *name, *op, *domain;
+    name_list inputs, outputs;
+    LIST(onnx_attribute *) attributes;
+} onnx_node;
+
+typedef LIST(onnx_node *) node_list;
+typedef LIST(onnx_value *) value_list;
+typedef LIST(onnx_opset *) opset_list;
+
+struct onnx_graph {
+    pb_head head;
+    const char *name;
+    node_list nodes;
+    LIST(onnx_tensor *) initializers;
+    LIST(onnx_sparse *) sparse_initializers;
+    value_list inputs, outputs, values;
+};
+
+typedef struct {
+    pb_head head;
+    const char *name, *domain;
+    name_list inputs, outputs;
+    node_list nodes;
+    LIST(onnx_attribute *) defaults;
+} onnx_function;
+
+typedef struct {
+    pb_head head;
+    int64_t ir_version;
+    span producer, producer_version;
+    opset_list opsets;
+    onnx_graph *graph;
+    LIST(onnx_function *) functions;
+} onnx_model;
+
+/* SequenceProto and OptionalProto, as far as they hold tensors. Only test data has them. */
+typedef struct {
+    pb_head head;
+    span name;
+    LIST(onnx_tensor *) tensors;
+} onnx_sequence;
+
+enum { ONNX_DIM_VALUE = 1, ONNX_TENSOR_NAME = 8, ONNX_TENSOR_RAW = 9, ONNX_TENSOR_LOCATION = 14 };
+
+extern const pb_schema onnx_model_schema, onnx_tensor_schema, onnx_sequence_schema,
+    onnx_value_schema, onnx_entry_schema;
+
+/* The size, or -1 if it is symbolic or unknown. */
+int64_t onnx_dim_size(const onnx_dim *dim);
+/* The tensor type inside any optional and sequence, or NULL. `type` may be NULL. */
+const onnx_tensor_type *onnx_element_type(const onnx_type *type, bool *in_sequence);
+/* As a tuple, with symbols in quotes. */
+void onnx_shape_text(buffer *out, const onnx_shape *shape);
+bool onnx_is_constant(const onnx_node *node);
+/* An attribute's subgraphs in turn, then NULL. */
+const onnx_graph *onnx_subgraph(const onnx_attribute *attribute, size_t index);
+const char *onnx_sparse_name(const onnx_sparse *sparse);
+
+#endif

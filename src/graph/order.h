@@ -1,0 +1,24 @@
+/* Where each value stands in the main graph. */
+#ifndef GRAPH_ORDER_H
+#define GRAPH_ORDER_H
+
+#include "graph/model.h"
+
+typedef struct {
+    const onnx_node *node; /* What computes it. */
+    size_t node_index;     /* In the file. */
+    size_t rank;           /* Above that of any value it depends on; else the file's order. */
+    size_t depth;          /* The nodes on the longest path to it, constants aside. */
+} value_origin;
+
+typedef struct {
+    LIST(value_origin) origins;
+    name_map places;
+} graph_order;
+
+/* The result borrows from the model. */
+plumb_error *graph_order_build(arena *pool, const plumb_model *model, graph_order *out);
+/* Also knows the parts of a sequence or a map, such as `s[0]`. NULL if no node computes it. */
+const value_origin *graph_order_find(const graph_order *order, const char *name);
+
+#endif

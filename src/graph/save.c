@@ -1,0 +1,94 @@
+#include "base/path.h"
+#include "base/writer.h"
+#include "graph/rewrite.h"
+
+typedef struct {
+    arena pool;
+    plumb_save_options options;
+    char folder[PATH_MAX];
+    weight_plan plan;
+    writer *data;
+    const char *data_name;
+    size_t data_files;
+} saver;
+
+static plumb_error *commit_data(saver *s)
+{
+    plumb_error *err = s->data ? writer_commit(s->data) : NULL;
+    writer_free(s->data);
+    s->data = NULL;
+    return plumb_error_wrap(err, "%s", s->data_name);
+}
+
+static plumb_error *open_data(saver *s)
+{
+    TRY(commit_data(s));
+    s->data_name = s->options.external_data;
+    if (s->options.file_per_weight)
+        s->data_name = arena_printf(&s->pool, "%s.%zu", s->data_name, s->data_files++);
+    const char *path =
+        s->data_name ? arena_printf(&s->pool, "%s/%s", s->folder, s->data_name) : NULL;
+    return path ? plumb_error_wrap(writer_open(path, &s->data), "%s", path) : error_no_memory();
+}
+
+static plumb_error *move_out(saver *s, const onnx_tensor *tensor)
+{
+    plumb_tensor *value;
+    if (!s->data || s->options.file_per_weight)
+        TRY(open_data(s));
+    TRY(onnx_tensor_value(tensor, &value));
+    /* On a page of its own, a large weight can be mapped and used in place. */
+    writer_align(s->data, value->size >= 1 << 20 ? 4096 : 64);
+    plumb_error *err =
+        plan_outside(&s->plan, tensor, s->data_name, writer_offset(s->data), value->size);
+    if (!err)
+        err = tensor_stream(value, writer_take, s->data);
+    plumb_tensor_free(value);
+    return err;
+}
+
+static plumb_error *plan_weights(saver *s, const plumb_model *model, const char *path)
+{
+    plumb_save_options *options = &s->options;
+    weight_list weights;
+    TRY(plan_new(&s->pool, model, &s->plan));
+    if (!options->external_data && plan_encode(&s->plan, NULL, NULL) <= PROTOBUF_LIMIT)
+        return NULL;
+    if ((!options->external_data || !*options->external_data) &&
+        !(options->external_data = arena_printf(&s->pool, "%s.data", path_name(path))))
+        return error_no_memory();
+    if (strchr(options->external_data, '/') || strcmp(options->external_data, path_name(path)) == 0)
+        return error_invalid("external data needs a file name of its own, with no folder, not '%s'",
+                             options->external_data);
+    path_folder(path, s->folder);
+    TRY(model_movable_weights(&s->pool, model, &weights));
+    size_t smallest = options->external_min_bytes ? options->external_min_bytes : 1024;
+    for (size_t i = 0; i < weights.count; i++)
+        if (weights.items[i]->file && onnx_tensor_size(weights.items[i]) >= smallest)
+            TRY(plumb_error_wrap(move_out(s, weights.items[i]), "weight '%s'",
+                                 weights.items[i]->name));
+    if (plan_encode(&s->plan, NULL, NULL) > PROTOBUF_LIMIT)
+        return error_invalid("the model passes protobuf's 2 GB; lower the size from which weights "
+                             "are external");
+    return NULL;
+}
+
+plumb_error *plumb_model_save(const plumb_model *model, const char *path,
+                              const plumb_save_options *options)
+{
+    saver s = {0};
+    writer *file = NULL;
+    plumb_error *err;
+    options_copy(&s.options, sizeof s.options, options);
+    if ((err = writer_open(path, &file)) || (err = plan_weights(&s, model, path)))
+        goto done;
+    plan_encode(&s.plan, writer_take, file);
+    /* Both files are written out before either takes the place of an old one. */
+    if (!(err = writer_flush(file)) && !(err = commit_data(&s)))
+        err = writer_commit(file);
+done:
+    writer_free(file);
+    writer_free(s.data);
+    arena_free(&s.pool);
+    return plumb_error_wrap(err, "saving %s", path);
+}

@@ -1,0 +1,117 @@
+cmake_minimum_required(VERSION 3.20)
+file(STRINGS include/plumb/core.h version_line REGEX "define PLUMB_VERSION")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(plumb VERSION ${version} LANGUAGES C)
+
+option(PLUMB_WERROR "Make warnings errors" OFF)
+option(PLUMB_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(PLUMB_RUNTIME_PREFIX "" CACHE PATH "A prefix that is searched for the runtimes' libraries")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
+set(parts_dir ${CMAKE_BINARY_DIR}/lib/plumb)
+
+add_compile_definitions(_GNU_SOURCE)
+# Generated inputs match NumPy's bit for bit only if no multiply and add are fused.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
+                    $<$<BOOL:${PLUMB_WERROR}>:-Werror>)
+if(PLUMB_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options(-O1 -g -fno-omit-frame-pointer ${sanitizers})
+  add_link_options(${sanitizers})
+elseif(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O3 -g)
+endif()
+
+find_package(Threads REQUIRED)
+find_path(DEFLATE_INCLUDE libdeflate.h REQUIRED)
+find_library(DEFLATE_LIBRARY deflate REQUIRED)
+
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+set_source_files_properties(src/compare/kernel_avx2.c PROPERTIES
+                            COMPILE_OPTIONS "-mavx2;-mfma;-ffp-contract=fast")
+set_source_files_properties(src/compare/kernel_avx512.c PROPERTIES
+                            COMPILE_OPTIONS "-mavx512f;-mavx512dq;-ffp-contract=fast")
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER library_sources EXCLUDE REGEX "kernel_avx[0-9]+\\.c$")
+endif()
+
+# The programs and the tests use functions that the shared library hides, so they link its objects.
+add_library(objects OBJECT ${library_sources})
+target_include_directories(objects PUBLIC include src)
+target_include_directories(objects SYSTEM PRIVATE ${DEFLATE_INCLUDE})
+target_compile_definitions(objects PRIVATE PLUMB_RUNTIME_PREFIX="${PLUMB_RUNTIME_PREFIX}")
+target_link_libraries(objects PUBLIC ${DEFLATE_LIBRARY} Threads::Threads m ${CMAKE_DL_LIBS})
+add_library(core STATIC)
+target_link_libraries(core PUBLIC objects)
+
+add_library(plumb SHARED)
+target_link_libraries(plumb PRIVATE objects)
+target_include_directories(plumb INTERFACE include)
+set_target_properties(plumb PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cli/user_script.py)
+file(READ src/cli/user_script.py script_hex HEX)
+string(REGEX REPLACE "(..)" "0x\\1," script_bytes "${script_hex}")
+file(CONFIGURE OUTPUT generated/user_script.inc CONTENT "${script_bytes}\n")
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(FILTER cli_sources EXCLUDE REGEX "worker_main\\.c$")
+add_executable(cli ${cli_sources})
+target_include_directories(cli SYSTEM PRIVATE ${CMAKE_BINARY_DIR}/generated)
+target_link_libraries(cli PRIVATE core)
+set_target_properties(cli PROPERTIES OUTPUT_NAME plumb)
+
+add_executable(plumb-worker src/cli/worker_main.c)
+target_link_libraries(plumb-worker PRIVATE core)
+target_link_options(plumb-worker PRIVATE -Wl,--as-needed)
+set_target_properties(plumb-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${parts_dir})
+
+function(add_module name folder)
+  add_library(${name} MODULE ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
+endfunction()
+
+# A module needs only its runtime's headers, and is left out where they are missing.
+function(add_runtime_module name folder include_dir)
+  if(NOT include_dir)
+    message(WARNING "The headers of ${folder} were not found, so --${name} is left out")
+    return()
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS modules/${folder}/*.c)
+  add_module(${name} ${parts_dir} ${sources})
+  target_include_directories(${name} SYSTEM PRIVATE ${include_dir})
+  install(TARGETS ${name} DESTINATION lib/plumb)
+endfunction()
+
+find_path(ONNXRUNTIME_INCLUDE onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+file(GLOB openvino_wheel ${PLUMB_RUNTIME_PREFIX}/lib/python3*/site-packages/openvino/include)
+find_path(OPENVINO_INCLUDE openvino/c/openvino.h HINTS ${openvino_wheel})
+add_runtime_module(onnxrt onnxruntime ${ONNXRUNTIME_INCLUDE})
+add_runtime_module(openvino openvino ${OPENVINO_INCLUDE})
+
+# A libdeflate from outside the system goes along, so that the installed copy outlives the checkout.
+cmake_path(GET DEFLATE_LIBRARY PARENT_PATH deflate_dir)
+if(NOT deflate_dir IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+  file(GLOB deflate_files ${deflate_dir}/libdeflate.so.*)
+  install(FILES ${deflate_files} DESTINATION lib/plumb/deps)
+endif()
+set_target_properties(cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/plumb/deps")
+set_target_properties(plumb PROPERTIES INSTALL_RPATH "$ORIGIN/plumb/deps")
+set_target_properties(plumb-worker PROPERTIES INSTALL_RPATH "$ORIGIN/deps")
+install(TARGETS cli DESTINATION bin)
+install(TARGETS plumb DESTINATION lib)
+install(TARGETS plumb-worker DESTINATION lib/plumb)
+install(DIRECTORY include/plumb DESTINATION include)
+install(FILES LICENSE DESTINATION share/doc/plumb)
+
+add_subdirectory(tests EXCLUDE_FROM_ALL)
+add_subdirectory(bench EXCLUDE_FROM_ALL)

@@ -1,0 +1,64 @@
+# Every target sets up what it needs under .deps, without root. See docs/development.md.
+PREFIX ?= $(HOME)/.local
+MODEL ?= examples/digits.onnx
+DEPS := $(CURDIR)/.deps
+ENV := $(DEPS)/env
+PYTHON := $(ENV)/bin/python
+PIP := -m pip install --quiet --disable-pip-version-check --root-user-action ignore
+CMAKE := $(ENV)/bin/cmake
+CONFIGURE := $(CMAKE) -S . -G Ninja --log-level WARNING -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja \
+	-DCMAKE_PREFIX_PATH=$(ENV) -DPLUMB_RUNTIME_PREFIX=$(ENV) -DPLUMB_WERROR=ON
+
+.PHONY: all demo test bench lint models install clean sanitized
+
+all: build/build.ninja
+	@$(CMAKE) --build build
+
+demo: all
+	@scripts/demo "$(MODEL)"
+
+test: all sanitized $(ENV)/tests.stamp
+	@$(CMAKE) --build build --target test-programs
+	$(PYTHON) -m pytest $(ARGS)
+
+bench: all models $(ENV)/tests.stamp
+	@$(CMAKE) --build build --target bench-programs
+	$(PYTHON) bench/run.py $(ONLY)
+
+lint: all $(ENV)/tests.stamp $(ENV)/lint.stamp
+	PATH="$(ENV)/bin:$$PATH" .ci/lint
+
+models: $(DEPS)/models/bert.onnx
+
+install: all
+	$(CMAKE) --install build --prefix "$(DESTDIR)$(PREFIX)"
+
+clean:
+	rm -rf build build-sanitize
+
+sanitized: build-sanitize/build.ninja
+	@$(CMAKE) --build build-sanitize --target all test-programs
+
+build/build.ninja: $(ENV)/runtimes.stamp
+	$(CONFIGURE) -B build
+
+build-sanitize/build.ninja: $(ENV)/runtimes.stamp
+	$(CONFIGURE) -B build-sanitize -DPLUMB_SANITIZE=ON
+
+$(ENV)/runtimes.stamp: environment.yml requirements.txt
+	scripts/create-env $(ENV)
+	$(PYTHON) $(PIP) -r requirements.txt
+	@touch $@
+
+$(ENV)/tests.stamp: tests/requirements.txt $(ENV)/runtimes.stamp
+	$(PYTHON) $(PIP) -r $<
+	@touch $@
+
+$(ENV)/lint.stamp: .ci/requirements.txt $(ENV)/runtimes.stamp
+	$(PYTHON) $(PIP) -r $<
+	@touch $@
+
+$(DEPS)/models/bert.onnx: | $(ENV)/runtimes.stamp
+	$(PYTHON) -m venv $(DEPS)/export
+	$(DEPS)/export/bin/python $(PIP) -r bench/requirements.txt
+	$(DEPS)/export/bin/python bench/models.py $(@D) minilm resnet50 bert

@@ -1,0 +1,93 @@
+"""Fetch or export the real models that the benchmarks and the real-model tests use.
+
+Usage: models.py OUT_DIR [NAME...]
+
+MiniLM is published as ONNX. The others are exported from their pretrained weights, which needs
+the packages in bench/requirements.txt. A model that is already in OUT_DIR is left alone.
+"""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+TOKEN_AXES = {0: "batch", 1: "sequence"}
+
+
+def export(model: Any, inputs: dict[str, Any], output: str, path: Path) -> None:
+    """Export the field `output` of a transformers model, with a dynamic batch and sequence."""
+    import torch
+
+    class OneOutput(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *values: Any) -> Any:
+            return getattr(self.model(**dict(zip(inputs, values, strict=True))), output)
+
+    axes = {name: TOKEN_AXES if v.ndim == 2 else {0: "batch"} for name, v in inputs.items()}
+    torch.onnx.export(
+        OneOutput().eval(),
+        tuple(inputs.values()),
+        str(path),
+        input_names=list(inputs),
+        output_names=[output],
+        dynamic_axes=axes,
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+def export_classifier(name: str, path: Path) -> None:
+    import torch
+    from transformers import AutoModelForImageClassification
+
+    model = AutoModelForImageClassification.from_pretrained(name, attn_implementation="eager")
+    export(model, {"pixel_values": torch.zeros(1, 3, 224, 224)}, "logits", path)
+
+
+def export_encoder(name: str, inputs: list[str], path: Path) -> None:
+    import torch
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained(name, attn_implementation="eager", use_cache=False)
+    tokens = {key: torch.ones(1, 16, dtype=torch.int64) for key in inputs}
+    export(model, tokens, "last_hidden_state", path)
+
+
+def fetch_minilm(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+
+
+MAKERS: dict[str, Callable[[Path], None]] = {
+    "minilm": fetch_minilm,
+    "resnet50": lambda path: export_classifier("microsoft/resnet-50", path),
+    "bert": lambda path: export_encoder(
+        "google-bert/bert-base-uncased", ["input_ids", "attention_mask", "token_type_ids"], path
+    ),
+    "vit": lambda path: export_classifier("google/vit-base-patch16-224", path),
+    "gpt2": lambda path: export_encoder("openai-community/gpt2", ["input_ids"], path),
+}
+
+
+def main(args: list[str]) -> int:
+    if not args or not set(args[1:]) <= set(MAKERS):
+        print(f"usage: models.py OUT_DIR [{'|'.join(MAKERS)}]...", file=sys.stderr)
+        return 2
+    out = Path(args[0])
+    out.mkdir(parents=True, exist_ok=True)
+    for name in args[1:] or MAKERS:
+        path = out / f"{name}.onnx"
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            MAKERS[name](partial)
+            partial.rename(path)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,12 @@
+# What `make` installs into .deps/env. The runtimes that Plumb loads by default come from their
+# makers' wheels: see requirements.txt.
+channels:
+  - conda-forge
+dependencies:
+  - cmake=4.4.4
+  - cmocka=2.0.1
+  - libdeflate=1.26
+  - ninja=1.13.2
+  - onnxruntime-cpp=1.24.2=*cpu
+  - pip
+  - python=3.11

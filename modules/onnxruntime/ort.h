@@ -1,0 +1,42 @@
+/* What the files of the ONNX Runtime module share. */
+#ifndef ONNXRUNTIME_ORT_H
+#define ONNXRUNTIME_ORT_H
+
+#include <onnxruntime_c_api.h>
+
+#include "plumb/module.h"
+
+#define TRY(call) \
+    do { \
+        plumb_error *try_error = (call); \
+        if (try_error) \
+            return try_error; \
+    } while (0)
+
+/* Calls a function of ONNX Runtime, and evaluates to NULL or an error. */
+#define ORT(runtime, function, ...) ort_error(runtime, (runtime)->api->function(__VA_ARGS__))
+
+typedef struct {
+    const plumb_host *host;
+    const OrtApi *api;
+    OrtEnv *env;
+    OrtAllocator *allocator;
+    const OrtMemoryInfo *memory;
+    char **providers;
+    int provider_count;
+    char provider_list[512];
+} ort_runtime;
+
+/* Releases the status. */
+plumb_error *ort_error(const ort_runtime *runtime, OrtStatus *status);
+plumb_error *ort_no_memory(const ort_runtime *runtime);
+
+plumb_error *ort_configure(const ort_runtime *runtime, const plumb_load_request *request,
+                           OrtSessionOptions *session);
+
+/* The value borrows the view's numbers. The caller releases *out, even on failure. */
+plumb_error *ort_value_new(const ort_runtime *runtime, const plumb_view *view, OrtValue **out);
+plumb_error *ort_value_emit(const ort_runtime *runtime, const char *name, OrtValue *value,
+                            plumb_sink *sink);
+
+#endif

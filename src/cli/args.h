@@ -1,0 +1,69 @@
+/* The command line's flags, described by tables and read by Polygraphy's rules. */
+#ifndef CLI_ARGS_H
+#define CLI_ARGS_H
+
+#include "base/arena.h"
+
+typedef enum {
+    TAKES_NONE,
+    TAKES_ONE,
+    TAKES_MAYBE_ONE,
+    TAKES_SOME, /* Every word up to the next flag, and at least one. */
+    REFUSED,    /* Known, and not offered. */
+} flag_kind;
+
+typedef struct {
+    const char *names; /* With bars between. The code asks for a flag by the first. */
+    flag_kind kind;
+    const char *value; /* For the help. */
+    const char *help;  /* NULL hides the flag. For one that is refused, why and what to do. */
+} flag;
+
+typedef struct {
+    const char *title;
+    const flag *flags; /* Ends with {0}. */
+} flag_group;
+
+typedef struct {
+    const flag *flag;
+    plumb_names values;
+} flag_use;
+
+typedef struct {
+    arena pool; /* For whatever the command needs until it ends. */
+    const flag_group *const *groups;
+    LIST(flag_use) uses; /* In the order given. */
+    name_list operands;
+} arguments;
+
+typedef struct {
+    const char *name; /* Such as "inspect model". */
+    const char *operands;
+    size_t least_operands, most_operands;
+    const char *summary;
+    const flag_group *const *groups; /* Ends with NULL. */
+    const char *examples;
+    /* Sets *exit_code only if it is not to be 0. */
+    plumb_error *(*run)(arguments *args, int *exit_code);
+} command;
+
+/* Fills `args`, which starts as {0}. */
+plumb_error *args_parse(const flag_group *const *groups, plumb_names words, arguments *args);
+
+bool flag_is(const flag *candidate, const char *name);
+size_t args_count(const arguments *args, const char *name);
+/* Those of the flag's last use, or none. */
+plumb_names args_values(const arguments *args, const char *name);
+/* Its last value, or NULL. */
+const char *args_text(const arguments *args, const char *name);
+/* The first name of a flag of the group that was used, or NULL. */
+const char *args_any_of(arguments *args, const flag_group *group);
+
+static inline bool args_has(const arguments *args, const char *name)
+{
+    return args_count(args, name) > 0;
+}
+
+void print_command_help(const command *chosen);
+
+#endif

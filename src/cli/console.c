@@ -1,0 +1,233 @@
+#include "cli/console.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/process.h"
+#include "base/text.h"
+#include "cli/values.h"
+
+const flag_group log_flags = {
+    "Messages",
+    (const flag[]){
+        {"--help|-h", TAKES_NONE, NULL, "Show this."},
+        {"--verbose|-v", TAKES_NONE, NULL, "Say more; may be repeated."},
+        {"--quiet|-q", TAKES_NONE, NULL, "Print only warnings and failures; twice, only failures."},
+        {"--silent", TAKES_NONE, NULL, "Print only an error that stops the command."},
+        {"--verbosity", TAKES_SOME, "LEVEL", NULL},
+        {"--log-format", TAKES_SOME, "STYLE", "timestamp, no-colors."},
+        {"--log-file", TAKES_ONE, "FILE", "Print to a file instead."},
+        {0},
+    },
+};
+
+enum { SILENT = -3 };
+
+static struct {
+    plumb_names words;
+    double started_at, progress_at;
+    FILE *file; /* NULL for the standard output. */
+    int verbosity;
+    bool timestamps, no_colour;
+    bool hiding;   /* The last line that had a tone was left out, so what goes on from it is too. */
+    bool progress; /* A line of it is on the terminal. */
+    bool lost;
+} console;
+
+void console_start(plumb_names words)
+{
+    console.words = words;
+    console.started_at = clock_seconds();
+}
+
+int console_verbosity(void)
+{
+    return console.verbosity;
+}
+
+static plumb_error *read_level(const char *word)
+{
+    enum { INFO = 4, FINISH = 6 };
+    size_t level;
+    TRY(parse_choice(word,
+                     CHOICES("ultra_verbose", "super_verbose", "extra_verbose", "verbose", "info",
+                             "start", "finish", "warning", "error", "critical"),
+                     &level));
+    console.verbosity = level <= INFO ? INFO - (int)level : MIN(FINISH - (int)level, 0);
+    return NULL;
+}
+
+plumb_error *console_configure(const arguments *args)
+{
+    plumb_names styles = args_values(args, "--log-format"),
+                levels = args_values(args, "--verbosity");
+    const char *path = args_text(args, "--log-file");
+    console.verbosity = (int)args_count(args, "--verbose") - (int)args_count(args, "--quiet");
+    for (size_t i = 0; i < levels.count; i++)
+        TRY(plumb_error_wrap(read_level(levels.items[i]), "--verbosity"));
+    if (args_has(args, "--silent"))
+        console.verbosity = SILENT;
+    for (size_t i = 0; i < styles.count; i++) {
+        size_t style;
+        TRY(plumb_error_wrap(
+            parse_choice(styles.items[i], CHOICES("timestamp", "no-colors"), &style),
+            "--log-format"));
+        *(style ? &console.no_colour : &console.timestamps) = true;
+    }
+    if (path && !(console.file = fopen(path, "we")))
+        return error_errno("cannot write the log %s", path);
+    return NULL;
+}
+
+static bool is_terminal(FILE *stream)
+{
+    const char *kind = getenv("TERM");
+    return isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+static void clear_progress(void)
+{
+    if (console.progress)
+        fputs("\r\033[K", stderr);
+    console.progress = false;
+}
+
+/* A name in a model cannot send the terminal a command, nor start a line that looks like ours. */
+static void print_line(FILE *stream, const char *prefix, const char *colour, const char *text,
+                       size_t size)
+{
+    const char *unwanted = getenv("NO_COLOR");
+    buffer shown = {0};
+    if (colour && (console.no_colour || (unwanted && *unwanted) || !is_terminal(stream)))
+        colour = NULL;
+    clear_progress();
+    text_printable(&shown, text, size);
+    console.lost |= shown.failed;
+    fprintf(stream, "%s%s", colour ? colour : "", prefix);
+    if (*prefix == '[' && console.timestamps) {
+        char clock[16] = "";
+        strftime(clock, sizeof clock, "%H:%M:%S",
+                 localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+        fprintf(stream, "[%s] ", clock);
+    }
+    fprintf(stream, "%s%s\n", buffer_text(&shown), colour ? "\033[0m" : "");
+    buffer_free(&shown);
+}
+
+static void print_message(FILE *stream, const char *prefix, const char *colour, const char *text)
+{
+    do {
+        size_t size = strcspn(text, "\n");
+        print_line(stream, prefix, colour, text, size);
+        text += size + (text[size] != 0);
+        prefix = "    ";
+    } while (*text);
+    fflush(stream);
+}
+
+static const struct {
+    const char *prefix, *colour;
+    int verbosity; /* The least at which it is shown. */
+} tones[] = {
+    [TONE_PLAIN] = {""},
+    [TONE_INFO] = {"[I] "},
+    [TONE_GOOD] = {"[I] ", "\033[32m"},
+    [TONE_WARNING] = {"[W] ", "\033[33m", -1},
+    [TONE_BAD] = {"[E] ", "\033[31m", -2},
+};
+
+static FILE *output(void)
+{
+    return console.file ? console.file : stdout;
+}
+
+static void show_line(void *context, line_tone tone, const char *text, size_t size)
+{
+    (void)context;
+    if (tone != TONE_PLAIN)
+        console.hiding = console.verbosity < tones[tone].verbosity;
+    if (!console.hiding)
+        print_line(output(), tones[tone].prefix, tones[tone].colour, text, size);
+}
+
+page console_page(void)
+{
+    return (page){show_line};
+}
+
+void console_printf(line_tone tone, const char *format, ...)
+{
+    buffer text = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&text, format, args);
+    va_end(args);
+    console.lost |= text.failed;
+    show_line(NULL, tone, buffer_text(&text), text.size);
+    fflush(output());
+    buffer_free(&text);
+}
+
+static void show_message(void *context, plumb_log_level level, const char *message)
+{
+    line_tone tone = level == PLUMB_LOG_WARNING ? TONE_WARNING : TONE_INFO;
+    bool detail = level == PLUMB_LOG_DETAIL;
+    (void)context;
+    if (console.verbosity >= tones[tone].verbosity + detail)
+        print_message(output(), detail ? "[V] " : tones[tone].prefix, tones[tone].colour, message);
+}
+
+/* A terminal gets one line that is redrawn, and a log a new line now and then. */
+static void show_progress(void *context, const char *task, size_t done, size_t total)
+{
+    static int terminal = -1;
+    double now = clock_seconds() - console.started_at;
+    (void)context;
+    if (terminal < 0)
+        terminal = is_terminal(stderr);
+    if (console.verbosity < 0 || now < 0.5 || now - console.progress_at < (terminal ? 0.1 : 15))
+        return;
+    console.progress_at = now;
+    console.progress = terminal;
+    fprintf(stderr, "%s%s", terminal ? "\r\033[K" : "[I] ", task);
+    if (total > 1)
+        fprintf(stderr, ": %zu of %zu", done, total);
+    fprintf(stderr, " (%.0f s)%s", now, terminal ? "" : "\n");
+}
+
+const plumb_observer console_observer = {show_message, show_progress};
+
+void console_verdict(bool passed)
+{
+    buffer line = {0};
+    for (size_t i = 0; i < console.words.count; i++) {
+        buffer_puts(&line, i ? " " : "");
+        text_shell_word(&line, console.words.items[i]);
+    }
+    console_printf(passed ? TONE_GOOD : TONE_BAD, "%s | Runtime: %.3fs | Command: %s",
+                   passed ? "PASSED" : "FAILED", clock_seconds() - console.started_at,
+                   buffer_text(&line));
+    buffer_free(&line);
+}
+
+void console_fail(plumb_error *err)
+{
+    fflush(stdout);
+    print_message(stderr, "[!] ", tones[TONE_BAD].colour, plumb_error_message(err));
+    if (console.file)
+        print_message(console.file, "[!] ", NULL, plumb_error_message(err));
+    plumb_error_free(err);
+}
+
+plumb_error *console_close(void)
+{
+    FILE *stream = output();
+    clear_progress();
+    console.file = NULL;
+    bool failed = fflush(stream) != 0 || ferror(stream);
+    if ((stream != stdout && fclose(stream) != 0) || failed)
+        return error_errno("cannot print the result");
+    return console.lost ? error_no_memory() : NULL;
+}

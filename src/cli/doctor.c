@@ -1,0 +1,189 @@
+/* Which runtimes are there, and installing those that are not. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/cpu.h"
+#include "base/parallel.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "runner/locate.h"
+#include "runner/runtime.h"
+#include "runner/spec.h"
+
+/* PLUMB_NAME, or else Polygraphy's variable of that name. NULL if both are unset or empty. */
+static const char *setting(const char *name)
+{
+    const char *prefixes[] = {"PLUMB", "POLYGRAPHY"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        char variable[64];
+        snprintf(variable, sizeof variable, "%s_%s", prefixes[i], name);
+        const char *value = getenv(variable);
+        if (value && *value)
+            return value;
+    }
+    return NULL;
+}
+
+static bool may_autoinstall(void)
+{
+    return setting("AUTOINSTALL_DEPS") && strcmp(setting("AUTOINSTALL_DEPS"), "0") != 0;
+}
+
+/* By default the wheel goes to a folder of Plumb's, and no environment of the user's changes. */
+static plumb_error *install_command(arena *pool, const char *wheel, name_list *argv,
+                                    const char **shown)
+{
+    const char *own = setting("INSTALL_CMD"), *folder;
+    char *words =
+        arena_string(pool, own ? own : "python3 -m pip install --upgrade --no-deps --target");
+    buffer text = {0};
+    if (!words)
+        return error_no_memory();
+    for (const char *word; (word = strsep(&words, " \t\n"));)
+        if (*word)
+            TRY(LIST_ADD(pool, argv, word));
+    TRY(wheel_folder(pool, &folder));
+    if (!own)
+        TRY(LIST_ADD(pool, argv, folder));
+    TRY(LIST_ADD(pool, argv, wheel));
+    for (size_t i = 0; i < argv->count; i++) {
+        buffer_puts(&text, i ? " " : "");
+        text_shell_word(&text, argv->items[i]);
+    }
+    return (*shown = buffer_finish(&text, pool)) ? LIST_ADD(pool, argv, NULL) : error_no_memory();
+}
+
+static plumb_error *install(arena *pool, const plumb_module *module)
+{
+    name_list argv = {0};
+    const char *shown = NULL;
+    char answer[16] = "";
+    process child;
+    TRY(install_command(pool, module->wheel, &argv, &shown));
+    if (setting("ASK_BEFORE_INSTALL")) {
+        fprintf(stderr, "Run `%s`? [y/N] ", shown);
+        if (!fgets(answer, sizeof answer, stdin) || (*answer != 'y' && *answer != 'Y'))
+            return plumb_error_new(PLUMB_NOT_INSTALLED, "%s was not installed, as you chose",
+                                   module->title);
+    }
+    console_printf(TONE_INFO, "Installing %s: %s", module->title, shown);
+    TRY(process_start(argv.items, false, NULL, &child));
+    bool done = process_wait(&child);
+    process_free(&child);
+    return done ? NULL
+                : plumb_error_new(PLUMB_NOT_INSTALLED,
+                                  "installing %s failed; the installer's "
+                                  "output above says why",
+                                  module->title);
+}
+
+static plumb_error *install_if_missing(arena *pool, const char *name)
+{
+    const char *path = NULL, *library;
+    plumb_module module = {0};
+    plumb_error *err = module_locate(pool, name, &path);
+    if (!err && !(err = module_load(path, &module)))
+        err = library_locate(pool, &module, NULL, &library);
+    /* Any other fault is reported when the runtime is opened. */
+    bool missing = err && plumb_error_code(err) == PLUMB_NOT_INSTALLED && module.wheel;
+    plumb_error_free(err);
+    return missing ? install(pool, &module) : NULL;
+}
+
+plumb_error *autoinstall_runtime(arena *pool, const char *spec)
+{
+    runner_spec parsed;
+    TRY(spec_parse(pool, spec, &parsed));
+    return may_autoinstall() && !spec_take(&parsed, "library")
+               ? install_if_missing(pool, parsed.name)
+               : NULL;
+}
+
+static plumb_error *show_failure(arena *pool, const char *name, const runtime *opened,
+                                 const plumb_error *err)
+{
+    name_list argv = {0};
+    const char *shown = NULL;
+    bool missing = plumb_error_code(err) == PLUMB_NOT_INSTALLED && opened && !opened->library &&
+                   opened->module.wheel;
+    if (missing)
+        console_printf(TONE_WARNING, "%s: %s is not installed", name, opened->module.title);
+    else
+        console_printf(TONE_BAD, "%s: %s", name, plumb_error_message(err));
+    if (opened && opened->module.wheel) {
+        TRY(install_command(pool, opened->module.wheel, &argv, &shown));
+        console_printf(TONE_PLAIN, "    Install   %s", shown);
+    }
+    if (missing)
+        console_printf(TONE_PLAIN, "    Or run    plumb doctor --install %s", name);
+    return NULL;
+}
+
+static plumb_error *examine(arena *pool, const char *name, bool *works)
+{
+    const plumb_runner_options options = {sizeof options, true, 60, &console_observer};
+    runtime *opened = NULL;
+    plumb_error *failure = runtime_open(pool, name, NULL, &options, &opened);
+    *works = !failure;
+    if (failure) {
+        plumb_error *err = show_failure(pool, name, opened, failure);
+        plumb_error_free(failure);
+        return err;
+    }
+    console_printf(TONE_GOOD, "%s: %s %s", name, opened->module.title, opened->info.version);
+    if (opened->library)
+        console_printf(TONE_PLAIN, "    Library   %s", opened->library);
+    if (opened->info.devices)
+        console_printf(TONE_PLAIN, "    Devices   %s", opened->info.devices);
+    if (opened->info.warning)
+        console_printf(TONE_WARNING, "%s %s is not supported: %s", opened->module.title,
+                       opened->info.version, opened->info.warning);
+    return NULL;
+}
+
+static plumb_error *doctor(arguments *args, int *exit_code)
+{
+    static const char *const kernels[] = {"portable", "AVX2", "AVX-512"};
+    name_list names = args->operands;
+    if (!names.count)
+        TRY(modules_list(&args->pool, &names));
+    console_printf(TONE_INFO, "Plumb %s | %d core%s | %s kernels", plumb_version(),
+                   parallel_cores(), text_plural((size_t)parallel_cores()),
+                   kernels[cpu_best_level()]);
+    for (size_t i = 0; i < names.count; i++) {
+        bool installing = args_has(args, "--install") || may_autoinstall(), works = false;
+        arena pool = {0};
+        plumb_error *err = installing ? install_if_missing(&pool, names.items[i]) : NULL;
+        if (!err)
+            err = examine(&pool, names.items[i], &works);
+        arena_free(&pool);
+        TRY(err);
+        if (!works && (installing || args->operands.count))
+            *exit_code = 2;
+    }
+    return NULL;
+}
+
+static const flag_group install_flags = {
+    "Installing",
+    (const flag[]){
+        {"--install", TAKES_NONE, NULL,
+         "Install what is missing, with pip, into a folder of Plumb's own."},
+        {0},
+    },
+};
+
+const command doctor_command = {
+    "doctor",
+    "[RUNNER...]",
+    0,
+    SIZE_MAX,
+    "Show which runtimes are found, and how to install the others. The exit code is 2 if one that "
+    "is named, or was to be installed, does not work.",
+    (const flag_group *const[]){&install_flags, &log_flags, NULL},
+    "  plumb doctor\n"
+    "  plumb doctor --install openvino\n",
+    doctor,
+};

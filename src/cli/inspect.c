@@ -1,0 +1,118 @@
+#include "report/inspect.h"
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/values.h"
+
+#define NO_NETWORK \
+    "needs TensorRT's own network, which Plumb does not read; drop it to see the ONNX graph"
+
+static const flag_group model_view_flags = {
+    "What to show",
+    (const flag[]){
+        {"--show", TAKES_SOME, "PART",
+         "layers, attrs (of the layers, with their subgraphs), weights."},
+        {"--mode|--layer-info", TAKES_ONE, "none|basic|attrs|full", NULL},
+        {"--convert-to|--display-as|--list-unbounded-dds|--combine-tensor-info", REFUSED, NULL,
+         NO_NETWORK},
+        {0},
+    },
+};
+
+static plumb_error *read_model_view(const arguments *args, model_view *view)
+{
+    plumb_names parts = args_values(args, "--show");
+    bool *switches[] = {&view->layers, &view->attributes, &view->weights};
+    size_t chosen = 0;
+    if (args_has(args, "--mode"))
+        TRY(plumb_error_wrap(parse_choice(args_text(args, "--mode"),
+                                          CHOICES("none", "basic", "attrs", "full"), &chosen),
+                             "--mode"));
+    *view = (model_view){chosen >= 1, chosen >= 2, chosen >= 3};
+    for (size_t i = 0; i < parts.count; i++) {
+        TRY(plumb_error_wrap(
+            parse_choice(parts.items[i], CHOICES("layers", "attrs", "weights"), &chosen),
+            "--show"));
+        *switches[chosen] = true;
+    }
+    view->layers |= view->attributes;
+    return NULL;
+}
+
+static plumb_error *show_model(arguments *args, int *exit_code)
+{
+    plumb_model_options options;
+    plumb_model *model;
+    model_view view;
+    (void)exit_code;
+    TRY(read_model_view(args, &view));
+    TRY(read_model_flags(args, args->operands.items[0], &options));
+    TRY(model_load_in(&args->pool, args->operands.items[0], &options, &model));
+    page out = console_page();
+    return page_finish(&out, inspect_model(model, &view, &out));
+}
+
+const command inspect_model_command = {
+    "inspect model",
+    "MODEL",
+    1,
+    1,
+    "Show a model's inputs, outputs, weights and nodes. It needs no runtime, and reads no weight "
+    "that it does not show.",
+    (const flag_group *const[]){&model_view_flags, &model_flags, &log_flags, NULL},
+    "  plumb inspect model model.onnx\n"
+    "  plumb inspect model model.onnx --show layers attrs\n",
+    show_model,
+};
+
+static const flag_group data_view_flags = {
+    "What to show",
+    (const flag[]){
+        {"--all|-a", TAKES_NONE, NULL, "Every iteration, and not only the first."},
+        {"--show-values|-s", TAKES_NONE, NULL, "The values."},
+        {"--histogram", TAKES_NONE, NULL, "A histogram of each tensor."},
+        {"--num-items|-n", TAKES_ONE, "N",
+         "Values at each end of an axis of a large tensor; -1 for all. Default: 3."},
+        {"--line-width", TAKES_ONE, "N",
+         "Characters of values to a line; -1 for no limit. Default: 75."},
+        {0},
+    },
+};
+
+static plumb_error *read_limit(const arguments *args, const char *name, size_t *out)
+{
+    const char *text = args_text(args, name);
+    if (!text || strcmp(text, "-1") != 0)
+        return flag_count(args, name, 1, INT32_MAX, out);
+    *out = SIZE_MAX / 4;
+    return NULL;
+}
+
+static plumb_error *show_data(arguments *args, int *exit_code)
+{
+    const char *path = args->operands.items[0];
+    data_view view = {args_has(args, "--all"), args_has(args, "--show-values"),
+                      args_has(args, "--histogram"), 3, 75};
+    plumb_data *data;
+    (void)exit_code;
+    TRY(read_limit(args, "--num-items", &view.edge_items));
+    TRY(read_limit(args, "--line-width", &view.line_width));
+    TRY(plumb_data_load(path, PLUMB_DATA_ANY, &data));
+    TRY(data_keep(&args->pool, data));
+    page out = console_page();
+    return page_finish(&out, plumb_error_wrap(inspect_data(data, &view, &out), "reading %s", path));
+}
+
+const command inspect_data_command = {
+    "inspect data",
+    "FILE",
+    1,
+    1,
+    "Show the tensors in saved inputs or results, with their statistics. It reads Polygraphy's "
+    "JSON, "
+    ".npz, .npy, .safetensors, .pb and test_data_set folders.",
+    (const flag_group *const[]){&data_view_flags, &log_flags, NULL},
+    "  plumb inspect data outputs.npz\n"
+    "  plumb inspect data inputs.json --all --show-values\n",
+    show_data,
+};

@@ -1,0 +1,155 @@
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+
+enum { EXIT_COULD_NOT_RUN = 2 };
+
+static const command *const commands[] = {
+    &run_command,      &inspect_model_command, &inspect_data_command,
+    &to_input_command, &convert_data_command,  &doctor_command,
+};
+
+/* Polygraphy's other commands. */
+static const struct {
+    const char *name, *why;
+} refused[] = {
+    {"surgeon",
+     NOT_YET "`plumb run --onnx-outputs NAME --save-onnx FILE` changes a model's outputs"},
+    {"check", NOT_YET "`plumb run MODEL --onnxrt --validate` shows whether a model loads and runs"},
+    {"debug", NOT_YET "`plumb run --onnx-outputs mark all` finds the first tensor that differs"},
+    {"convert", NOT_YET "`plumb run MODEL --trt` builds and runs with TensorRT"},
+    {"plugin", NOT_YET "`plumb run --custom-ops LIBRARY` loads operators of your own"},
+    {"inspect tactics", NOT_YET "a replay file is plain JSON"},
+    {"inspect diff-tactics", NOT_YET "replay files are plain JSON, which `diff` can compare"},
+    {"inspect capability", NOT_YET "`plumb run MODEL --trt` fails if TensorRT lacks a node"},
+    {"inspect sparsity", NOT_YET "`plumb inspect model --show weights` shows the weights"},
+    {"template", "is not offered, as Plumb writes no scripts; call its C API"},
+    {"multi-device", "is not offered; shard the model before you export it"},
+    {"to-json", "is not offered, as Plumb runs no pickles; save the arrays with numpy.savez"},
+};
+
+static void print_overview(FILE *stream, const char *group)
+{
+    fputs("Plumb checks that an ONNX model gives the same answers wherever it runs.\n\nCommands:\n",
+          stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strncmp(commands[i]->name, group, strlen(group)) == 0)
+            fprintf(stream, "  %-15s %.*s\n", commands[i]->name,
+                    (int)strcspn(commands[i]->summary, ".") + 1, commands[i]->summary);
+    fputs("\nStart with:\n  plumb run model.onnx --onnxrt --openvino\n\n"
+          "`plumb COMMAND --help` gives a command's flags and examples; `plumb --version` the "
+          "version.\n"
+          "Exit code 0: passed. 1: a mismatch or an invalid value was found. 2: could not run.\n",
+          stream);
+}
+
+/* How many of the words the name takes up, or 0 if they do not start with it. */
+static size_t words_matching(const char *name, plumb_names words)
+{
+    size_t first = strcspn(name, " ");
+    if (strlen(words.items[0]) != first || strncmp(name, words.items[0], first) != 0)
+        return 0;
+    if (!name[first])
+        return 1;
+    if (words.count < 2)
+        return 0;
+    bool older = strcmp(name, "inspect data") == 0 && strcmp(words.items[1], "results") == 0;
+    return older || strcmp(name + first + 1, words.items[1]) == 0 ? 2 : 0;
+}
+
+static plumb_error *run_chosen(const command *chosen, plumb_names words, arguments *args,
+                               int *exit_code)
+{
+    TRY(args_parse(chosen->groups, words, args));
+    if (args_has(args, "--help")) {
+        print_command_help(chosen);
+        return NULL;
+    }
+    if (args->operands.count < chosen->least_operands)
+        return error_invalid("a file is missing: plumb %s %s", chosen->name, chosen->operands);
+    if (args->operands.count > chosen->most_operands)
+        return error_invalid("'%s' is one word too many for plumb %s %s",
+                             args->operands.items[chosen->most_operands], chosen->name,
+                             chosen->operands);
+    TRY(console_configure(args));
+    return chosen->run(args, exit_code);
+}
+
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+}
+
+static plumb_error *unknown_command(arena *pool, plumb_names words, int *exit_code)
+{
+    const char *names[COUNT_OF(commands)], *typed = words.items[0];
+    bool group = false;
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        if (words_matching(refused[i].name, words))
+            return plumb_error_new(PLUMB_UNSUPPORTED, "`%s` %s", refused[i].name, refused[i].why);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        names[i] = commands[i]->name;
+        group |= strncmp(names[i], typed, strlen(typed)) == 0 && names[i][strlen(typed)] == ' ';
+    }
+    if (group && (words.count == 1 || asks_for_help(words.items[1]))) {
+        print_overview(words.count == 1 ? stderr : stdout, typed);
+        *exit_code = words.count == 1 ? EXIT_COULD_NOT_RUN : 0;
+        return NULL;
+    }
+    if (group && !(typed = arena_printf(pool, "%s %s", typed, words.items[1])))
+        return error_no_memory();
+    return error_unknown_name("command", typed, (plumb_names){names, COUNT_OF(names)});
+}
+
+static plumb_error *dispatch(plumb_names words, arguments *args, int *exit_code)
+{
+    if (!words.count || asks_for_help(words.items[0])) {
+        print_overview(words.count ? stdout : stderr, "");
+        *exit_code = words.count ? 0 : EXIT_COULD_NOT_RUN;
+        return NULL;
+    }
+    if (strcmp(words.items[0], "--version") == 0 ||
+        (words.count == 1 && strcmp(words.items[0], "-v") == 0)) {
+        printf("Plumb %s\n", plumb_version());
+        return NULL;
+    }
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        size_t taken = words_matching(commands[i]->name, words);
+        if (taken)
+            return run_chosen(commands[i], (plumb_names){words.items + taken, words.count - taken},
+                              args, exit_code);
+    }
+    return unknown_command(&args->pool, words, exit_code);
+}
+
+static void end_on_signal(int number)
+{
+    scratch_remove_all(); /* NOLINT(bugprone-signal-handler): it makes only system calls. */
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+int main(int argc, char **argv)
+{
+    const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    plumb_names words = {(const char *const *)argv, (size_t)argc};
+    arguments args = {0};
+    int exit_code = 0;
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (signal(endings[i], end_on_signal) == SIG_IGN)
+            signal(endings[i], SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails like any other. */
+    console_start(words);
+    plumb_error *err =
+        dispatch((plumb_names){words.items + 1, MAX(words.count, 1) - 1}, &args, &exit_code);
+    arena_free(&args.pool);
+    if (err || (err = console_close())) {
+        console_fail(err);
+        return EXIT_COULD_NOT_RUN;
+    }
+    return exit_code;
+}

@@ -1,0 +1,54 @@
+#include "base/path.h"
+#include "cli/commands.h"
+#include "cli/values.h"
+
+const flag_group model_flags = {
+    "Loading the model",
+    (const flag[]){
+        {"--external-data-dir|--load-external-data|--ext", TAKES_ONE, "DIR",
+         "Where its external weights are. Default: beside it."},
+        {"--ignore-external-data", TAKES_NONE, NULL, "Leave them unopened."},
+        {"--model-type", TAKES_ONE, "onnx", NULL},
+        /* Plumb never uses that, so there is nothing to switch off. */
+        {"--no-onnxruntime-shape-inference", TAKES_NONE},
+        {"--shape-inference|--do-shape-inference", REFUSED, NULL,
+         NOT_YET "runtimes infer shapes themselves, so `run` needs no such flag"},
+        {"--fp-to-fp16", REFUSED, NULL,
+         NOT_YET "convert the model, and compare the two with --runner onnxrt:model=FILE"},
+        {0},
+    },
+};
+
+static const struct {
+    const char *type, *extensions[2], *advice;
+} other_formats[] = {
+    {"engine", {".engine", ".plan"}, "run the ONNX file that it was built from with --trt"},
+    {"frozen", {".graphdef"}, "convert it to ONNX with tf2onnx"},
+    {"keras", {".hdf5", ".h5"}, "export it to ONNX"},
+    {"ckpt", {".ckpt"}, "export it to ONNX"},
+    {"uff", {".uff"}, "export the original to ONNX"},
+    {"caffe", {".prototxt", ".caffemodel"}, "convert it to ONNX"},
+    {"trt-network-script", {".py"}, "export the network to ONNX"},
+};
+
+plumb_error *read_model_flags(const arguments *args, const char *path, plumb_model_options *out)
+{
+    const char *type = args_text(args, "--model-type"),
+               *types[1 + COUNT_OF(other_formats)] = {"onnx"};
+    size_t chosen = 0;
+    for (size_t i = 0; i < COUNT_OF(other_formats); i++) {
+        types[i + 1] = other_formats[i].type;
+        for (size_t k = 0; k < 2 && path && other_formats[i].extensions[k]; k++)
+            chosen = path_has_extension(path, other_formats[i].extensions[k]) ? i + 1 : chosen;
+    }
+    if (type)
+        TRY(plumb_error_wrap(parse_choice(type, (plumb_names){types, COUNT_OF(types)}, &chosen),
+                             "--model-type"));
+    if (chosen)
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "Plumb reads only ONNX, and no model of the type '%s'; %s",
+                               types[chosen], other_formats[chosen - 1].advice);
+    *out = (plumb_model_options){sizeof *out, args_text(args, "--external-data-dir"),
+                                 args_has(args, "--ignore-external-data")};
+    return NULL;
+}

@@ -1,0 +1,193 @@
+#include "cli/run.h"
+
+#include "base/path.h"
+#include "base/writer.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/values.h"
+#include "report/report.h"
+
+static const flag_group output_flags = {
+    "Outputs",
+    (const flag[]){
+        {"--onnx-outputs", TAKES_SOME, "NAME",
+         "The tensors that every runner gives, or `mark all`."},
+        {"--onnx-exclude-outputs", TAKES_SOME, "NAME", "Tensors to leave out of those."},
+        {"--load-outputs|--load-results|--read-outputs", TAKES_SOME, "FILE",
+         "Saved results, compared after the runners'."},
+        {"--save-outputs|--save-results|--write-outputs", TAKES_ONE, "FILE",
+         ".npz, which is fast, or else Polygraphy's JSON."},
+        {"--save-onnx", TAKES_ONE, "FILE", "The model, with its outputs as marked."},
+        {"--save-external-data|--external-data-path", TAKES_MAYBE_ONE, "NAME",
+         "Save its weights beside it."},
+        {"--external-data-size-threshold", TAKES_ONE, "BYTES",
+         "Smaller ones stay inside. Default: 1024."},
+        {"--no-save-all-tensors-to-one-file", TAKES_NONE, NULL, "A file for each."},
+        {"--trt-outputs", TAKES_SOME, "NAME", NULL},
+        {"--trt-exclude-outputs", TAKES_SOME, "NAME", NULL},
+        {"--layerwise", TAKES_NONE},
+        {0},
+    },
+};
+
+static const flag_group report_flags = {
+    "Reports; -v lists every tensor, and -vv the positions of mismatches",
+    (const flag[]){
+        {"--save-report", TAKES_ONE, "FILE", "A .json or .html report. May be repeated."},
+        {"--show-heatmaps", TAKES_NONE, NULL, "Show where in each tensor the errors lie."},
+        {"--save-heatmaps", TAKES_ONE, "DIR", "The same, as SVG files."},
+        {"--show-error-metrics-plot", TAKES_NONE, NULL,
+         "Show a histogram of each tensor's errors."},
+        {"--save-error-metrics-plot", TAKES_ONE, "DIR", "The same, as SVG files."},
+        {0},
+    },
+};
+
+/* Every runner is given one graph, so Polygraphy's two flags must say the same. */
+static plumb_error *read_both(const arguments *args, const char *onnx, const char *trt,
+                              plumb_names *out)
+{
+    plumb_names a = args_values(args, onnx), b = args_values(args, trt);
+    bool same = a.count == b.count;
+    for (size_t i = 0; same && i < a.count; i++)
+        same = strcmp(a.items[i], b.items[i]) == 0;
+    *out = a.count ? a : b;
+    if (a.count && b.count && !same)
+        return error_invalid("%s applies to every runner, and %s differs from it; give only one",
+                             onnx, trt);
+    return NULL;
+}
+
+static plumb_error *read_marks(const arguments *args, plumb_marks *out)
+{
+    *out = (plumb_marks){sizeof *out, args_has(args, "--layerwise")};
+    TRY(read_both(args, "--onnx-outputs", "--trt-outputs", &out->names));
+    TRY(read_both(args, "--onnx-exclude-outputs", "--trt-exclude-outputs", &out->exclude));
+    const char *const *words = out->names.items;
+    if ((out->names.count == 2 && strcmp(words[0], "mark") == 0 && strcmp(words[1], "all") == 0) ||
+        (out->names.count == 1 && strcmp(words[0], "mark all") == 0))
+        *out = (plumb_marks){sizeof *out, true, .exclude = out->exclude};
+    return NULL;
+}
+
+static plumb_error *read_saving(const arguments *args, plumb_save_options *out)
+{
+    const char *name = args_text(args, "--save-external-data");
+    const char *threshold = args_text(args, "--external-data-size-threshold");
+    *out = (plumb_save_options){
+        sizeof *out, .file_per_weight = args_has(args, "--no-save-all-tensors-to-one-file")};
+    if (threshold) {
+        TRY(plumb_error_wrap(parse_bytes(threshold, &out->external_min_bytes),
+                             "--external-data-size-threshold"));
+        out->external_min_bytes = MAX(out->external_min_bytes, 1);
+    }
+    if (args_has(args, "--save-external-data") || threshold || out->file_per_weight)
+        out->external_data = name ? name : "";
+    if (out->external_data && !args_has(args, "--save-onnx"))
+        return error_invalid("external data is saved only with a model; add --save-onnx FILE");
+    return NULL;
+}
+
+static bool is_read(const plumb_run_options *options, const char *path)
+{
+    bool read = options->model && path_same_file(path, options->model);
+    for (size_t i = 0; i < options->load_outputs.count; i++)
+        read |= path_same_file(path, options->load_outputs.items[i]);
+    for (size_t i = 0; i < options->load_inputs.count; i++)
+        read |= path_same_file(path, options->load_inputs.items[i]);
+    return read;
+}
+
+static plumb_error *list_reports(arguments *args, const plumb_run_options *options, name_list *out)
+{
+    for (size_t i = 0; i < args->uses.count; i++) {
+        if (!flag_is(args->uses.items[i].flag, "--save-report"))
+            continue;
+        const char *path = args->uses.items[i].values.items[0];
+        if (is_read(options, path))
+            return error_invalid(
+                "the report would replace %s, which this run reads; name another file", path);
+        TRY(report_check_path(path));
+        TRY(file_check_writable(path));
+        TRY(LIST_ADD(&args->pool, out, path));
+    }
+    return NULL;
+}
+
+static plumb_error *present(const arguments *args, plumb_result *result, const name_list *reports)
+{
+    const char *heatmaps = args_text(args, "--save-heatmaps"),
+               *plots = args_text(args, "--save-error-metrics-plot");
+    terminal_options view = {console_verbosity(), args_has(args, "--show-error-metrics-plot"),
+                             args_has(args, "--show-heatmaps")};
+    if (view.verbosity > 0 || view.histograms || plots)
+        TRY(result_add_details(result, &console_observer));
+    page out = console_page();
+    TRY(page_finish(&out, report_terminal(result, &view, &out)));
+    for (size_t i = 0; i < reports->count; i++) {
+        TRY(plumb_result_save(result, reports->items[i]));
+        console_printf(TONE_INFO, "Saved the report to %s", reports->items[i]);
+    }
+    if (heatmaps)
+        TRY(report_save_pictures(result, PICTURE_HEATMAP, heatmaps));
+    if (plots)
+        TRY(report_save_pictures(result, PICTURE_HISTOGRAM, plots));
+    console_verdict(result->passed);
+    return NULL;
+}
+
+static plumb_error *run(arguments *args, int *exit_code)
+{
+    plumb_model_options loading;
+    plumb_save_options saving;
+    plumb_marks marks;
+    plumb_result *result;
+    name_list reports = {0};
+    plumb_run_options options = {
+        .size = sizeof options,
+        .model = args->operands.count ? args->operands.items[0] : NULL,
+        .model_options = &loading,
+        .load_outputs = args_values(args, "--load-outputs"),
+        .save_outputs = args_text(args, "--save-outputs"),
+        .save_model = args_text(args, "--save-onnx"),
+        .save_options = &saving,
+        .observer = &console_observer,
+    };
+    TRY(read_model_flags(args, options.model, &loading));
+    TRY(read_saving(args, &saving));
+    TRY(read_marks(args, &marks));
+    options.marks = marks.all || marks.names.count || marks.exclude.count ? &marks : NULL;
+    TRY(read_runners(args, &options));
+    if (options.marks && !options.runners.count)
+        console_printf(TONE_WARNING,
+                       "There is no runner, so outputs are not marked: all that were saved count");
+    TRY(read_judging(args, &options));
+    TRY(read_inputs(args, &options));
+    TRY(list_reports(args, &options, &reports));
+    for (size_t i = 0; i < options.runners.count; i++)
+        TRY(autoinstall_runtime(&args->pool, options.runners.items[i]));
+    TRY(plumb_run(&options, &result));
+    *exit_code = !result->passed;
+    plumb_error *err = present(args, result, &reports);
+    plumb_result_free(result);
+    return err;
+}
+
+const command run_command = {
+    "run",
+    "[MODEL]",
+    0,
+    1,
+    "Run a model on several runtimes, and say whether they agree and where they first part. Saved "
+    "results can stand in for any of them.",
+    (const flag_group *const[]){&runner_flags, &input_flags, &output_flags, &compare_flags,
+                                &report_flags, &model_flags, &tensorrt_flags, &log_flags,
+                                &refused_run_flags, NULL},
+    "  plumb run model.onnx --onnxrt --openvino --input-shapes 'images:[4,3,224,224]'\n"
+    "  plumb run model.onnx --onnxrt --openvino --onnx-outputs mark all --save-report report.html\n"
+    "  plumb run model.onnx --onnxrt --save-inputs in.npz --save-outputs golden.npz\n"
+    "  plumb run model.onnx --openvino --load-inputs in.npz --load-outputs golden.npz --atol 1e-4\n"
+    "  plumb run model.onnx --runner onnxrt:model=int8.onnx --onnxrt --load-inputs set.npz \\\n"
+    "      --postprocess top-1 --min-pass-rate 99%\n",
+    run,
+};

@@ -1,0 +1,19 @@
+/* The parts of `plumb run`: each turns its flags into options. */
+#ifndef CLI_RUN_H
+#define CLI_RUN_H
+
+#include "cli/args.h"
+#include "plumb/run.h"
+
+extern const flag_group runner_flags, tensorrt_flags, input_flags, compare_flags, refused_run_flags;
+
+plumb_error *read_runners(arguments *args, plumb_run_options *out);
+plumb_error *read_inputs(arguments *args, plumb_run_options *out);
+plumb_error *read_judging(arguments *args, plumb_run_options *out);
+
+/* A user's Python, named FILE[:FUNCTION], in a process of its own. `function` is the default. */
+plumb_error *script_load_inputs(arena *pool, const char *name, const char *function,
+                                plumb_data **out);
+plumb_error *script_start_comparing(arena *pool, const char *name, plumb_judge_options *options);
+
+#endif

@@ -1,0 +1,76 @@
+"""Runs a user's function for `plumb run`. The program carries this file's text.
+
+Usage: python -c TEXT load|compare SCRIPT FUNCTION FOLDER
+
+Arrays pass as .npz files in FOLDER. When comparing, each byte on descriptor 3 asks for a verdict
+on a.npz and b.npz, and a byte back says that verdicts.npz is written.
+"""
+
+import os
+import runpy
+import sys
+import zipfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+CHANNEL = 3
+
+
+def as_array(value: Any) -> Any:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    array = np.asarray(value)
+    if array.dtype.kind == "V":  # The types of ml_dtypes, which .npy cannot name.
+        return array.astype(np.float32)
+    return array.astype(str) if array.dtype.kind == "O" else array
+
+
+def save(path: str, arrays: Any) -> None:
+    if not hasattr(arrays, "items"):
+        sys.exit(f"Expected a dictionary from names to values, and got {type(arrays).__name__}.")
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, value in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, as_array(value), allow_pickle=False)
+
+
+def read(path: str) -> Any:
+    with np.load(path) as archive:
+        arrays = {name: archive[name] for name in archive.files}
+    comparator = sys.modules.get("polygraphy.comparator")
+    return comparator.IterationResult(arrays, runner_name=path[-5]) if comparator else arrays
+
+
+def load(function: Callable[[], Any], folder: str) -> None:
+    feeds = function()
+    count = 0
+    for count, feed in enumerate([feeds] if isinstance(feeds, Mapping) else feeds or [], 1):
+        save(f"{folder}/{count}.npz", feed)
+    if not count:
+        sys.exit("The function gave no inputs; it should yield a dictionary for each iteration.")
+
+
+def compare(function: Callable[[Any, Any], Any], folder: str) -> None:
+    while os.read(CHANNEL, 1):
+        verdicts = function(read(f"{folder}/a.npz"), read(f"{folder}/b.npz"))
+        if hasattr(verdicts, "items"):
+            verdicts = {name: bool(passed) for name, passed in verdicts.items()}
+        save(f"{folder}/verdicts.npz", verdicts)
+        sys.stdout.flush()
+        os.write(CHANNEL, b"v")
+
+
+def main(task: str, script: str, name: str, folder: str) -> None:
+    sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
+    sys.argv = [script]
+    function = runpy.run_path(script).get(name)
+    if not callable(function):
+        sys.exit(f"{script} has no function '{name}'; name one as {script}:FUNCTION.")
+    (load if task == "load" else compare)(function, folder)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,137 @@
+#include "cli/values.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+plumb_error *parse_named(arena *pool, const char *word, named_value *out)
+{
+    const char *colon = strrchr(word, ':');
+    *out = (named_value){NULL, colon ? colon + 1 : word};
+    if (colon && colon > word && !(out->name = arena_text(pool, word, (size_t)(colon - word))))
+        return error_no_memory();
+    return NULL;
+}
+
+plumb_error *parse_number(const char *text, long double *out)
+{
+    if (!text_to_number(text, out) || isnan(*out))
+        return error_invalid("'%s' is not a number", text);
+    return NULL;
+}
+
+plumb_error *flag_count(const arguments *args, const char *name, size_t least, size_t most,
+                        size_t *out)
+{
+    const char *text = args_text(args, name);
+    long double value;
+    if (!text)
+        return NULL;
+    if (!text_to_number(text, &value) || !(value >= least && value <= most) ||
+        value != floorl(value))
+        return error_invalid("%s takes a whole number from %zu to %zu, not '%s'", name, least, most,
+                             text);
+    *out = (size_t)value;
+    return NULL;
+}
+
+plumb_error *parse_bytes(const char *text, size_t *out)
+{
+    static const char units[] = "KMG";
+    char digits[64];
+    size_t size = strlen(text);
+    const char *unit = size ? strchr(units, toupper((unsigned char)text[size - 1])) : NULL;
+    long double value;
+    snprintf(digits, sizeof digits, "%.*s", (int)(size - (unit != NULL)), text);
+    if (!text_to_number(digits, &value) || !(value >= 0 && value < 0x1p33 * (unit ? 1 : 0x1p30)))
+        return error_invalid("'%s' is not a number of bytes, such as 4096, 16e6 or 64M", text);
+    *out = (size_t)(unit ? ldexpl(value, 10 * (int)(unit - units + 1)) : value);
+    return NULL;
+}
+
+static plumb_error *split(arena *pool, const char *text, size_t size, const char *separator,
+                          name_list *out)
+{
+    char *rest = arena_text(pool, text, size);
+    if (!rest)
+        return error_no_memory();
+    /* Nothing after the last separator is no item, as in Python's [3,]. */
+    while (rest && rest[strspn(rest, " ")])
+        TRY(LIST_ADD(pool, out, strsep(&rest, separator)));
+    return NULL;
+}
+
+static bool is_bracketed(const char *text)
+{
+    size_t size = strlen(text);
+    return size >= 2 && text[0] == '[' && text[size - 1] == ']';
+}
+
+static plumb_error *parse_dims(arena *pool, const name_list *items, plumb_input_shape *out)
+{
+    int64_t *dims;
+    if (items->count > PLUMB_MAX_RANK)
+        return error_invalid("a rank of %zu is past the limit of %d", items->count, PLUMB_MAX_RANK);
+    TRY(ARENA_NEW(pool, dims, items->count));
+    for (size_t i = 0; i < items->count; i++) {
+        const char *item = items->items[i] + strspn(items->items[i], " ");
+        long double size = -1;
+        bool number = text_to_number(item, &size);
+        if (number ? size != floorl(size) || fabsl(size) > 0x1p62
+                   : !*item || isdigit((unsigned char)*item))
+            return error_invalid("'%s' is not a size; write a shape as NAME:[1,3,224,224]", item);
+        dims[i] = number ? (int64_t)size : -1;
+    }
+    out->rank = (int)items->count;
+    out->dims = dims;
+    return NULL;
+}
+
+plumb_error *parse_shape(arena *pool, const char *word, plumb_input_shape *out)
+{
+    const char *comma = strrchr(word, ',');
+    name_list items = {0};
+    named_value named;
+    TRY(parse_named(pool, word, &named));
+    if (is_bracketed(named.value)) {
+        TRY(split(pool, named.value + 1, strlen(named.value) - 2, ",", &items));
+    } else if (comma && comma[1] && !comma[1 + strspn(comma + 1, "0123456789x-")]) {
+        if (!(named.name = arena_text(pool, word, (size_t)(comma - word))))
+            return error_no_memory();
+        TRY(split(pool, comma + 1, strlen(comma + 1), "x", &items));
+    } else {
+        return error_invalid(
+            "'%s' is not a shape; write NAME:[1,3,224,224], with no spaces and no type", word);
+    }
+    out->name = named.name;
+    return parse_dims(pool, &items, out);
+}
+
+plumb_error *parse_range(arena *pool, const char *word, plumb_input_range *out)
+{
+    name_list items = {0};
+    named_value named;
+    TRY(parse_named(pool, word, &named));
+    if (is_bracketed(named.value))
+        TRY(split(pool, named.value + 1, strlen(named.value) - 2, ",", &items));
+    if (items.count != 2)
+        return error_invalid(
+            "'%s' is not a range; write [LOW,HIGH] or NAME:[LOW,HIGH], with no spaces", word);
+    out->name = named.name;
+    TRY(parse_number(items.items[0], &out->low));
+    return parse_number(items.items[1], &out->high);
+}
+
+plumb_error *parse_choice(const char *word, plumb_names choices, size_t *out)
+{
+    buffer text = {0};
+    for (*out = 0; *out < choices.count; ++*out)
+        if (strcasecmp(word, choices.items[*out]) == 0)
+            return NULL;
+    buffer_printf(&text, "'%s' is not one of ", word);
+    for (size_t i = 0; i < choices.count; i++)
+        buffer_printf(&text, "%s%s", i ? ", " : "", choices.items[i]);
+    return buffer_to_error(&text, PLUMB_INVALID);
+}

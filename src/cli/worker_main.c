@@ -1,0 +1,35 @@
+/* plumb-worker: holds one runtime for the process that started it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/process.h"
+#include "runner/worker.h"
+
+/* A runtime that hangs must not outlive a parent that was killed. */
+static void *watch_parent(void *unused)
+{
+    (void)unused;
+    struct pollfd channel = {.fd = PROCESS_CHANNEL_FD, .events = POLLRDHUP};
+    TEMP_FAILURE_RETRY(poll(&channel, 1, -1));
+    _exit(0);
+}
+
+int main(void)
+{
+    pthread_t watcher;
+    if (fcntl(PROCESS_CHANNEL_FD, F_SETFD, FD_CLOEXEC) != 0) {
+        fputs("plumb-worker is started by plumb; see `plumb --help`\n", stderr);
+        return 2;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    /* So that each large output goes back to the system once it is in shared memory. */
+    mallopt(M_MMAP_THRESHOLD, 2 << 20);
+    pthread_create(&watcher, NULL, watch_parent, NULL);
+    worker_serve(PROCESS_CHANNEL_FD);
+    _exit(0); /* The runtime is still open, and its destructors are no concern of ours. */
+}

@@ -1,0 +1,206 @@
+/* One page that needs no other file. Its script only sorts and filters the table. */
+#include <math.h>
+
+#include "report/phrases.h"
+#include "report/report.h"
+#include "report/svg.h"
+
+static const char head[] =
+    "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+    "<meta name='viewport' content='width=device-width,initial-scale=1'>\n"
+    "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; "
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n<style>\n"
+    "body{font:14px/1.5 system-ui,sans-serif;color:#1c2127;background:#fff;max-width:1200px;"
+    "margin:24px auto;padding:0 16px;overflow-wrap:anywhere}\n"
+    "h1{font-size:24px;margin:0}h2{font-size:17px;margin:24px 0 8px}p{margin:4px 0}\n"
+    "svg{max-width:100%;height:auto}.passed{color:#17692f}.failed{color:#b9241f}\n"
+    "dl{display:grid;grid-template-columns:max-content 1fr;gap:2px 16px;margin:8px 0}\n"
+    "dt{color:#5b6572}dd{margin:0}ul{background:#fff6df;margin:12px 0;padding:8px 8px 8px 28px}\n"
+    ".scroll{overflow-x:auto}table{border-collapse:collapse;width:100%;margin-top:8px;font-size:"
+    "13px}\n"
+    "th,td{padding:3px 8px;border-bottom:1px solid #dde1e6;text-align:left;white-space:nowrap}\n"
+    "td.name{white-space:normal;min-width:220px}.n{text-align:right;font-variant-numeric:tabular-"
+    "nums}\n"
+    "th{background:#f1f3f5;cursor:pointer}th button{all:unset}th "
+    "button:focus-visible{outline:auto}\n"
+    "th[aria-sort=ascending] button::after{content:' \\25B4'}\n"
+    "th[aria-sort=descending] button::after{content:' "
+    "\\25BE'}input,label{font:inherit;margin-right:8px}\n"
+    "</style>\n";
+
+static const char script[] =
+    "<script>\n"
+    "const body = document.querySelector('tbody'), rows = [...body.rows];\n"
+    "const heads = [...document.querySelectorAll('th')];\n"
+    "heads.forEach((head, column) => head.addEventListener('click', () => {\n"
+    "  const up = head.getAttribute('aria-sort') !== 'ascending';\n"
+    "  const key = row => {\n"
+    "    const cell = row.cells[column];\n"
+    "    return 'value' in cell.dataset ? Number(cell.dataset.value) : cell.textContent;\n"
+    "  };\n"
+    "  heads.forEach(other => other.removeAttribute('aria-sort'));\n"
+    "  head.setAttribute('aria-sort', up ? 'ascending' : 'descending');\n"
+    "  rows.map(row => [key(row), row])\n"
+    "    .sort(([a], [b]) => ((a > b) - (a < b)) * (up ? 1 : -1))\n"
+    "    .forEach(([, row]) => body.append(row));\n"
+    "}));\n"
+    "const find = document.getElementById('find'), only = document.getElementById('only');\n"
+    "document.addEventListener('input', () => rows.forEach(row => {\n"
+    "  row.hidden = !row.textContent.toLowerCase().includes(find.value.toLowerCase()) ||\n"
+    "    (only.checked && !row.querySelector('.failed'));\n"
+    "}));\n"
+    "</script>\n";
+
+static void element(buffer *out, const char *open, const char *text, const char *close)
+{
+    buffer_puts(out, open);
+    markup_text(out, text ? text : "");
+    buffer_puts(out, close);
+}
+
+/* Frees the text. */
+static void phrase_in_element(buffer *out, const char *open, buffer *text, const char *close)
+{
+    element(out, open, buffer_text(text), close);
+    out->failed |= text->failed;
+    buffer_free(text);
+}
+
+static void add_fact(void *context, const char *label, const char *text)
+{
+    element(context, "<dt>", label, "</dt>");
+    element(context, "<dd>", text, "</dd>\n");
+}
+
+static void add_summary(buffer *out, const plumb_result *result)
+{
+    const char *verdict = result->passed ? "PASSED" : "FAILED";
+    size_t failed = 0;
+    for (size_t i = 0; i < result->tensors.count; i++)
+        failed += !result->tensors.items[i]->summary.passed;
+    buffer_printf(out, "<title>%s: ", verdict);
+    element(out, "", result->model ? result->model : "saved results", "</title></head><body>\n");
+    buffer_printf(out, "<h1 class='%s'>%s</h1><p>", result->passed ? "passed" : "failed", verdict);
+    if (result->tensors.count)
+        buffer_printf(out, "%zu of %zu tensors pass.", result->tensors.count - failed,
+                      result->tensors.count);
+    buffer_printf(out, "%s</p><dl>", result->pairs.count ? "" : " Nothing was compared.");
+    if (result->model)
+        add_fact(out, "Model", result->model);
+    for (size_t i = 0; i < result->series.count; i++) {
+        const series_row *series = &result->series.items[i];
+        element(out, "<dt>Results</dt><dd>", series->name, ": ");
+        element(out, "", series->runtime ? series->runtime : "loaded", "</dd>\n");
+    }
+    for (const pair_row *pair = result->pairs.items;
+         pair && pair < result->pairs.items + result->pairs.count; pair++) {
+        element(out, "<dt>Pass rate</dt><dd>", result->series.items[pair->a].name, " against ");
+        element(out, "", result->series.items[pair->b].name, "");
+        buffer_printf(out, ": %zu of %zu %s", pair->passed_samples, pair->samples,
+                      pair->samples == pair->iterations ? "iterations" : "rows");
+        if (result->min_pass_rate > 0)
+            buffer_printf(out, ", where %.6g%% are needed", 100 * result->min_pass_rate);
+        buffer_puts(out, "</dd>\n");
+    }
+    buffer_puts(out, result->warnings.count ? "</dl><ul>" : "</dl>");
+    for (size_t i = 0; i < result->warnings.count; i++)
+        element(out, "<li>", result->warnings.items[i], "</li>\n");
+    buffer_puts(out, result->warnings.count ? "</ul>\n" : "\n");
+}
+
+static plumb_error *add_failures(buffer *out, const plumb_result *result)
+{
+    const tensor_row *mismatch = result_first_mismatch(result),
+                     *invalid = result_first_invalid(result);
+    buffer text = {0};
+    if (mismatch) {
+        element(out, "<h2>First mismatch: ", mismatch->summary.name, "</h2>\n");
+        phrase_verdict(&text, mismatch);
+        phrase_in_element(out, "<p class='failed'>", &text, "</p><dl>");
+        TRY(mismatch_facts(result, mismatch, add_fact, out));
+        buffer_puts(out, "</dl>\n");
+        if (mismatch->diff && mismatch->diff->detail)
+            svg_histogram(out, "", mismatch->diff->detail);
+    }
+    if (invalid) {
+        element(out, "<h2>First NaN or Inf: ", invalid->summary.name, "</h2>\n");
+        phrase_invalid(&text, result, invalid);
+        phrase_in_element(out, "<p class='failed'>", &text, "</p>\n");
+    }
+    return NULL;
+}
+
+/* What has no figure sorts as `missing`. */
+static void number_cell(buffer *out, const char *format, double value, double missing)
+{
+    double key = isnan(value) ? missing : value;
+    buffer_printf(out, "<td class='n' data-value='%.17g'>", fmax(fmin(key, 1e308), -1e308));
+    if (isfinite(value))
+        buffer_printf(out, format, value);
+    else
+        buffer_puts(out, isnan(value) ? "&#8211;" : value > 0 ? "&#8734;" : "-&#8734;");
+    buffer_puts(out, "</td>");
+}
+
+static void add_row(buffer *out, const tensor_row *row, size_t index)
+{
+    const plumb_diff *figures =
+        row->diff && row->diff->kind == DIFF_VALUES ? &row->diff->figures : NULL;
+    double worst = row->summary.passed ? -1 : INFINITY;
+    buffer text = {0};
+    buffer_puts(out, "<tr>");
+    number_cell(out, "%.0f", (double)index, 0);
+    buffer_puts(out, row->summary.passed ? "<td class='passed'>passed</td>"
+                                         : "<td class='failed'>failed</td>");
+    element(out, "<td class='name'>", row->summary.name, "</td>");
+    element(out, "<td title='", row->summary.node, "'>");
+    element(out, "", row->summary.op, "</td>");
+    number_cell(out, "%.0f", row->summary.op ? (double)row->depth : NAN, 0);
+    if (row->diff)
+        tensor_describe(&text, row->diff->pair.a);
+    phrase_in_element(out, "<td>", &text, "</td>");
+    number_cell(out, "%.0f", row->diff ? (double)row->diff->figures.mismatches : NAN, worst);
+    number_cell(out, "%.3g", row->summary.max_abs_diff, worst);
+    number_cell(out, "%.3g", row->summary.max_rel_diff, worst);
+    number_cell(out, "%.7f", figures ? figures->cosine : NAN, -INFINITY);
+    number_cell(out, "%.1f", figures ? figures->snr_db : NAN, -INFINITY);
+    buffer_puts(out, "</tr>\n");
+}
+
+static void add_table(buffer *out, const plumb_result *result)
+{
+    static const struct {
+        const char *title;
+        bool number;
+    } columns[] = {{"#", true},       {"Verdict"},        {"Tensor"},           {"Op"},
+                   {"Depth", true},   {"Type and shape"}, {"Mismatches", true}, {"Max abs", true},
+                   {"Max rel", true}, {"Cosine", true},   {"SNR, dB", true}};
+    buffer_puts(
+        out, "<h2>Tensors</h2><input id='find' type='search' placeholder='Filter' "
+             "aria-label='Filter'><label><input id='only' type='checkbox'>Failures only</label>\n"
+             "<div class='scroll'><table><thead><tr>");
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        buffer_printf(out, "<th%s%s><button>%s</button></th>",
+                      columns[i].number ? " class='n'" : "", i ? "" : " aria-sort='ascending'",
+                      columns[i].title);
+    buffer_puts(out, "</tr></thead><tbody>\n");
+    for (size_t i = 0; i < result->tensors.count; i++)
+        add_row(out, result->tensors.items[i], i);
+    buffer_puts(out, "</tbody></table></div>\n");
+    buffer_puts(out, script);
+}
+
+plumb_error *report_html(const plumb_result *result, buffer *out)
+{
+    buffer_puts(out, head);
+    add_summary(out, result);
+    TRY(add_failures(out, result));
+    if (result->pairs.count) {
+        buffer_puts(out, "<h2>Error against depth</h2>\n");
+        svg_error_by_depth(out, result);
+    }
+    if (result->tensors.count)
+        add_table(out, result);
+    buffer_puts(out, "<p>Made by Plumb " PLUMB_VERSION ".</p></body></html>\n");
+    return NULL;
+}

@@ -1,0 +1,32 @@
+#include "report/page.h"
+
+void page_end_line(page *out, line_tone tone)
+{
+    out->failed |= out->line.failed;
+    if (!out->failed)
+        out->show(out->context, tone, buffer_text(&out->line), out->line.size);
+    buffer_clear(&out->line);
+}
+
+void page_printf(page *out, line_tone tone, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&out->line, format, args);
+    va_end(args);
+    page_end_line(out, tone);
+}
+
+void page_bar(page *out, size_t count, size_t largest)
+{
+    enum { WIDTH = 40 };
+    buffer_printf(&out->line, " %10zu%s", count, count ? " " : "");
+    buffer_repeat(&out->line, '#', count ? MAX(count * WIDTH / largest, 1) : 0);
+    page_end_line(out, TONE_PLAIN);
+}
+
+plumb_error *page_finish(page *out, plumb_error *err)
+{
+    buffer_free(&out->line);
+    return err || !out->failed ? err : error_no_memory();
+}

@@ -1,0 +1,208 @@
+#include "report/svg.h"
+
+#include <math.h>
+
+#include "base/text.h"
+#include "report/phrases.h"
+
+#define PASS_COLOUR "#2a7ab9"
+#define FAIL_COLOUR "#d1342f"
+#define GRID_COLOUR "#dde1e6"
+
+void markup_text(buffer *out, const char *text)
+{
+    buffer shown = {0};
+    text_printable(&shown, text, strlen(text));
+    for (const char *c = buffer_text(&shown); *c; c++) {
+        if (strchr("<>&\"'", *c))
+            buffer_printf(out, "&#%d;", *c);
+        else
+            buffer_add(out, c, 1);
+    }
+    out->failed |= shown.failed;
+    buffer_free(&shown);
+}
+
+static void begin(buffer *out, int width, int height, const char *title, const char *name)
+{
+    buffer_printf(out,
+                  "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %d %d' width='%d' "
+                  "role='img' font-family='system-ui,sans-serif' font-size='12' fill='#333'>"
+                  "<rect width='100%%' height='100%%' fill='#fff'/>"
+                  "<text x='8' y='18' font-weight='600'>%s%s",
+                  width, height, width, title, *name ? ": " : "");
+    markup_text(out, name);
+    buffer_puts(out, "</text>\n");
+}
+
+enum { WIDTH = 1000, HEIGHT = 360, LEFT = 80, RIGHT = WIDTH - 20, TOP = 46, BOTTOM = HEIGHT - 46 };
+enum { GAP = 22 }; /* Between the log scale and the lines for zero and for what is not finite. */
+
+typedef struct {
+    int low, high; /* Decades. */
+    size_t deepest;
+    bool by_depth, any_odd;
+} scales;
+
+static size_t x_value(const scales *s, const tensor_row *row, size_t index)
+{
+    return s->by_depth ? row->depth : index;
+}
+
+static scales measure(const plumb_result *result)
+{
+    scales s = {.low = INT16_MAX, .high = INT16_MIN, .deepest = 1};
+    for (size_t i = 0; i < result->tensors.count; i++)
+        s.by_depth |= result->tensors.items[i]->summary.op != NULL;
+    for (size_t i = 0; i < result->tensors.count; i++) {
+        double error = result->tensors.items[i]->summary.max_abs_diff;
+        s.deepest = MAX(s.deepest, x_value(&s, result->tensors.items[i], i));
+        s.any_odd |= !isfinite(error);
+        if (error > 0 && isfinite(error)) {
+            s.low = MIN(s.low, (int)floor(log10(error)));
+            s.high = MAX(s.high, (int)floor(log10(error)) + 1);
+        }
+    }
+    if (s.low > s.high) {
+        s.low = -7;
+        s.high = -3;
+    }
+    return s;
+}
+
+static double x_at(const scales *s, size_t value)
+{
+    return LEFT + 8 + (RIGHT - LEFT - 16) * (double)value / (double)s->deepest;
+}
+
+static double y_at(const scales *s, double error)
+{
+    int top = s->any_odd ? TOP + GAP : TOP;
+    if (error == 0 || !isfinite(error))
+        return error == 0 ? BOTTOM : TOP;
+    return BOTTOM - GAP - (BOTTOM - GAP - top) * (log10(error) - s->low) / (s->high - s->low);
+}
+
+/* Leaves the label's element open. */
+static void grid_line(buffer *out, double y)
+{
+    buffer_printf(out,
+                  "<path d='M%d %.1fH%d' stroke='" GRID_COLOUR "'/><text x='%d' y='%.1f' "
+                  "text-anchor='end'>",
+                  LEFT, y, RIGHT, LEFT - 6, y + 4);
+}
+
+static void draw_axes(buffer *out, const scales *s)
+{
+    size_t step = 1;
+    for (int decade = s->low; decade <= s->high; decade += (s->high - s->low) / 12 + 1) {
+        grid_line(out, y_at(s, pow(10, decade)));
+        buffer_printf(out, "1e%d</text>\n", decade);
+    }
+    grid_line(out, BOTTOM);
+    buffer_puts(out, "0</text>\n");
+    if (s->any_odd) {
+        grid_line(out, TOP);
+        buffer_puts(out, "no figure</text>\n");
+    }
+    for (int i = 0; s->deepest / step > 12; i++)
+        step = i % 3 == 1 ? step * 5 / 2 : step * 2;
+    for (size_t value = 0; value <= s->deepest; value += step)
+        buffer_printf(out, "<text x='%.1f' y='%d' text-anchor='middle'>%zu</text>", x_at(s, value),
+                      BOTTOM + 20, value);
+    buffer_printf(out, "<text x='%d' y='%d' text-anchor='middle'>%s</text>\n", (LEFT + RIGHT) / 2,
+                  HEIGHT - 8,
+                  s->by_depth ? "Depth: nodes on the longest path from an input"
+                              : "Position among the outputs");
+    buffer_printf(out,
+                  "<text x='%d' y='18' text-anchor='end'><tspan fill='" PASS_COLOUR "'>&#9675; "
+                  "passed</tspan><tspan dx='12' fill='" FAIL_COLOUR
+                  "'>&#9679; failed</tspan></text>",
+                  RIGHT);
+}
+
+void svg_error_by_depth(buffer *out, const plumb_result *result)
+{
+    scales s = measure(result);
+    const tensor_row *first = result_first_mismatch(result);
+    begin(out, WIDTH, HEIGHT, "Largest absolute error of each tensor", "");
+    draw_axes(out, &s);
+    for (size_t i = 0; i < result->tensors.count; i++) {
+        const tensor_row *row = result->tensors.items[i];
+        double x = x_at(&s, x_value(&s, row, i));
+        if (row == first)
+            buffer_printf(out,
+                          "<path d='M%.1f %dV%d' stroke='" FAIL_COLOUR "' stroke-dasharray='3 3'/>"
+                          "<text x='%.1f' y='%d' text-anchor='%s' fill='" FAIL_COLOUR "'>first "
+                          "failure</text>",
+                          x, TOP - 6, BOTTOM, x, TOP - 10, 2 * x > WIDTH ? "end" : "start");
+        if (!row->comparisons)
+            continue;
+        buffer_printf(out, "<circle cx='%.1f' cy='%.1f' r='3.5' %s><title>", x,
+                      y_at(&s, row->summary.max_abs_diff),
+                      row->summary.passed ? "fill='transparent' stroke='" PASS_COLOUR "'"
+                                          : "fill='" FAIL_COLOUR "' fill-opacity='.8'");
+        markup_text(out, row->summary.name);
+        buffer_printf(out, ": %.3g</title></circle>\n", row->summary.max_abs_diff);
+    }
+    buffer_puts(out, "</svg>\n");
+}
+
+void svg_histogram(buffer *out, const char *name, const diff_detail *detail)
+{
+    enum { ROW = 20, LABELS = 110, BARS = 380 };
+    size_t largest = 1;
+    int rows = 0, y = 28;
+    for (size_t bin = 0; bin < ERROR_BINS; bin++) {
+        largest = MAX(largest, detail->bins[bin]);
+        rows += detail->bins[bin] > 0;
+    }
+    begin(out, LABELS + BARS + 90, y + rows * ROW + 6, "Elements by absolute error", name);
+    for (size_t bin = 0; bin < ERROR_BINS; bin++) {
+        double length = fmax(1, BARS * (double)detail->bins[bin] / (double)largest);
+        if (!detail->bins[bin])
+            continue;
+        buffer_printf(out, "<text x='%d' y='%d' text-anchor='end'>", LABELS - 6, y + 13);
+        phrase_bin(out, bin);
+        buffer_printf(out,
+                      "</text><rect x='%d' y='%d' width='%.1f' height='%d' fill='#66758a'/>"
+                      "<text x='%.1f' y='%d'>%zu</text>\n",
+                      LABELS, y + 2, length, ROW - 4, LABELS + length + 6, y + 13,
+                      detail->bins[bin]);
+        y += ROW;
+    }
+    buffer_puts(out, "</svg>\n");
+}
+
+void svg_heatmap(buffer *out, const char *name, const diff_heatmap *map)
+{
+    enum { SIDE = 576, EDGE = 8, HEADER = 46 };
+    double largest = 0, width = (double)SIDE / (double)map->columns;
+    double height = fmin(48, (double)SIDE / (double)map->rows);
+    for (size_t i = 0; i < map->rows * map->columns; i++) {
+        float cell = map->cells[i / map->columns][i % map->columns];
+        largest = isfinite(cell) ? fmax(largest, cell) : largest;
+    }
+    begin(out, SIDE + 2 * EDGE, HEADER + (int)(height * (double)map->rows) + EDGE, "Absolute error",
+          name);
+    buffer_printf(out,
+                  "<text x='%d' y='36'>%zu rows by %zu columns. White is 0, full red is %.3g, and "
+                  "black is NaN or Inf.</text><g shape-rendering='crispEdges'>\n",
+                  EDGE, map->tensor_rows, map->tensor_columns, largest);
+    for (size_t row = 0; row < map->rows; row++) {
+        for (size_t column = 0; column < map->columns; column++) {
+            float cell = map->cells[row][column];
+            if (cell > 0)
+                buffer_printf(out,
+                              "<rect x='%.1f' y='%.1f' width='%.1f' height='%.1f' fill='%s' "
+                              "opacity='%.2f'/>\n",
+                              EDGE + width * (double)column, HEADER + height * (double)row, width,
+                              height, isfinite(cell) ? FAIL_COLOUR : "#000",
+                              fmin(cell / largest, 1));
+        }
+    }
+    buffer_printf(out,
+                  "</g><rect x='%d' y='%d' width='%d' height='%.1f' fill='none' stroke='#999'/>"
+                  "</svg>\n",
+                  EDGE, HEADER, SIDE, height * (double)map->rows);
+}

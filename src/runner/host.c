@@ -1,0 +1,101 @@
+#include "runner/host.h"
+
+#include <dlfcn.h>
+#include <math.h>
+
+#include "base/memory.h"
+#include "base/process.h"
+
+plumb_error *module_load(const char *path, plumb_module *out)
+{
+    const plumb_module *(*entry)(void) = NULL;
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!handle)
+        return plumb_error_new(PLUMB_NOT_INSTALLED, "cannot load a module: %s", dlerror());
+    *(void **)&entry = dlsym(handle, "plumb_module_entry");
+    options_copy(out, sizeof *out, entry ? entry() : NULL);
+    if (out->abi != PLUMB_MODULE_ABI || !out->title || !out->open || !out->load || !out->run)
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "%s is not a module of ABI %d; build it against this "
+                               "release's plumb/module.h",
+                               path, PLUMB_MODULE_ABI);
+    return NULL;
+}
+
+plumb_error *host_open(module_host *host, const char *module_path, const char *library)
+{
+    static const plumb_host services = {sizeof services, plumb_error_new};
+    TRY(module_load(module_path, &host->module));
+    host->info = (plumb_runtime_info){sizeof host->info};
+    TRY(host->module.open(&services, library, &host->info, &host->runtime));
+    host->opened = true;
+    if (!host->info.version)
+        host->info.version = "";
+    return NULL;
+}
+
+plumb_error *host_load(module_host *host, const plumb_load_request *request)
+{
+    TRY(host->module.load(host->runtime, request, &host->model));
+    host->loaded = true;
+    return NULL;
+}
+
+void host_close(module_host *host)
+{
+    if (host->loaded && host->module.unload)
+        host->module.unload(host->model);
+    if (host->opened && host->module.close)
+        host->module.close(host->runtime);
+    host->loaded = host->opened = false;
+}
+
+plumb_error *host_context_new(const module_host *host, void **context)
+{
+    *context = host->model;
+    return host->module.context_new ? host->module.context_new(host->model, context) : NULL;
+}
+
+void host_context_free(const module_host *host, void *context)
+{
+    if (host->module.context_new && host->module.context_free)
+        host->module.context_free(context);
+}
+
+plumb_error *tensor_to_view(const char *name, const plumb_tensor *tensor, plumb_view *out)
+{
+    *out = (plumb_view){name, tensor->dtype, tensor->rank, tensor->dims};
+    return plumb_error_wrap(plumb_tensor_data(tensor, &out->data), "tensor '%s'", name);
+}
+
+typedef struct {
+    plumb_sink sink;
+    view_sink *take;
+    void *context;
+    double first_output_at;
+} timed_sink;
+
+static plumb_error *emit(plumb_sink *sink, const plumb_view *output)
+{
+    timed_sink *timed = (timed_sink *)sink;
+    if (isnan(timed->first_output_at))
+        timed->first_output_at = clock_seconds();
+    return plumb_error_wrap(timed->take(timed->context, output), "output '%s'", output->name);
+}
+
+plumb_error *host_run(const module_host *host, void *context, const plumb_tensors *inputs,
+                      view_sink *take, void *sink, double *seconds)
+{
+    size_t count = inputs->names.count;
+    timed_sink timed = {{sizeof timed.sink, emit}, take, sink, NAN};
+    plumb_view *views = memory_zeroed(count, sizeof *views);
+    plumb_error *err = views ? NULL : error_no_memory();
+    for (size_t i = 0; i < count && !err; i++)
+        err = tensor_to_view(inputs->names.items[i], inputs->values.items[i], &views[i]);
+    double start = clock_seconds();
+    if (!err)
+        err = host->module.run(context, views, count, &timed.sink);
+    *seconds = timed.first_output_at - start;
+    memory_free(views);
+    return err;
+}

@@ -1,0 +1,178 @@
+#include "runner/locate.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/path.h"
+
+static plumb_error *add_text(arena *pool, name_list *list, const char *text)
+{
+    return text ? LIST_ADD(pool, list, text) : error_no_memory();
+}
+
+/* Appends the entries of a variable that lists folders with colons between. */
+static plumb_error *add_listed(arena *pool, const char *variable, name_list *out)
+{
+    for (const char *rest = getenv(variable); rest && *rest; rest += *rest == ':') {
+        size_t size = strcspn(rest, ":");
+        if (size)
+            TRY(add_text(pool, out, arena_text(pool, rest, size)));
+        rest += size;
+    }
+    return NULL;
+}
+
+/* lib/plumb, from the program in bin or the library in lib that holds this code. */
+static plumb_error *parts_folder(arena *pool, const char **out)
+{
+    static const char here = 0;
+    char self[PATH_MAX], folder[PATH_MAX];
+    struct link_map *object = NULL;
+    Dl_info info;
+    bool in_library = dladdr1(&here, &info, (void **)&object, RTLD_DL_LINKMAP) && *object->l_name;
+    if (!realpath(in_library ? object->l_name : "/proc/self/exe", self))
+        return error_errno("cannot find where Plumb is installed");
+    path_folder(self, folder);
+    *out = arena_printf(pool, in_library ? "%s/plumb" : "%s/../lib/plumb", folder);
+    return *out ? NULL : error_no_memory();
+}
+
+plumb_error *worker_locate(arena *pool, const char **out)
+{
+    const char *folder = NULL;
+    TRY(parts_folder(pool, &folder));
+    if (!(*out = arena_printf(pool, "%s/plumb-worker", folder)))
+        return error_no_memory();
+    if (access(*out, X_OK) != 0)
+        return plumb_error_new(PLUMB_NOT_INSTALLED,
+                               "%s is missing; install Plumb with `make install`, "
+                               "which copies all its parts",
+                               *out);
+    return NULL;
+}
+
+static plumb_error *module_files(arena *pool, name_list *out)
+{
+    name_list folders = {0};
+    const char *own = NULL;
+    TRY(add_listed(pool, "PLUMB_MODULE_PATH", &folders));
+    TRY(parts_folder(pool, &own));
+    TRY(LIST_ADD(pool, &folders, own));
+    for (size_t i = 0; i < folders.count; i++)
+        TRY(path_glob(pool, folders.items[i], "*.so", out));
+    return NULL;
+}
+
+plumb_error *modules_list(arena *pool, name_list *out)
+{
+    name_list files = {0};
+    TRY(module_files(pool, &files));
+    for (size_t i = 0; i < files.count; i++) {
+        const char *file = path_name(files.items[i]);
+        bool hidden = false;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            hidden |= strcmp(path_name(files.items[earlier]), file) == 0;
+        if (!hidden)
+            TRY(add_text(pool, out, arena_text(pool, file, strlen(file) - strlen(".so"))));
+    }
+    return NULL;
+}
+
+plumb_error *module_locate(arena *pool, const char *name, const char **out)
+{
+    name_list files = {0};
+    TRY(module_files(pool, &files));
+    for (size_t i = 0; i < files.count; i++) {
+        const char *file = path_name(*out = files.items[i]);
+        if (strncmp(file, name, strlen(name)) == 0 && strcmp(file + strlen(name), ".so") == 0)
+            return NULL;
+    }
+    return plumb_error_new(PLUMB_NOT_INSTALLED,
+                           "this build of Plumb has no module %s.so; `make` "
+                           "builds every module",
+                           name);
+}
+
+plumb_error *wheel_folder(arena *pool, const char **out)
+{
+    const char *data = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
+    *out = data && *data ? arena_printf(pool, "%s/plumb/runtimes", data)
+                         : arena_printf(pool, "%s/.local/share/plumb/runtimes", home ? home : "");
+    return *out ? NULL : error_no_memory();
+}
+
+static plumb_error *search_prefixes(arena *pool, name_list *out)
+{
+    const char *installed, *home = getenv("HOME");
+    TRY(wheel_folder(pool, &installed));
+    if (getenv("PLUMB_RUNTIME_PATH")) {
+        TRY(add_listed(pool, "PLUMB_RUNTIME_PATH", out));
+        return LIST_ADD(pool, out, installed);
+    }
+    TRY(add_listed(pool, "VIRTUAL_ENV", out));
+    TRY(add_listed(pool, "CONDA_PREFIX", out));
+    TRY(add_listed(pool, "LD_LIBRARY_PATH", out));
+    TRY(LIST_ADD(pool, out, installed));
+    TRY(LIST_ADD(pool, out, PLUMB_RUNTIME_PREFIX));
+    if (home)
+        TRY(add_text(pool, out, arena_printf(pool, "%s/.local", home)));
+    TRY(LIST_ADD(pool, out, "/usr/local"));
+    return LIST_ADD(pool, out, "/usr");
+}
+
+/* Leaves *out NULL if it is not there. A wheel's copy comes first: it needs only the system's C++
+ * library, which a host such as Python has loaded already. */
+static plumb_error *search_prefix(arena *pool, const plumb_module *module, const char *prefix,
+                                  const char **out)
+{
+    const char *wheel = module->wheel_dir ? module->wheel_dir : ".", *name = module->library_name;
+    const char *patterns[] = {
+        arena_printf(pool, "lib*/python3*/*-packages/%s/%s*", wheel, name),
+        arena_printf(pool, "%s/%s*", wheel, name),
+        arena_printf(pool, "%s*", name),
+        arena_printf(pool, "lib*/%s*", name),
+        arena_printf(pool, "lib/*-gnu/%s*", name),
+    };
+    name_list found = {0};
+    for (size_t i = 0; i < COUNT_OF(patterns) && !found.count && *prefix; i++)
+        TRY(patterns[i] ? path_glob(pool, prefix, patterns[i], &found) : error_no_memory());
+    *out = found.count ? found.items[found.count - 1] : NULL;
+    return NULL;
+}
+
+plumb_error *library_locate(arena *pool, const plumb_module *module, const char *chosen,
+                            const char **out)
+{
+    name_list prefixes = {0};
+    *out = chosen;
+    if (!module->library_name)
+        return NULL;
+    if (!chosen && module->library_variable)
+        chosen = getenv(module->library_variable);
+    if (chosen && *chosen) {
+        /* dlopen would look for a bare name anywhere but here. */
+        if (!(*out = arena_printf(pool, "%s%s", strchr(chosen, '/') ? "" : "./", chosen)))
+            return error_no_memory();
+        if (path_is_folder(chosen))
+            TRY(search_prefix(pool, module, chosen, out));
+        if (!*out || access(*out, R_OK) != 0)
+            return error_invalid("there is no %s at %s; name the library or a folder that holds it",
+                                 module->library_name, chosen);
+        return NULL;
+    }
+    TRY(search_prefixes(pool, &prefixes));
+    for (size_t i = 0; i < prefixes.count; i++) {
+        TRY(search_prefix(pool, module, prefixes.items[i], out));
+        if (*out)
+            return NULL;
+    }
+    return plumb_error_new(
+        PLUMB_NOT_INSTALLED,
+        "%s is not installed; run `plumb doctor --install`, set "
+        "PLUMB_AUTOINSTALL_DEPS=1, or set %s to your %s",
+        module->title,
+        module->library_variable ? module->library_variable : "library=", module->library_name);
+}

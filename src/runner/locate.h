@@ -1,0 +1,19 @@
+/* Finding Plumb's own parts, and the runtimes' libraries. docs/runners.md gives the order. */
+#ifndef RUNNER_LOCATE_H
+#define RUNNER_LOCATE_H
+
+#include "base/arena.h"
+#include "plumb/module.h"
+
+plumb_error *worker_locate(arena *pool, const char **out);
+/* Appends the names of the modules. */
+plumb_error *modules_list(arena *pool, name_list *out);
+plumb_error *module_locate(arena *pool, const char *name, const char **out);
+/* `chosen` is the user's file or folder, or NULL. *out is NULL for a module that needs no library.
+ */
+plumb_error *library_locate(arena *pool, const plumb_module *module, const char *chosen,
+                            const char **out);
+/* Where `plumb doctor --install` puts a module's wheel. */
+plumb_error *wheel_folder(arena *pool, const char **out);
+
+#endif

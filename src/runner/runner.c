@@ -1,0 +1,121 @@
+#include "runner/runner.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "runner/locate.h"
+
+struct plumb_context {
+    plumb_runner *runner;
+    void *state;
+};
+
+static plumb_error *open_kind(const runner_registry *registry, runner_spec *spec,
+                              const plumb_model *model, plumb_runner *runner)
+{
+    const char *other = spec_take(spec, "model");
+    name_list known = {0};
+    if (other)
+        TRY(model_load_in(&runner->pool, other, NULL, (plumb_model **)&model));
+    for (size_t i = 0; i < registry->count; i++) {
+        if (strcmp(registry->kinds[i].name, spec->name) == 0)
+            return registry->kinds[i].open(spec, model, runner);
+        TRY(LIST_ADD(&runner->pool, &known, registry->kinds[i].name));
+    }
+    TRY(modules_list(&runner->pool, &known));
+    for (size_t i = 0; i < known.count; i++)
+        if (strcmp(known.items[i], spec->name) == 0)
+            return module_runner_open(spec, model, runner);
+    return error_unknown_name("runner", spec->name, names_of(&known));
+}
+
+plumb_error *runner_open(const runner_registry *registry, runner_spec *spec,
+                         const plumb_model *model, const plumb_runner_options *options,
+                         plumb_runner **out)
+{
+    if (!(*out = memory_zeroed(1, sizeof **out)))
+        return error_no_memory();
+    options_copy(&(*out)->options, sizeof *options, options);
+    plumb_error *err = open_kind(registry, spec, model, *out);
+    if (err) {
+        plumb_runner_free(*out);
+        *out = NULL;
+    }
+    return err;
+}
+
+void plumb_runner_free(plumb_runner *runner)
+{
+    if (runner)
+        arena_free(&runner->pool);
+    memory_free(runner);
+}
+
+const char *plumb_runner_runtime(const plumb_runner *runner)
+{
+    return runner->runtime;
+}
+
+unsigned plumb_runner_capabilities(const plumb_runner *runner)
+{
+    return runner->capabilities;
+}
+
+plumb_error *plumb_context_new(plumb_runner *runner, plumb_context **out)
+{
+    if (!(*out = memory_alloc(sizeof **out)))
+        return error_no_memory();
+    **out = (plumb_context){runner, runner->state};
+    plumb_error *err = runner->methods->context_new
+                           ? runner->methods->context_new(runner->state, &(*out)->state)
+                           : NULL;
+    if (err) {
+        memory_free(*out);
+        *out = NULL;
+    }
+    return err;
+}
+
+void plumb_context_free(plumb_context *context)
+{
+    if (context && context->runner->methods->context_free)
+        context->runner->methods->context_free(context->state);
+    memory_free(context);
+}
+
+plumb_error *plumb_context_run(plumb_context *context, const plumb_tensors *inputs,
+                               plumb_tensors **out)
+{
+    TRY(plumb_tensors_new(out));
+    plumb_error *err = context->runner->methods->run(context->state, inputs, *out);
+    if (err) {
+        plumb_tensors_free(*out);
+        *out = NULL;
+    }
+    return err;
+}
+
+plumb_error *plumb_runner_collect(plumb_runner *runner, const plumb_data *inputs, size_t warm_up,
+                                  const char *name, plumb_data *results)
+{
+    size_t count = plumb_data_iteration_count(inputs, 0), series = results->series.count;
+    plumb_context *context;
+    if (!count || !(runner->capabilities & PLUMB_CAN_RUN_GRAPHS))
+        warm_up = 0;
+    TRY(plumb_context_new(runner, &context));
+    plumb_error *err = plumb_data_add_series(results, name);
+    for (size_t step = 0; step < warm_up + count && !err; step++) {
+        size_t iteration = step - MIN(step, warm_up);
+        plumb_tensors *outputs = NULL;
+        observe_progress(runner->options.observer, "Running", step, warm_up + count);
+        err = plumb_context_run(context, plumb_data_iteration(inputs, 0, iteration), &outputs);
+        if (!err && step >= warm_up)
+            err = plumb_data_add_iteration(results, outputs);
+        if (count > 1)
+            err = plumb_error_wrap(err, "iteration %zu", iteration);
+        plumb_tensors_free(outputs);
+    }
+    plumb_context_free(context);
+    if (err)
+        results->series.count = series;
+    return err;
+}

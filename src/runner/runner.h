@@ -1,0 +1,47 @@
+/* The interface that every kind of runner implements. */
+#ifndef RUNNER_RUNNER_H
+#define RUNNER_RUNNER_H
+
+#include "graph/model.h"
+#include "runner/spec.h"
+
+typedef struct {
+    /* Both may be NULL. `run` is then given the runner's state. */
+    plumb_error *(*context_new)(void *state, void **context);
+    void (*context_free)(void *context);
+    /* Fills empty `outputs`, and their `seconds` if it knows them. */
+    plumb_error *(*run)(void *context, const plumb_tensors *inputs, plumb_tensors *outputs);
+} runner_methods;
+
+struct plumb_runner {
+    arena pool; /* Owns the state. */
+    const runner_methods *methods;
+    void *state;
+    const char *runtime;
+    unsigned capabilities;
+    plumb_runner_options options;
+};
+
+/* Takes its keys out of `spec`, and fills in the runner. `model` may be NULL. */
+typedef plumb_error *runner_opener(runner_spec *spec, const plumb_model *model,
+                                   plumb_runner *runner);
+
+typedef struct {
+    const char *name;
+    runner_opener *open;
+} runner_kind;
+
+/* The runners that are built in. Any other name is looked for among the modules. */
+typedef struct {
+    const runner_kind *kinds;
+    size_t count;
+} runner_registry;
+
+runner_opener saved_runner_open, tensorrt_runner_open, module_runner_open;
+
+/* The spec must live until this returns. */
+plumb_error *runner_open(const runner_registry *registry, runner_spec *spec,
+                         const plumb_model *model, const plumb_runner_options *options,
+                         plumb_runner **out);
+
+#endif

@@ -1,0 +1,136 @@
+/* The runners that modules provide. */
+#include "runner/runtime.h"
+
+#include "base/memory.h"
+#include "base/parallel.h"
+#include "graph/rewrite.h"
+#include "runner/locate.h"
+#include "runner/runner.h"
+
+static void release_host(void *host)
+{
+    host_close(host);
+}
+
+plumb_error *runtime_open(arena *pool, const char *name, const char *library,
+                          const plumb_runner_options *options, runtime **out)
+{
+    const char *path = NULL;
+    TRY(ARENA_NEW(pool, *out, 1));
+    runtime *opened = *out;
+    TRY(module_locate(pool, name, &path));
+    TRY(module_load(path, &opened->module));
+    TRY(library_locate(pool, &opened->module, library, &opened->library));
+    if (options->isolate && (opened->module.capabilities & PLUMB_CAN_ISOLATE))
+        return worker_start(pool, path, opened->library, options, &opened->info, &opened->child);
+    TRY(arena_own(pool, release_host, &opened->host));
+    TRY(host_open(&opened->host, path, opened->library));
+    opened->info = opened->host.info;
+    return NULL;
+}
+
+typedef struct {
+    const module_host *host;
+    void *context;
+} local_context;
+
+static plumb_error *local_context_new(void *host, void **context)
+{
+    local_context *local = *context = memory_alloc(sizeof *local);
+    if (!local)
+        return error_no_memory();
+    local->host = host;
+    plumb_error *err = host_context_new(host, &local->context);
+    if (err)
+        memory_free(local);
+    return err;
+}
+
+static void local_context_free(void *context)
+{
+    local_context *local = context;
+    host_context_free(local->host, local->context);
+    memory_free(local);
+}
+
+static plumb_error *copy_output(void *outputs, const plumb_view *view)
+{
+    plumb_tensor *tensor;
+    TRY(plumb_tensor_new(view->dtype, view->rank, view->dims, view->data, &tensor));
+    return tensors_take(outputs, view->name, tensor);
+}
+
+static plumb_error *local_run(void *context, const plumb_tensors *inputs, plumb_tensors *outputs)
+{
+    const local_context *local = context;
+    return host_run(local->host, local->context, inputs, copy_output, outputs, &outputs->seconds);
+}
+
+static plumb_error *load_model(runtime *opened, const runner_spec *spec, const plumb_model *model,
+                               int threads)
+{
+    arena scratch = {0};
+    light_graph light;
+    plumb_error *err = model_light_graph(&scratch, model, opened->info.needs_file, &light);
+    plumb_load_request request = {
+        sizeof request, light.graph.data,    light.graph.size,
+        light.data_dir, light.path,          plumb_model_outputs(model),
+        threads,        spec->options.items, spec->options.count,
+    };
+    if (!err)
+        err = opened->child ? worker_load(opened->child, &request)
+                            : host_load(&opened->host, &request);
+    arena_free(&scratch);
+    return err;
+}
+
+plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plumb_runner *runner)
+{
+    static const runner_methods local = {local_context_new, local_context_free, local_run};
+    static const runner_methods isolated = {.run = worker_run};
+    int threads = parallel_cores();
+    runtime *opened;
+    if (!model)
+        return error_invalid("there is no model to run; name one first, before any flag");
+    if (spec_take(spec, "precision"))
+        return plumb_error_new(PLUMB_UNSUPPORTED, "this release cannot lower a model's precision; "
+                                                  "convert the model, and name it with model=FILE");
+    TRY(spec_take_number(spec, "threads", 1, &threads));
+    TRY(runtime_open(&runner->pool, spec->name, spec_take(spec, "library"), &runner->options,
+                     &opened));
+    const char *version = opened->info.version ? opened->info.version : "";
+    runner->runtime =
+        arena_printf(&runner->pool, "%s%s%s", opened->module.title, *version ? " " : "", version);
+    if (!runner->runtime)
+        return error_no_memory();
+    if (opened->info.warning)
+        observe_log(runner->options.observer, PLUMB_LOG_WARNING, "%s is not supported: %s",
+                    runner->runtime, opened->info.warning);
+    if (opened->library)
+        observe_log(runner->options.observer, PLUMB_LOG_DETAIL, "%s is %s", runner->runtime,
+                    opened->library);
+    runner->capabilities = opened->module.capabilities;
+    runner->methods = opened->child ? &isolated : &local;
+    runner->state = opened->child ? (void *)opened->child : &opened->host;
+    return load_model(opened, spec, model, threads);
+}
+
+plumb_error *tensorrt_runner_open(runner_spec *spec, const plumb_model *model, plumb_runner *runner)
+{
+    runner_spec provider = *spec;
+    provider.name = "onnxrt";
+    TRY(spec_add_default(&runner->pool, &provider, "providers", "Tensorrt"));
+    /* Else a model that TensorRT rejects would run on the CPU, and agree with it. */
+    TRY(spec_add_default(&runner->pool, &provider, "session.disable_cpu_ep_fallback", "1"));
+    plumb_error *err = module_runner_open(&provider, model, runner);
+    if (err && plumb_error_code(err) == PLUMB_NOT_INSTALLED) {
+        plumb_error *cause = err;
+        err = plumb_error_new(PLUMB_NOT_INSTALLED,
+                              "%s. --trt needs TensorRT and the onnxruntime-gpu wheel. Without "
+                              "TensorRT, use the GPU through --onnxrt --providers cuda (--cuda, "
+                              "Plumb's own engine, is not in this release)",
+                              plumb_error_message(cause));
+        plumb_error_free(cause);
+    }
+    return err;
+}

@@ -1,0 +1,85 @@
+#include "runner/spec.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+/* Ends the piece at `text` and unescapes it. Returns the next one, or NULL. */
+static char *cut_piece(char *text)
+{
+    char *to = text;
+    for (; *text && *text != ','; text++) {
+        text += *text == '\\' && (text[1] == ',' || text[1] == '\\');
+        *to++ = *text;
+    }
+    char *next = *text ? text + 1 : NULL;
+    *to = 0;
+    return next;
+}
+
+plumb_error *spec_parse(arena *pool, const char *text, runner_spec *out)
+{
+    char *name = arena_string(pool, text);
+    if (!name)
+        return error_no_memory();
+    *out = (runner_spec){name};
+    char *piece = strchr(name, ':');
+    if (piece)
+        *piece++ = 0;
+    for (char *c = name; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    for (char *next; piece && *piece; piece = next) {
+        next = cut_piece(piece);
+        char *equals = strchr(piece, '=');
+        if (!equals || equals == piece)
+            return error_invalid(
+                "in the runner '%s', '%s' is not key=value; write a comma inside a "
+                "value as \\,",
+                text, piece);
+        *equals = 0;
+        TRY(LIST_ADD(pool, &out->options, (plumb_option){piece, equals + 1}));
+    }
+    return NULL;
+}
+
+const char *spec_take(runner_spec *spec, const char *key)
+{
+    const char *value = NULL;
+    size_t kept = 0;
+    for (size_t i = 0; i < spec->options.count; i++) {
+        if (strcmp(spec->options.items[i].key, key) == 0)
+            value = spec->options.items[i].value;
+        else
+            spec->options.items[kept++] = spec->options.items[i];
+    }
+    spec->options.count = kept;
+    return value;
+}
+
+plumb_error *spec_take_number(runner_spec *spec, const char *key, int lowest, int *out)
+{
+    const char *text = spec_take(spec, key);
+    char *end;
+    if (!text)
+        return NULL;
+    long value = strtol(text, &end, 10);
+    if (end == text || *end || value < lowest || value > 4096)
+        return error_invalid("%s=%s is not a whole number from %d to 4096", key, text, lowest);
+    *out = (int)value;
+    return NULL;
+}
+
+plumb_error *spec_add_default(arena *pool, runner_spec *spec, const char *key, const char *value)
+{
+    TRY(LIST_ADD(pool, &spec->options, (plumb_option){0}));
+    plumb_option *items = spec->options.items;
+    memmove(items + 1, items, (spec->options.count - 1) * sizeof *items);
+    items[0] = (plumb_option){key, value};
+    return NULL;
+}
+
+void spec_text_add(buffer *text, const char *key, const char *value)
+{
+    buffer_printf(text, "%c%s=", strchr(buffer_text(text), ':') ? ',' : ':', key);
+    for (; *value; value++)
+        buffer_printf(text, "%s%c", *value == ',' || *value == '\\' ? "\\" : "", *value);
+}

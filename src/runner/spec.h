@@ -1,0 +1,23 @@
+/* NAME[:key=value,...]. In a value, a backslash goes before a comma or a backslash. */
+#ifndef RUNNER_SPEC_H
+#define RUNNER_SPEC_H
+
+#include "base/buffer.h"
+#include "plumb/module.h"
+
+typedef struct {
+    const char *name;
+    LIST(plumb_option) options;
+} runner_spec;
+
+plumb_error *spec_parse(arena *pool, const char *text, runner_spec *out);
+/* Removes a key and gives its last value, or NULL. */
+const char *spec_take(runner_spec *spec, const char *key);
+/* The same for a whole number of at least `lowest`. Leaves *out alone if the key is not there. */
+plumb_error *spec_take_number(runner_spec *spec, const char *key, int lowest, int *out);
+/* Adds a key ahead of the user's own, which therefore win. */
+plumb_error *spec_add_default(arena *pool, runner_spec *spec, const char *key, const char *value);
+/* Appends a key to the text of a spec. */
+void spec_text_add(buffer *text, const char *key, const char *value);
+
+#endif

@@ -1,0 +1,89 @@
+#include <math.h>
+
+#include "runner/parcel.h"
+#include "runner/worker.h"
+
+typedef struct {
+    module_host host;
+    void *context;
+} server;
+
+static plumb_error *serve_open(server *s, const plumb_tensors *request, parcel *reply)
+{
+    TRY(host_open(&s->host, parcel_text(request, "module"), parcel_text(request, "library")));
+    parcel_add_text(reply, "version", s->host.info.version);
+    parcel_add_text(reply, "devices", s->host.info.devices);
+    parcel_add_text(reply, "warning", s->host.info.warning);
+    parcel_add_text(reply, "needs_file", s->host.info.needs_file ? "yes" : NULL);
+    return NULL;
+}
+
+static plumb_error *serve_load(server *s, plumb_tensors *request)
+{
+    const plumb_tensor *graph = plumb_tensors_find(request, "graph");
+    plumb_load_request load = {sizeof load, NULL, graph->size, parcel_text(request, "data_dir"),
+                               parcel_text(request, "path")};
+    name_list outputs, keys, values;
+    plumb_option *options;
+    const void *threads;
+    TRY(plumb_tensor_data(graph, &load.graph));
+    TRY(plumb_tensor_data(plumb_tensors_find(request, "threads"), &threads));
+    TRY(parcel_names(request, "outputs", &outputs));
+    TRY(parcel_names(request, "keys", &keys));
+    TRY(parcel_names(request, "values", &values));
+    TRY(ARENA_NEW(&request->pool, options, keys.count));
+    for (size_t i = 0; i < keys.count; i++)
+        options[i] = (plumb_option){keys.items[i], values.items[i]};
+    load.outputs = names_of(&outputs);
+    load.threads = *(const int32_t *)threads;
+    load.options = options;
+    load.option_count = keys.count;
+    TRY(host_load(&s->host, &load));
+    return host_context_new(&s->host, &s->context);
+}
+
+static plumb_error *add_output(void *context, const plumb_view *view)
+{
+    parcel *reply = context;
+    parcel_add(reply, view);
+    plumb_error *err = reply->err;
+    reply->err = NULL;
+    return err;
+}
+
+static plumb_error *serve_one(server *s, int channel, plumb_tensors *request, parcel *reply)
+{
+    parcel_header header;
+    double seconds = NAN;
+    TRY(parcel_receive(channel, &header, request));
+    if (header.kind == PARCEL_OPEN)
+        TRY(serve_open(s, request, reply));
+    else if (header.kind == PARCEL_LOAD)
+        TRY(serve_load(s, request));
+    else
+        TRY(host_run(&s->host, s->context, request, add_output, reply, &seconds));
+    return parcel_send(reply, channel, (parcel_header){PARCEL_DONE, .seconds = seconds});
+}
+
+void worker_serve(int channel)
+{
+    server s = {0};
+    for (bool open = true; open;) {
+        plumb_tensors *request;
+        parcel reply = {0};
+        plumb_error *err = plumb_tensors_new(&request), *unsent = NULL;
+        if (!err)
+            err = serve_one(&s, channel, request, &reply);
+        parcel_free(&reply);
+        open = !err || plumb_error_code(err) != PLUMB_CRASHED;
+        if (err && open) {
+            parcel_add_text(&reply, "message", plumb_error_message(err));
+            unsent =
+                parcel_send(&reply, channel, (parcel_header){PARCEL_FAILED, plumb_error_code(err)});
+            open = !unsent;
+        }
+        plumb_error_free(unsent);
+        plumb_error_free(err);
+        plumb_tensors_free(request);
+    }
+}

@@ -1,0 +1,273 @@
+/* Making inputs for a model. */
+#include <fnmatch.h>
+#include <inttypes.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "graph/model.h"
+#include "plumb/inputs.h"
+#include "tensor/transform.h"
+#include "verify/random.h"
+
+enum { SEQUENCE_LENGTH = 2, MOST_ITERATIONS = 1000000 };
+
+typedef struct {
+    const char *name;
+    const onnx_shape *declared; /* NULL if not even the rank is. */
+    plumb_dtype dtype;
+    bool in_sequence;
+    int rank;
+    int64_t dims[PLUMB_MAX_RANK]; /* -1 while open. */
+    const int64_t *values;        /* Those of a shape tensor, which draws nothing. */
+    long double low, high;
+} input_plan;
+
+typedef struct {
+    arena pool;
+    plumb_input_options options;
+    const plumb_model *model;
+    input_plan *plans;
+    name_map symbol_sizes;
+} planner;
+
+static bool shape_applies(const plumb_input_shape *shape, const char *name)
+{
+    return !shape->name || strcmp(shape->name, name) == 0 ||
+           fnmatch(shape->name, name, FNM_NOESCAPE) == 0;
+}
+
+static plumb_error *check_names(const planner *p)
+{
+    plumb_names inputs = plumb_model_inputs(p->model);
+    for (size_t i = 0; i < p->options.shape_count + p->options.range_count; i++) {
+        const plumb_input_shape *shape = i < p->options.shape_count ? &p->options.shapes[i] : NULL;
+        const char *name = shape ? shape->name : p->options.ranges[i - p->options.shape_count].name;
+        bool known = !name;
+        for (size_t k = 0; k < inputs.count && !known; k++)
+            known =
+                shape ? shape_applies(shape, inputs.items[k]) : strcmp(name, inputs.items[k]) == 0;
+        if (!known)
+            return plumb_error_wrap(error_unknown_name("input", name, inputs),
+                                    shape ? "--input-shapes" : "--val-range");
+    }
+    return NULL;
+}
+
+static bool gives_values(const input_plan *plan, const plumb_input_shape *shape)
+{
+    bool gives = shape->name && strcmp(shape->name, plan->name) == 0 && !plan->in_sequence &&
+                 dtype_is_integer(plan->dtype) && plan->declared && plan->rank == 1 &&
+                 plan->dims[0] == shape->rank;
+    for (int i = 0; gives && i < shape->rank; i++)
+        gives = shape->dims[i] >= 0;
+    return gives;
+}
+
+static plumb_error *apply_shape(input_plan *plan, const plumb_input_shape *shape)
+{
+    if (shape->rank < 0 || shape->rank > PLUMB_MAX_RANK)
+        return error_invalid("a rank of %d is past the limit of %d", shape->rank, PLUMB_MAX_RANK);
+    if (gives_values(plan, shape)) {
+        plan->values = shape->dims;
+        return NULL;
+    }
+    bool fits = !plan->declared || plan->rank == shape->rank;
+    for (int i = 0; fits && i < shape->rank; i++) {
+        int64_t declared = plan->declared ? plan->dims[i] : -1;
+        fits = declared < 0 || shape->dims[i] < 0 || declared == shape->dims[i];
+        plan->dims[i] = MAX(declared, shape->dims[i]);
+    }
+    plan->rank = shape->rank;
+    if (fits)
+        return NULL;
+    buffer text = {0};
+    buffer_puts(&text, "the shape ");
+    shape_text(&text, shape->rank, shape->dims);
+    buffer_puts(&text, " does not fit the model's ");
+    onnx_shape_text(&text, plan->declared);
+    buffer_puts(&text, "; --input-shapes can choose only the sizes that the model leaves open");
+    return buffer_to_error(&text, PLUMB_INVALID);
+}
+
+static void choose_range(const plumb_input_options *options, input_plan *plan)
+{
+    const plumb_input_range *chosen = NULL;
+    for (size_t i = 0; i < options->range_count; i++) {
+        const plumb_input_range *range = &options->ranges[i];
+        if (range->name ? strcmp(range->name, plan->name) == 0 : !chosen || !chosen->name)
+            chosen = range;
+    }
+    if (options->int_range && dtype_is_integer(plan->dtype))
+        chosen = options->int_range;
+    if (options->float_range && dtype_of(plan->dtype)->kind == KIND_FLOAT)
+        chosen = options->float_range;
+    plan->low = chosen ? chosen->low : 0;
+    plan->high = chosen ? chosen->high : 1;
+}
+
+static plumb_error *plan_input(const planner *p, const onnx_value *input, input_plan *plan)
+{
+    const onnx_tensor_type *type = onnx_element_type(input->type, &plan->in_sequence);
+    const plumb_input_shape *shape = NULL;
+    if (!type)
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "it is declared as neither a tensor nor a sequence "
+                               "of tensors, so Plumb cannot feed it");
+    plan->name = input->name;
+    plan->declared = type->shape;
+    plan->dtype = (plumb_dtype)MIN(MAX(type->dtype, 0), INT32_MAX);
+    if (type->shape && type->shape->dims.count > PLUMB_MAX_RANK)
+        return error_invalid("its rank is past the limit of %d", PLUMB_MAX_RANK);
+    for (; type->shape && (size_t)plan->rank < type->shape->dims.count; plan->rank++)
+        plan->dims[plan->rank] = onnx_dim_size(type->shape->dims.items[plan->rank]);
+    choose_range(&p->options, plan);
+    for (size_t i = 0; i < p->options.shape_count; i++)
+        shape = shape_applies(&p->options.shapes[i], plan->name) ? &p->options.shapes[i] : shape;
+    if (!shape && !type->shape)
+        observe_log(p->options.observer, PLUMB_LOG_WARNING,
+                    "Input '%s' declares no shape, so it gets "
+                    "a scalar; give it one with --input-shapes",
+                    plan->name);
+    return shape ? apply_shape(plan, shape) : NULL;
+}
+
+/* NULL for a dimension that shares its size with no other. Some exporters write "?" for that. */
+static const char *symbol_at(const input_plan *plan, int axis)
+{
+    const char *symbol = plan->declared ? plan->declared->dims.items[axis]->symbol : "";
+    bool unnamed = !*symbol || strcmp(symbol, "?") == 0 || strcmp(symbol, "None") == 0 ||
+                   strcmp(symbol, "-1") == 0;
+    return unnamed ? NULL : symbol;
+}
+
+static plumb_error *bind_symbols(planner *p, const input_plan *plan)
+{
+    for (int axis = 0; axis < plan->rank; axis++) {
+        const char *symbol = symbol_at(plan, axis);
+        if (!symbol || plan->dims[axis] < 0)
+            continue;
+        size_t bound = map_get(&p->symbol_sizes, symbol);
+        if (bound == NOT_FOUND)
+            TRY(map_set(&p->pool, &p->symbol_sizes, symbol, (size_t)plan->dims[axis]));
+        else if (bound != (size_t)plan->dims[axis])
+            observe_log(p->options.observer, PLUMB_LOG_WARNING,
+                        "--input-shapes makes the dimension "
+                        "'%s' both %zu and %" PRId64,
+                        symbol, bound, plan->dims[axis]);
+    }
+    return NULL;
+}
+
+/* Returns whether any size was not the user's choice. */
+static bool close_dimensions(const planner *p, input_plan *plan)
+{
+    bool guessed = false;
+    for (int axis = 0; axis < plan->rank; axis++) {
+        const char *symbol = symbol_at(plan, axis);
+        size_t bound = symbol ? map_get(&p->symbol_sizes, symbol) : NOT_FOUND;
+        if (plan->dims[axis] >= 0)
+            continue;
+        guessed |= bound == NOT_FOUND;
+        plan->dims[axis] = bound == NOT_FOUND ? 1 : (int64_t)bound;
+    }
+    return guessed;
+}
+
+static plumb_error *plan_inputs(planner *p)
+{
+    size_t count = p->model->inputs.count;
+    name_list guessed = {0};
+    buffer names = {0};
+    TRY(check_names(p));
+    TRY(ARENA_NEW(&p->pool, p->plans, count));
+    for (size_t i = 0; i < count; i++) {
+        const onnx_value *input = p->model->inputs.items[i];
+        TRY(plumb_error_wrap(plan_input(p, input, &p->plans[i]), "input '%s'", input->name));
+        TRY(bind_symbols(p, &p->plans[i]));
+    }
+    for (size_t i = 0; i < count; i++)
+        if (close_dimensions(p, &p->plans[i]))
+            TRY(LIST_ADD(&p->pool, &guessed, p->plans[i].name));
+    text_list(&names, names_of(&guessed), 3);
+    if (guessed.count)
+        observe_log(p->options.observer, PLUMB_LOG_WARNING,
+                    "The open dimensions of %s were set to 1; "
+                    "choose real sizes with --input-shapes",
+                    buffer_text(&names));
+    buffer_free(&names);
+    return NULL;
+}
+
+static plumb_error *draw_input(planner *p, const input_plan *plan, twister *random,
+                               plumb_tensors *into)
+{
+    plumb_tensor *tensor, *values;
+    if (plan->values) {
+        TRY(plumb_tensor_new(PLUMB_INT64, 1, plan->dims, plan->values, &values));
+        TRY(tensor_keep(&p->pool, values));
+        TRY(tensor_cast(values, plan->dtype, &tensor));
+        return tensors_take(into, plan->name, tensor);
+    }
+    for (int i = 0; i < (plan->in_sequence ? SEQUENCE_LENGTH : 1); i++) {
+        const char *name =
+            plan->in_sequence ? arena_printf(&p->pool, "%s[%d]", plan->name, i) : plan->name;
+        if (!name)
+            return error_no_memory();
+        TRY(random_tensor(random, plan->dtype, plan->rank, plan->dims, plan->low, plan->high,
+                          &tensor));
+        TRY(tensors_take(into, name, tensor));
+    }
+    return NULL;
+}
+
+static plumb_error *check_memory(const planner *p, size_t iterations)
+{
+    double needed = 0;
+    for (const input_plan *plan = p->plans; plan < p->plans + p->model->inputs.count; plan++) {
+        size_t count, size = 0;
+        TRY(plumb_error_wrap(shape_measure(plan->dtype, plan->rank, plan->dims, &count, &size),
+                             "input '%s'", plan->name));
+        needed += (double)size * (double)iterations;
+    }
+    if (needed > (double)memory_total())
+        return plumb_error_new(PLUMB_NO_MEMORY,
+                               "the inputs would take %.1f GB, and the machine has "
+                               "%.1f GB; lower --input-shapes or --iterations",
+                               needed / 1e9, (double)memory_total() / 1e9);
+    return NULL;
+}
+
+static plumb_error *generate(planner *p, plumb_data *data)
+{
+    size_t iterations = MAX(p->options.iterations, 1);
+    if (iterations > MOST_ITERATIONS)
+        return error_invalid("%zu iterations are past the limit of %d", iterations,
+                             MOST_ITERATIONS);
+    TRY(plan_inputs(p));
+    TRY(check_memory(p, iterations));
+    for (size_t i = 0; i < iterations; i++) {
+        plumb_tensors *tensors;
+        twister random;
+        observe_progress(p->options.observer, "Making inputs", i, iterations);
+        twister_seed(&random, (p->options.has_seed ? p->options.seed : 1) + (uint32_t)i);
+        TRY(data_next_iteration(data, &tensors));
+        for (const input_plan *plan = p->plans; plan < p->plans + p->model->inputs.count; plan++)
+            TRY(plumb_error_wrap(draw_input(p, plan, &random, tensors), "input '%s'", plan->name));
+    }
+    return NULL;
+}
+
+plumb_error *plumb_inputs_generate(const plumb_model *model, const plumb_input_options *options,
+                                   plumb_data **out)
+{
+    planner p = {.model = model};
+    options_copy(&p.options, sizeof p.options, options);
+    TRY(plumb_data_new(PLUMB_DATA_INPUTS, out));
+    plumb_error *err = generate(&p, *out);
+    arena_free(&p.pool);
+    if (err) {
+        plumb_data_free(*out);
+        *out = NULL;
+    }
+    return err;
+}

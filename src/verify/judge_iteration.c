@@ -1,0 +1,280 @@
+/* One iteration of one pair: which outputs go together, and how they compare. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "verify/judge.h"
+#include "verify/names.h"
+
+typedef struct {
+    const char *name, *partner;
+    size_t rank, position;
+    tensor_diff diff;
+} match;
+
+typedef struct {
+    judge *judge;
+    arena *scratch;
+    size_t pair, iteration;
+    pair_row *totals;
+    const plumb_tensors *a, *b;
+    LIST(match *) matches;
+} round_state;
+
+static const char *series_name(const round_state *r, size_t series)
+{
+    return r->judge->result->series.items[series].name;
+}
+
+static plumb_error *add_match(round_state *r, size_t index, const char *partner)
+{
+    match *added;
+    TRY(ARENA_NEW(r->scratch, added, 1));
+    const char *name = r->a->names.items[index];
+    size_t place = map_get(&r->b->places, partner);
+    if (place == NOT_FOUND)
+        return error_unknown_name("output", partner, names_of(&r->b->names));
+    *added = (match){name, r->b->names.items[place], judge_rank(r->judge, name), r->matches.count};
+    return LIST_ADD(r->scratch, &r->matches, added);
+}
+
+static void warn_left_out(const round_state *r, const name_list *names, size_t series)
+{
+    buffer text = {0};
+    text_list(&text, names_of(names), 3);
+    if (names->count)
+        observe_log(&r->judge->result->observer, PLUMB_LOG_WARNING,
+                    "Not compared, since only %s has %s: %s", series_name(r, series),
+                    names->count == 1 ? "it" : "them", buffer_text(&text));
+    buffer_free(&text);
+}
+
+static plumb_error *match_by_name(round_state *r)
+{
+    enum { MOST_SHOWN = 4 };
+    plumb_names a = names_of(&r->a->names), b = names_of(&r->b->names);
+    const plumb_observer *observer = &r->judge->result->observer;
+    name_list only_a = {0}, only_b = {0};
+    size_t *partners, inexact = 0;
+    TRY(names_pair(r->scratch, a, b, r->judge->options.exact_names, &partners));
+    for (size_t i = 0; i < a.count; i++) {
+        if (partners[i] == NOT_FOUND) {
+            TRY(LIST_ADD(r->scratch, &only_a, a.items[i]));
+            continue;
+        }
+        TRY(add_match(r, i, b.items[partners[i]]));
+        if (strcmp(a.items[i], b.items[partners[i]]) != 0 && inexact++ < MOST_SHOWN)
+            observe_log(observer, PLUMB_LOG_WARNING,
+                        "Output '%s' is compared with '%s', as the names "
+                        "differ; --exact-names forbids that",
+                        a.items[i], b.items[partners[i]]);
+    }
+    if (inexact > MOST_SHOWN)
+        observe_log(observer, PLUMB_LOG_WARNING,
+                    "%zu more outputs are compared under other names; "
+                    "-v lists them",
+                    inexact - MOST_SHOWN);
+    TRY(names_left_over(r->scratch, b, partners, a.count, &only_b));
+    if (r->matches.count) {
+        warn_left_out(r, &only_a, r->totals->a);
+        warn_left_out(r, &only_b, r->totals->b);
+    }
+    return NULL;
+}
+
+static plumb_error *match_by_callback(round_state *r)
+{
+    const plumb_judge_options *options = &r->judge->options;
+    for (size_t i = 0; i < r->a->names.count; i++) {
+        plumb_names partners = {0};
+        TRY(options->map_output(options->context, r->a->names.items[i], r->b, &partners));
+        for (size_t k = 0; k < partners.count; k++)
+            TRY(add_match(r, i, partners.items[k]));
+    }
+    return NULL;
+}
+
+static int in_graph_order(const void *first, const void *second)
+{
+    const match *a = *(match *const *)first, *b = *(match *const *)second;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
+    return a->position < b->position ? -1 : 1;
+}
+
+/* NaN wins, and stays. */
+static double worse(double a, double b)
+{
+    return isnan(a) || a > b ? a : b;
+}
+
+static plumb_error *keep_diff(arena *pool, const match *found, tensor_row *row)
+{
+    const tensor_diff *diff = &found->diff;
+    if (!row->diff)
+        TRY(ARENA_NEW(pool, row->diff, 1));
+    TRY(tensor_keep(pool, plumb_tensor_retain(diff->pair.a)));
+    TRY(tensor_keep(pool, plumb_tensor_retain(diff->pair.b)));
+    *row->diff = *diff;
+    row->diff->name = row->summary.name;
+    row->diff->ranking.row_failed = NULL;
+    if (diff->detail) {
+        TRY(ARENA_NEW(pool, row->diff->detail, 1));
+        *row->diff->detail = *diff->detail;
+    }
+    return (row->partner = arena_string(pool, found->partner)) ? NULL : error_no_memory();
+}
+
+static void warn_about(const round_state *r, const match *found)
+{
+    const plumb_observer *observer = &r->judge->result->observer;
+    const tensor_diff *diff = &found->diff;
+    if (diff->fit != FIT_NONE)
+        observe_log(observer, PLUMB_LOG_WARNING, "Output '%s' of %s was %s to fit", found->partner,
+                    series_name(r, r->totals->b),
+                    diff->fit == FIT_TRANSPOSED ? "transposed" : "reshaped");
+    if (diff->one_candidate)
+        observe_log(observer, PLUMB_LOG_WARNING,
+                    "Top-K on '%s' has one value to choose from, so it "
+                    "cannot fail; name another axis, as top-K,axis=A",
+                    found->name);
+    if (diff->figures.passed && isinf(diff->figures.max_abs_diff))
+        observe_log(observer, PLUMB_LOG_WARNING,
+                    "Output '%s' passes, though its values are not finite "
+                    "in %zu place%s; --validate fails on that",
+                    found->name, diff->figures.non_finite, text_plural(diff->figures.non_finite));
+}
+
+static plumb_error *record(round_state *r, const match *found)
+{
+    plumb_result *result = r->judge->result;
+    const tensor_diff *diff = &found->diff;
+    const plumb_diff *figures = &diff->figures;
+    tensor_row *row;
+    TRY(judge_row(r->judge, found->name, &row));
+    plumb_tensor_result *summary = &row->summary;
+    if (!row->diff ||
+        (!row->failures && (!figures->passed || figures->max_abs_diff > summary->max_abs_diff))) {
+        TRY(keep_diff(&result->pool, found, row));
+        row->pair = r->pair;
+        row->iteration = r->iteration;
+    }
+    summary->max_abs_diff =
+        worse(row->comparisons ? summary->max_abs_diff : 0, figures->max_abs_diff);
+    summary->max_rel_diff =
+        worse(row->comparisons ? summary->max_rel_diff : 0, figures->max_rel_diff);
+    summary->passed &= figures->passed;
+    row->comparisons++;
+    row->failures += !figures->passed;
+    r->judge->compared_values |= figures->count > 0;
+    if (!figures->passed) {
+        bool by_tolerance = diff->failed == FAILED_TOLERANCE;
+        result->passing_atol =
+            worse(result->passing_atol, by_tolerance ? figures->passing_atol : NAN);
+        result->passing_rtol =
+            worse(result->passing_rtol, by_tolerance ? figures->passing_rtol : NAN);
+    }
+    /* No pass rate excuses these. */
+    r->totals->passed &= diff->kind != DIFF_SHAPES && diff->kind != DIFF_TYPES;
+    warn_about(r, found);
+    return NULL;
+}
+
+/* Where every output is a ranking of the same rows, each row is a sample. */
+static void count_samples(const round_state *r, bool passed)
+{
+    size_t rows = r->matches.count ? r->matches.items[0]->diff.ranking.rows : 0;
+    for (size_t i = 0; i < r->matches.count; i++)
+        rows = r->matches.items[i]->diff.ranking.rows == rows ? rows : 0;
+    r->totals->iterations++;
+    r->totals->passed_iterations += passed;
+    r->totals->samples += MAX(rows, 1);
+    r->totals->passed_samples += !rows && passed;
+    for (size_t row = 0; row < rows; row++) {
+        bool failed = false;
+        for (size_t i = 0; i < r->matches.count; i++)
+            failed |= r->matches.items[i]->diff.ranking.row_failed[row];
+        r->totals->passed_samples += !failed;
+    }
+}
+
+static plumb_error *nothing_compared(const round_state *r)
+{
+    return error_invalid("%s and %s have no output in common, so nothing can be compared; `plumb "
+                         "inspect data` lists what a file holds",
+                         series_name(r, r->totals->a), series_name(r, r->totals->b));
+}
+
+static plumb_error *compare_matches(round_state *r)
+{
+    const plumb_judge_options *options = &r->judge->options;
+    tensor_diff **diffs;
+    bool passed = true;
+    TRY(options->map_output ? match_by_callback(r) : match_by_name(r));
+    if (!r->matches.count)
+        return nothing_compared(r);
+    qsort((void *)r->matches.items, r->matches.count, sizeof(void *), in_graph_order);
+    TRY(ARENA_NEW(r->scratch, diffs, r->matches.count));
+    for (size_t i = 0; i < r->matches.count; i++) {
+        match *m = r->matches.items[i];
+        match_rules rules = criteria_rules(options->criteria, m->name);
+        TRY(diff_prepare(r->scratch, m->name, plumb_tensors_find(r->a, m->name),
+                         plumb_tensors_find(r->b, m->partner), &rules, diffs[i] = &m->diff));
+    }
+    TRY(diffs_run(r->scratch, diffs, r->matches.count, &r->judge->result->observer));
+    for (size_t i = 0; i < r->matches.count && (passed || !options->fail_fast); i++) {
+        TRY(record(r, r->matches.items[i]));
+        passed &= diffs[i]->figures.passed;
+    }
+    count_samples(r, passed);
+    return NULL;
+}
+
+struct plumb_verdicts {
+    round_state *round;
+    size_t count;
+    bool passed;
+};
+
+plumb_error *plumb_verdicts_add(plumb_verdicts *verdicts, const char *name, bool passed)
+{
+    round_state *r = verdicts->round;
+    tensor_row *row;
+    verdicts->count++;
+    verdicts->passed &= passed;
+    TRY(judge_row(r->judge, name, &row));
+    if (!row->failures) {
+        row->pair = r->pair;
+        row->iteration = r->iteration;
+    }
+    row->comparisons++;
+    row->failures += !passed;
+    row->summary.passed &= passed;
+    return NULL;
+}
+
+static plumb_error *compare_by_callback(round_state *r)
+{
+    judge *j = r->judge;
+    plumb_verdicts verdicts = {r, 0, true};
+    TRY(j->options.compare(j->options.context, r->a, r->b, &verdicts));
+    if (!verdicts.count)
+        return error_invalid("the compare function judged no output, so nothing was compared");
+    j->compared_values = true;
+    j->result->passing_atol = j->result->passing_rtol = NAN;
+    count_samples(r, verdicts.passed);
+    return NULL;
+}
+
+plumb_error *judge_iteration(judge *j, arena *scratch, size_t pair, size_t iteration)
+{
+    pair_row *totals = &j->result->pairs.items[pair];
+    round_state r = {j,
+                     scratch,
+                     pair,
+                     iteration,
+                     totals,
+                     plumb_data_iteration(j->results, totals->a, iteration),
+                     plumb_data_iteration(j->results, totals->b, iteration)};
+    return j->options.compare ? compare_by_callback(&r) : compare_matches(&r);
+}

@@ -1,0 +1,58 @@
+#include "verify/names.h"
+
+#include <string.h>
+
+typedef enum { BY_LETTERS, BY_PART, BY_POSITION } likeness;
+
+static size_t find_like(likeness kind, const char *name, size_t index, plumb_names b,
+                        const bool *taken)
+{
+    if (kind == BY_POSITION)
+        return index < b.count && !taken[index] ? index : NOT_FOUND;
+    for (size_t i = 0; i < b.count; i++) {
+        if (taken[i])
+            continue;
+        if (kind == BY_LETTERS ? strcasecmp(name, b.items[i]) == 0
+                               : strcasestr(name, b.items[i]) || strcasestr(b.items[i], name))
+            return i;
+    }
+    return NOT_FOUND;
+}
+
+plumb_error *names_pair(arena *pool, plumb_names a, plumb_names b, bool exact, size_t **out)
+{
+    name_map places = {0};
+    bool *taken;
+    size_t *partners;
+    TRY(ARENA_NEW(pool, taken, b.count));
+    TRY(ARENA_NEW(pool, partners, a.count));
+    for (size_t i = 0; i < b.count; i++)
+        TRY(map_set(pool, &places, b.items[i], i));
+    for (size_t i = 0; i < a.count; i++)
+        if ((partners[i] = map_get(&places, a.items[i])) != NOT_FOUND)
+            taken[partners[i]] = true;
+    for (int kind = BY_LETTERS; !exact && kind <= BY_POSITION; kind++) {
+        for (size_t i = 0; i < a.count; i++) {
+            if (partners[i] == NOT_FOUND)
+                partners[i] = find_like((likeness)kind, a.items[i], i, b, taken);
+            if (partners[i] != NOT_FOUND)
+                taken[partners[i]] = true;
+        }
+    }
+    *out = partners;
+    return NULL;
+}
+
+plumb_error *names_left_over(arena *pool, plumb_names b, const size_t *partners, size_t count,
+                             name_list *out)
+{
+    bool *taken;
+    TRY(ARENA_NEW(pool, taken, b.count));
+    for (size_t i = 0; i < count; i++)
+        if (partners[i] != NOT_FOUND)
+            taken[partners[i]] = true;
+    for (size_t i = 0; i < b.count; i++)
+        if (!taken[i])
+            TRY(LIST_ADD(pool, out, b.items[i]));
+    return NULL;
+}

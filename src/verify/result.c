@@ -1,0 +1,99 @@
+#include "verify/result.h"
+
+#include "base/memory.h"
+
+static void note_message(void *context, plumb_log_level level, const char *message)
+{
+    plumb_result *result = context;
+    if (level == PLUMB_LOG_WARNING) {
+        if (map_has(&result->warned, message))
+            return;
+        const char *copy = arena_string(&result->pool, message);
+        plumb_error *err =
+            copy ? LIST_ADD(&result->pool, &result->warnings, copy) : error_no_memory();
+        if (!err)
+            err = map_set(&result->pool, &result->warned, copy, 0);
+        result->lost_warning |= err != NULL;
+        plumb_error_free(err);
+    }
+    observe_log(result->outer, level, "%s", message);
+}
+
+static void pass_progress(void *context, const char *task, size_t done, size_t total)
+{
+    observe_progress(((const plumb_result *)context)->outer, task, done, total);
+}
+
+plumb_error *result_new(const plumb_observer *outer, plumb_result **out)
+{
+    if (!(*out = memory_zeroed(1, sizeof **out)))
+        return error_no_memory();
+    (*out)->observer = (plumb_observer){note_message, pass_progress, *out};
+    (*out)->outer = outer;
+    return NULL;
+}
+
+plumb_error *result_finish(plumb_error *err, plumb_result **result)
+{
+    if (!err && (*result)->lost_warning)
+        err = error_no_memory();
+    (*result)->outer = NULL;
+    if (err) {
+        plumb_result_free(*result);
+        *result = NULL;
+    }
+    return err;
+}
+
+void plumb_result_free(plumb_result *result)
+{
+    if (result)
+        arena_free(&result->pool);
+    memory_free(result);
+}
+
+bool plumb_result_passed(const plumb_result *result)
+{
+    return result->passed;
+}
+
+size_t plumb_result_tensor_count(const plumb_result *result)
+{
+    return result->tensors.count;
+}
+
+const plumb_tensor_result *plumb_result_tensor(const plumb_result *result, size_t index)
+{
+    return index < result->tensors.count ? &result->tensors.items[index]->summary : NULL;
+}
+
+plumb_names plumb_result_warnings(const plumb_result *result)
+{
+    return names_of(&result->warnings);
+}
+
+const tensor_row *result_first_mismatch(const plumb_result *result)
+{
+    for (size_t i = 0; i < result->tensors.count; i++)
+        if (result->tensors.items[i]->failures)
+            return result->tensors.items[i];
+    return NULL;
+}
+
+const tensor_row *result_first_invalid(const plumb_result *result)
+{
+    for (size_t i = 0; i < result->tensors.count; i++)
+        if (result->tensors.items[i]->invalid)
+            return result->tensors.items[i];
+    return NULL;
+}
+
+plumb_error *result_add_details(plumb_result *result, const plumb_observer *observer)
+{
+    for (size_t i = 0; i < result->tensors.count; i++) {
+        observe_progress(observer, "Looking closer", i, result->tensors.count);
+        if (result->tensors.items[i]->diff)
+            TRY(diff_add_detail(&result->pool, result->tensors.items[i]->diff));
+    }
+    return NULL;
+}

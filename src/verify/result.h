@@ -1,0 +1,72 @@
+/* What a run found. Every report is drawn from this. */
+#ifndef VERIFY_RESULT_H
+#define VERIFY_RESULT_H
+
+#include "compare/diff.h"
+#include "compare/summary.h"
+#include "plumb/run.h"
+
+/* One series of results. */
+typedef struct {
+    const char *name;
+    const char *runtime; /* NULL if it was loaded. */
+    size_t iterations, outputs;
+    double seconds; /* The mean inference time, or NaN. */
+} series_row;
+
+typedef struct {
+    size_t a, b;
+    size_t iterations, passed_iterations, samples, passed_samples;
+    bool passed;
+} pair_row;
+
+/* The first place where a tensor holds what --validate forbids. */
+typedef struct {
+    size_t series, iteration;
+    non_finite_count counts;
+    const plumb_tensor *tensor; /* As real numbers. */
+} invalid_place;
+
+typedef struct {
+    plumb_tensor_result summary;
+    size_t order;
+    size_t node_index, depth; /* Only with summary.op. */
+    size_t comparisons, failures;
+    /* The first comparison that failed, or else the one with the largest error. `diff` is NULL if
+     * there was none, or a caller's function judged. */
+    size_t pair, iteration;
+    const char *partner;
+    tensor_diff *diff;
+    const invalid_place *invalid;
+} tensor_row;
+
+struct plumb_result {
+    arena pool;
+    bool passed;
+    const char *model; /* Its path, or NULL. */
+    LIST(series_row) series;
+    LIST(pair_row) pairs;
+    LIST(tensor_row *) tensors;
+    bool checked_nan, checked_inf;
+    bool stopped_early;
+    double min_pass_rate;
+    /* Either would make every comparison pass. NaN if no tolerance can. */
+    double passing_atol, passing_rtol;
+    name_list warnings, hints; /* Hints say what to try next. */
+    name_map warned;
+    /* Notes warnings here, once each, and passes everything on to `outer`. */
+    plumb_observer observer;
+    const plumb_observer *outer;
+    bool lost_warning;
+};
+
+plumb_error *result_new(const plumb_observer *outer, plumb_result **out);
+/* Gives the caller the result, or if there is an error frees it. */
+plumb_error *result_finish(plumb_error *err, plumb_result **result);
+/* The first in graph order that a comparison, or the check for NaN and Inf, fails. May be NULL. */
+const tensor_row *result_first_mismatch(const plumb_result *result);
+const tensor_row *result_first_invalid(const plumb_result *result);
+/* Takes the closer look at every tensor, and not only at the first mismatch. */
+plumb_error *result_add_details(plumb_result *result, const plumb_observer *observer);
+
+#endif

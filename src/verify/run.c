@@ -1,0 +1,272 @@
+#include "verify/run.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/writer.h"
+#include "verify/judge.h"
+#include "verify/vacuous.h"
+
+typedef struct {
+    runner_spec spec;
+    const char *label;
+    plumb_model *model;
+    const char *runtime;
+} runner_job;
+
+typedef struct {
+    arena pool;
+    plumb_run_options options;
+    plumb_judge_options judging;
+    plumb_marks marks;
+    plumb_result *result;
+    const plumb_observer *observer;
+    plumb_model *model; /* The one that names the nodes. */
+    runner_job *runners;
+    plumb_data *inputs, *results, *saved;
+    const plumb_data *given; /* Before they were fitted. NULL if they were generated. */
+} job;
+
+/* Files of one array each are grouped, as many to an iteration as the model has inputs. */
+static plumb_error *inputs_load(arena *pool, plumb_names paths, const plumb_model *model,
+                                plumb_data **out)
+{
+    plumb_tensors *open = NULL;
+    TRY(data_new_in(pool, PLUMB_DATA_INPUTS, out));
+    for (size_t i = 0; i < paths.count; i++) {
+        plumb_data *file;
+        TRY(plumb_data_load(paths.items[i], PLUMB_DATA_INPUTS, &file));
+        TRY(data_keep(pool, file));
+        const plumb_tensors *first = plumb_data_iteration(file, 0, 0);
+        if (!first)
+            return error_invalid("%s holds no iteration; save the inputs again", paths.items[i]);
+        if (!path_has_extension(paths.items[i], ".npy") &&
+            !path_has_extension(paths.items[i], ".pb")) {
+            TRY(data_extend(*out, &file->series.items[0]));
+            open = NULL;
+            continue;
+        }
+        if (!open || open->names.count >= model->inputs.count ||
+            (first->names.count && plumb_tensors_find(open, first->names.items[0])))
+            TRY(data_next_iteration(*out, &open));
+        TRY(tensors_merge(open, first));
+    }
+    return NULL;
+}
+
+static plumb_error *load_marked(job *j, const char *path, const plumb_model_options *options,
+                                plumb_model **out)
+{
+    TRY(model_load_in(&j->pool, path, options, out));
+    if (!j->options.marks)
+        return NULL;
+    return plumb_error_wrap(plumb_model_mark_outputs(*out, &j->marks), "marking outputs of %s",
+                            path);
+}
+
+static plumb_error *plan_runner(job *j, size_t index)
+{
+    runner_job *runner = &j->runners[index];
+    const char *text = j->options.runners.items[index];
+    TRY(spec_parse(&j->pool, text, &runner->spec));
+    const char *own = spec_take(&runner->spec, "model");
+    runner->model = j->model;
+    if (own)
+        TRY(load_marked(j, own, NULL, &runner->model));
+    if (!runner->model)
+        return error_invalid(
+            "there is no model to run; name one, as in `plumb run model.onnx --onnxrt`");
+    runner->label = arena_printf(&j->pool, "%s-runner-N%zu", runner->spec.name, index);
+    if (index && strcmp(text, j->options.runners.items[index - 1]) == 0)
+        observe_log(j->observer, PLUMB_LOG_WARNING,
+                    "%s is compared with itself, which shows only that "
+                    "it repeats",
+                    text);
+    return runner->label ? NULL : error_no_memory();
+}
+
+static plumb_error *load_saved(job *j)
+{
+    plumb_names paths = j->options.load_outputs;
+    TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &j->saved));
+    for (size_t i = 0; i < paths.count; i++) {
+        plumb_data *file;
+        TRY(plumb_data_load(paths.items[i], PLUMB_DATA_RESULTS, &file));
+        TRY(data_keep(&j->pool, file));
+        if (!file->series.count)
+            return error_invalid("%s holds no results, so nothing can be compared", paths.items[i]);
+        if (i && path_same_file(paths.items[i - 1], paths.items[i]))
+            observe_log(j->observer, PLUMB_LOG_WARNING, "%s is compared with itself",
+                        paths.items[i]);
+        for (size_t s = 0; s < file->series.count; s++) {
+            /* Runners' names repeat from file to file, so the file's is the one that tells. */
+            const char *name =
+                file->series.count == 1
+                    ? paths.items[i]
+                    : arena_printf(&j->pool, "%s (%s)", file->series.items[s].name, paths.items[i]);
+            TRY(name ? plumb_data_add_series(j->saved, name) : error_no_memory());
+            TRY(data_extend(j->saved, &file->series.items[s]));
+        }
+    }
+    return NULL;
+}
+
+static plumb_error *fit_inputs(job *j, const plumb_model *model, const plumb_data *given,
+                               plumb_data **out)
+{
+    TRY(plumb_error_wrap(plumb_inputs_fit(model, given, j->observer, out), "feeding %s",
+                         model->path));
+    return data_keep(&j->pool, *out);
+}
+
+static plumb_error *prepare_inputs(job *j)
+{
+    const plumb_model *model = j->runners[0].model;
+    plumb_input_options options;
+    options_copy(&options, sizeof options, j->options.input_options);
+    options.observer = j->observer;
+    j->given = j->options.inputs;
+    if (!j->given && j->options.load_inputs.count)
+        TRY(inputs_load(&j->pool, j->options.load_inputs, model, (plumb_data **)&j->given));
+    if (!j->given) {
+        TRY(plumb_inputs_generate(model, &options, &j->inputs));
+        TRY(data_keep(&j->pool, j->inputs));
+    } else if (!plumb_data_iteration_count(j->given, 0)) {
+        return error_invalid("the inputs hold no iteration, so nothing can be run");
+    } else {
+        if (options.iterations || options.has_seed || options.shape_count || options.range_count ||
+            options.int_range || options.float_range)
+            observe_log(j->observer, PLUMB_LOG_WARNING,
+                        "The inputs are given, so the seed, shapes, "
+                        "ranges and number of iterations are not used");
+        TRY(fit_inputs(j, model, j->given, &j->inputs));
+    }
+    TRY(warn_of_empty_masks(j->inputs, j->observer));
+    return j->options.save_inputs ? plumb_data_save(j->inputs, j->options.save_inputs) : NULL;
+}
+
+static plumb_error *run_one(job *j, const runner_registry *registry, runner_job *planned)
+{
+    plumb_data *inputs = j->inputs;
+    plumb_runner_options options;
+    plumb_runner *runner;
+    options_copy(&options, sizeof options, j->options.runner_options);
+    options.observer = j->observer;
+    if (planned->model != j->runners[0].model)
+        TRY(fit_inputs(j, planned->model, j->given ? j->given : j->inputs, &inputs));
+    TRY(runner_open(registry, &planned->spec, planned->model, &options, &runner));
+    planned->runtime = arena_string(&j->result->pool, runner->runtime);
+    plumb_error *err = planned->runtime ? plumb_runner_collect(runner, inputs, j->options.warm_up,
+                                                               planned->label, j->results)
+                                        : error_no_memory();
+    plumb_runner_free(runner);
+    return err;
+}
+
+static plumb_error *save_model(job *j)
+{
+    const plumb_tensors *seen = plumb_data_iteration(j->results, 0, 0);
+    if (!j->model)
+        return error_invalid("there is no model to save; name one");
+    if (seen)
+        TRY(model_type_outputs(j->model, seen));
+    return plumb_model_save(j->model, j->options.save_model, j->options.save_options);
+}
+
+static plumb_error *add_hint(job *j, const char *text)
+{
+    return LIST_ADD(&j->result->pool, &j->result->hints, text);
+}
+
+static plumb_error *add_hints(job *j)
+{
+    const plumb_result *result = j->result;
+    size_t live = j->options.runners.count;
+    bool marked = j->marks.all || j->marks.names.count;
+    if (result->passed && result->pairs.count && live && j->marks.all)
+        TRY(add_hint(j,
+                     "Marking tensors turns fusions off, so compare once without `mark all` too"));
+    if (result_first_mismatch(result) && live && j->saved->series.count && !j->given)
+        TRY(add_hint(j,
+                     "If the saved results came from other inputs, give those with --load-inputs"));
+    if (!result->passed && !marked && live && (live > 1 || result_first_invalid(result)) &&
+        j->model->proto->graph->nodes.count > 1)
+        TRY(add_hint(j, "To find the first tensor that goes wrong, add --onnx-outputs mark all"));
+    return NULL;
+}
+
+/* What can be refused without running anything is, since a run may take minutes. */
+static plumb_error *check_request(job *j)
+{
+    const plumb_run_options *o = &j->options;
+    const char *targets[] = {o->save_inputs, o->save_outputs, o->save_model};
+    bool asked = j->judging.criteria || j->judging.compare || j->judging.min_pass_rate > 0;
+    if (!o->runners.count && !o->load_outputs.count)
+        return error_invalid("there is nothing to run; add runners, such as --onnxrt --openvino");
+    if (!o->runners.count && o->save_inputs)
+        return error_invalid("inputs are made only for a runner; add one, such as --onnxrt");
+    if (asked && o->runners.count == 1 && !o->load_outputs.count) {
+        if (!o->save_outputs && !j->judging.check_nan && !j->judging.check_inf)
+            return error_invalid(
+                "a comparison is asked for, but one runner has nothing to be compared "
+                "with; add another, or --load-outputs");
+        observe_log(j->observer, PLUMB_LOG_WARNING,
+                    "One runner has nothing to be compared with, so "
+                    "the settings for comparing are unused");
+    }
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        if (!targets[i])
+            continue;
+        if (targets[i] != o->save_model && o->model && path_same_file(targets[i], o->model))
+            return error_invalid("%s is the model; save to another file", targets[i]);
+        TRY(file_check_writable(targets[i]));
+    }
+    return NULL;
+}
+
+static plumb_error *run_all(job *j, const runner_registry *registry)
+{
+    const plumb_run_options *o = &j->options;
+    size_t live = o->runners.count;
+    TRY(check_request(j));
+    if (o->model)
+        TRY(load_marked(j, o->model, o->model_options, &j->model));
+    TRY(ARENA_NEW(&j->pool, j->runners, live));
+    for (size_t i = 0; i < live; i++)
+        TRY(plan_runner(j, i));
+    TRY(load_saved(j));
+    TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &j->results));
+    if (live) {
+        j->model = j->runners[0].model;
+        TRY(prepare_inputs(j));
+    }
+    for (size_t i = 0; i < live; i++)
+        TRY(plumb_error_wrap(run_one(j, registry, &j->runners[i]), "%s on %s",
+                             j->runners[i].spec.name, j->runners[i].model->path));
+    if (o->save_outputs)
+        TRY(plumb_data_save(live ? j->results : j->saved, o->save_outputs));
+    if (o->save_model)
+        TRY(save_model(j));
+    for (size_t s = 0; s < j->saved->series.count; s++) {
+        TRY(plumb_data_add_series(j->results, j->saved->series.items[s].name));
+        TRY(data_extend(j->results, &j->saved->series.items[s]));
+    }
+    TRY(judge_into(j->result, j->results, j->model, &j->judging, live == 1));
+    for (size_t i = 0; i < live; i++)
+        j->result->series.items[i].runtime = j->runners[i].runtime;
+    return add_hints(j);
+}
+
+plumb_error *run_with(const runner_registry *registry, const plumb_run_options *options,
+                      plumb_result **out)
+{
+    job j = {0};
+    options_copy(&j.options, sizeof j.options, options);
+    options_copy(&j.judging, sizeof j.judging, j.options.judge_options);
+    options_copy(&j.marks, sizeof j.marks, j.options.marks);
+    TRY(result_new(j.options.observer, out));
+    j.result = *out;
+    j.observer = &j.result->observer;
+    plumb_error *err = run_all(&j, registry);
+    arena_free(&j.pool);
+    return result_finish(err, out);
+}

@@ -1,0 +1,12 @@
+/* Warning when a run can say less than it seems to. */
+#ifndef VERIFY_VACUOUS_H
+#define VERIFY_VACUOUS_H
+
+#include "graph/model.h"
+
+plumb_error *warn_of_empty_masks(const plumb_data *inputs, const plumb_observer *observer);
+/* Looks at the outputs that the model declares, or without a model at the likely ones. */
+plumb_error *warn_of_flat_outputs(const plumb_data *results, const plumb_model *model,
+                                  const plumb_observer *observer);
+
+#endif

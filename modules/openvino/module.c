@@ -26,7 +26,8 @@
     X(compiled_model_outputs_size) X(compiled_model_create_infer_request) \
     X(infer_request_set_tensor) X(infer_request_infer) X(infer_request_free) \
     X(infer_request_get_output_tensor_by_index) X(tensor_create) X(tensor_free) X(tensor_data) \
-    X(tensor_get_byte_size) X(tensor_get_shape) X(tensor_get_element_type) X(shape_free)
+    X(tensor_get_size) X(tensor_get_byte_size) X(tensor_get_shape) X(tensor_get_element_type) \
+    X(shape_free)
 /* clang-format on */
 
 enum { FIRST_SUPPORTED_YEAR = 2026, MOST_PROPERTIES = 12 };
@@ -318,7 +319,7 @@ static plumb_error *emit_output(const vino_context *context, size_t index, ov_te
     const char *name = context->model->outputs[index];
     ov_element_type_e theirs;
     ov_shape_t shape = {0};
-    size_t type = 0;
+    size_t type = 0, count = 0;
     void *data = NULL;
     TRY(OV(runtime, infer_request_get_output_tensor_by_index, context->request, index, tensor));
     TRY(OV(runtime, tensor_get_element_type, *tensor, &theirs));
@@ -327,7 +328,11 @@ static plumb_error *emit_output(const vino_context *context, size_t index, ov_te
     if (type == TYPE_COUNT)
         return unsupported_type(runtime, name);
     TRY(OV(runtime, tensor_data, *tensor, &data));
-    TRY(OV(runtime, tensor_get_shape, *tensor, &shape));
+    TRY(OV(runtime, tensor_get_size, *tensor, &count));
+    /* Its C interface cannot make a shape of rank 0, and says so in this way. */
+    ov_status_e status = runtime->tensor_get_shape(*tensor, &shape);
+    if (status != INVALID_C_PARAM || count != 1)
+        TRY(check(runtime, status));
     plumb_error *err =
         sink->emit(sink, &(plumb_view){name, types[type].ours, (int)shape.rank, shape.dims, data});
     runtime->shape_free(&shape);

@@ -1,0 +1,7 @@
+add_custom_target(bench-programs)
+foreach(name measure read_files)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE core)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(bench-programs ${name})
+endforeach()

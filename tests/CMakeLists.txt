@@ -1,0 +1,28 @@
+add_custom_target(test-programs)
+
+add_module(faulty ${CMAKE_CURRENT_BINARY_DIR}/modules modules/faulty.c)
+add_dependencies(test-programs faulty)
+if(ONNXRUNTIME_INCLUDE)
+  add_module(triple ${CMAKE_CURRENT_BINARY_DIR} modules/triple_op.c)
+  target_include_directories(triple SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+  add_dependencies(test-programs triple)
+endif()
+
+find_path(CMOCKA_INCLUDE cmocka.h)
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_LIBRARY)
+  return()
+endif()
+
+# They land in bin, from where Plumb finds its worker and its modules.
+file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
+foreach(source ${programs})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_include_directories(${name} SYSTEM PRIVATE ${CMOCKA_INCLUDE})
+  target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # The public API is tested as a user's program sees it.
+  target_link_libraries(${name} PRIVATE ${CMOCKA_LIBRARY} m Threads::Threads
+                        $<IF:$<STREQUAL:${name},test_api>,plumb,core>)
+  add_dependencies(test-programs ${name})
+endforeach()

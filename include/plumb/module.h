@@ -49,7 +49,7 @@ typedef struct {
     /* ...or, for a runtime that needs a file, the same with its data beside it. The files are
      * removed after `load`: map or read them by then. */
     const char *path;
-    plumb_names outputs; /* The graph's, in its order. */
+    plumb_names inputs, outputs; /* The graph's, in its order. Initializers are no inputs. */
     int threads;
     /* The user's keys, less those that Plumb reads itself. Refuse any that mean nothing here. */
     const plumb_option *options;

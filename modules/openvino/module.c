@@ -23,8 +23,9 @@
     X(get_openvino_version) X(version_free) X(get_last_err_msg) X(get_error_info) X(free) \
     X(core_create) X(core_free) X(core_get_available_devices) X(available_devices_free) \
     X(core_read_model) X(model_free) X(core_compile_model) X(compiled_model_free) \
-    X(compiled_model_outputs_size) X(compiled_model_create_infer_request) \
-    X(infer_request_set_tensor) X(infer_request_infer) X(infer_request_free) \
+    X(compiled_model_inputs_size) X(compiled_model_outputs_size) \
+    X(compiled_model_create_infer_request) \
+    X(infer_request_set_input_tensor_by_index) X(infer_request_infer) X(infer_request_free) \
     X(infer_request_get_output_tensor_by_index) X(tensor_create) X(tensor_free) X(tensor_data) \
     X(tensor_get_size) X(tensor_get_byte_size) X(tensor_get_shape) X(tensor_get_element_type) \
     X(shape_free)
@@ -44,8 +45,9 @@ typedef struct {
 typedef struct {
     const vino_runtime *runtime;
     ov_compiled_model_t *compiled;
-    size_t output_count;
-    char *outputs[];
+    /* The name of each of its inputs, and then of each output. */
+    size_t input_count, name_count;
+    char *names[];
 } vino_model;
 
 typedef struct {
@@ -205,12 +207,45 @@ static plumb_error *read_settings(const vino_runtime *runtime, const plumb_load_
     return NULL;
 }
 
+static plumb_error *add_name(vino_model *model, const char *name)
+{
+    if (!(model->names[model->name_count] = strdup(name)))
+        return model->runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
+    model->name_count++;
+    return NULL;
+}
+
+/* Tensors go by position, since OpenVINO renames them where it drops a node. An input that is also
+ * an output becomes two inputs in a row, and the second is the one that the nodes read. */
+static plumb_error *name_ports(vino_model *model, const plumb_load_request *request)
+{
+    const vino_runtime *runtime = model->runtime;
+    plumb_names inputs = request->inputs, outputs = request->outputs;
+    size_t output_count = 0;
+    TRY(OV(runtime, compiled_model_inputs_size, model->compiled, &model->input_count));
+    TRY(OV(runtime, compiled_model_outputs_size, model->compiled, &output_count));
+    for (size_t i = 0; i < inputs.count; i++) {
+        bool doubled = false;
+        for (size_t k = 0; model->input_count > inputs.count && k < outputs.count; k++)
+            doubled |= strcmp(inputs.items[i], outputs.items[k]) == 0;
+        for (int copy = 0; copy <= doubled; copy++)
+            TRY(add_name(model, inputs.items[i]));
+    }
+    if (model->input_count != model->name_count || output_count != outputs.count)
+        return runtime->host->error(PLUMB_RUNTIME,
+                                    "OpenVINO makes %zu inputs and %zu outputs of the model's %zu "
+                                    "and %zu; choose other outputs with --onnx-outputs",
+                                    model->input_count, output_count, inputs.count, outputs.count);
+    for (size_t i = 0; i < outputs.count; i++)
+        TRY(add_name(model, outputs.items[i]));
+    return NULL;
+}
+
 static plumb_error *compile(vino_model *model, const plumb_load_request *request)
 {
     const vino_runtime *runtime = model->runtime;
     settings chosen = {0};
     ov_model_t *graph = NULL;
-    size_t outputs = 0;
     TRY(read_settings(runtime, request, &chosen));
     TRY(OV(runtime, core_read_model, runtime->core, request->path, NULL, &graph));
     const char **w = chosen.words; /* The function is variadic, and reads the first `count`. */
@@ -219,26 +254,14 @@ static plumb_error *compile(vino_model *model, const plumb_load_request *request
                           w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15], w[16], w[17],
                           w[18], w[19], w[20], w[21], w[22], w[23]);
     runtime->model_free(graph);
-    TRY(err);
-    /* Outputs go by position, since it gives one tensor several names where it drops a node. */
-    TRY(OV(runtime, compiled_model_outputs_size, model->compiled, &outputs));
-    if (outputs != request->outputs.count)
-        return runtime->host->error(PLUMB_RUNTIME,
-                                    "OpenVINO keeps %zu of the model's %zu outputs; "
-                                    "choose those it can give with --onnx-outputs",
-                                    outputs, request->outputs.count);
-    for (; model->output_count < outputs; model->output_count++)
-        if (!(model->outputs[model->output_count] =
-                  strdup(request->outputs.items[model->output_count])))
-            return runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
-    return NULL;
+    return err ? err : name_ports(model, request);
 }
 
 static void unload(void *object)
 {
     vino_model *model = object;
-    for (size_t i = 0; i < model->output_count; i++)
-        free(model->outputs[i]);
+    for (size_t i = 0; i < model->name_count; i++)
+        free(model->names[i]);
     if (model->compiled)
         model->runtime->compiled_model_free(model->compiled);
     free(model);
@@ -247,7 +270,8 @@ static void unload(void *object)
 static plumb_error *load(void *object, const plumb_load_request *request, void **out)
 {
     const vino_runtime *runtime = object;
-    vino_model *model = calloc(1, sizeof *model + request->outputs.count * sizeof *model->outputs);
+    size_t most_names = 2 * request->inputs.count + request->outputs.count;
+    vino_model *model = calloc(1, sizeof *model + most_names * sizeof *model->names);
     if (!model)
         return runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
     model->runtime = runtime;
@@ -291,7 +315,7 @@ static plumb_error *unsupported_type(const vino_runtime *runtime, const char *na
 }
 
 /* Copies the data: the request keeps its inputs after the run, and they are only lent. */
-static plumb_error *set_input(const vino_context *context, const plumb_view *input,
+static plumb_error *set_input(const vino_context *context, size_t index, const plumb_view *input,
                               ov_tensor_t **tensor)
 {
     const vino_runtime *runtime = context->model->runtime;
@@ -309,14 +333,14 @@ static plumb_error *set_input(const vino_context *context, const plumb_view *inp
     TRY(OV(runtime, tensor_data, *tensor, &data));
     if (size)
         memcpy(data, input->data, size);
-    return OV(runtime, infer_request_set_tensor, context->request, input->name, *tensor);
+    return OV(runtime, infer_request_set_input_tensor_by_index, context->request, index, *tensor);
 }
 
 static plumb_error *emit_output(const vino_context *context, size_t index, ov_tensor_t **tensor,
                                 plumb_sink *sink)
 {
     const vino_runtime *runtime = context->model->runtime;
-    const char *name = context->model->outputs[index];
+    const char *name = context->model->names[context->model->input_count + index];
     ov_element_type_e theirs;
     ov_shape_t shape = {0};
     size_t type = 0, count = 0;
@@ -339,19 +363,42 @@ static plumb_error *emit_output(const vino_context *context, size_t index, ov_te
     return err;
 }
 
+/* It would run without an input, on whatever its memory holds. */
+static plumb_error *set_inputs(const vino_context *context, const plumb_view *inputs, size_t count)
+{
+    const vino_model *model = context->model;
+    size_t filled = 0;
+    for (const plumb_view *input = inputs; input < inputs + count; input++) {
+        size_t before = filled;
+        for (size_t i = 0; i < model->input_count; i++) {
+            ov_tensor_t *tensor = NULL;
+            if (strcmp(model->names[i], input->name) != 0)
+                continue;
+            plumb_error *err = set_input(context, i, input, &tensor);
+            model->runtime->tensor_free(tensor);
+            TRY(err);
+            filled++;
+        }
+        if (filled == before)
+            return model->runtime->host->error(
+                PLUMB_INVALID,
+                "OpenVINO has no input '%s'; it feeds neither initializers nor sequences",
+                input->name);
+    }
+    if (filled != model->input_count)
+        return model->runtime->host->error(PLUMB_INVALID,
+                                           "an input is missing; OpenVINO needs them all");
+    return NULL;
+}
+
 static plumb_error *run(void *object, const plumb_view *inputs, size_t count, plumb_sink *sink)
 {
     const vino_context *context = object;
     const vino_runtime *runtime = context->model->runtime;
-    plumb_error *err = NULL;
-    for (size_t i = 0; i < count && !err; i++) {
-        ov_tensor_t *tensor = NULL;
-        err = set_input(context, &inputs[i], &tensor);
-        runtime->tensor_free(tensor);
-    }
+    plumb_error *err = set_inputs(context, inputs, count);
     if (!err)
         err = OV(runtime, infer_request_infer, context->request);
-    for (size_t i = 0; i < context->model->output_count && !err; i++) {
+    for (size_t i = 0; i < context->model->name_count - context->model->input_count && !err; i++) {
         ov_tensor_t *tensor = NULL;
         err = emit_output(context, i, &tensor, sink);
         runtime->tensor_free(tensor);

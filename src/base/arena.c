@@ -9,7 +9,7 @@
 
 /* Under ASan every block gets a chunk of its own, so that overruns are seen. */
 #ifdef __SANITIZE_ADDRESS__
-enum { FIRST_CHUNK = 0, LARGEST_CHUNK = 0 };
+enum { FIRST_CHUNK = 1, LARGEST_CHUNK = 1 };
 #else
 enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 256 * 1024 };
 #endif

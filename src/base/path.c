@@ -41,10 +41,14 @@ bool path_is_folder(const char *path)
 
 bool path_same_file(const char *a, const char *b)
 {
+    char folder_a[PATH_MAX], folder_b[PATH_MAX];
     struct stat x, y;
-    if (stat(a, &x) != 0 || stat(b, &y) != 0)
-        return strcmp(a, b) == 0;
-    return x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+    if (stat(a, &x) == 0 && stat(b, &y) == 0)
+        return S_ISREG(x.st_mode) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+    path_folder(a, folder_a);
+    path_folder(b, folder_b);
+    return strcmp(path_name(a), path_name(b)) == 0 && stat(folder_a, &x) == 0 &&
+           stat(folder_b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
 bool path_is_inside(const char *path, const char *folder)

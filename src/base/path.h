@@ -12,6 +12,7 @@ const char *path_name(const char *path);
 /* Ignores letter case. `extension` has its dot. */
 bool path_has_extension(const char *path, const char *extension);
 bool path_is_folder(const char *path);
+/* Whether both name one plain file, which need not exist yet. */
 bool path_same_file(const char *a, const char *b);
 /* Whether `path` is below `folder`. Both are results of realpath. */
 bool path_is_inside(const char *path, const char *folder);

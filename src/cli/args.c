@@ -79,7 +79,7 @@ static plumb_error *add_use(arguments *args, const flag *used, const char *name,
     for (; !attached && values.count < most && rest->count && !looks_like_flag(*rest->items);
          rest->count--)
         TRY(LIST_ADD(&args->pool, &values, *rest->items++));
-    if (!values.count && (used->kind == TAKES_ONE || used->kind == TAKES_SOME))
+    if (!values.count && most && used->kind != TAKES_MAYBE_ONE)
         return error_invalid("%s needs a value: %s", name, used->value);
     /* No list of values ends in a model, so one that seems to is followed by the operand. */
     if (values.count > 1 && path_has_extension(values.items[values.count - 1], ".onnx"))
@@ -190,6 +190,23 @@ const char *args_any_of(arguments *args, const flag_group *group)
                 continue;
             const char *name = arena_text(&args->pool, f->names, strcspn(f->names, "|"));
             return name ? name : f->names;
+        }
+    }
+    return NULL;
+}
+
+plumb_error *args_check_target(const arguments *args, const char *path)
+{
+    for (size_t i = 0; i <= args->uses.count; i++) {
+        plumb_names words =
+            i < args->uses.count ? args->uses.items[i].values : names_of(&args->operands);
+        for (size_t k = 0; k < words.count; k++) {
+            const char *model = strstr(words.items[k], "model=");
+            if (words.items[k] != path &&
+                path_same_file(path, model ? model + strlen("model=") : words.items[k]))
+                return error_invalid(
+                    "writing would replace %s, which this command also uses; name another file",
+                    path);
         }
     }
     return NULL;

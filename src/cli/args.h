@@ -8,8 +8,9 @@ typedef enum {
     TAKES_NONE,
     TAKES_ONE,
     TAKES_MAYBE_ONE,
-    TAKES_SOME, /* Every word up to the next flag, and at least one. */
-    REFUSED,    /* Known, and not offered. */
+    TAKES_ONE_EACH, /* Every use counts. Of the others, only the last does. */
+    TAKES_SOME,     /* Every word up to the next flag, and at least one. */
+    REFUSED,        /* Known, and not offered. */
 } flag_kind;
 
 typedef struct {
@@ -58,6 +59,9 @@ plumb_names args_values(const arguments *args, const char *name);
 const char *args_text(const arguments *args, const char *name);
 /* The first name of a flag of the group that was used, or NULL. */
 const char *args_any_of(arguments *args, const flag_group *group);
+
+/* Refuses a file to be written that the command line also names for something else. */
+plumb_error *args_check_target(const arguments *args, const char *path);
 
 static inline bool args_has(const arguments *args, const char *name)
 {

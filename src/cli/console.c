@@ -72,10 +72,16 @@ plumb_error *console_configure(const arguments *args)
     for (size_t i = 0; i < styles.count; i++) {
         size_t style;
         TRY(plumb_error_wrap(
-            parse_choice(styles.items[i], CHOICES("timestamp", "no-colors"), &style),
+            parse_choice(styles.items[i], CHOICES("timestamp", "no-colors", "line-info"), &style),
             "--log-format"));
-        *(style ? &console.no_colour : &console.timestamps) = true;
+        console.timestamps |= style == 0;
+        console.no_colour |= style == 1;
+        if (style == 2)
+            console_printf(TONE_WARNING,
+                           "--log-format line-info has no effect: messages come from no script");
     }
+    if (path)
+        TRY(args_check_target(args, path));
     if (path && !(console.file = fopen(path, "we")))
         return error_errno("cannot write the log %s", path);
     return NULL;

@@ -61,6 +61,21 @@ static size_t words_matching(const char *name, plumb_names words)
     return older || strcmp(name + first + 1, words.items[1]) == 0 ? 2 : 0;
 }
 
+static void warn_of_repeats(const arguments *args)
+{
+    for (size_t i = 0; i < args->uses.count; i++) {
+        const flag_use *use = &args->uses.items[i];
+        bool replaced = false;
+        for (size_t later = i + 1; use->values.count && later < args->uses.count; later++)
+            replaced |= args->uses.items[later].flag == use->flag;
+        if (replaced && use->flag->kind != TAKES_ONE_EACH)
+            console_printf(
+                TONE_WARNING, "%.*s %s is not used: of a repeated flag only the last counts%s",
+                (int)strcspn(use->flag->names, "|"), use->flag->names, use->values.items[0],
+                use->flag->kind == TAKES_SOME ? ", so list all values after one" : "");
+    }
+}
+
 static plumb_error *run_chosen(const command *chosen, plumb_names words, arguments *args,
                                int *exit_code)
 {
@@ -76,6 +91,7 @@ static plumb_error *run_chosen(const command *chosen, plumb_names words, argumen
                              args->operands.items[chosen->most_operands], chosen->name,
                              chosen->operands);
     TRY(console_configure(args));
+    warn_of_repeats(args);
     return chosen->run(args, exit_code);
 }
 

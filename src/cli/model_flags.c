@@ -1,5 +1,6 @@
 #include "base/path.h"
 #include "cli/commands.h"
+#include "cli/console.h"
 #include "cli/values.h"
 
 const flag_group model_flags = {
@@ -11,8 +12,7 @@ const flag_group model_flags = {
         {"--model-type", TAKES_ONE, "onnx", NULL},
         /* Plumb never uses that, so there is nothing to switch off. */
         {"--no-onnxruntime-shape-inference", TAKES_NONE},
-        {"--shape-inference|--do-shape-inference", REFUSED, NULL,
-         NOT_YET "runtimes infer shapes themselves, so `run` needs no such flag"},
+        {"--shape-inference|--do-shape-inference", TAKES_NONE},
         {"--fp-to-fp16", REFUSED, NULL,
          NOT_YET "convert the model, and compare the two with --runner onnxrt:model=FILE"},
         {0},
@@ -48,6 +48,10 @@ plumb_error *read_model_flags(const arguments *args, const char *path, plumb_mod
         return plumb_error_new(PLUMB_UNSUPPORTED,
                                "Plumb reads only ONNX, and no model of the type '%s'; %s",
                                types[chosen], other_formats[chosen - 1].advice);
+    if (args_has(args, "--shape-inference"))
+        console_printf(TONE_WARNING,
+                       "--shape-inference adds nothing in this release: runtimes infer shapes "
+                       "themselves, and Plumb shows those that the file declares");
     *out = (plumb_model_options){sizeof *out, args_text(args, "--external-data-dir"),
                                  args_has(args, "--ignore-external-data")};
     return NULL;

@@ -1,6 +1,5 @@
 #include "cli/run.h"
 
-#include "base/path.h"
 #include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -33,7 +32,7 @@ static const flag_group output_flags = {
 static const flag_group report_flags = {
     "Reports; -v lists every tensor, and -vv the positions of mismatches",
     (const flag[]){
-        {"--save-report", TAKES_ONE, "FILE", "A .json or .html report. May be repeated."},
+        {"--save-report", TAKES_ONE_EACH, "FILE", "A .json or .html report. May be repeated."},
         {"--show-heatmaps", TAKES_NONE, NULL, "Show where in each tensor the errors lie."},
         {"--save-heatmaps", TAKES_ONE, "DIR", "The same, as SVG files."},
         {"--show-error-metrics-plot", TAKES_NONE, NULL,
@@ -88,25 +87,13 @@ static plumb_error *read_saving(const arguments *args, plumb_save_options *out)
     return NULL;
 }
 
-static bool is_read(const plumb_run_options *options, const char *path)
-{
-    bool read = options->model && path_same_file(path, options->model);
-    for (size_t i = 0; i < options->load_outputs.count; i++)
-        read |= path_same_file(path, options->load_outputs.items[i]);
-    for (size_t i = 0; i < options->load_inputs.count; i++)
-        read |= path_same_file(path, options->load_inputs.items[i]);
-    return read;
-}
-
-static plumb_error *list_reports(arguments *args, const plumb_run_options *options, name_list *out)
+static plumb_error *list_reports(arguments *args, name_list *out)
 {
     for (size_t i = 0; i < args->uses.count; i++) {
         if (!flag_is(args->uses.items[i].flag, "--save-report"))
             continue;
         const char *path = args->uses.items[i].values.items[0];
-        if (is_read(options, path))
-            return error_invalid(
-                "the report would replace %s, which this run reads; name another file", path);
+        TRY(args_check_target(args, path));
         TRY(report_check_path(path));
         TRY(file_check_writable(path));
         TRY(LIST_ADD(&args->pool, out, path));
@@ -163,7 +150,7 @@ static plumb_error *run(arguments *args, int *exit_code)
                        "There is no runner, so outputs are not marked: all that were saved count");
     TRY(read_judging(args, &options));
     TRY(read_inputs(args, &options));
-    TRY(list_reports(args, &options, &reports));
+    TRY(list_reports(args, &reports));
     for (size_t i = 0; i < options.runners.count; i++)
         TRY(autoinstall_runtime(&args->pool, options.runners.items[i]));
     TRY(plumb_run(&options, &result));

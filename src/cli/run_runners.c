@@ -11,7 +11,7 @@ const flag_group runner_flags = {
         {"--onnxrt", TAKES_NONE, NULL, "ONNX Runtime."},
         {"--openvino", TAKES_NONE, NULL, "OpenVINO."},
         {"--trt", TAKES_NONE, NULL, "TensorRT, through ONNX Runtime's provider."},
-        {"--runner", TAKES_ONE, "NAME[:KEY=VALUE,...]",
+        {"--runner", TAKES_ONE_EACH, "NAME[:KEY=VALUE,...]",
          "Any runner, with keys such as model=FILE, library=PATH, threads=N or opt=none."},
         {"--providers|--execution-providers", TAKES_SOME, "NAME",
          "ONNX Runtime's execution providers, such as cuda."},

@@ -1,6 +1,7 @@
 /* plumb-worker: holds one runtime for the process that started it. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
@@ -27,8 +28,9 @@ int main(void)
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
-    /* So that each large output goes back to the system once it is in shared memory. */
-    mallopt(M_MMAP_THRESHOLD, 2 << 20);
+    /* Tensors reuse the heap, and do not fault in new pages each. worker_serve gives it back. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, INT_MAX);
     pthread_create(&watcher, NULL, watch_parent, NULL);
     worker_serve(PROCESS_CHANNEL_FD);
     _exit(0); /* The runtime is still open, and its destructors are no concern of ours. */

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "compare/quantile.h"
+#include "compare/summary.h"
 #include "tensor/transform.h"
 
 static plumb_error *swap_in(arena *pool, const plumb_tensor **slot, plumb_tensor *tensor)
@@ -18,9 +19,12 @@ static plumb_error *take_top_k(arena *pool, tensor_diff *diff, int *axis)
     const plumb_tensor **sides[] = {&diff->pair.b, &diff->pair.a};
     for (size_t i = 0; i < COUNT_OF(sides); i++) {
         plumb_tensor *indices;
+        non_finite_count odd;
         *axis = (int)diff->rules.value[PLUMB_TOP_K_AXIS];
         TRY(tensor_top_k(*sides[i], (size_t)diff->rules.value[PLUMB_TOP_K], axis, &indices));
-        diff->one_candidate = (*sides[i])->dims[*axis] == 1;
+        TRY(tensor_count_non_finite(*sides[i], &odd));
+        diff->ranked_nans += odd.nans;
+        diff->candidates[1 - i] = (*sides[i])->dims[*axis];
         TRY(swap_in(pool, sides[i], indices));
     }
     return NULL;
@@ -87,7 +91,8 @@ static plumb_error *prepare(arena *pool, tensor_diff *diff)
         /* Never by tolerance: a relative one would take class 128001 for class 128000. */
         diff->kind = DIFF_RANKINGS;
         TRY(rankings_compare(pool, pair->a, pair->b, top_k ? axis : pair->a->rank - 1,
-                             indices ? (size_t)value[PLUMB_INDEX_TOLERANCE] : 0, &diff->ranking));
+                             indices ? (size_t)value[PLUMB_INDEX_TOLERANCE] : 0, top_k,
+                             &diff->ranking));
     }
     diff->figures.mismatches = diff->ranking.mismatches;
     diff->figures.passed = diff->kind != DIFF_VALUES && !diff->ranking.mismatches;

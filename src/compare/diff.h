@@ -29,7 +29,9 @@ typedef struct {
     diff_detail *detail;       /* NULL until it is needed. */
     /* For DIFF_RANKINGS, and without the rows for DIFF_STRINGS. */
     ranking_diff ranking;
-    bool one_candidate; /* Top-K had a single value to choose from. */
+    /* With top-K: how many values it chose from in a and in b, and the NaNs in both. */
+    int64_t candidates[2];
+    size_t ranked_nans;
 } tensor_diff;
 
 /* Settles what needs no pass over the values. The arena keeps the tensors. */

@@ -18,10 +18,10 @@ typedef struct {
     double mismatch_abs, mismatch_rel; /* The largest among the mismatches. */
 } diff_sums;
 
-enum { KERNEL_STEP = 16 };
+enum { KERNEL_STEP = 16, KERNEL_MOST = 2048 };
 
-/* Fills `out` from a multiple of KERNEL_STEP floats, below 2^31, at any alignment. The result
- * holds only if sum_aa and sum_bb are finite. */
+/* Fills `out` from a multiple of KERNEL_STEP floats, up to KERNEL_MOST, at any alignment. The
+ * result holds only if sum_aa and sum_bb are finite. */
 typedef void diff_kernel(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
                          diff_sums *out);
 

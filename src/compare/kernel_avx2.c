@@ -12,14 +12,9 @@ static inline floats larger(floats a, floats b)
     return _mm256_max_ps(a, b);
 }
 
-static inline doubles low_half(floats values)
+static inline doubles widen(const uint8_t *bytes)
 {
-    return _mm256_cvtps_pd(_mm256_castps256_ps128(values));
-}
-
-static inline doubles high_half(floats values)
-{
-    return _mm256_cvtps_pd(_mm256_extractf128_ps(values, 1));
+    return _mm256_cvtps_pd(_mm_loadu_ps((const void *)bytes));
 }
 
 #include "compare/kernel_body.h"

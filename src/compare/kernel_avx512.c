@@ -12,14 +12,9 @@ static inline floats larger(floats a, floats b)
     return _mm512_max_ps(a, b);
 }
 
-static inline doubles low_half(floats values)
+static inline doubles widen(const uint8_t *bytes)
 {
-    return _mm512_cvtps_pd(_mm512_castps512_ps256(values));
-}
-
-static inline doubles high_half(floats values)
-{
-    return _mm512_cvtps_pd(_mm512_extractf32x8_ps(values, 1));
+    return _mm512_cvtps_pd(_mm256_loadu_ps((const void *)bytes));
 }
 
 #include "compare/kernel_body.h"

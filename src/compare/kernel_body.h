@@ -1,5 +1,6 @@
 /* The text of every diff_kernel. The file that includes it defines KERNEL (its name), the vector
- * types `floats`, `ints` and `doubles` of one size, and larger(), low_half() and high_half(). */
+ * types `floats`, `ints` and `doubles` of one size, larger(), and widen(), which loads
+ * half a vector of floats as doubles. */
 #include <string.h>
 
 #include "base/error.h"
@@ -40,44 +41,63 @@ static double lane_sum(doubles values)
     return sum;
 }
 
+static inline floats relative(floats abs, floats reference)
+{
+    const floats zero = {0};
+    return abs / (magnitude(reference) + where(reference == zero, zero + (float)ZERO_STAND_IN));
+}
+
+static void find_mismatches(const floats *abs, const floats *rel, size_t vectors, float atol,
+                            float rtol, diff_sums *out)
+{
+    floats largest_abs = {0}, largest_rel = {0};
+    ints count = {0};
+    for (size_t i = 0; i < vectors; i++) {
+        ints bad = (abs[i] > atol) & (rel[i] > rtol);
+        count -= bad;
+        largest_abs = larger(largest_abs, where(bad, abs[i]));
+        largest_rel = larger(largest_rel, where(bad, rel[i]));
+    }
+    out->mismatch_abs = largest_lane(largest_abs);
+    out->mismatch_rel = largest_lane(largest_rel);
+    for (int i = 0; i < LANES; i++)
+        out->mismatches += (size_t)count[i];
+}
+
 void KERNEL(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
             diff_sums *out)
 {
-    const floats zero = {0}, stand_in = zero + (float)ZERO_STAND_IN;
-    floats max_abs = zero, max_rel = zero, mismatch_abs = zero, mismatch_rel = zero;
-    doubles sum_abs = {0}, sum_rel = {0}, sum_aa = {0}, sum_bb = {0}, sum_ab = {0}, sum_dd = {0};
-    ints mismatches = {0};
-    for (size_t at = 0; at < count * sizeof(float); at += sizeof(floats)) {
-        floats x = load(a + at), y = load(b + at), abs = magnitude(x - y);
-        floats rel = abs / (magnitude(y) + where(y == zero, stand_in));
-        ints bad = (abs > atol) & (rel > rtol);
-        mismatches -= bad;
-        max_abs = larger(max_abs, abs);
-        max_rel = larger(max_rel, rel);
-        mismatch_abs = larger(mismatch_abs, where(bad, abs));
-        mismatch_rel = larger(mismatch_rel, where(bad, rel));
-        /* In double, where no square of a float overflows or vanishes. */
-        doubles x0 = low_half(x), x1 = high_half(x), y0 = low_half(y), y1 = high_half(y);
-        doubles d0 = low_half(abs), d1 = high_half(abs);
-        sum_abs += d0 + d1;
-        sum_rel += low_half(rel) + high_half(rel);
-        sum_aa += x0 * x0 + x1 * x1;
-        sum_bb += y0 * y0 + y1 * y1;
-        sum_ab += x0 * y0 + x1 * y1;
-        sum_dd += d0 * d0 + d1 * d1;
+    floats abs[KERNEL_MOST / LANES], rel[KERNEL_MOST / LANES], max_abs = {0}, max_rel = {0};
+    /* In double, where no square of a float overflows or vanishes. */
+    doubles sum_abs = {0}, sum_rel = {0}, squares = {0}, aa = {0}, bb = {0}, ab = {0};
+    size_t vectors = count / LANES;
+    for (size_t i = 0, at = 0; i < vectors; i++, at += sizeof(floats)) {
+        floats reference = load(b + at);
+        abs[i] = magnitude(load(a + at) - reference);
+        rel[i] = relative(abs[i], reference);
+        max_abs = larger(max_abs, abs[i]);
+        max_rel = larger(max_rel, rel[i]);
+        for (size_t half = 0; half < sizeof(floats); half += sizeof(floats) / 2) {
+            doubles x = widen(a + at + half), y = widen(b + at + half);
+            doubles error = widen((const uint8_t *)&abs[i] + half);
+            aa += x * x;
+            bb += y * y;
+            ab += x * y;
+            sum_abs += error;
+            squares += error * error;
+            sum_rel += widen((const uint8_t *)&rel[i] + half);
+        }
     }
     *out = (diff_sums){
         .max_abs = largest_lane(max_abs),
         .max_rel = largest_lane(max_rel),
         .sum_abs = lane_sum(sum_abs),
         .sum_rel = lane_sum(sum_rel),
-        .sum_aa = lane_sum(sum_aa),
-        .sum_bb = lane_sum(sum_bb),
-        .sum_ab = lane_sum(sum_ab),
-        .sum_squared_abs = lane_sum(sum_dd),
-        .mismatch_abs = largest_lane(mismatch_abs),
-        .mismatch_rel = largest_lane(mismatch_rel),
+        .sum_aa = lane_sum(aa),
+        .sum_bb = lane_sum(bb),
+        .sum_ab = lane_sum(ab),
+        .sum_squared_abs = lane_sum(squares),
     };
-    for (int i = 0; i < LANES; i++)
-        out->mismatches += (size_t)mismatches[i];
+    if (out->max_abs > atol && out->max_rel > rtol)
+        find_mismatches(abs, rel, vectors, atol, rtol, out);
 }

@@ -1,4 +1,5 @@
 #include <stdint.h>
+#include <string.h>
 
 #define KERNEL diff_kernel_portable
 
@@ -12,14 +13,11 @@ static inline floats larger(floats a, floats b)
     return (floats)((first & (ints)a) | (~first & (ints)b));
 }
 
-static inline doubles low_half(floats values)
+static inline doubles widen(const uint8_t *bytes)
 {
-    return (doubles){values[0], values[1]};
-}
-
-static inline doubles high_half(floats values)
-{
-    return (doubles){values[2], values[3]};
+    float pair[2];
+    memcpy(pair, bytes, sizeof pair);
+    return (doubles){pair[0], pair[1]};
 }
 
 #include "compare/kernel_body.h"

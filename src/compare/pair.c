@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+_Static_assert((int)TENSOR_BLOCK <= (int)KERNEL_MOST, "a kernel takes a whole block");
+
 /* Such errors are computed in float32, as NumPy computes them. */
 static bool is_narrow(const tensor_pair *pair)
 {

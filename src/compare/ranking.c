@@ -67,7 +67,9 @@ static void rank_row(plumb_dtype dtype, const uint8_t *values, row_layout from, 
         }
     }
     while (k--) {
-        element_set(PLUMB_INT64, indices, position_in(to, row, k), heap[0].index);
+        bool unranked = k == 0 && isnan(heap[0].value);
+        element_set(PLUMB_INT64, indices, position_in(to, row, k),
+                    unranked ? NO_RANKING : (int64_t)heap[0].index);
         heap[0] = heap[k];
         sift_down(heap, k, 0);
     }
@@ -115,7 +117,7 @@ static bool stands_near(long double value, plumb_dtype dtype, const uint8_t *b, 
 }
 
 plumb_error *rankings_compare(arena *pool, const plumb_tensor *a, const plumb_tensor *b, int axis,
-                              size_t tolerance, ranking_diff *out)
+                              size_t tolerance, bool from_top_k, ranking_diff *out)
 {
     const void *from_a, *from_b;
     row_layout layout = rows_along(a, axis);
@@ -130,8 +132,10 @@ plumb_error *rankings_compare(arena *pool, const plumb_tensor *a, const plumb_te
     for (size_t row = 0; row < layout.rows; row++) {
         for (size_t i = 0; i < layout.length - tolerance; i++) {
             size_t position = position_in(layout, row, i);
-            if (stands_near(element_get(a->dtype, from_a, position), b->dtype, from_b, layout, row,
-                            i, tolerance))
+            long double value = element_get(a->dtype, from_a, position);
+            bool unranked = from_top_k && (value == NO_RANKING ||
+                                           element_get(b->dtype, from_b, position) == NO_RANKING);
+            if (!unranked && stands_near(value, b->dtype, from_b, layout, row, i, tolerance))
                 continue;
             out->row_failed[row] = true;
             if (!out->mismatches++)

@@ -1,4 +1,6 @@
 /* plumb_data_load stands here because ONNX's test data is made of ONNX's messages. */
+#include <fnmatch.h>
+
 #include "base/path.h"
 #include "format/data_file.h"
 #include "graph/model.h"
@@ -39,8 +41,11 @@ static plumb_error *read_proto(arena *pool, const char *path, plumb_tensors *int
     if (sequence->tensors.count)
         return add_sequence(pool, sequence, &file, into);
     TRY(pb_decode(&(pb_decoder){pool}, &onnx_tensor_schema, bytes, tensor));
-    const char *stem = arena_text(pool, path_name(path), strlen(path_name(path)) - strlen(".pb"));
-    return add_tensor(*tensor->name ? tensor->name : stem, tensor, &file, into);
+    /* ONNX's numbered files keep their whole names, which no tensor of a model has. */
+    const char *name = path_name(path);
+    if (fnmatch("*put_[0-9]*.pb", name, 0) != 0)
+        name = arena_text(pool, name, strlen(name) - strlen(".pb"));
+    return add_tensor(*tensor->name ? tensor->name : name, tensor, &file, into);
 }
 
 static plumb_error *read_file(arena *pool, const char *path, plumb_data *data)

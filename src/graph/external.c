@@ -150,3 +150,15 @@ plumb_error *model_open_external_data(plumb_model *model, const char *folder)
     }
     return NULL;
 }
+
+bool model_uses_file(const plumb_model *model, const char *path)
+{
+    const weight_file *last = &model->file;
+    bool uses = path_same_file(path, model->path);
+    for (size_t i = 0; i < model->tensors.count && !uses; i++) {
+        const weight_file *file = model->tensors.items[i]->file;
+        uses = file && file != last && file->path && path_same_file(path, file->path);
+        last = file;
+    }
+    return uses;
+}

@@ -27,6 +27,8 @@ plumb_error *model_load_in(arena *pool, const char *path, const plumb_model_opti
                            plumb_model **out);
 /* NULL if the main graph declares no such value. */
 onnx_value *model_declaration(const plumb_model *model, const char *name);
+/* Whether a file is the model's own, or holds its weights. */
+bool model_uses_file(const plumb_model *model, const char *path);
 /* Gives each output that has no type that of its tensor in `seen`. */
 plumb_error *model_type_outputs(plumb_model *model, const plumb_tensors *seen);
 

@@ -10,6 +10,7 @@ typedef struct {
     writer *data;
     const char *data_name;
     size_t data_files;
+    bool replacing; /* The model goes to the file that it came from. */
 } saver;
 
 static plumb_error *commit_data(saver *s)
@@ -28,6 +29,10 @@ static plumb_error *open_data(saver *s)
         s->data_name = arena_printf(&s->pool, "%s.%zu", s->data_name, s->data_files++);
     const char *path =
         s->data_name ? arena_printf(&s->pool, "%s/%s", s->folder, s->data_name) : NULL;
+    if (path && !s->replacing && model_uses_file(s->plan.model, path))
+        return error_invalid("%s is part of %s, which would be left with the wrong weights; choose "
+                             "another name for the external data",
+                             path, s->plan.model->path);
     return path ? plumb_error_wrap(writer_open(path, &s->data), "%s", path) : error_no_memory();
 }
 
@@ -76,9 +81,11 @@ static plumb_error *plan_weights(saver *s, const plumb_model *model, const char 
 plumb_error *plumb_model_save(const plumb_model *model, const char *path,
                               const plumb_save_options *options)
 {
-    saver s = {0};
+    saver s = {.replacing = path_same_file(path, model->path)};
     writer *file = NULL;
     plumb_error *err;
+    if (!s.replacing && model_uses_file(model, path))
+        return error_invalid("%s holds the weights of %s; save to another file", path, model->path);
     options_copy(&s.options, sizeof s.options, options);
     if ((err = writer_open(path, &file)) || (err = plan_weights(&s, model, path)))
         goto done;

@@ -9,7 +9,7 @@
 typedef enum {
     /* To the worker. */
     PARCEL_OPEN, /* "module", "library" */
-    PARCEL_LOAD, /* "graph", "data_dir", "path", "outputs", "keys", "values", "threads" */
+    PARCEL_LOAD, /* "graph", "data_dir", "path", "inputs", "outputs", "keys", "values", "threads" */
     PARCEL_RUN,  /* The inputs. */
     /* From it. */
     PARCEL_DONE, /* After OPEN "version", "devices", "warning", "needs_file"; after RUN, outputs. */

@@ -73,9 +73,9 @@ static plumb_error *load_model(runtime *opened, const runner_spec *spec, const p
     light_graph light;
     plumb_error *err = model_light_graph(&scratch, model, opened->info.needs_file, &light);
     plumb_load_request request = {
-        sizeof request, light.graph.data,    light.graph.size,
-        light.data_dir, light.path,          plumb_model_outputs(model),
-        threads,        spec->options.items, spec->options.count,
+        sizeof request,      light.graph.data,          light.graph.size,           light.data_dir,
+        light.path,          plumb_model_inputs(model), plumb_model_outputs(model), threads,
+        spec->options.items, spec->options.count,
     };
     if (!err)
         err = opened->child ? worker_load(opened->child, &request)

@@ -130,6 +130,7 @@ static plumb_error *send_load(arena *pool, worker *child, const plumb_load_reque
     parcel_add(&sent, &(plumb_view){"threads", PLUMB_INT32, 0, NULL, &request->threads});
     parcel_add_text(&sent, "data_dir", request->data_dir);
     parcel_add_text(&sent, "path", request->path);
+    parcel_add_names(&sent, "inputs", request->inputs);
     parcel_add_names(&sent, "outputs", request->outputs);
     parcel_add_names(&sent, "keys", names_of(&keys));
     parcel_add_names(&sent, "values", names_of(&values));

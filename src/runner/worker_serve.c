@@ -1,7 +1,10 @@
+#include <malloc.h>
 #include <math.h>
 
 #include "runner/parcel.h"
 #include "runner/worker.h"
+
+enum { TRIM_EVERY = 32 << 20 };
 
 typedef struct {
     module_host host;
@@ -23,17 +26,19 @@ static plumb_error *serve_load(server *s, plumb_tensors *request)
     const plumb_tensor *graph = plumb_tensors_find(request, "graph");
     plumb_load_request load = {sizeof load, NULL, graph->size, parcel_text(request, "data_dir"),
                                parcel_text(request, "path")};
-    name_list outputs, keys, values;
+    name_list inputs, outputs, keys, values;
     plumb_option *options;
     const void *threads;
     TRY(plumb_tensor_data(graph, &load.graph));
     TRY(plumb_tensor_data(plumb_tensors_find(request, "threads"), &threads));
+    TRY(parcel_names(request, "inputs", &inputs));
     TRY(parcel_names(request, "outputs", &outputs));
     TRY(parcel_names(request, "keys", &keys));
     TRY(parcel_names(request, "values", &values));
     TRY(ARENA_NEW(&request->pool, options, keys.count));
     for (size_t i = 0; i < keys.count; i++)
         options[i] = (plumb_option){keys.items[i], values.items[i]};
+    load.inputs = names_of(&inputs);
     load.outputs = names_of(&outputs);
     load.threads = *(const int32_t *)threads;
     load.options = options;
@@ -45,7 +50,11 @@ static plumb_error *serve_load(server *s, plumb_tensors *request)
 static plumb_error *add_output(void *context, const plumb_view *view)
 {
     parcel *reply = context;
+    uint64_t before = reply->file ? writer_offset(reply->file) : 0;
     parcel_add(reply, view);
+    /* The outputs that the runtime has released by now would otherwise be held twice. */
+    if (reply->file && writer_offset(reply->file) / TRIM_EVERY > before / TRIM_EVERY)
+        malloc_trim(0);
     plumb_error *err = reply->err;
     reply->err = NULL;
     return err;

@@ -55,7 +55,9 @@ plumb_error *plumb_tensors_set(plumb_tensors *tensors, const char *name, const p
 
 plumb_error *tensors_take(plumb_tensors *tensors, const char *name, plumb_tensor *tensor)
 {
-    plumb_error *err = plumb_tensors_set(tensors, name, tensor);
+    if (map_has(&tensors->places, name))
+        name = arena_printf(&tensors->pool, "%s (%zu)", name, tensors->names.count);
+    plumb_error *err = name ? plumb_tensors_set(tensors, name, tensor) : error_no_memory();
     plumb_tensor_free(tensor);
     return err;
 }

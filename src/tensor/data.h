@@ -31,7 +31,8 @@ plumb_error *data_new_in(arena *pool, plumb_data_kind kind, plumb_data **out);
 /* Hands the caller's data to the arena. */
 plumb_error *data_keep(arena *pool, plumb_data *data);
 
-/* plumb_tensors_set that takes over the caller's reference, even if it fails. */
+/* Adds a tensor, and takes over the caller's reference even on failure. A name that is there
+ * already gets its position added, as in "y (3)", so that no tensor goes unseen. */
 plumb_error *tensors_take(plumb_tensors *tensors, const char *name, plumb_tensor *tensor);
 plumb_error *tensors_merge(plumb_tensors *into, const plumb_tensors *from);
 /* Adds an empty iteration to the last series, and lends it to be filled. */

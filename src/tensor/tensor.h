@@ -55,7 +55,7 @@ plumb_error *tensor_keep(arena *pool, plumb_tensor *tensor);
 
 /* A block starts at a multiple of TENSOR_BLOCK elements and holds at most that many. Between two
  * evictions a thread reads a chunk. */
-enum { TENSOR_BLOCK = 2048, TENSOR_CHUNK = 256 * TENSOR_BLOCK };
+enum { TENSOR_BLOCK = 2048, TENSOR_CHUNK = 512 * TENSOR_BLOCK };
 
 static inline size_t chunks_in(size_t count)
 {

@@ -148,8 +148,7 @@ static plumb_error *warn_of_unused_criteria(judge *j)
             continue;
         text_hint(&hint, named.items[i], names_of(&known));
         observe_log(&j->result->observer, PLUMB_LOG_WARNING,
-                    "No output is named '%s', so its settings "
-                    "are unused; %s",
+                    "No compared output is named '%s', so its settings are unused; %s",
                     named.items[i], buffer_text(&hint));
         buffer_free(&hint);
     }
@@ -207,6 +206,9 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
     result->checked_inf = j->options.check_inf && !result->stopped_early;
     if (validating && !result->stopped_early)
         TRY(validate(j));
+    if (result->passed && j->ranked_one_value && !j->compared_values)
+        return error_invalid("top-K has a single value to choose from, so nothing was compared; "
+                             "name another axis, as top-K,axis=A");
     if (result->pairs.count && result->passed && !j->compared_values)
         observe_log(&result->observer, PLUMB_LOG_WARNING,
                     "Every output is empty, so only shapes were "

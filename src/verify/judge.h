@@ -17,7 +17,7 @@ typedef struct {
     plumb_judge_options options;
     graph_order order;
     name_map rows;
-    bool compared_values;
+    bool compared_values, ranked_one_value;
 } judge;
 
 /* The row of a tensor, which is added if it is new. */

@@ -125,6 +125,11 @@ static plumb_error *keep_diff(arena *pool, const match *found, tensor_row *row)
     return (row->partner = arena_string(pool, found->partner)) ? NULL : error_no_memory();
 }
 
+static bool has_no_choice(const tensor_diff *diff)
+{
+    return diff->candidates[0] == 1 && diff->candidates[1] == 1;
+}
+
 static void warn_about(const round_state *r, const match *found)
 {
     const plumb_observer *observer = &r->judge->result->observer;
@@ -133,7 +138,20 @@ static void warn_about(const round_state *r, const match *found)
         observe_log(observer, PLUMB_LOG_WARNING, "Output '%s' of %s was %s to fit", found->partner,
                     series_name(r, r->totals->b),
                     diff->fit == FIT_TRANSPOSED ? "transposed" : "reshaped");
-    if (diff->one_candidate)
+    if (diff->ranked_nans)
+        observe_log(observer, PLUMB_LOG_WARNING,
+                    "Output '%s' holds NaN, which top-K ranks last; a row of nothing else gets the "
+                    "index -1 and fails, and --validate fails on any",
+                    found->name);
+    if (diff->candidates[0] != diff->candidates[1])
+        observe_log(observer, PLUMB_LOG_WARNING,
+                    "Top-K on '%s' chooses among %zu values on one side and %zu on the other",
+                    found->name, (size_t)diff->candidates[0], (size_t)diff->candidates[1]);
+    if (diff->kind == DIFF_RANKINGS && !rules_check_tolerance(&diff->rules))
+        observe_log(observer, PLUMB_LOG_WARNING,
+                    "Output '%s' is judged by its indices alone, and not by cosine, SNR or ULPs",
+                    found->name);
+    if (has_no_choice(diff))
         observe_log(observer, PLUMB_LOG_WARNING,
                     "Top-K on '%s' has one value to choose from, so it "
                     "cannot fail; name another axis, as top-K,axis=A",
@@ -166,7 +184,8 @@ static plumb_error *record(round_state *r, const match *found)
     summary->passed &= figures->passed;
     row->comparisons++;
     row->failures += !figures->passed;
-    r->judge->compared_values |= figures->count > 0;
+    r->judge->compared_values |= figures->count > 0 && !has_no_choice(diff);
+    r->judge->ranked_one_value |= has_no_choice(diff);
     if (!figures->passed) {
         bool by_tolerance = diff->failed == FAILED_TOLERANCE;
         result->passing_atol =

@@ -1,16 +1,25 @@
 #include "verify/names.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 typedef enum { BY_LETTERS, BY_PART, BY_POSITION } likeness;
+
+/* What numpy.savez, or the loader of ONNX's test data, calls an array that has no name. */
+static bool is_made_up(const char *name)
+{
+    return fnmatch("arr_[0-9]*", name, 0) == 0 || fnmatch("*put_[0-9]*.pb", name, 0) == 0;
+}
 
 static size_t find_like(likeness kind, const char *name, size_t index, plumb_names b,
                         const bool *taken)
 {
     if (kind == BY_POSITION)
         return index < b.count && !taken[index] ? index : NOT_FOUND;
+    if (is_made_up(name))
+        return NOT_FOUND;
     for (size_t i = 0; i < b.count; i++) {
-        if (taken[i])
+        if (taken[i] || is_made_up(b.items[i]))
             continue;
         if (kind == BY_LETTERS ? strcasecmp(name, b.items[i]) == 0
                                : strcasestr(name, b.items[i]) || strcasestr(b.items[i], name))

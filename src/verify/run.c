@@ -63,6 +63,17 @@ static plumb_error *load_marked(job *j, const char *path, const plumb_model_opti
                             path);
 }
 
+static bool are_alike(const runner_job *a, const runner_job *b)
+{
+    bool alike = strcmp(a->spec.name, b->spec.name) == 0 &&
+                 a->spec.options.count == b->spec.options.count &&
+                 path_same_file(a->model->path, b->model->path);
+    for (size_t i = 0; alike && i < a->spec.options.count; i++)
+        alike = strcmp(a->spec.options.items[i].key, b->spec.options.items[i].key) == 0 &&
+                strcmp(a->spec.options.items[i].value, b->spec.options.items[i].value) == 0;
+    return alike;
+}
+
 static plumb_error *plan_runner(job *j, size_t index)
 {
     runner_job *runner = &j->runners[index];
@@ -76,7 +87,7 @@ static plumb_error *plan_runner(job *j, size_t index)
         return error_invalid(
             "there is no model to run; name one, as in `plumb run model.onnx --onnxrt`");
     runner->label = arena_printf(&j->pool, "%s-runner-N%zu", runner->spec.name, index);
-    if (index && strcmp(text, j->options.runners.items[index - 1]) == 0)
+    if (index && are_alike(runner - 1, runner))
         observe_log(j->observer, PLUMB_LOG_WARNING,
                     "%s is compared with itself, which shows only that "
                     "it repeats",
@@ -198,7 +209,6 @@ static plumb_error *add_hints(job *j)
 static plumb_error *check_request(job *j)
 {
     const plumb_run_options *o = &j->options;
-    const char *targets[] = {o->save_inputs, o->save_outputs, o->save_model};
     bool asked = j->judging.criteria || j->judging.compare || j->judging.min_pass_rate > 0;
     if (!o->runners.count && !o->load_outputs.count)
         return error_invalid("there is nothing to run; add runners, such as --onnxrt --openvino");
@@ -213,12 +223,39 @@ static plumb_error *check_request(job *j)
                     "One runner has nothing to be compared with, so "
                     "the settings for comparing are unused");
     }
+    return NULL;
+}
+
+static bool is_among(const char *path, plumb_names others)
+{
+    bool found = false;
+    for (size_t i = 0; i < others.count; i++)
+        found |= others.items[i] && path_same_file(path, others.items[i]);
+    return found;
+}
+
+/* Saved over the results that it is compared with, a failed run would pass when it is tried again.
+ */
+static plumb_error *check_targets(const job *j)
+{
+    const plumb_run_options *o = &j->options;
+    const char *targets[] = {o->save_inputs, o->save_outputs, o->save_model};
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
-        if (!targets[i])
+        const char *path = targets[i];
+        bool model = i == COUNT_OF(targets) - 1;
+        if (!path)
             continue;
-        if (targets[i] != o->save_model && o->model && path_same_file(targets[i], o->model))
-            return error_invalid("%s is the model; save to another file", targets[i]);
-        TRY(file_check_writable(targets[i]));
+        bool taken = is_among(path, o->load_inputs) || is_among(path, o->load_outputs) ||
+                     is_among(path, (plumb_names){targets, i}) ||
+                     (!model && j->model && model_uses_file(j->model, path));
+        /* A model may be saved over itself. The one that is saved is the first runner's. */
+        for (size_t k = 0; k < o->runners.count; k++)
+            taken |= (!model || j->runners[k].model != j->runners[0].model) &&
+                     model_uses_file(j->runners[k].model, path);
+        if (taken)
+            return error_invalid(
+                "saving would replace %s, which this run also uses; name another file", path);
+        TRY(file_check_writable(path));
     }
     return NULL;
 }
@@ -233,6 +270,7 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
     TRY(ARENA_NEW(&j->pool, j->runners, live));
     for (size_t i = 0; i < live; i++)
         TRY(plan_runner(j, i));
+    TRY(check_targets(j));
     TRY(load_saved(j));
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &j->results));
     if (live) {

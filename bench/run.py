@@ -1,0 +1,195 @@
+"""Measure Plumb beside Polygraphy. `make bench` runs this; docs/benchmarks.md gives the method.
+
+Usage: run.py [NAME...]
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+import onnx
+import onnxruntime
+
+ROOT = Path(__file__).resolve().parent.parent
+MODELS = ROOT / ".deps/models"
+WORK = ROOT / "build/bench/work"
+PLUMB = [str(ROOT / "build/bin/plumb")]
+PEER = [sys.executable, str(Path(sys.executable).with_name("polygraphy"))]
+RESNET = f"{MODELS}/resnet50.onnx --onnx-outputs mark all --input-shapes pixel_values:[4,3,224,224]"
+TOLERANCES = "--atol 1e-3 --rtol 1e-3"
+MEMORY_RUNS = 2
+
+
+@dataclass
+class Figures:
+    seconds: float
+    peak: float
+
+
+@dataclass
+class Ratio:
+    what: str
+    value: float
+    target: float
+    at_most: bool = False
+
+    def met(self) -> bool:
+        return self.value <= self.target if self.at_most else self.value >= self.target
+
+
+def output_of(command: list[str]) -> str:
+    with (WORK / "last.log").open("w") as log:
+        done = subprocess.run(command, cwd=WORK, stdout=subprocess.PIPE, stderr=log, check=True)
+    return done.stdout.decode()
+
+
+def measure(kind: str, tool: list[str], arguments: str) -> Figures:
+    words = output_of([str(ROOT / "build/bench/measure"), kind, *tool, *arguments.split()]).split()
+    if words[0] != "0":
+        sys.exit(f"`{tool[-1]} {arguments}` exited {words[0]}; see {WORK}/last.log")
+    return Figures(float(words[1]), float(words[2]))
+
+
+def peak_of(tool: list[str], arguments: str) -> float:
+    return median(measure("memory", tool, arguments).peak for _ in range(MEMORY_RUNS))
+
+
+def alternate(runs: int, *jobs: Callable[[], float]) -> list[float]:
+    """The median of each job, run in turn after one round that warms the caches."""
+    rounds = [[job() for job in jobs] for _ in range(runs + 1)]
+    return [median(column) for column in zip(*rounds[1:], strict=True)]
+
+
+def timer(tool: list[str], arguments: str) -> Callable[[], float]:
+    return lambda: measure("time", tool, arguments).seconds
+
+
+def show(name: str, figures: Figures) -> None:
+    print(f"  {name:<12}{figures.seconds:9.4f} s {figures.peak / 1e6:8.1f} MB")
+
+
+@cache
+def peer_peak(arguments: str) -> float:
+    return peak_of(PEER, arguments)
+
+
+def beside_peer(arguments: str, runs: int, faster: float, smaller: float) -> list[Ratio]:
+    our_time, their_time = alternate(runs, timer(PLUMB, arguments), timer(PEER, arguments))
+    ours = Figures(our_time, peak_of(PLUMB, arguments))
+    theirs = Figures(their_time, peer_peak(arguments))
+    show("Plumb", ours)
+    show("Polygraphy", theirs)
+    return [
+        Ratio("times faster", theirs.seconds / ours.seconds, faster),
+        Ratio("times less memory", theirs.peak / ours.peak, smaller),
+    ]
+
+
+@cache
+def save_resnet_results() -> None:
+    """Two runtimes' results, so that the values differ as they do in use. Polygraphy writes both
+    JSON files, and NumPy both .npz files."""
+    for name, runner in (("a", "--onnxrt"), ("b", "--openvino")):
+        saving = f"--save-outputs {name}.npz --save-inputs inputs.npz --save-onnx marked.onnx"
+        measure("time", PLUMB, f"run {RESNET} {runner} {saving}")
+        output_of([sys.executable, str(ROOT / "bench/resave.py"), f"{name}.npz", f"{name}.json"])
+    os.sync()
+
+
+def one_node() -> list[Ratio]:
+    x, y = (onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, 4]) for n in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "one", [x], [y])
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9), WORK / "one.onnx")
+    return beside_peer("run one.onnx --onnxrt", runs=15, faster=4, smaller=2)
+
+
+def inspect() -> list[Ratio]:
+    return beside_peer(f"inspect model {MODELS}/bert.onnx", runs=7, faster=50, smaller=20)
+
+
+def run_against(saved: str) -> str:
+    return f"run {RESNET} --onnxrt --load-outputs b.{saved} {TOLERANCES}"
+
+
+def compare_saved(saved: str) -> str:
+    return f"run --load-outputs a.{saved} b.{saved} {TOLERANCES}"
+
+
+def run_json() -> list[Ratio]:
+    save_resnet_results()
+    return beside_peer(run_against("json"), runs=3, faster=10, smaller=2)
+
+
+def run_npz() -> list[Ratio]:
+    save_resnet_results()
+    alone = [sys.executable, str(ROOT / "bench/runtime_alone.py"), "marked.onnx", "inputs.npz"]
+    seconds, runtime = alternate(
+        9, timer(PLUMB, run_against("npz")), lambda: float(output_of(alone))
+    )
+    ours = Figures(seconds, peak_of(PLUMB, run_against("npz")))
+    show("Plumb", ours)
+    print(f"  {'Runtime':<12}{runtime:9.4f} s")
+    return [
+        Ratio("times the runtime's own load and run", ours.seconds / runtime, 1.5, at_most=True),
+        Ratio("times less memory", peer_peak(run_against("json")) / ours.peak, 2),
+    ]
+
+
+def saved_json() -> list[Ratio]:
+    save_resnet_results()
+    return beside_peer(compare_saved("json"), runs=3, faster=25, smaller=5)
+
+
+def saved_npz() -> list[Ratio]:
+    save_resnet_results()
+    reader = [str(ROOT / "build/bench/read_files"), "a.npz", "b.npz"]
+    seconds, bandwidth = alternate(
+        15, timer(PLUMB, compare_saved("npz")), lambda: float(output_of(reader))
+    )
+    ours = Figures(seconds, peak_of(PLUMB, compare_saved("npz")))
+    rate = sum((WORK / name).stat().st_size for name in reader[1:]) / seconds
+    show("Plumb", ours)
+    print(
+        f"  {rate / 1e9:.1f} GB/s, and the machine reads these files at {bandwidth / 1e9:.1f} GB/s"
+    )
+    return [
+        Ratio("of the read bandwidth", rate / bandwidth, 0.5),
+        Ratio("times less memory", peer_peak(compare_saved("json")) / ours.peak, 5),
+    ]
+
+
+BENCHMARKS = {f.__name__: f for f in (one_node, inspect, run_json, run_npz, saved_json, saved_npz)}
+
+
+def main(names: list[str]) -> int:
+    if not set(names) <= set(BENCHMARKS):
+        print(f"usage: make bench [ONLY={'|'.join(BENCHMARKS)}]", file=sys.stderr)
+        return 2
+    WORK.mkdir(parents=True, exist_ok=True)
+    # Both tools get their runtime from one wheel.
+    os.environ["PLUMB_ONNXRUNTIME"] = str(Path(onnxruntime.__file__).with_name("capi"))
+    print(f"Polygraphy {version('polygraphy')}, ONNX Runtime {version('onnxruntime')}")
+    missed = 0
+    for name in names or BENCHMARKS:
+        print(name, flush=True)
+        for ratio in BENCHMARKS[name]():
+            bound = "at most" if ratio.at_most else "at least"
+            outcome = "met" if ratio.met() else "MISSED"
+            print(
+                f"  {ratio.value:.2f} {ratio.what}; {bound} {ratio.target:g}: {outcome}", flush=True
+            )
+            missed += not ratio.met()
+    shutil.rmtree(WORK)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,218 @@
+/* Failing allocations and writes, and damaged files. Under ASan these also find leaks. */
+#include "base/fault.h"
+#include "base/path.h"
+#include "base/writer.h"
+#include "check.h"
+#include "report/inspect.h"
+#include "report/report.h"
+
+#define SAMPLES SOURCE_DIR "/tests/samples/"
+
+static void discard(void *context, line_tone tone, const char *text, size_t size)
+{
+    (void)context, (void)tone, (void)text, (void)size;
+}
+
+static plumb_error *run_and_report(const plumb_run_options *options)
+{
+    plumb_result *result;
+    page out = {discard};
+    plumb_error *err;
+    TRY(plumb_run(options, &result));
+    assert_false(plumb_result_passed(result));
+    if (!(err = result_add_details(result, NULL)))
+        err = report_terminal(result, &(terminal_options){2, true, true}, &out);
+    if (!(err = page_finish(&out, err)) && !(err = plumb_result_save(result, "report.json")))
+        err = plumb_result_save(result, "report.html");
+    plumb_result_free(result);
+    return err;
+}
+
+static plumb_error *compare_saved(void)
+{
+    plumb_run_options options = {
+        .size = sizeof options,
+        .load_outputs = {(const char *[]){SAMPLES "results-1.npz", SAMPLES "results-1.json"}, 2},
+        .save_outputs = "outputs.json",
+        .judge_options = &(plumb_judge_options){sizeof(plumb_judge_options), .check_nan = true},
+    };
+    return run_and_report(&options);
+}
+
+static plumb_error *run_model(void)
+{
+    plumb_run_options options = {
+        .size = sizeof options,
+        .model = DIGITS,
+        .marks = &(plumb_marks){sizeof(plumb_marks), .all = true},
+        .runners = {(const char *[]){"faulty"}, 1},
+        .load_outputs = {(const char *[]){SAMPLES "results-1.npz"}, 1},
+        .save_inputs = "inputs.json",
+        .save_outputs = "outputs.npz",
+        .save_model = "model.onnx",
+        .save_options = &(plumb_save_options){sizeof(plumb_save_options), "model.data"},
+    };
+    return run_and_report(&options);
+}
+
+static plumb_error *run_isolated(void)
+{
+    plumb_run_options options = {
+        .size = sizeof options,
+        .model = DIGITS,
+        .runners = {(const char *[]){"faulty"}, 1},
+        .runner_options = &(plumb_runner_options){sizeof(plumb_runner_options), true, 60},
+        .load_inputs = {(const char *[]){SOURCE_DIR "/examples/digits_inputs.npz"}, 1},
+    };
+    plumb_result *result;
+    TRY(plumb_run(&options, &result));
+    plumb_result_free(result);
+    return NULL;
+}
+
+static plumb_error *show_model(const char *path)
+{
+    plumb_model *model;
+    plumb_data *inputs = NULL;
+    page out = {discard};
+    TRY(plumb_model_load(path, NULL, &model));
+    plumb_error *err =
+        page_finish(&out, inspect_model(model, &(model_view){true, true, true}, &out));
+    if (!err && !(err = plumb_model_mark_outputs(model, &(plumb_marks){sizeof(plumb_marks), true})))
+        err = plumb_inputs_generate(model, NULL, &inputs);
+    plumb_data_free(inputs);
+    plumb_model_free(model);
+    return err;
+}
+
+static plumb_error *show_data(const char *path)
+{
+    plumb_data *data;
+    page out = {discard};
+    TRY(plumb_data_load(path, PLUMB_DATA_ANY, &data));
+    plumb_error *err =
+        page_finish(&out, inspect_data(data, &(data_view){true, true, true, 3, 75}, &out));
+    plumb_data_free(data);
+    return err;
+}
+
+static plumb_error *inspect(void)
+{
+    TRY(show_model(SAMPLES "subgraph.onnx"));
+    return show_data(SAMPLES "results-1.npz");
+}
+
+static void assert_no_temporary_file(void)
+{
+    arena pool = {0};
+    name_list found = {0};
+    ok(path_glob(&pool, ".", ".plumb-*", &found));
+    assert_int_equal(found.count, 0);
+    arena_free(&pool);
+}
+
+/* Fails the first operation, then the second, and so on until the job gets through. */
+static void fail_each(fault_kind kind, plumb_error *(*job)(void))
+{
+    long failures = 0, nth = 0;
+    for (bool struck = true; struck;) {
+        fault_arm(kind, ++nth);
+        plumb_error *err = job();
+        struck = fault_disarm(kind);
+        failures += err != NULL;
+        if (!struck)
+            ok(err);
+        else if (kind == FAULT_WRITE)
+            refused(err, PLUMB_IO, "No space left");
+        else if (err)
+            refused(err, PLUMB_NO_MEMORY, "out of memory");
+    }
+    assert_true(failures > 2);
+    assert_no_temporary_file();
+}
+
+TEST(comparing_saved_results_survives_each_failed_allocation)
+{
+    fail_each(FAULT_ALLOC, compare_saved);
+}
+
+TEST(running_a_model_survives_each_failed_allocation)
+{
+    fail_each(FAULT_ALLOC, run_model);
+}
+
+TEST(an_isolated_run_survives_each_failed_allocation)
+{
+    fail_each(FAULT_ALLOC, run_isolated);
+}
+
+TEST(inspecting_survives_each_failed_allocation)
+{
+    fail_each(FAULT_ALLOC, inspect);
+}
+
+TEST(each_failed_write_is_reported)
+{
+    fail_each(FAULT_WRITE, run_model);
+}
+
+TEST(a_failed_save_leaves_the_old_file)
+{
+    const char *paths[] = {"old.npz", "old.json"};
+    plumb_data *data;
+    blob *kept;
+    ok(plumb_data_load(SAMPLES "results-1.npz", PLUMB_DATA_RESULTS, &data));
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        ok(file_save(paths[i], "old", 3));
+        fault_arm(FAULT_WRITE, 1);
+        refused(plumb_data_save(data, paths[i]), PLUMB_IO, paths[i]);
+        ok(blob_open(paths[i], &kept));
+        assert_int_equal(kept->size, 3);
+        blob_free(kept);
+    }
+    assert_no_temporary_file();
+    plumb_data_free(data);
+}
+
+/* A cut file must be refused if `cuts_fail`. Whatever else happens, nothing may crash. */
+static void damage(const char *path, bool cuts_fail, plumb_error *(*show)(const char *))
+{
+    blob *file;
+    uint64_t seed = 1;
+    size_t errors = 0;
+    ok(blob_open(path, &file));
+    for (int round = 0; round < 1500; round++) {
+        size_t at = next_random(&seed) % file->size;
+        uint8_t before = file->data[at];
+        bool cut = round % 4 == 0;
+        file->data[at] = (uint8_t)next_random(&seed);
+        ok(file_save("damaged", file->data, cut ? at : file->size));
+        file->data[at] = before;
+        plumb_error *err = show("damaged");
+        assert_true(err || !cut || !cuts_fail);
+        errors += err != NULL;
+        plumb_error_free(err);
+    }
+    assert_true(errors > 300);
+    blob_free(file);
+}
+
+TEST(damaged_models_do_no_harm)
+{
+    damage(SAMPLES "subgraph.onnx", false, show_model);
+}
+
+TEST(damaged_data_files_do_no_harm)
+{
+    damage(SAMPLES "results-1.npz", true, show_data);
+    damage(SAMPLES "results-1.json", true, show_data);
+}
+
+RUN_TESTS(cmocka_unit_test(comparing_saved_results_survives_each_failed_allocation),
+          cmocka_unit_test(running_a_model_survives_each_failed_allocation),
+          cmocka_unit_test(an_isolated_run_survives_each_failed_allocation),
+          cmocka_unit_test(inspecting_survives_each_failed_allocation),
+          cmocka_unit_test(each_failed_write_is_reported),
+          cmocka_unit_test(a_failed_save_leaves_the_old_file),
+          cmocka_unit_test(damaged_models_do_no_harm),
+          cmocka_unit_test(damaged_data_files_do_no_harm))

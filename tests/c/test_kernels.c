@@ -1,0 +1,215 @@
+/* Every fast path, judged by the plain one. */
+#include <math.h>
+
+#include "check.h"
+#include "compare/detail.h"
+#include "compare/quantile.h"
+#include "format/base64.h"
+
+static float random_float(uint64_t *seed, bool odd)
+{
+    static const float odd_ones[] = {NAN, INFINITY, -INFINITY, 3e38F, -3e38F, 1e-45F, -0.0F};
+    uint64_t bits = next_random(seed);
+    if (odd && bits % 701 == 0)
+        return odd_ones[(bits >> 16) % COUNT_OF(odd_ones)];
+    return bits % 8 ? ldexpf((float)(bits >> 40) / 0x1p23F - 1, (int)(bits >> 8 & 63) - 40) : 0;
+}
+
+static void assert_close(double a, double b, double scale)
+{
+    if (a != b && !(isnan(a) && isnan(b)) && !(fabs(a - b) <= 1e-11 * scale))
+        fail_msg("%.17g is not %.17g", a, b);
+}
+
+static void assert_same_sums(const diff_sums *fast, const diff_sums *plain)
+{
+    assert_int_equal(fast->mismatches, plain->mismatches);
+    assert_int_equal(fast->non_finite, plain->non_finite);
+    assert_close(fast->max_abs, plain->max_abs, 0);
+    assert_close(fast->max_rel, plain->max_rel, 0);
+    assert_close(fast->mismatch_abs, plain->mismatch_abs, 0);
+    assert_close(fast->mismatch_rel, plain->mismatch_rel, 0);
+    assert_close(fast->sum_abs, plain->sum_abs, plain->sum_abs);
+    assert_close(fast->sum_rel, plain->sum_rel, plain->sum_rel);
+    assert_close(fast->sum_aa, plain->sum_aa, plain->sum_aa);
+    assert_close(fast->sum_bb, plain->sum_bb, plain->sum_bb);
+    assert_close(fast->sum_ab, plain->sum_ab, plain->sum_aa + plain->sum_bb);
+    assert_close(fast->sum_squared_abs, plain->sum_squared_abs, plain->sum_squared_abs);
+}
+
+static void check_kernel_once(cpu_level level, size_t count, uint64_t seed)
+{
+    static const double tolerances[] = {0, 1e-5, 0.1, 1e-50, INFINITY};
+    plumb_dtype dtype = seed % 5 ? PLUMB_FLOAT32 : PLUMB_FLOAT16;
+    size_t shift = seed % 4;
+    tensor_pair pair = {.atol = tolerances[seed % 4], .rtol = tolerances[seed / 4 % 5], seed % 2};
+    plumb_tensor *a, *b;
+    diff_sums fast, plain;
+    blob *bytes;
+    bool odd = seed % 3 == 0;
+    ok(blob_new(8 * count + shift, &bytes));
+    uint8_t *x = bytes->data + shift, *y = x + 4 * count;
+    for (size_t i = 0; i < count; i++) {
+        float value = random_float(&seed, odd), noise = random_float(&seed, odd);
+        element_set(dtype, x, i, value);
+        element_set(PLUMB_FLOAT32, y, i, i % 3 ? value + noise * 1e-6F : value);
+    }
+    ok(tensor_view(dtype, 1, &(int64_t){(int64_t)count}, &(tensor_source){bytes, {x, 4 * count}},
+                   &a));
+    ok(tensor_view(PLUMB_FLOAT32, 1, a->dims, &(tensor_source){bytes, {y, 4 * count}}, &b));
+    pair.a = a;
+    pair.b = b;
+    assert_true(pair_sum_chunk(&pair, 0, diff_kernel_for(level), &fast));
+    assert_true(pair_sum_chunk(&pair, 0, NULL, &plain));
+    assert_same_sums(&fast, &plain);
+    plumb_tensor_free(a);
+    plumb_tensor_free(b);
+    blob_free(bytes);
+}
+
+/* Below, at and above a step and a block, at every alignment. */
+static void check_kernel(cpu_level level)
+{
+    static const size_t counts[] = {1,  3,  4,    7,    8,    15,   16,  17,
+                                    32, 33, 2047, 2048, 2049, 4096, 9001};
+    if (cpu_best_level() < level)
+        skip();
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        for (uint64_t seed = 0; seed < 60; seed++)
+            check_kernel_once(level, counts[i], seed);
+}
+
+TEST(portable_kernel_matches_the_plain_path)
+{
+    check_kernel(CPU_PORTABLE);
+}
+
+TEST(avx2_kernel_matches_the_plain_path)
+{
+    check_kernel(CPU_AVX2);
+}
+
+TEST(avx512_kernel_matches_the_plain_path)
+{
+    check_kernel(CPU_AVX512);
+}
+
+TEST(one_bad_element_fails_wherever_it_is)
+{
+    enum { COUNT = 2 * TENSOR_CHUNK + 21 };
+    const size_t places[] = {0, 15, TENSOR_BLOCK - 1, TENSOR_CHUNK - 1, TENSOR_CHUNK, COUNT - 1};
+    const float values[] = {1e-4F, NAN, -INFINITY};
+    static float data[COUNT];
+    plumb_tensor *zeros = vector_of(PLUMB_FLOAT32, COUNT, data);
+    for (size_t i = 0; i < COUNT_OF(places) * COUNT_OF(values); i++) {
+        size_t place = places[i / COUNT_OF(values)];
+        plumb_diff diff = {sizeof diff};
+        diff_detail detail;
+        data[place] = values[i % COUNT_OF(values)];
+        plumb_tensor *bad = vector_of(PLUMB_FLOAT32, COUNT, data);
+        data[place] = 0;
+        ok(plumb_tensor_compare(i % 2 ? bad : zeros, i % 2 ? zeros : bad, NULL, NULL, &diff));
+        assert_false(diff.passed);
+        assert_int_equal(diff.mismatches, 1);
+        ok(pair_detail(&(tensor_pair){bad, zeros, 1e-5, 1e-5}, &detail));
+        assert_int_equal(detail.worst, place);
+        plumb_tensor_free(bad);
+    }
+    plumb_tensor_free(zeros);
+}
+
+TEST(histogram_puts_each_error_in_its_decade)
+{
+    for (int decade = -15; decade < 9; decade++) {
+        double low = pow(10, decade), errors[] = {low * 1.001, low * 2, low * 5, low * 9.999};
+        plumb_tensor *a = vector_of(PLUMB_FLOAT64, 4, errors),
+                     *b = vector_of(PLUMB_FLOAT64, 4, (double[4]){0});
+        diff_detail detail;
+        ok(pair_detail(&(tensor_pair){a, b}, &detail));
+        assert_int_equal(detail.bins[MIN(MAX(decade + 1 - LOWEST_DECADE, 1), ERROR_BINS - 2)], 4);
+        plumb_tensor_free(a);
+        plumb_tensor_free(b);
+    }
+}
+
+static bool read_array(const void *values, size_t start, size_t count, double *out)
+{
+    memcpy(out, (const double *)values + start, count * sizeof *out);
+    return true;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+TEST(quantiles_match_a_full_sort)
+{
+    enum { MOST = TENSOR_CHUNK + 77 };
+    static double values[MOST], sorted[MOST];
+    const size_t counts[] = {1, 2, 1001, MOST};
+    const double levels[] = {0, 0.25, 0.5, 0.99, 1};
+    uint64_t seed = 1;
+    for (size_t round = 0; round < 4 * COUNT_OF(counts); round++) {
+        size_t count = counts[round / 4];
+        for (size_t i = 0; i < count; i++) {
+            /* Spread out, apart only in the last bits, two values, and all alike. */
+            double kinds[] = {random_float(&seed, false),
+                              1 + 0x1p-52 * (double)(next_random(&seed) % 9), (double)(i % 2), -7};
+            values[i] = sorted[i] = kinds[round % 4];
+        }
+        qsort(sorted, count, sizeof *sorted, ascending);
+        for (size_t i = 0; i < COUNT_OF(levels); i++) {
+            double position = levels[i] * (double)(count - 1), found;
+            double low = sorted[(size_t)position], high = sorted[(size_t)ceil(position)];
+            ok(stream_quantile(&(value_stream){count, read_array, values}, levels[i], &found));
+            assert_close(found, low + (high - low) * (position - floor(position)), 0);
+        }
+    }
+}
+
+TEST(avx2_base64_matches_the_portable_one)
+{
+    static const char alphabet[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    uint8_t text[4 * 40], fast[3 * 40 + 1], plain[3 * 40 + 1];
+    uint64_t seed = 1;
+    if (cpu_best_level() < CPU_AVX2)
+        skip();
+    for (size_t round = 0; round < (size_t)256 * 40; round++) {
+        size_t groups = round / 256 + 1;
+        uint8_t planted = round % 256;
+        for (size_t i = 0; i < sizeof text; i++)
+            text[i] = (uint8_t)alphabet[next_random(&seed) % 64];
+        text[next_random(&seed) % (4 * groups)] = planted;
+        fast[3 * groups] = plain[3 * groups] = 0x55;
+        bool valid = planted && strchr(alphabet, planted);
+        assert_int_equal(base64_decode_groups(CPU_AVX2, text, groups, fast), valid);
+        assert_int_equal(base64_decode_groups(CPU_PORTABLE, text, groups, plain), valid);
+        if (valid)
+            assert_memory_equal(fast, plain, 3 * groups + 1);
+    }
+}
+
+TEST(base64_decodes_any_range_but_not_padding)
+{
+    const char *plain = "any carnal pleas";
+    span text = span_of("YW55IGNhcm5hbCBwbGVhcw==");
+    uint8_t out[32];
+    for (size_t offset = 0; offset < strlen(plain); offset++) {
+        for (size_t size = 1; offset + size <= strlen(plain); size++) {
+            assert_true(base64_codec.decode(text, offset, size, out));
+            assert_memory_equal(out, plain + offset, size);
+        }
+        assert_false(base64_codec.decode(text, offset, strlen(plain) + 1 - offset, out));
+    }
+}
+
+RUN_TESTS(cmocka_unit_test(portable_kernel_matches_the_plain_path),
+          cmocka_unit_test(avx2_kernel_matches_the_plain_path),
+          cmocka_unit_test(avx512_kernel_matches_the_plain_path),
+          cmocka_unit_test(one_bad_element_fails_wherever_it_is),
+          cmocka_unit_test(histogram_puts_each_error_in_its_decade),
+          cmocka_unit_test(quantiles_match_a_full_sort),
+          cmocka_unit_test(avx2_base64_matches_the_portable_one),
+          cmocka_unit_test(base64_decodes_any_range_but_not_padding))

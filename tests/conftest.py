@@ -1,0 +1,29 @@
+import pytest
+from support import BUILDS, Plumb
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=BUILDS)
+def plumb(request):
+    """The program, as built for use and then under the sanitizers."""
+    return Plumb(request.param)
+
+
+@pytest.fixture
+def release():
+    """Only as built for use, for tests that are slow or many."""
+    return Plumb(BUILDS[0])
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:
+        count = {key: len(reports) for key, reports in reporter.stats.items()}
+        print(f"{count.get('skipped', 0)} skipped")
+        print(
+            f"{count.get('passed', 0)} passed, {count.get('failed', 0) + count.get('error', 0)} failed"
+        )

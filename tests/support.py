@@ -1,0 +1,103 @@
+"""Running the program, and making the models and files that tests give it."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+
+ROOT = Path(__file__).resolve().parent.parent
+SAMPLES = ROOT / "tests/samples"
+DIGITS = ROOT / "examples/digits.onnx"
+BUILDS = ["build", "build-sanitize"]
+
+
+class Plumb:
+    def __init__(self, build):
+        self.build = ROOT / build
+        self.program = self.build / "bin/plumb"
+        unset = ("PLUMB_", "POLYGRAPHY_", "VIRTUAL_ENV", "CONDA_PREFIX", "NO_COLOR")
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith(unset)}
+        self.env |= {
+            "PLUMB_MODULE_PATH": str(self.build / "tests/modules"),
+            "PLUMB_PYTHON": sys.executable,
+            "XDG_DATA_HOME": str(Path.cwd() / "home"),
+            # A sanitizer's own exit code is 1, which would pass for a mismatch.
+            "ASAN_OPTIONS": "exitcode=99:allocator_may_return_null=1",
+            "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
+        }
+
+    def __call__(self, line, code=0, stdin="", **env):
+        """Run a command line, check its exit code, and return all that it printed."""
+        done = subprocess.run(
+            [self.program, *(shlex.split(line) if isinstance(line, str) else line)],
+            env=self.env | env,
+            input=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == code, done.stdout
+        return done.stdout
+
+    def refuses(self, line, *words, **env):
+        """Check for exit code 2 and one message that holds all the words."""
+        text = self(line, 2, **env)
+        assert text.count("[!] ") == 1 and "PASSED | Runtime" not in text, text
+        for word in words:
+            assert word in text[text.index("[!] ") :], text
+        return text
+
+    def report(self, line, code=0, **env):
+        self(f"{line} --save-report report.json", code, **env)
+        return json.loads(Path("report.json").read_text())
+
+    def compare(self, a, b, flags="", code=0):
+        """Compare two arrays, or two dictionaries of them, and return the report."""
+        for name, arrays in (("a.npz", a), ("b.npz", b)):
+            np.savez(name, **(arrays if isinstance(arrays, dict) else {"y": arrays}))
+        return self.report(f"run --load-outputs a.npz b.npz {flags}", code)
+
+
+def model(graph, path="model.onnx", opset=21, domains="", ir=10, **weights):
+    """Save a graph written in ONNX's text form, with arrays as its initializers."""
+    header = f'<ir_version: {ir}, opset_import: ["": {opset}{domains}]>'
+    proto = onnx.parser.parse_model(f"{header} main {graph}")
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in weights.items())
+    onnx.save(proto, path)
+    return proto
+
+
+def relu():
+    return model("(float[N, 3] x) => (float[N, 3] y) { y = Relu(x) }")
+
+
+def polygraphy(line, code=0):
+    command = [sys.executable, Path(sys.executable).with_name("polygraphy"), *shlex.split(line)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == code, done.stdout + done.stderr
+
+
+def save_results(path, *iterations):
+    """Write results with Polygraphy's own code."""
+    from polygraphy.comparator import RunResults
+
+    results = RunResults()
+    results.add(list(iterations), runner_name="runner")
+    results.save(path)
+
+
+def assert_same(found, expected):
+    assert list(found) == list(expected)
+    for name in expected:
+        np.testing.assert_array_equal(found[name], expected[name], strict=True, err_msg=name)
+
+
+def f32(*values):
+    return np.array(values, np.float32)

@@ -24,6 +24,5 @@ def pytest_unconfigure(config):
     if reporter:
         count = {key: len(reports) for key, reports in reporter.stats.items()}
         print(f"{count.get('skipped', 0)} skipped")
-        print(
-            f"{count.get('passed', 0)} passed, {count.get('failed', 0) + count.get('error', 0)} failed"
-        )
+        failed = count.get("failed", 0) + count.get("error", 0)
+        print(f"{count.get('passed', 0)} passed, {failed} failed")

@@ -62,8 +62,8 @@ def test_a_bad_command_line_gets_one_clear_message(plumb, line, words):
 def test_polygraphys_spellings_work(plumb):
     relu()
     plumb(
-        "run --onnxrt --input-shape x,2x3 --iters=3 --valid --seed 9 --seed 1 --execution-providers CPU "
-        "--layerwise --write-outputs out.npz --val-range [-1,1] model.onnx"
+        "run --onnxrt --input-shape x,2x3 --iters=3 --valid --seed 9 --seed 1 "
+        "--execution-providers CPU --layerwise --write-outputs out.npz --val-range [-1,1] model.onnx"
     )
     assert {name: y.shape for name, y in np.load("out.npz").items()} == {
         f"0/{i}/y": (2, 3) for i in range(3)
@@ -157,7 +157,7 @@ def test_compare_script_judges(plumb):
 def test_inspect_model_shows_more_when_asked(plumb):
     line = f"inspect model {SAMPLES}/subgraph.onnx"
     brief, layers = plumb(line, PLUMB_RUNTIME_PATH=""), plumb(f"{line} --show layers")
-    assert "{x [dtype=float32, shape=('N', 2)]," in brief and "local::Twice | 1 Node(s)" in brief
+    assert "{x [dtype=float32, shape=('N', 2)]}" in brief and "local::Twice | 1 Node(s)" in brief
     assert "[Op: If]" not in brief and "[Op: If]" in layers and "Subgraph" not in layers
     full = plumb(f"{line} --mode full")
     assert (

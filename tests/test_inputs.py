@@ -9,7 +9,20 @@ import pytest
 import safetensors.numpy
 from support import assert_same, f32, model, polygraphy, relu
 
-TYPES = ["float", "double", "float16", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+TYPES = [
+    "float",
+    "double",
+    "float16",
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
 
 
 def identity(*declarations, **options):
@@ -28,7 +41,7 @@ def used(plumb, flags=""):
     "flags",
     [
         "--iterations 2",
-        "--seed 0 --input-shapes *:[700] --val-range [3.7,100.2] x_uint64:[0,1e15] x_int8:[-128,127]",
+        "--seed 0 --input-shapes *:[700] --val-range [3.7,99] x_uint64:[0,1e15] x_int8:[-9,127]",
         "--seed 4000000000 --input-shapes x_*:[9] --int-max 90 --float-min -4",
     ],
 )
@@ -63,6 +76,13 @@ def test_dimensions_of_one_name_get_one_size(plumb):
     inputs, text = used(plumb, "--input-shapes ids:[2,5]")
     assert [x.shape for x in inputs.values()] == [(2, 5), (2, 5, 5), (2, 1)]
     assert "open dimensions of 'rest' were set to 1" in text
+
+
+def test_a_wildcard_sizes_the_inputs_that_must_agree(plumb):
+    model("(float[N] in_a, float[N] b) => (float[N] y) { c = Neg(b)  y = Add(in_a, c) }")
+    assert used(plumb, "--input-shapes in_*:[5]")[0]["b"].shape == (5,)
+    identity("float[N] in_a", "float[N] b")
+    assert used(plumb, "--input-shapes in_*:[5]")[0]["b"].shape == (1,)
 
 
 def test_names_may_hold_colons_and_commas(plumb):

@@ -227,7 +227,8 @@ def test_mark_all_reaches_sequences_and_bfloat16(plumb):
 
 
 def test_sequences_optionals_and_strings_go_in_and_out(plumb):
-    model("""(seq(float[2]) s, optional(float[2]) o, string[2] t) => (float[N] all, bool has, string[2] u) {
+    model("""(seq(float[2]) s, optional(float[2]) o, string[2] t)
+        => (float[N] all, bool has, string[2] u) {
         all = ConcatFromSequence<axis = 0>(s)  has = OptionalHasElement(o)  u = Identity(t) }""")
     assert outputs(plumb)["has"]
     np.savez(
@@ -235,7 +236,7 @@ def test_sequences_optionals_and_strings_go_in_and_out(plumb):
     )
     expected = {"all": f32(1, 2, 3, 4, 5, 6), "has": np.array(False), "u": np.array(["é", ""])}
     found = outputs(plumb, "--load-inputs given.npz")
-    assert_same(found | {"u": found["u"].astype("U1")}, expected)
+    assert_same(found, expected)
 
 
 def test_large_weights_inside_subgraphs_and_constants_run(plumb):
@@ -259,6 +260,7 @@ def test_large_weights_inside_subgraphs_and_constants_run(plumb):
         "cast_UINT4_to_FLOAT",
         "cast_FLOAT_to_INT2",
         "cast_UINT2_to_FLOAT",
+        "cast_INT2_to_FLOAT",
         "cast_FLOAT_to_BFLOAT16",
         "sequence_insert_at_back",
         "string_concat",
@@ -268,10 +270,10 @@ def test_large_weights_inside_subgraphs_and_constants_run(plumb):
 def test_onnx_node_test_runs_from_its_folder(plumb, name):
     folder = NODE_TESTS / f"test_{name}"
     run = f"run {folder}/model.onnx --onnxrt --load-inputs {folder} --load-outputs {folder}"
-    # The casts' data holds NaN, which never matches; all else must.
-    found = plumb.report(
-        f"{run} --infinities-compare-equal", int("FLOAT8" in name or "BFLOAT" in name)
-    )
-    assert found["tensors"] and all(
-        t["mismatches"] == t.get("non_finite", 0) or t["passed"] for t in found["tensors"]
-    )
+    # Some casts' data holds NaN, which never matches. All else must.
+    nans = 0
+    if "cast" in name:
+        expected = numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0/output_0.pb"))
+        nans = int(np.isnan(expected.astype(np.float32)).sum())
+    found = plumb.report(f"{run} --infinities-compare-equal --atol 0 --rtol 0", int(nans > 0))
+    assert sum(tensor["mismatches"] for tensor in found["tensors"]) == nans

@@ -19,9 +19,12 @@ HOSTILE = "</title></script><img src=x onerror=\"document.title='owned'\">'&amp;
 
 # Uses the page as a reader would, and leaves what it saw in the document.
 READER = """<script>
-const names = () => [...document.querySelectorAll('tbody tr')].filter(r => !r.hidden).map(r => r.cells[2].textContent);
-const click = title => [...document.querySelectorAll('th button')].find(b => b.textContent === title).click();
-const seen = {heading: document.querySelector('h1').textContent, first: names(), images: document.images.length,
+const names = () => [...document.querySelectorAll('tbody tr')]
+  .filter(r => !r.hidden).map(r => r.cells[2].textContent);
+const click = title => [...document.querySelectorAll('th button')]
+  .find(b => b.textContent === title).click();
+const seen = {heading: document.querySelector('h1').textContent, first: names(),
+  images: document.images.length,
   dots: [...document.querySelectorAll('circle')].map(c => c.cy.baseVal.value),
   overflows: document.documentElement.scrollWidth > innerWidth};
 click('Max abs'); seen.up = names();

@@ -33,7 +33,8 @@ def test_both_runtimes_agree_on_every_tensor(release, flags):
 
 
 def test_openvino_passes_scalars_empty_tensors_and_unused_inputs(plumb):
-    model("""(float s, float[0, 2] e, int64[2] unused, bool[3] b) => (float p, float[0, 2] q, bool[3] r, float t) {
+    model("""(float s, float[0, 2] e, int64[2] unused, bool[3] b)
+        => (float p, float[0, 2] q, bool[3] r, float t) {
         p = Neg(s)  q = Relu(e)  r = Not(b)  t = Identity(s) }""")
     assert len(plumb.report("run model.onnx --onnxrt --openvino --iterations 3")["tensors"]) == 4
 
@@ -41,7 +42,8 @@ def test_openvino_passes_scalars_empty_tensors_and_unused_inputs(plumb):
 @pytest.mark.parametrize("flags", ["", "--onnx-outputs b y a", "--onnx-outputs mark all"])
 def test_openvino_is_fed_inputs_that_it_renames_or_doubles(plumb, flags):
     model(
-        "(float[4] a, float[4] b, float[4] a_1) => (float[4] y) { d = Dropout(b)  y = Sum(d, a, a_1) }"
+        "(float[4] a, float[4] b, float[4] a_1) => (float[4] y) "
+        "{ d = Dropout(b)  y = Sum(d, a, a_1) }"
     )
     plumb(f"run model.onnx --onnxrt --openvino {flags}")
 
@@ -145,7 +147,7 @@ def test_no_scratch_files_are_left(plumb):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--runner onnxruntime", "did you mean 'onnxrt'"),
+        ("--runner onxrt", "did you mean 'onnxrt'"),
         ("--runner onnxrt:op=none", "no key 'op'"),
         ("--runner onnxrt:opt=fast", "none, basic, extended or all"),
         ("--runner onnxrt:threads=0", "threads=0"),
@@ -155,7 +157,7 @@ def test_no_scratch_files_are_left(plumb):
         ("--runner openvino:NO_SUCH_PROPERTY=1", "NO_SUCH_PROPERTY"),
         ("--onnxrt --providers cuda", "no provider 'cuda'"),
         (
-            "--trt --fp16 --trt-min-shapes x:[1,3] --trt-max-shapes x:[8,3] --pool-limit workspace:1G",
+            "--trt --fp16 --trt-min-shapes x:[1,3] --trt-max-shapes x:[8,3] --workspace 1G",
             "--cuda",
         ),
         ("--onnxrt --openvino --fp16", "--fp16 applies only"),
@@ -179,7 +181,7 @@ def installer():
     """Settings under which nothing is installed, and installing links the wheel into place."""
     script = Path("install.sh").resolve()
     script.write_text(
-        f'echo "$1" >> asked; mkdir -p home/plumb/runtimes; ln -s {WHEEL.parent} home/plumb/runtimes'
+        f'echo "$1" >> asked; to=home/plumb/runtimes; mkdir -p $to; ln -s {WHEEL.parent} $to'
     )
     return NO_RUNTIMES | {"POLYGRAPHY_INSTALL_CMD": f"{shutil.which('sh')} {script}"}
 

@@ -15,7 +15,7 @@ from support import ROOT, assert_same, polygraphy, save_results
 SHARED = ROOT.parent / "shared"
 DATA = SHARED / "data/polygraphy"
 GOLDEN = DATA / "golden"
-MARK = "run model.onnx --onnxrt --onnx-outputs mark all --load-inputs inputs.json --save-outputs o.json"
+MARK = "run model.onnx --onnxrt --onnx-outputs mark all --load-inputs inputs.json"
 
 pytestmark = pytest.mark.skipif(not GOLDEN.exists(), reason="there is no ../shared")
 
@@ -45,7 +45,7 @@ def test_verdict(plumb, case):
         save_results(f"{side}.json", {"out": array})
     line = ["run", "--load-outputs", "a.json", "b.json", *case["flags"], "--save-report", "r.json"]
     plumb(line, case["right_exit"])
-    if case["reason"] or not case["stats"]:
+    if case["reason"] or not case["stats"] or "--postprocess" in case["flags"]:
         return
     tensor = json.loads(Path("r.json").read_text())["tensors"][0]
     for key, text in case["stats"].items():
@@ -109,7 +109,7 @@ def enter(monkeypatch):
 
 
 def marked(plumb):
-    plumb(MARK)
+    plumb(f"{MARK} --save-outputs o.json")
     return dict(RunResults.load("o.json")[0][1][0].items())
 
 

@@ -23,16 +23,35 @@ static plumb_dtype type_from_ort(ONNXTensorElementDataType type)
     return late < LATE_TYPES ? late_types[late] : (plumb_dtype)type;
 }
 
+/* Version 1.26 reports the late types by its own numbers, yet makes tensors by ONNX's. */
+static bool creates_by_onnx_numbers(const ort_runtime *runtime)
+{
+    OrtValue *probe = NULL;
+    OrtTensorTypeAndShapeInfo *info = NULL;
+    ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    OrtStatus *status = runtime->api->CreateTensorAsOrtValue(
+        runtime->allocator, NULL, 0, (ONNXTensorElementDataType)PLUMB_UINT2, &probe);
+    if (!status && !(status = runtime->api->GetTensorTypeAndShape(probe, &info)))
+        status = runtime->api->GetTensorElementType(info, &type);
+    runtime->api->ReleaseStatus(status);
+    runtime->api->ReleaseTensorTypeAndShapeInfo(info);
+    runtime->api->ReleaseValue(probe);
+    return type_from_ort(type) == PLUMB_UINT2;
+}
+
 plumb_error *ort_value_new(const ort_runtime *runtime, const plumb_view *view, OrtValue **out)
 {
     const plumb_string *strings = view->data;
     size_t count = 1;
     for (int i = 0; i < view->rank; i++)
         count *= (size_t)view->dims[i];
+    ONNXTensorElementDataType type = type_to_ort(view->dtype);
+    if ((int)view->dtype >= FIRST_LATE_TYPE && creates_by_onnx_numbers(runtime))
+        type = (ONNXTensorElementDataType)view->dtype;
     /* The size is only checked to be enough, and no element is wider than 16 bytes. */
     if (view->dtype != PLUMB_STRING)
         return ORT(runtime, CreateTensorWithDataAsOrtValue, runtime->memory, (void *)view->data,
-                   16 * count, view->dims, (size_t)view->rank, type_to_ort(view->dtype), out);
+                   16 * count, view->dims, (size_t)view->rank, type, out);
     TRY(ORT(runtime, CreateTensorAsOrtValue, runtime->allocator, view->dims, (size_t)view->rank,
             ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, out));
     for (size_t i = 0; i < count; i++) {

@@ -203,15 +203,20 @@ static plumb_error *write_header(const plumb_tensor *tensor, const char *descr, 
 static plumb_error *write_strings(const plumb_tensor *tensor, byte_sink *take, void *context)
 {
     const void *data;
-    size_t width = 1;
+    size_t most_bytes = 1, most_characters = 1;
     bool unicode = true;
     char descr[32];
     TRY(plumb_tensor_data(tensor, &data));
     const plumb_string *strings = data;
     for (size_t i = 0; i < tensor->count; i++) {
-        width = MAX(width, strings[i].size);
+        size_t characters = 0;
+        for (size_t at = 0; at < strings[i].size; at++)
+            characters += (strings[i].data[at] & 0xc0) != 0x80;
+        most_characters = MAX(most_characters, characters);
+        most_bytes = MAX(most_bytes, strings[i].size);
         unicode &= utf8_is_valid((span){(const uint8_t *)strings[i].data, strings[i].size});
     }
+    size_t width = unicode ? most_characters : most_bytes;
     snprintf(descr, sizeof descr, "%s%zu", unicode ? "<U" : "|S", width);
     TRY(write_header(tensor, descr, take, context));
     for (size_t i = 0; i < tensor->count; i++) {

@@ -94,3 +94,25 @@ const value_origin *graph_order_find(const graph_order *order, const char *name)
     }
     return place == NOT_FOUND ? NULL : &order->origins.items[place];
 }
+
+plumb_error *graph_inputs_meet(arena *pool, const plumb_model *model, bool *out)
+{
+    const node_list *nodes = &model->proto->graph->nodes;
+    name_map sources = {0}; /* The input that each value comes from. */
+    *out = false;
+    for (size_t i = 0; i < model->inputs.count; i++)
+        TRY(map_set(pool, &sources, model->inputs.items[i]->name, i));
+    for (size_t i = 0; i < nodes->count && !*out; i++) {
+        name_list reads = {0};
+        size_t source = NOT_FOUND;
+        TRY(collect_reads(pool, nodes->items[i], &reads));
+        for (size_t k = 0; k < reads.count; k++) {
+            size_t other = map_get(&sources, reads.items[k]);
+            *out |= source != NOT_FOUND && other != NOT_FOUND && other != source;
+            source = MIN(source, other);
+        }
+        for (size_t k = 0; source != NOT_FOUND && k < nodes->items[i]->outputs.count; k++)
+            TRY(map_set(pool, &sources, nodes->items[i]->outputs.items[k], source));
+    }
+    return NULL;
+}

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "graph/model.h"
+#include "graph/order.h"
 #include "plumb/inputs.h"
 #include "tensor/transform.h"
 #include "verify/random.h"
@@ -15,7 +15,7 @@ typedef struct {
     const char *name;
     const onnx_shape *declared; /* NULL if not even the rank is. */
     plumb_dtype dtype;
-    bool in_sequence;
+    bool in_sequence, by_wildcard;
     int rank;
     int64_t dims[PLUMB_MAX_RANK]; /* -1 while open. */
     const int64_t *values;        /* Those of a shape tensor, which draws nothing. */
@@ -128,6 +128,7 @@ static plumb_error *plan_input(const planner *p, const onnx_value *input, input_
                     "Input '%s' declares no shape, so it gets "
                     "a scalar; give it one with --input-shapes",
                     plan->name);
+    plan->by_wildcard = shape && (!shape->name || strcmp(shape->name, plan->name) != 0);
     return shape ? apply_shape(plan, shape) : NULL;
 }
 
@@ -178,12 +179,17 @@ static plumb_error *plan_inputs(planner *p)
     size_t count = p->model->inputs.count;
     name_list guessed = {0};
     buffer names = {0};
+    bool inputs_meet;
     TRY(check_names(p));
+    TRY(graph_inputs_meet(&p->pool, p->model, &inputs_meet));
     TRY(ARENA_NEW(&p->pool, p->plans, count));
     for (size_t i = 0; i < count; i++) {
         const onnx_value *input = p->model->inputs.items[i];
         TRY(plumb_error_wrap(plan_input(p, input, &p->plans[i]), "input '%s'", input->name));
-        TRY(bind_symbols(p, &p->plans[i]));
+        /* Where nothing needs them equal, a wildcard sizes only what it matches, as in Polygraphy.
+         */
+        if (inputs_meet || !p->plans[i].by_wildcard)
+            TRY(bind_symbols(p, &p->plans[i]));
     }
     for (size_t i = 0; i < count; i++)
         if (close_dimensions(p, &p->plans[i]))

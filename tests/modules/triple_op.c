@@ -50,11 +50,18 @@ static ONNXTensorElementDataType float32(const OrtCustomOp *op, size_t index)
     return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
 }
 
+static OrtCustomOpInputOutputCharacteristic required(const OrtCustomOp *op, size_t index)
+{
+    (void)op, (void)index;
+    return INPUT_OUTPUT_REQUIRED;
+}
+
 __attribute__((visibility("default"))) OrtStatus *RegisterCustomOps(OrtSessionOptions *options,
                                                                     const OrtApiBase *base)
 {
-    static const OrtCustomOp triple = {1,   create_kernel, name, any_provider, float32,
-                                       one, float32,       one,  compute,      destroy_kernel};
+    static const OrtCustomOp triple = {8,        create_kernel, name, any_provider, float32,
+                                       one,      float32,       one,  compute,      destroy_kernel,
+                                       required, required};
     static OrtCustomOpDomain *domain;
     api = base->GetApi(17);
     OrtStatus *status = api->CreateCustomOpDomain("test", &domain);

@@ -63,7 +63,7 @@ def test_polygraphys_spellings_work(plumb):
     relu()
     plumb(
         "run --onnxrt --input-shape x,2x3 --iters=3 --valid --seed 9 --seed 1 "
-        "--execution-providers CPU --layerwise --write-outputs out.npz --val-range [-1,1] model.onnx"
+        "--execution-providers CPU --layerwise --write-outputs out.npz --val-r [-1,1] model.onnx"
     )
     assert {name: y.shape for name, y in np.load("out.npz").items()} == {
         f"0/{i}/y": (2, 3) for i in range(3)

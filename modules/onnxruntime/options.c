@@ -31,7 +31,7 @@ static void set_option(provider_options *options, const char *key, const char *v
 /* The older providers each have four functions of their own. */
 #define APPEND_WITH(Name, Options, append) \
     do { \
-        Options *own = NULL; \
+        Options *own = NULL; /* NOLINT(bugprone-macro-parentheses) */ \
         plumb_error *err = ORT(runtime, Create##Name##ProviderOptions, &own); \
         if (!err) \
             err = ORT(runtime, Update##Name##ProviderOptions, own, o->keys, o->values, o->count); \

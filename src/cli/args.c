@@ -92,7 +92,7 @@ static plumb_error *parse_long(arguments *args, const spellings *all, const char
 {
     const char *equals = strchr(word, '='),
                *name = arena_text(&args->pool, word, strcspn(word, "="));
-    size_t found;
+    size_t found = 0;
     if (!name)
         return error_no_memory();
     TRY(find_flag(&args->pool, all, name, &found));
@@ -127,6 +127,7 @@ plumb_error *args_parse(const flag_group *const *groups, plumb_names words, argu
     spellings all = {0};
     args->groups = groups;
     TRY(list_spellings(args, &all));
+    assert(all.flags.items);
     for (bool flags_ended = false; words.count;) {
         const char *word = *words.items++;
         words.count--;

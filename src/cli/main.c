@@ -144,7 +144,8 @@ static plumb_error *dispatch(plumb_names words, arguments *args, int *exit_code)
 
 static void end_on_signal(int number)
 {
-    scratch_remove_all(); /* NOLINT(bugprone-signal-handler): it makes only system calls. */
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-*): it makes only system calls. */
+    scratch_remove_all();
     signal(number, SIG_DFL);
     raise(number);
 }

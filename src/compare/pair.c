@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-_Static_assert((int)TENSOR_BLOCK <= (int)KERNEL_MOST, "a kernel takes a whole block");
+_Static_assert(KERNEL_MOST - TENSOR_BLOCK >= 0, "a kernel takes a whole block");
 
 /* Such errors are computed in float32, as NumPy computes them. */
 static bool is_narrow(const tensor_pair *pair)

@@ -49,26 +49,25 @@ static plumb_error *common_folder(arena *pool, const weight_list *weights, const
 typedef struct {
     arena *pool;
     const char *folder;
-    name_list names;
-    name_map places; /* By the path of the original. */
+    name_map places; /* The number of each file, by the path of the original. */
 } stage;
 
 /* Runtimes refuse a symbolic link that leaves the folder, and a hard link cannot cross devices. */
 static plumb_error *stage_file(stage *staged, const weight_file *file, const char **name)
 {
-    if (!map_has(&staged->places, file->path)) {
-        char *path = arena_printf(staged->pool, "%s/data%zu", staged->folder, staged->names.count);
-        if (!path)
-            return error_no_memory();
-        if (link(file->path, path) != 0)
-            TRY(plumb_error_wrap(file_save(path, file->bytes->data, file->bytes->size),
-                                 "copying the weights for the runtime (TMPDIR says where)"));
-        blob_evict(file->bytes, blob_span(file->bytes));
-        TRY(LIST_ADD(staged->pool, &staged->names, path_name(path)));
-        TRY(map_set(staged->pool, &staged->places, file->path, staged->names.count - 1));
-    }
-    *name = staged->names.items[map_get(&staged->places, file->path)];
-    return NULL;
+    bool known = map_has(&staged->places, file->path);
+    size_t number = known ? map_get(&staged->places, file->path) : staged->places.count;
+    const char *path = arena_printf(staged->pool, "%s/data%zu", staged->folder, number);
+    if (!path)
+        return error_no_memory();
+    *name = path_name(path);
+    if (known)
+        return NULL;
+    if (link(file->path, path) != 0)
+        TRY(plumb_error_wrap(file_save(path, file->bytes->data, file->bytes->size),
+                             "copying the weights for the runtime (TMPDIR says where)"));
+    blob_evict(file->bytes, blob_span(file->bytes));
+    return map_set(staged->pool, &staged->places, file->path, number);
 }
 
 static plumb_error *point_back(weight_plan *plan, bool staged, const char **folder)

@@ -108,6 +108,15 @@ static void add_summary(buffer *out, const plumb_result *result)
     buffer_puts(out, result->warnings.count ? "</ul>\n" : "\n");
 }
 
+static void add_hints(buffer *out, const plumb_result *result)
+{
+    buffer text = {0};
+    phrase_passing_all(&text, result);
+    phrase_in_element(out, "<p>", &text, "</p>\n");
+    for (size_t i = 0; i < result->hints.count; i++)
+        element(out, "<p>", result->hints.items[i], "</p>\n");
+}
+
 static plumb_error *add_failures(buffer *out, const plumb_result *result)
 {
     const tensor_row *mismatch = result_first_mismatch(result),
@@ -194,6 +203,7 @@ plumb_error *report_html(const plumb_result *result, buffer *out)
 {
     buffer_puts(out, head);
     add_summary(out, result);
+    add_hints(out, result);
     TRY(add_failures(out, result));
     if (result->pairs.count) {
         buffer_puts(out, "<h2>Error against depth</h2>\n");

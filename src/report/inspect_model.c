@@ -266,23 +266,21 @@ static int by_count(const void *first, const void *second)
 
 static plumb_error *show_op_counts(printer *p, const node_list *nodes)
 {
-    LIST(op_count) counts = {0};
     name_map places = {0};
+    op_count *counts;
+    TRY(ARENA_NEW(&p->pool, counts, nodes->count));
     for (size_t i = 0; i < nodes->count; i++) {
         const char *op = nodes->items[i]->op;
-        if (!map_has(&places, op)) {
-            TRY(map_set(&p->pool, &places, op, counts.count));
-            TRY(LIST_ADD(&p->pool, &counts, (op_count){op}));
-        }
-        counts.items[map_get(&places, op)].count++;
+        size_t place = MIN(map_get(&places, op), places.count);
+        TRY(map_set(&p->pool, &places, op, place));
+        counts[place] = (op_count){op, counts[place].count + 1};
     }
-    if (counts.count)
-        qsort(counts.items, counts.count, sizeof *counts.items, by_count);
-    for (size_t i = 0; i < counts.count; i++) {
+    qsort(counts, places.count, sizeof *counts, by_count);
+    for (size_t i = 0; i < places.count; i++) {
         buffer *line = p->out->line.size ? &p->out->line : start_line(p);
-        buffer_printf(line, "%s: %zu%s", counts.items[i].op, counts.items[i].count,
-                      i + 1 < counts.count ? "," : "");
-        if (line->size > LINE_WIDTH || i + 1 == counts.count)
+        buffer_printf(line, "%s: %zu%s", counts[i].op, counts[i].count,
+                      i + 1 < places.count ? "," : "");
+        if (line->size > LINE_WIDTH || i + 1 == places.count)
             page_end_line(p->out, TONE_PLAIN);
         else
             buffer_puts(line, " ");

@@ -120,7 +120,7 @@ static void add_rounded_up(buffer *out, double value)
     buffer_puts(out, digits);
 }
 
-void phrase_tolerances(buffer *out, double atol, double rtol)
+static void phrase_tolerances(buffer *out, double atol, double rtol)
 {
     /* A relative tolerance of 1 passes anything that is too small, which is no advice. */
     bool relative = rtol < 1;
@@ -132,6 +132,17 @@ void phrase_tolerances(buffer *out, double atol, double rtol)
         buffer_puts(out, isfinite(atol) ? " or --rtol " : "--rtol ");
         add_rounded_up(out, rtol);
     }
+}
+
+void phrase_passing_all(buffer *out, const plumb_result *result)
+{
+    size_t failures = 0;
+    for (size_t i = 0; i < result->tensors.count; i++)
+        failures += result->tensors.items[i]->failures;
+    if (failures < 2 || !(isfinite(result->passing_atol) || result->passing_rtol < 1))
+        return;
+    buffer_puts(out, "Every comparison would pass with ");
+    phrase_tolerances(out, result->passing_atol, result->passing_rtol);
 }
 
 void phrase_bin(buffer *out, size_t bin)
@@ -170,13 +181,13 @@ static plumb_error *value_facts(fact_writer *facts, const tensor_diff *diff)
         TRY(phrase_element(text, diff, diff->detail->worst));
         buffer_printf(text, " (abs %.3g, rel %.3g)", diff->detail->worst_abs,
                       diff->detail->worst_rel);
-        end_fact(facts, "Worst");
+        end_fact(facts, diff->detail->worst_mismatches ? "Worst one" : "Worst");
     }
     buffer_printf(text, "max abs %.3g, mean abs %.3g, cosine %.9g, SNR %.1f dB",
                   figures->max_abs_diff, figures->mean_abs_diff, figures->cosine, figures->snr_db);
     if (diff->detail)
-        buffer_printf(text, ", %.3g ULPs", diff->detail->max_ulps);
-    end_fact(facts, "Error");
+        buffer_printf(text, ", max %.3g ULPs", diff->detail->max_ulps);
+    end_fact(facts, "All errors");
     if (diff->failed & FAILED_TOLERANCE) {
         phrase_tolerances(text, figures->passing_atol, figures->passing_rtol);
         if (!text->size)

@@ -12,8 +12,8 @@ void phrase_invalid(buffer *out, const plumb_result *result, const tensor_row *r
 void phrase_node(buffer *out, const tensor_row *row);
 /* "at (0, 3): 0.5 against 0.4". */
 plumb_error *phrase_element(buffer *out, const tensor_diff *diff, size_t position);
-/* "--atol 0.11 or --rtol 0.3", rounded up. Adds nothing if neither is finite. */
-void phrase_tolerances(buffer *out, double atol, double rtol);
+/* The tolerances that would mend every failure. Adds nothing if there is but one, or none would. */
+void phrase_passing_all(buffer *out, const plumb_result *result);
 /* "1e-05 to 1e-04". */
 void phrase_bin(buffer *out, size_t bin);
 

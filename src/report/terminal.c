@@ -182,15 +182,9 @@ static void show_validation(const plumb_result *result, const terminal_options *
 
 static void show_hints(const plumb_result *result, page *out)
 {
-    const tensor_row *first = result_first_mismatch(result);
-    size_t failures = 0;
-    for (size_t i = 0; i < result->tensors.count; i++)
-        failures += result->tensors.items[i]->failures;
-    if (first && failures > 1 && (isfinite(result->passing_atol) || result->passing_rtol < 1)) {
-        buffer_puts(&out->line, "Every comparison would pass with ");
-        phrase_tolerances(&out->line, result->passing_atol, result->passing_rtol);
+    phrase_passing_all(&out->line, result);
+    if (out->line.size)
         page_end_line(out, TONE_INFO);
-    }
     for (size_t i = 0; i < result->hints.count; i++)
         page_printf(out, TONE_INFO, "%s", result->hints.items[i]);
 }

@@ -16,12 +16,13 @@ static plumb_error *add_text(arena *pool, name_list *list, const char *text)
 /* Appends the entries of a variable that lists folders with colons between. */
 static plumb_error *add_listed(arena *pool, const char *variable, name_list *out)
 {
-    for (const char *rest = getenv(variable); rest && *rest; rest += *rest == ':') {
-        size_t size = strcspn(rest, ":");
-        if (size)
-            TRY(add_text(pool, out, arena_text(pool, rest, size)));
-        rest += size;
-    }
+    const char *value = getenv(variable);
+    char *rest = arena_string(pool, value ? value : "");
+    if (!rest)
+        return error_no_memory();
+    for (const char *folder; (folder = strsep(&rest, ":"));)
+        if (*folder)
+            TRY(LIST_ADD(pool, out, folder));
     return NULL;
 }
 

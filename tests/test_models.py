@@ -265,6 +265,9 @@ def test_large_weights_inside_subgraphs_and_constants_run(plumb):
         "sequence_insert_at_back",
         "string_concat",
         "loop11",
+        "identity_opt",
+        "optional_has_element_optional_input",
+        "optional_has_element_empty_optional_input",
     ],
 )
 def test_onnx_node_test_runs_from_its_folder(plumb, name):

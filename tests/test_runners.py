@@ -48,6 +48,12 @@ def test_openvino_is_fed_inputs_that_it_renames_or_doubles(plumb, flags):
     plumb(f"run model.onnx --onnxrt --openvino {flags}")
 
 
+def test_openvino_runs_without_an_input_that_it_drops(plumb):
+    model("(float[1] like, double[4] x) => (float[4] y) { y = CastLike(x, like) }")
+    plumb("run model.onnx --onnxrt --openvino")
+    plumb.refuses("run model.onnx --onnxrt --openvino --onnx-outputs x y", "drops one")
+
+
 def test_a_changed_weight_fails_at_its_tensor(plumb):
     proto = onnx.load(DIGITS)
     node = [n for n in proto.graph.node if n.op_type == "Conv"][1]

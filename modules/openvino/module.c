@@ -24,6 +24,7 @@
     X(core_create) X(core_free) X(core_get_available_devices) X(available_devices_free) \
     X(core_read_model) X(model_free) X(core_compile_model) X(compiled_model_free) \
     X(compiled_model_inputs_size) X(compiled_model_outputs_size) \
+    X(compiled_model_input_by_index) X(port_get_any_name) X(output_const_port_free) \
     X(compiled_model_create_infer_request) \
     X(infer_request_set_input_tensor_by_index) X(infer_request_infer) X(infer_request_free) \
     X(infer_request_get_output_tensor_by_index) X(tensor_create) X(tensor_free) X(tensor_data) \
@@ -45,6 +46,7 @@ typedef struct {
 typedef struct {
     const vino_runtime *runtime;
     ov_compiled_model_t *compiled;
+    size_t declared_inputs;
     /* The name of each of its inputs, and then of each output. */
     size_t input_count, name_count;
     char *names[];
@@ -215,29 +217,58 @@ static plumb_error *add_name(vino_model *model, const char *name)
     return NULL;
 }
 
+static bool is_among(const char *name, plumb_names names)
+{
+    bool found = false;
+    for (size_t i = 0; i < names.count; i++)
+        found |= strcmp(name, names.items[i]) == 0;
+    return found;
+}
+
+static plumb_error *add_port_by_name(vino_model *model, size_t index, plumb_names inputs)
+{
+    const vino_runtime *runtime = model->runtime;
+    ov_output_const_port_t *port = NULL;
+    char *name = NULL;
+    TRY(OV(runtime, compiled_model_input_by_index, model->compiled, index, &port));
+    plumb_error *err = OV(runtime, port_get_any_name, port, &name);
+    if (!err && is_among(name, inputs))
+        err = add_name(model, name);
+    else if (!err)
+        err = runtime->host->error(PLUMB_RUNTIME,
+                                   "OpenVINO drops one of the model's inputs and renames another "
+                                   "to '%s'; remove the input that no node needs",
+                                   name);
+    runtime->free(name);
+    runtime->output_const_port_free(port);
+    return err;
+}
+
 /* Tensors go by position, since OpenVINO renames them where it drops a node. An input that is also
- * an output becomes two inputs in a row, and the second is the one that the nodes read. */
+ * an output becomes two inputs in a row, and the second is the one that the nodes read. Only where
+ * it has dropped an input, such as the second one of CastLike, must the names serve. */
 static plumb_error *name_ports(vino_model *model, const plumb_load_request *request)
 {
     const vino_runtime *runtime = model->runtime;
     plumb_names inputs = request->inputs, outputs = request->outputs;
-    size_t output_count = 0;
+    size_t expected = inputs.count, output_count = 0;
     TRY(OV(runtime, compiled_model_inputs_size, model->compiled, &model->input_count));
     TRY(OV(runtime, compiled_model_outputs_size, model->compiled, &output_count));
-    for (size_t i = 0; i < inputs.count; i++) {
-        bool doubled = false;
-        for (size_t k = 0; model->input_count > inputs.count && k < outputs.count; k++)
-            doubled |= strcmp(inputs.items[i], outputs.items[k]) == 0;
-        for (int copy = 0; copy <= doubled; copy++)
-            TRY(add_name(model, inputs.items[i]));
-    }
-    if (model->input_count != model->name_count || output_count != outputs.count)
+    for (size_t i = 0; i < inputs.count; i++)
+        expected += is_among(inputs.items[i], outputs);
+    if (model->input_count > expected || output_count != outputs.count)
         return runtime->host->error(PLUMB_RUNTIME,
                                     "OpenVINO makes %zu inputs and %zu outputs of the model's %zu "
                                     "and %zu; choose other outputs with --onnx-outputs",
                                     model->input_count, output_count, inputs.count, outputs.count);
+    for (size_t i = 0; model->input_count == expected && i < inputs.count; i++)
+        for (int copy = 0; copy <= is_among(inputs.items[i], outputs); copy++)
+            TRY(add_name(model, inputs.items[i]));
+    for (size_t i = 0; model->input_count < expected && i < model->input_count; i++)
+        TRY(add_port_by_name(model, i, inputs));
     for (size_t i = 0; i < outputs.count; i++)
         TRY(add_name(model, outputs.items[i]));
+    model->declared_inputs = inputs.count;
     return NULL;
 }
 
@@ -369,7 +400,6 @@ static plumb_error *set_inputs(const vino_context *context, const plumb_view *in
     const vino_model *model = context->model;
     size_t filled = 0;
     for (const plumb_view *input = inputs; input < inputs + count; input++) {
-        size_t before = filled;
         for (size_t i = 0; i < model->input_count; i++) {
             ov_tensor_t *tensor = NULL;
             if (strcmp(model->names[i], input->name) != 0)
@@ -379,15 +409,13 @@ static plumb_error *set_inputs(const vino_context *context, const plumb_view *in
             TRY(err);
             filled++;
         }
-        if (filled == before)
-            return model->runtime->host->error(
-                PLUMB_INVALID,
-                "OpenVINO has no input '%s'; it feeds neither initializers nor sequences",
-                input->name);
     }
-    if (filled != model->input_count)
-        return model->runtime->host->error(PLUMB_INVALID,
-                                           "an input is missing; OpenVINO needs them all");
+    if (filled != model->input_count || count != model->declared_inputs)
+        return model->runtime->host->error(
+            PLUMB_INVALID,
+            "OpenVINO takes exactly the model's %zu inputs, as tensors; it cannot be fed a "
+            "sequence or an initializer, nor do without an optional",
+            model->declared_inputs);
     return NULL;
 }
 

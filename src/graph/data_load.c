@@ -17,30 +17,39 @@ static plumb_error *add_tensor(const char *name, onnx_tensor *proto, const weigh
     return tensors_take(into, name, tensor);
 }
 
-static plumb_error *add_sequence(arena *pool, const onnx_sequence *sequence,
-                                 const weight_file *file, plumb_tensors *into)
+static plumb_error *add_sequence(arena *pool, const weight_file *file, plumb_tensors *into)
 {
-    const char *name = arena_text(pool, sequence->name.data, sequence->name.size);
+    onnx_sequence *outer = pb_new(pool, &onnx_sequence_schema);
+    if (!outer)
+        return error_no_memory();
+    TRY(pb_decode(&(pb_decoder){pool}, &onnx_sequence_schema, blob_span(file->bytes), outer));
+    const onnx_sequence *sequence = outer->inner ? outer->inner : outer;
     for (size_t i = 0; i < sequence->tensors.count; i++)
-        TRY(add_tensor(name ? arena_printf(pool, "%s[%zu]", name, i) : NULL,
-                       sequence->tensors.items[i], file, into));
+        TRY(add_tensor(arena_printf(pool, "%s[%zu]", outer->name, i), sequence->tensors.items[i],
+                       file, into));
     return NULL;
+}
+
+/* Nothing in a file says which message it is. A sequence or an optional starts with its name, where
+ * a tensor has small numbers, and lacks the fields that hold a tensor's name and most data. */
+static bool is_sequence(span bytes, const onnx_tensor *read)
+{
+    return bytes.size > 2 && bytes.data[0] == '\n' && bytes.data[2] >= ' ' && !*read->name &&
+           !read->raw.size && !read->floats.count && read->dtype <= PLUMB_INT8;
 }
 
 static plumb_error *read_proto(arena *pool, const char *path, plumb_tensors *into)
 {
     weight_file file;
-    onnx_sequence *sequence = pb_new(pool, &onnx_sequence_schema);
     onnx_tensor *tensor = pb_new(pool, &onnx_tensor_schema);
-    if (!sequence || !tensor)
+    if (!tensor)
         return error_no_memory();
     TRY(weight_file_open(pool, path, &file));
     span bytes = blob_span(file.bytes);
     TRY(file_check_content(bytes));
-    TRY(pb_decode(&(pb_decoder){pool}, &onnx_sequence_schema, bytes, sequence));
-    if (sequence->tensors.count)
-        return add_sequence(pool, sequence, &file, into);
     TRY(pb_decode(&(pb_decoder){pool}, &onnx_tensor_schema, bytes, tensor));
+    if (is_sequence(bytes, tensor))
+        return add_sequence(pool, &file, into);
     /* ONNX's numbered files keep their whole names, which no tensor of a model has. */
     const char *name = path_name(path);
     if (fnmatch("*put_[0-9]*.pb", name, 0) != 0)

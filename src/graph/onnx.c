@@ -72,8 +72,9 @@ const pb_schema onnx_tensor_schema = SCHEMA(onnx_tensor,
     ONE(onnx_tensor, ONNX_TENSOR_LOCATION, PB_INT, is_external, NULL));
 
 const pb_schema onnx_sequence_schema = SCHEMA(onnx_sequence,
-    ONE(onnx_sequence, 1, PB_BYTES, name, NULL),
-    MANY(onnx_sequence, 3, PB_MESSAGE, tensors, &onnx_tensor_schema));
+    ONE(onnx_sequence, 1, PB_STRING, name, NULL),
+    MANY(onnx_sequence, 3, PB_MESSAGE, tensors, &onnx_tensor_schema),
+    ONE(onnx_sequence, 5, PB_MESSAGE, inner, &onnx_sequence_schema));
 
 static const pb_schema sparse_schema = SCHEMA(onnx_sparse,
     ONE(onnx_sparse, 1, PB_MESSAGE, values, &onnx_tensor_schema),

@@ -150,10 +150,11 @@ typedef struct {
 } onnx_model;
 
 /* SequenceProto and OptionalProto, as far as they hold tensors. Only test data has them. */
-typedef struct {
+typedef struct onnx_sequence {
     pb_head head;
-    span name;
+    const char *name;
     LIST(onnx_tensor *) tensors;
+    struct onnx_sequence *inner; /* An optional's. */
 } onnx_sequence;
 
 enum { ONNX_DIM_VALUE = 1, ONNX_TENSOR_NAME = 8, ONNX_TENSOR_RAW = 9, ONNX_TENSOR_LOCATION = 14 };

@@ -147,7 +147,12 @@ static plumb_error *list_wanted(fitter *f, const plumb_tensors *given, wanted_in
             return error_invalid(
                 "the input '%s' is a sequence; name its elements '%s[0]' and so on", input->name,
                 input->name);
-        if (!in_sequence && (needed || plumb_tensors_find(given, input->name)))
+        /* ONNX's test data stores an optional as it does a sequence of one. */
+        const char *only = arena_printf(&f->pool, "%s[0]", input->name);
+        if (!only)
+            return error_no_memory();
+        if (!in_sequence &&
+            (needed || plumb_tensors_find(given, input->name) || plumb_tensors_find(given, only)))
             TRY(want(f, out, input->name, input));
     }
     return NULL;

@@ -147,11 +147,13 @@ def test_compare_script_judges(plumb):
         "compare_outputs = CompareFunc.simple(atol=5)\n"
         "def magnitudes(a, b): return {'y': abs(a['y']) == abs(b['y'])}\n"
         "def broken(a, b): return True\n"
+        "def truthy(a, b): return {'y': [False, False]}\n"
     )
     run = "run --load-outputs a.json b.json --compare-func-script judge.py"
     plumb(run)
     assert "Passed: 1/2" in plumb(f"{run}:magnitudes", 1)
     plumb.refuses(f"{run}:broken", "judge.py failed")
+    assert "must be True or False" in plumb.refuses(f"{run}:truthy", "judge.py failed")
 
 
 def test_inspect_model_shows_more_when_asked(plumb):

@@ -193,6 +193,7 @@ def test_comparing_nothing_never_passes(plumb, line):
     [
         (f32(0, 0), f32(0, 0), "", "'y' is constant"),
         (f32(2, 1), f32(2, NAN), "--postprocess top-1", "'y' holds NaN"),
+        (np.int64([3, 7]), np.int64([1, 7]), "--top-k 1", "if they are labels"),
         (f32(), f32(), "", "Every output is empty"),
         ({"y": f32(1), "z": f32(1, 2)}, {"y": f32(4), "z": f32(1, 2)}, "--top-k 1", "cannot fail"),
         (f32(2, 1), f32(2, 1, 0), "--top-k 1", "among 2 values on one side and 3"),
@@ -207,3 +208,26 @@ def test_a_pass_that_says_little_comes_with_a_warning(plumb, a, b, flags, warnin
 
 def test_outputs_that_are_all_nan_are_named(plumb):
     assert "'y' is all NaN" in plumb.compare(f32(NAN, NAN), f32(1, 2), code=1)["warnings"][0]
+
+
+@pytest.mark.parametrize("flags", ["--min-cosine 0.9", "--atol 9", "--top-k 1 --exact-names"])
+def test_no_criterion_excuses_a_longer_sequence_or_a_missing_optional(plumb, flags):
+    one = {"s[0]": f32(1, 2), "s.length": np.int64(1)}
+    plumb.compare(one, one, flags)
+    plumb.compare(one, one | {"s[1]": f32(1, 2), "s.length": np.int64(2)}, flags, 1)
+    present, missing = one | {"o": f32(0, 1)}, one | {"o.length": np.int64(0)}
+    plumb.compare(present, missing, flags.replace("--top-k 1", ""), 1)
+    plumb.compare(missing, present, flags, 1)
+
+
+def test_a_measure_names_a_sequence_or_a_tensor_that_exists(plumb):
+    plumb.compare({"s[0]": f32(1.000001)}, {"s[0]": f32(1)}, "--max-ulps s:0", 1)
+    plumb.refuses("run --load-outputs a.npz b.npz --max-ulps t:0", "no compared output named 't'")
+
+
+def test_another_output_counts_against_every_row(plumb):
+    a = {"scores": f32([1, 0], [1, 0]), "other": f32(1, 2)}
+    b = a | {"scores": f32([1, 0], [0, 1])}
+    plumb.compare(a, b, "--top-k scores:1 --min-pass-rate 0.5")
+    report = plumb.compare(a, b | {"other": f32(1, 3)}, "--top-k scores:1 --min-pass-rate 0.5", 1)
+    assert "'other' is no ranking" in report["warnings"][0]

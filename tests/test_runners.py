@@ -51,7 +51,7 @@ def test_openvino_is_fed_inputs_that_it_renames_or_doubles(plumb, flags):
 def test_openvino_runs_without_an_input_that_it_drops(plumb):
     model("(float[1] like, double[4] x) => (float[4] y) { y = CastLike(x, like) }")
     plumb("run model.onnx --onnxrt --openvino")
-    plumb.refuses("run model.onnx --onnxrt --openvino --onnx-outputs x y", "drops one")
+    plumb("run model.onnx --onnxrt --openvino --onnx-outputs x y")
 
 
 def test_a_changed_weight_fails_at_its_tensor(plumb):
@@ -70,6 +70,14 @@ def test_a_changed_weight_fails_at_its_tensor(plumb):
     )
     assert report["first_failure"] == node.output[0]
     assert next(t for t in report["tensors"] if not t["passed"])["node"] == node.name
+
+
+def test_inner_tensors_of_two_models_pair_only_by_their_names(plumb):
+    head = "(float[4] x) => (float[4] y)"
+    model(head + "{ a = Neg(x)  b = Exp(a)  y = Neg(b) }")
+    model(head + "{ k = Identity(x)  n = Neg(k)  b = Exp(n)  y = Abs(b) }", "other.onnx")
+    run = "run model.onnx --onnxrt --runner onnxrt:model=other.onnx --onnx-outputs mark all"
+    assert plumb.report(run, 1)["first_failure"] == "y"
 
 
 def test_two_versions_of_one_runtime_compare(release):
@@ -95,7 +103,9 @@ def test_saved_results_are_a_runner(plumb):
     relu()
     plumb("run model.onnx --onnxrt --iterations 2 --save-outputs out.npz")
     plumb("run model.onnx --runner saved:file=out.npz --onnxrt --iterations 2 --warm-up 3")
-    plumb("run model.onnx --runner saved:file=out.npz --onnxrt --seed 5", 1)
+    assert "Only 1 of the 2" in plumb(
+        "run model.onnx --runner saved:file=out.npz --onnxrt --seed 5", 1
+    )
     plumb.refuses("run model.onnx --runner saved:file=out.npz --iterations 3", "only 2 iterations")
 
 

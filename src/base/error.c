@@ -107,10 +107,14 @@ void observe_progress(const plumb_observer *observer, const char *task, size_t d
         observer->progress(observer->context, task, done, total);
 }
 
-void options_copy(void *ours, size_t our_size, const void *theirs)
+plumb_error *options_copy(void *ours, size_t our_size, const void *theirs)
 {
+    size_t size = theirs ? *(const size_t *)theirs : 0;
     memset(ours, 0, our_size);
+    if (theirs && size <= sizeof size)
+        return error_invalid("a struct's `size` is not set; set it to the struct's sizeof");
     if (theirs)
-        memcpy(ours, theirs, MIN(our_size, *(const size_t *)theirs));
+        memcpy(ours, theirs, MIN(our_size, size));
     *(size_t *)ours = our_size;
+    return NULL;
 }

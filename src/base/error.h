@@ -29,6 +29,7 @@ void observe_log(const plumb_observer *observer, plumb_log_level level, const ch
 void observe_progress(const plumb_observer *observer, const char *task, size_t done, size_t total);
 
 /* Copies a caller's sized struct, which may be NULL or from another release, into ours. */
-void options_copy(void *ours, size_t our_size, const void *theirs);
+__attribute__((warn_unused_result)) plumb_error *options_copy(void *ours, size_t our_size,
+                                                              const void *theirs);
 
 #endif

@@ -53,11 +53,20 @@ def load(function: Callable[[], Any], folder: str) -> None:
         sys.exit("The function gave no inputs; it should yield a dictionary for each iteration.")
 
 
+def as_verdict(name: str, value: Any) -> bool:
+    """Python takes [False], NaN and "no" for true, and none of them may pass."""
+    value = getattr(value, "passed", value)
+    array = as_array(value)
+    if array.dtype != bool or array.size != 1:
+        sys.exit(f"The verdict on '{name}' must be True or False, and it is {value!r:.80}.")
+    return bool(array.item())
+
+
 def compare(function: Callable[[Any, Any], Any], folder: str) -> None:
     while os.read(CHANNEL, 1):
         verdicts = function(read(f"{folder}/a.npz"), read(f"{folder}/b.npz"))
         if hasattr(verdicts, "items"):
-            verdicts = {name: bool(passed) for name, passed in verdicts.items()}
+            verdicts = {name: as_verdict(name, passed) for name, passed in verdicts.items()}
         save(f"{folder}/verdicts.npz", verdicts)
         sys.stdout.flush()
         os.write(CHANNEL, b"v")

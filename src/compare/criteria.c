@@ -1,6 +1,7 @@
 #include "compare/criteria.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "plumb/tensor.h"
@@ -94,10 +95,17 @@ static void overlay(match_rules *rules, const match_rules *top)
 match_rules criteria_rules(const plumb_criteria *criteria, const char *output)
 {
     match_rules rules = {0};
+    const char *bracket = output ? strrchr(output, '[') : NULL;
     for (int i = 0; i < SETTING_COUNT; i++)
         rules.value[i] = settings[i].standard;
     if (criteria)
         overlay(&rules, &criteria->defaults);
+    for (size_t i = 0; criteria && bracket && i < criteria->outputs.count; i++) {
+        const char *sequence = criteria->outputs.items[i];
+        if (strlen(sequence) == (size_t)(bracket - output) &&
+            strncmp(sequence, output, strlen(sequence)) == 0)
+            overlay(&rules, &criteria->rules.items[i]);
+    }
     if (criteria && output && map_has(&criteria->places, output))
         overlay(&rules, &criteria->rules.items[map_get(&criteria->places, output)]);
     return rules;
@@ -108,9 +116,20 @@ plumb_names criteria_outputs(const plumb_criteria *criteria)
     return criteria ? names_of(&criteria->outputs) : (plumb_names){0};
 }
 
+match_rules rules_exact(void)
+{
+    match_rules rules = criteria_rules(NULL, NULL);
+    rules.value[PLUMB_ATOL] = rules.value[PLUMB_RTOL] = 0;
+    return rules;
+}
+
 bool rules_check_tolerance(const match_rules *rules)
 {
     unsigned tolerances = 1U << PLUMB_ATOL | 1U << PLUMB_RTOL | 1U << PLUMB_STAT;
-    unsigned metrics = 1U << PLUMB_MIN_COSINE | 1U << PLUMB_MIN_SNR_DB | 1U << PLUMB_MAX_ULPS;
-    return (rules->given & tolerances) || !(rules->given & metrics);
+    return (rules->given & tolerances) || !rules_have_measure(rules);
+}
+
+bool rules_have_measure(const match_rules *rules)
+{
+    return rules->given & (1U << PLUMB_MIN_COSINE | 1U << PLUMB_MIN_SNR_DB | 1U << PLUMB_MAX_ULPS);
 }

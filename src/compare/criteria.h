@@ -20,7 +20,10 @@ static inline bool rules_have(const match_rules *rules, plumb_setting setting)
 
 /* Whether the tolerances take part in the verdict. */
 bool rules_check_tolerance(const match_rules *rules);
-/* Both pointers may be NULL. */
+/* Whether cosine, SNR or ULPs do. */
+bool rules_have_measure(const match_rules *rules);
+match_rules rules_exact(void);
+/* Both pointers may be NULL. A sequence's settings hold for its elements. */
 match_rules criteria_rules(const plumb_criteria *criteria, const char *output);
 /* The outputs that have settings of their own. */
 plumb_names criteria_outputs(const plumb_criteria *criteria);

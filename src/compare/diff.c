@@ -112,6 +112,17 @@ plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
     return plumb_error_wrap(prepare(pool, out), "comparing '%s'", name);
 }
 
+bool diff_has_no_choice(const tensor_diff *diff)
+{
+    return diff->candidates[0] == 1 && diff->candidates[1] == 1;
+}
+
+plumb_error *error_no_choice(void)
+{
+    return error_invalid("top-K has a single value to choose from, so nothing was compared; name "
+                         "another axis, as top-K,axis=A");
+}
+
 plumb_error *diff_add_detail(arena *pool, tensor_diff *diff)
 {
     if (diff->detail || diff->kind != DIFF_VALUES)
@@ -269,7 +280,11 @@ plumb_error *plumb_tensor_compare(const plumb_tensor *a, const plumb_tensor *b,
     arena pool = {0};
     tensor_diff diff, *list = &diff;
     match_rules rules = criteria_rules(criteria, name);
+    if (out->size <= sizeof out->size)
+        return error_invalid("the plumb_diff's `size` is not set; set it to the struct's sizeof");
     plumb_error *err = diff_prepare(&pool, name ? name : "the tensors", a, b, &rules, &diff);
+    if (!err && diff_has_no_choice(&diff))
+        err = error_no_choice();
     if (!err)
         err = diffs_run(&pool, &list, 1, NULL);
     diff.figures.size = MIN(out->size, sizeof *out);

@@ -41,6 +41,9 @@ plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
  * how many threads there are. */
 plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
                        const plumb_observer *observer);
+/* Whether top-K had one value to choose from, and so cannot fail. */
+bool diff_has_no_choice(const tensor_diff *diff);
+__attribute__((returns_nonnull)) plumb_error *error_no_choice(void);
 /* Fills diff->detail, for DIFF_VALUES. */
 plumb_error *diff_add_detail(arena *pool, tensor_diff *diff);
 

@@ -112,7 +112,8 @@ plumb_error *plumb_model_load(const char *path, const plumb_model_options *optio
                               plumb_model **out)
 {
     plumb_model_options ours;
-    options_copy(&ours, sizeof ours, options);
+    *out = NULL;
+    TRY(options_copy(&ours, sizeof ours, options));
     *out = memory_zeroed(1, sizeof **out);
     plumb_error *err = *out ? load(*out, path, &ours) : error_no_memory();
     if (err) {

@@ -38,7 +38,7 @@ plumb_error *plumb_model_mark_outputs(plumb_model *model, const plumb_marks *mar
     onnx_graph *graph = model->proto->graph;
     choice chosen = {model};
     plumb_marks ours;
-    options_copy(&ours, sizeof ours, marks);
+    TRY(options_copy(&ours, sizeof ours, marks));
     for (size_t i = 0; i < ours.exclude.count; i++) {
         TRY(check_known(model, ours.exclude.items[i]));
         TRY(map_set(&model->pool, &chosen.settled, ours.exclude.items[i], 0));

@@ -86,7 +86,7 @@ plumb_error *plumb_model_save(const plumb_model *model, const char *path,
     plumb_error *err;
     if (!s.replacing && model_uses_file(model, path))
         return error_invalid("%s holds the weights of %s; save to another file", path, model->path);
-    options_copy(&s.options, sizeof s.options, options);
+    TRY(options_copy(&s.options, sizeof s.options, options));
     if ((err = writer_open(path, &file)) || (err = plan_weights(&s, model, path)))
         goto done;
     plan_encode(&s.plan, writer_take, file);

@@ -13,7 +13,7 @@ plumb_error *module_load(const char *path, plumb_module *out)
     if (!handle)
         return plumb_error_new(PLUMB_NOT_INSTALLED, "cannot load a module: %s", dlerror());
     *(void **)&entry = dlsym(handle, "plumb_module_entry");
-    options_copy(out, sizeof *out, entry ? entry() : NULL);
+    TRY(options_copy(out, sizeof *out, entry ? entry() : NULL));
     if (out->abi != PLUMB_MODULE_ABI || !out->title || !out->open || !out->load || !out->run)
         return plumb_error_new(PLUMB_UNSUPPORTED,
                                "%s is not a module of ABI %d; build it against this "

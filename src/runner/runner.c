@@ -34,8 +34,9 @@ plumb_error *runner_open(const runner_registry *registry, runner_spec *spec,
 {
     if (!(*out = memory_zeroed(1, sizeof **out)))
         return error_no_memory();
-    options_copy(&(*out)->options, sizeof *options, options);
-    plumb_error *err = open_kind(registry, spec, model, *out);
+    plumb_error *err = options_copy(&(*out)->options, sizeof *options, options);
+    if (!err)
+        err = open_kind(registry, spec, model, *out);
     if (err) {
         plumb_runner_free(*out);
         *out = NULL;

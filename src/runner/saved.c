@@ -4,16 +4,27 @@
 
 typedef struct {
     const data_series *series;
+    const plumb_observer *observer;
     size_t next;
 } replay;
 
-static plumb_error *replay_new(void *series, void **context)
+static plumb_error *replay_new(void *start, void **context)
 {
     replay *state = *context = memory_alloc(sizeof *state);
     if (!state)
         return error_no_memory();
-    *state = (replay){series, 0};
+    *state = *(const replay *)start;
     return NULL;
+}
+
+static void replay_free(void *context)
+{
+    replay *state = context;
+    if (state->next < state->series->iterations.count)
+        observe_log(state->observer, PLUMB_LOG_WARNING,
+                    "Only %zu of the %zu saved iterations were used", state->next,
+                    state->series->iterations.count);
+    memory_free(state);
 }
 
 static plumb_error *replay_run(void *context, const plumb_tensors *inputs, plumb_tensors *outputs)
@@ -29,9 +40,10 @@ static plumb_error *replay_run(void *context, const plumb_tensors *inputs, plumb
 
 plumb_error *saved_runner_open(runner_spec *spec, const plumb_model *model, plumb_runner *runner)
 {
-    static const runner_methods methods = {replay_new, memory_free, replay_run};
+    static const runner_methods methods = {replay_new, replay_free, replay_run};
     const char *path = spec_take(spec, "file");
     plumb_data *data;
+    replay *start;
     int series = 0;
     (void)model;
     TRY(spec_take_number(spec, "series", 0, &series));
@@ -44,7 +56,9 @@ plumb_error *saved_runner_open(runner_spec *spec, const plumb_model *model, plum
         return error_invalid("%s has no series %d; it has %zu, counted from 0", path, series,
                              data->series.count);
     runner->methods = &methods;
-    runner->state = &data->series.items[series];
+    TRY(ARENA_NEW(&runner->pool, start, 1));
+    *start = (replay){&data->series.items[series], runner->options.observer};
+    runner->state = start;
     return (runner->runtime = arena_printf(&runner->pool, "saved in %s", path)) ? NULL
                                                                                 : error_no_memory();
 }

@@ -121,6 +121,8 @@ plumb_error *plumb_tensor_new(plumb_dtype dtype, int rank, const int64_t *dims, 
     uint8_t *bytes;
     *out = NULL;
     TRY(shape_measure(dtype, rank, dims, &count, &size));
+    if (size && !data)
+        return error_invalid("a tensor that has elements needs data");
     for (size_t i = 0; dtype == PLUMB_STRING && i < count; i++)
         text_size += strings[i].size + 1;
     TRY(tensor_with_room(dtype, rank, dims, text_size, out, &bytes));

@@ -1,6 +1,5 @@
 #include "tensor/transform.h"
 
-#include <assert.h>
 #include <math.h>
 
 plumb_error *tensor_reshape(const plumb_tensor *tensor, int rank, const int64_t *dims,
@@ -18,10 +17,9 @@ static void gather(const plumb_tensor *tensor, const uint8_t *from, const int *o
 {
     size_t strides[PLUMB_MAX_RANK], size = (size_t)dtype_of(tensor->dtype)->bits / 8, source = 0;
     int64_t index[PLUMB_MAX_RANK] = {0};
-    assert(tensor->rank <= PLUMB_MAX_RANK);
-    for (int axis = tensor->rank - 1; axis >= 0; axis--)
-        strides[axis] =
-            axis + 1 < tensor->rank ? strides[axis + 1] * (size_t)tensor->dims[axis + 1] : 1;
+    size_t stride = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; stride *= (size_t)tensor->dims[axis--])
+        strides[axis] = stride;
     for (size_t i = 0; i < tensor->count; i++) {
         if (size)
             memcpy(to + i * size, from + source * size, size);

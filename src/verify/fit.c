@@ -166,7 +166,7 @@ static plumb_error *fit_iteration(fitter *f, const plumb_tensors *given, plumb_t
     buffer text = {0};
     size_t *partners;
     TRY(list_wanted(f, given, &wanted));
-    TRY(names_pair(&f->pool, names_of(&wanted.names), names, false, &partners));
+    TRY(names_pair(&f->pool, names_of(&wanted.names), names, NULL, &partners));
     for (size_t i = 0; i < wanted.names.count; i++) {
         const char *name = wanted.names.items[i];
         bool in_sequence;

@@ -267,7 +267,8 @@ plumb_error *plumb_inputs_generate(const plumb_model *model, const plumb_input_o
                                    plumb_data **out)
 {
     planner p = {.model = model};
-    options_copy(&p.options, sizeof p.options, options);
+    *out = NULL;
+    TRY(options_copy(&p.options, sizeof p.options, options));
     TRY(plumb_data_new(PLUMB_DATA_INPUTS, out));
     plumb_error *err = generate(&p, *out);
     arena_free(&p.pool);

@@ -62,6 +62,8 @@ static plumb_error *list_pairs(judge *j)
 {
     size_t series = j->results->series.count;
     size_t count = j->options.pairs ? j->options.pair_count : MAX(series, 1) - 1;
+    if (j->options.pairs && !count)
+        return error_invalid("`pair_count` is 0, so there is nothing to compare");
     for (size_t i = 0; i < count; i++) {
         plumb_pair pair = j->options.pairs ? j->options.pairs[i] : (plumb_pair){i, i + 1};
         if (pair.a >= series || pair.b >= series || pair.a == pair.b)
@@ -136,20 +138,32 @@ static plumb_error *validate(judge *j)
     return NULL;
 }
 
-static plumb_error *warn_of_unused_criteria(judge *j)
+/* Polygraphy's tolerances may name anything, as one command line often serves several models. */
+static plumb_error *check_criteria_names(judge *j)
 {
     plumb_names named = criteria_outputs(j->options.criteria);
+    match_rules general = criteria_rules(j->options.criteria, NULL);
     name_list known = {0};
     for (size_t i = 0; named.count && i < j->result->tensors.count; i++)
         TRY(LIST_ADD(&j->pool, &known, j->result->tensors.items[i]->summary.name));
     for (size_t i = 0; i < named.count && !j->result->stopped_early; i++) {
+        const char *name = named.items[i], *element = arena_printf(&j->pool, "%s[0]", name);
+        match_rules rules = criteria_rules(j->options.criteria, name);
+        bool own_measure = false;
         buffer hint = {0};
-        if (map_has(&j->rows, named.items[i]))
+        if (!element)
+            return error_no_memory();
+        if (map_has(&j->rows, name) || map_has(&j->rows, element))
             continue;
-        text_hint(&hint, named.items[i], names_of(&known));
+        for (int k = PLUMB_MIN_COSINE; k <= PLUMB_MAX_ULPS; k++)
+            own_measure |= rules_have(&rules, k) != rules_have(&general, k) ||
+                           rules.value[k] != general.value[k];
+        if (own_measure)
+            return error_unknown_name("compared output", name, names_of(&known));
+        text_hint(&hint, name, names_of(&known));
         observe_log(&j->result->observer, PLUMB_LOG_WARNING,
-                    "No compared output is named '%s', so its settings are unused; %s",
-                    named.items[i], buffer_text(&hint));
+                    "No compared output is named '%s', so its settings are unused; %s", name,
+                    buffer_text(&hint));
         buffer_free(&hint);
     }
     return NULL;
@@ -188,6 +202,8 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
         return error_no_memory();
     if (model)
         TRY(graph_order_build(&j->pool, model, &j->order));
+    for (size_t i = 0; model && i < model->declared_outputs.count; i++)
+        TRY(map_set(&j->pool, &j->declared, model->declared_outputs.items[i], i));
     TRY(describe_series(j));
     TRY(list_pairs(j));
     if (!result->series.count || (!result->pairs.count && !validating && !lone_run))
@@ -207,14 +223,13 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
     if (validating && !result->stopped_early)
         TRY(validate(j));
     if (result->passed && j->ranked_one_value && !j->compared_values)
-        return error_invalid("top-K has a single value to choose from, so nothing was compared; "
-                             "name another axis, as top-K,axis=A");
+        return error_no_choice();
     if (result->pairs.count && result->passed && !j->compared_values)
         observe_log(&result->observer, PLUMB_LOG_WARNING,
                     "Every output is empty, so only shapes were "
                     "compared; choose other inputs with --input-shapes or --val-range");
     if (result->pairs.count)
-        TRY(warn_of_unused_criteria(j));
+        TRY(check_criteria_names(j));
     TRY(warn_of_flat_outputs(j->results, model, &result->observer));
     if (result->tensors.count)
         qsort((void *)result->tensors.items, result->tensors.count, sizeof(void *), by_order);
@@ -225,7 +240,7 @@ plumb_error *judge_into(plumb_result *result, const plumb_data *results, const p
                         const plumb_judge_options *options, bool lone_run)
 {
     judge j = {.result = result, .results = results};
-    options_copy(&j.options, sizeof j.options, options);
+    TRY(options_copy(&j.options, sizeof j.options, options));
     result->passed = true;
     result->min_pass_rate = j.options.min_pass_rate;
     plumb_error *err = judge_all(&j, model, lone_run);
@@ -237,7 +252,8 @@ plumb_error *plumb_judge(const plumb_data *results, const plumb_model *model,
                          const plumb_judge_options *options, plumb_result **out)
 {
     plumb_judge_options ours;
-    options_copy(&ours, sizeof ours, options);
+    *out = NULL;
+    TRY(options_copy(&ours, sizeof ours, options));
     TRY(result_new(ours.observer, out));
     return result_finish(judge_into(*out, results, model, &ours, false), out);
 }

@@ -16,7 +16,7 @@ typedef struct {
     const plumb_data *results;
     plumb_judge_options options;
     graph_order order;
-    name_map rows;
+    name_map rows, declared; /* The result's tensors, and the model's own outputs. */
     bool compared_values, ranked_one_value;
 } judge;
 

@@ -49,14 +49,59 @@ static void warn_left_out(const round_state *r, const name_list *names, size_t s
     buffer_free(&text);
 }
 
+#define LENGTH ".length"
+
+/* Whether this says how long a sequence is, or that an optional is missing. */
+static bool is_length(const plumb_tensors *tensors, const char *name)
+{
+    const plumb_tensor *tensor = plumb_tensors_find(tensors, name);
+    return tensor && tensor->dtype == PLUMB_INT64 && !tensor->rank &&
+           strlen(name) > strlen(LENGTH) &&
+           strcmp(name + strlen(name) - strlen(LENGTH), LENGTH) == 0;
+}
+
+/* What stands in `b` for an output that is a tensor on one side and missing on the other. */
+static plumb_error *find_other_form(round_state *r, const char *name, size_t *partner)
+{
+    bool length = is_length(r->a, name);
+    const char *other = length ? arena_text(r->scratch, name, strlen(name) - strlen(LENGTH))
+                               : arena_printf(r->scratch, "%s" LENGTH, name);
+    if (!other)
+        return error_no_memory();
+    if (!map_has(&r->b->places, name) && !map_has(&r->a->places, other) &&
+        map_has(&r->b->places, other) && length != is_length(r->b, other))
+        *partner = map_get(&r->b->places, other);
+    return NULL;
+}
+
+static plumb_error *find_partners(round_state *r, size_t **out)
+{
+    plumb_names a = names_of(&r->a->names);
+    const judge *j = r->judge;
+    bool *exact, names_agree = false;
+    TRY(ARENA_NEW(r->scratch, exact, a.count));
+    for (size_t i = 0; i < a.count; i++)
+        names_agree |= map_has(&r->b->places, a.items[i]);
+    /* Two versions of a model have inner tensors that the other lacks, and that nothing stands for.
+     */
+    for (size_t i = 0; i < a.count; i++)
+        exact[i] = j->options.exact_names || is_length(r->a, a.items[i]) ||
+                   (names_agree && map_has(&j->order.places, a.items[i]) &&
+                    !map_has(&j->declared, a.items[i]));
+    TRY(names_pair(r->scratch, a, names_of(&r->b->names), exact, out));
+    for (size_t i = 0; i < a.count; i++)
+        TRY(find_other_form(r, a.items[i], &(*out)[i]));
+    return NULL;
+}
+
 static plumb_error *match_by_name(round_state *r)
 {
     enum { MOST_SHOWN = 4 };
     plumb_names a = names_of(&r->a->names), b = names_of(&r->b->names);
     const plumb_observer *observer = &r->judge->result->observer;
     name_list only_a = {0}, only_b = {0};
-    size_t *partners, inexact = 0;
-    TRY(names_pair(r->scratch, a, b, r->judge->options.exact_names, &partners));
+    size_t *partners = NULL, inexact = 0;
+    TRY(find_partners(r, &partners));
     for (size_t i = 0; i < a.count; i++) {
         if (partners[i] == NOT_FOUND) {
             TRY(LIST_ADD(r->scratch, &only_a, a.items[i]));
@@ -125,11 +170,6 @@ static plumb_error *keep_diff(arena *pool, const match *found, tensor_row *row)
     return (row->partner = arena_string(pool, found->partner)) ? NULL : error_no_memory();
 }
 
-static bool has_no_choice(const tensor_diff *diff)
-{
-    return diff->candidates[0] == 1 && diff->candidates[1] == 1;
-}
-
 static void warn_about(const round_state *r, const match *found)
 {
     const plumb_observer *observer = &r->judge->result->observer;
@@ -138,6 +178,12 @@ static void warn_about(const round_state *r, const match *found)
         observe_log(observer, PLUMB_LOG_WARNING, "Output '%s' of %s was %s to fit", found->partner,
                     series_name(r, r->totals->b),
                     diff->fit == FIT_TRANSPOSED ? "transposed" : "reshaped");
+    plumb_dtype dtype = plumb_tensors_find(r->a, found->name)->dtype;
+    if (rules_have(&diff->rules, PLUMB_TOP_K) && (dtype == PLUMB_INT64 || dtype == PLUMB_INT32))
+        observe_log(observer, PLUMB_LOG_WARNING,
+                    "Top-K ranks the integers of '%s' by size; if they are labels, give top-K only "
+                    "to the scores, as NAME:top-K",
+                    found->name);
     if (diff->ranked_nans)
         observe_log(observer, PLUMB_LOG_WARNING,
                     "Output '%s' holds NaN, which top-K ranks last; a row of nothing else gets the "
@@ -151,7 +197,7 @@ static void warn_about(const round_state *r, const match *found)
         observe_log(observer, PLUMB_LOG_WARNING,
                     "Output '%s' is judged by its indices alone, and not by cosine, SNR or ULPs",
                     found->name);
-    if (has_no_choice(diff))
+    if (diff_has_no_choice(diff))
         observe_log(observer, PLUMB_LOG_WARNING,
                     "Top-K on '%s' has one value to choose from, so it "
                     "cannot fail; name another axis, as top-K,axis=A",
@@ -184,36 +230,64 @@ static plumb_error *record(round_state *r, const match *found)
     summary->passed &= figures->passed;
     row->comparisons++;
     row->failures += !figures->passed;
-    r->judge->compared_values |= figures->count > 0 && !has_no_choice(diff);
-    r->judge->ranked_one_value |= has_no_choice(diff);
+    r->judge->compared_values |= figures->count > 0 && !diff_has_no_choice(diff);
+    r->judge->ranked_one_value |= diff_has_no_choice(diff);
     if (!figures->passed) {
-        bool by_tolerance = diff->failed == FAILED_TOLERANCE;
+        bool by_tolerance = diff->failed == FAILED_TOLERANCE && !is_length(r->a, found->name);
         result->passing_atol =
             worse(result->passing_atol, by_tolerance ? figures->passing_atol : NAN);
         result->passing_rtol =
             worse(result->passing_rtol, by_tolerance ? figures->passing_rtol : NAN);
     }
     /* No pass rate excuses these. */
-    r->totals->passed &= diff->kind != DIFF_SHAPES && diff->kind != DIFF_TYPES;
+    r->totals->passed &=
+        figures->passed ||
+        (diff->kind != DIFF_SHAPES && diff->kind != DIFF_TYPES && !is_length(r->a, found->name));
     warn_about(r, found);
     return NULL;
 }
 
-/* Where every output is a ranking of the same rows, each row is a sample. */
+/* The rows that every ranking has, or 0. */
+static size_t common_rows(const round_state *r)
+{
+    size_t rows = 0;
+    for (size_t i = 0; i < r->matches.count; i++) {
+        size_t own = r->matches.items[i]->diff.ranking.rows;
+        if (own && rows && own != rows) {
+            if (r->judge->options.min_pass_rate > 0)
+                observe_log(&r->judge->result->observer, PLUMB_LOG_WARNING,
+                            "The rankings have different numbers of rows, so the pass rate counts "
+                            "whole iterations");
+            return 0;
+        }
+        rows = MAX(rows, own);
+    }
+    return rows;
+}
+
+/* Each row of the rankings is a sample. Any other output that fails takes all of them with it. */
 static void count_samples(const round_state *r, bool passed)
 {
-    size_t rows = r->matches.count ? r->matches.items[0]->diff.ranking.rows : 0;
-    for (size_t i = 0; i < r->matches.count; i++)
-        rows = r->matches.items[i]->diff.ranking.rows == rows ? rows : 0;
+    size_t rows = common_rows(r);
     r->totals->iterations++;
     r->totals->passed_iterations += passed;
     r->totals->samples += MAX(rows, 1);
     r->totals->passed_samples += !rows && passed;
     for (size_t row = 0; row < rows; row++) {
         bool failed = false;
-        for (size_t i = 0; i < r->matches.count; i++)
-            failed |= r->matches.items[i]->diff.ranking.row_failed[row];
+        for (size_t i = 0; i < r->matches.count; i++) {
+            const tensor_diff *diff = &r->matches.items[i]->diff;
+            failed |= diff->ranking.rows ? diff->ranking.row_failed[row] : !diff->figures.passed;
+        }
         r->totals->passed_samples += !failed;
+    }
+    for (size_t i = 0; rows && r->judge->options.min_pass_rate > 0 && i < r->matches.count; i++) {
+        const match *m = r->matches.items[i];
+        if (!m->diff.ranking.rows && !m->diff.figures.passed)
+            observe_log(&r->judge->result->observer, PLUMB_LOG_WARNING,
+                        "Output '%s' is no ranking, so where it fails every row does; to rate the "
+                        "rows alone, leave it out with --onnx-exclude-outputs",
+                        m->name);
     }
 }
 
@@ -236,9 +310,13 @@ static plumb_error *compare_matches(round_state *r)
     TRY(ARENA_NEW(r->scratch, diffs, r->matches.count));
     for (size_t i = 0; i < r->matches.count; i++) {
         match *m = r->matches.items[i];
-        match_rules rules = criteria_rules(options->criteria, m->name);
+        bool length_a = is_length(r->a, m->name), length_b = is_length(r->b, m->partner);
+        match_rules rules =
+            length_a || length_b ? rules_exact() : criteria_rules(options->criteria, m->name);
         TRY(diff_prepare(r->scratch, m->name, plumb_tensors_find(r->a, m->name),
                          plumb_tensors_find(r->b, m->partner), &rules, diffs[i] = &m->diff));
+        if (length_a != length_b)
+            m->diff.kind = DIFF_TYPES;
     }
     TRY(diffs_run(r->scratch, diffs, r->matches.count, &r->judge->result->observer));
     for (size_t i = 0; i < r->matches.count && (passed || !options->fail_fast); i++) {

@@ -28,7 +28,7 @@ static size_t find_like(likeness kind, const char *name, size_t index, plumb_nam
     return NOT_FOUND;
 }
 
-plumb_error *names_pair(arena *pool, plumb_names a, plumb_names b, bool exact, size_t **out)
+plumb_error *names_pair(arena *pool, plumb_names a, plumb_names b, const bool *exact, size_t **out)
 {
     name_map places = {0};
     bool *taken;
@@ -40,9 +40,9 @@ plumb_error *names_pair(arena *pool, plumb_names a, plumb_names b, bool exact, s
     for (size_t i = 0; i < a.count; i++)
         if ((partners[i] = map_get(&places, a.items[i])) != NOT_FOUND)
             taken[partners[i]] = true;
-    for (int kind = BY_LETTERS; !exact && kind <= BY_POSITION; kind++) {
+    for (int kind = BY_LETTERS; kind <= BY_POSITION; kind++) {
         for (size_t i = 0; i < a.count; i++) {
-            if (partners[i] == NOT_FOUND)
+            if (partners[i] == NOT_FOUND && !(exact && exact[i]))
                 partners[i] = find_like((likeness)kind, a.items[i], i, b, taken);
             if (partners[i] != NOT_FOUND)
                 taken[partners[i]] = true;

@@ -133,7 +133,7 @@ static plumb_error *prepare_inputs(job *j)
 {
     const plumb_model *model = j->runners[0].model;
     plumb_input_options options;
-    options_copy(&options, sizeof options, j->options.input_options);
+    TRY(options_copy(&options, sizeof options, j->options.input_options));
     options.observer = j->observer;
     j->given = j->options.inputs;
     if (!j->given && j->options.load_inputs.count)
@@ -160,7 +160,7 @@ static plumb_error *run_one(job *j, const runner_registry *registry, runner_job 
     plumb_data *inputs = j->inputs;
     plumb_runner_options options;
     plumb_runner *runner;
-    options_copy(&options, sizeof options, j->options.runner_options);
+    TRY(options_copy(&options, sizeof options, j->options.runner_options));
     options.observer = j->observer;
     if (planned->model != j->runners[0].model)
         TRY(fit_inputs(j, planned->model, j->given ? j->given : j->inputs, &inputs));
@@ -298,9 +298,10 @@ plumb_error *run_with(const runner_registry *registry, const plumb_run_options *
                       plumb_result **out)
 {
     job j = {0};
-    options_copy(&j.options, sizeof j.options, options);
-    options_copy(&j.judging, sizeof j.judging, j.options.judge_options);
-    options_copy(&j.marks, sizeof j.marks, j.options.marks);
+    *out = NULL;
+    TRY(options_copy(&j.options, sizeof j.options, options));
+    TRY(options_copy(&j.judging, sizeof j.judging, j.options.judge_options));
+    TRY(options_copy(&j.marks, sizeof j.marks, j.options.marks));
     TRY(result_new(j.options.observer, out));
     j.result = *out;
     j.observer = &j.result->observer;

@@ -115,6 +115,26 @@ TEST(compare_gives_figures_and_honours_an_older_struct)
     plumb_tensor_free(b);
 }
 
+TEST(calls_that_would_check_nothing_are_refused)
+{
+    plumb_data *data = results_of_y(2, (float[]){NAN, NAN});
+    const plumb_tensor *y = plumb_tensors_at(plumb_data_iteration(data, 0, 0), 0);
+    plumb_criteria *criteria;
+    plumb_result *result;
+    plumb_tensor *tensor;
+    plumb_diff diff = {0};
+    refused(plumb_judge(data, NULL, &(plumb_judge_options){.check_nan = true}, &result),
+            PLUMB_INVALID, "`size` is not set");
+    refused(plumb_tensor_compare(y, y, NULL, NULL, &diff), PLUMB_INVALID, "`size` is not set");
+    refused(plumb_tensor_new(PLUMB_FLOAT32, 0, NULL, NULL, &tensor), PLUMB_INVALID, "needs data");
+    ok(plumb_criteria_new(&criteria));
+    ok(plumb_criteria_set(criteria, NULL, PLUMB_TOP_K, 1));
+    diff.size = sizeof diff;
+    refused(plumb_tensor_compare(y, y, criteria, NULL, &diff), PLUMB_INVALID, "single value");
+    plumb_criteria_free(criteria);
+    plumb_data_free(data);
+}
+
 TEST(unknown_type_lists_the_valid_ones)
 {
     plumb_dtype dtype;
@@ -225,6 +245,7 @@ RUN_TESTS(cmocka_unit_test(chosen_pairs_replace_neighbours),
           cmocka_unit_test(callers_compare_function_decides),
           cmocka_unit_test(one_output_must_match_all_it_is_mapped_to),
           cmocka_unit_test(compare_gives_figures_and_honours_an_older_struct),
+          cmocka_unit_test(calls_that_would_check_nothing_are_refused),
           cmocka_unit_test(unknown_type_lists_the_valid_ones),
           cmocka_unit_test(threads_share_a_runner_in_process),
           cmocka_unit_test(threads_share_an_isolated_runner),

@@ -7,6 +7,6 @@ dependencies:
   - cmocka=2.0.1
   - libdeflate=1.26
   - ninja=1.13.2
-  - onnxruntime-cpp 1.24.2 *cpu
+  - onnxruntime-cpp ==1.24.2 *cpu
   - pip
   - python=3.11

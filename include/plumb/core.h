@@ -31,6 +31,14 @@ typedef enum {
     PLUMB_TIMED_OUT,
 } plumb_code;
 
+/* Returns an error from the calling function. Only for functions with nothing to clean up. */
+#define PLUMB_TRY(call) \
+    do { \
+        plumb_error *plumb_try_error = (call); \
+        if (plumb_try_error) \
+            return plumb_try_error; \
+    } while (0)
+
 /* For callbacks that need to fail. Never returns NULL. */
 PLUMB_API __attribute__((returns_nonnull)) plumb_error *plumb_error_new(plumb_code code,
                                                                         const char *format, ...)

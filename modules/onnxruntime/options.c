@@ -83,10 +83,10 @@ static plumb_error *add_provider(const ort_runtime *runtime, OrtSessionOptions *
 {
     const char *name = find_provider(runtime, part);
     if (!name)
-        return runtime->host->error(PLUMB_NOT_INSTALLED,
-                                    "this ONNX Runtime has no provider '%s', "
-                                    "only %s; name another build with library=PATH",
-                                    part, runtime->provider_list);
+        return runtime->host->error(
+            PLUMB_NOT_INSTALLED,
+            "this ONNX Runtime has no provider '%s', only %s; name another build with library=PATH",
+            part, runtime->provider_list);
     /* Both would round float32 products to 10 bits unasked. TensorRT has no option for it. */
     if (starts_with(name, "CUDA"))
         set_option(options, "use_tf32", tf32 ? "1" : "0");
@@ -120,11 +120,11 @@ static plumb_error *apply_key(const ort_runtime *runtime, OrtSessionOptions *ses
         return ORT(runtime, RegisterCustomOpsLibrary_V2, session, value);
     if (strchr(key, '.'))
         return ORT(runtime, AddSessionConfigEntry, session, key, value);
-    return runtime->host->error(PLUMB_INVALID,
-                                "there is no key '%s'; use opt, providers, provider.OPTION, tf32, "
-                                "custom_ops, threads, library, model, or a session setting with a "
-                                "dot in its name",
-                                key);
+    return runtime->host->error(
+        PLUMB_INVALID,
+        "there is no key '%s'; use opt, providers, provider.OPTION, tf32, custom_ops, threads, "
+        "library, model, or a session setting with a dot in its name",
+        key);
 }
 
 static plumb_error *set_defaults(const ort_runtime *runtime, int threads,

@@ -6,12 +6,7 @@
 
 #include "plumb/module.h"
 
-#define TRY(call) \
-    do { \
-        plumb_error *try_error = (call); \
-        if (try_error) \
-            return try_error; \
-    } while (0)
+#define TRY PLUMB_TRY
 
 /* Calls a function of ONNX Runtime, and evaluates to NULL or an error. */
 #define ORT(runtime, function, ...) ort_error(runtime, (runtime)->api->function(__VA_ARGS__))

@@ -154,8 +154,8 @@ plumb_error *ort_value_emit(const ort_runtime *runtime, const char *name, OrtVal
     }
     if (type != ONNX_TYPE_TENSOR)
         return runtime->host->error(PLUMB_UNSUPPORTED,
-                                    "'%s' is sparse or opaque, and cannot be an "
-                                    "output; leave it out with --onnx-exclude-outputs",
+                                    "'%s' is sparse or opaque, and cannot be an output; leave it "
+                                    "out with --onnx-exclude-outputs",
                                     name);
     TRY(ORT(runtime, GetTensorTypeAndShape, value, &info));
     plumb_error *err = emit_tensor(runtime, name, value, info, sink);

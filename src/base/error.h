@@ -4,13 +4,7 @@
 
 #include "plumb/core.h"
 
-/* Returns an error from the calling function. Only for functions with nothing to clean up. */
-#define TRY(call) \
-    do { \
-        plumb_error *try_error = (call); \
-        if (try_error) \
-            return try_error; \
-    } while (0)
+#define TRY PLUMB_TRY
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -54,16 +54,15 @@ static plumb_error *to_input(arguments *args, int *exit_code)
 }
 
 const command to_input_command = {
-    "data to-input",
-    "FILE...",
-    1,
-    SIZE_MAX,
-    "Merge saved inputs and results into one file of inputs. They are merged iteration by "
-    "iteration, "
-    "and of two tensors with one name the later wins.",
-    groups,
-    "  plumb data to-input inputs.npz layerwise.npz -o combined.npz\n",
-    to_input,
+    .name = "data to-input",
+    .operands = "FILE...",
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .summary = "Merge saved inputs and results into one file of inputs. They are merged iteration "
+               "by iteration, and of two tensors with one name the later wins.",
+    .groups = groups,
+    .examples = "  plumb data to-input inputs.npz layerwise.npz -o combined.npz\n",
+    .run = to_input,
 };
 
 static plumb_error *convert(arguments *args, int *exit_code)
@@ -75,12 +74,13 @@ static plumb_error *convert(arguments *args, int *exit_code)
 }
 
 const command convert_data_command = {
-    "data convert",
-    "FILE",
-    1,
-    1,
-    "Save inputs or results again, in another format. Plain arrays become inputs in JSON.",
-    groups,
-    "  plumb data convert golden.json -o golden.npz\n",
-    convert,
+    .name = "data convert",
+    .operands = "FILE",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary =
+        "Save inputs or results again, in another format. Plain arrays become inputs in JSON.",
+    .groups = groups,
+    .examples = "  plumb data convert golden.json -o golden.npz\n",
+    .run = convert,
 };

@@ -74,8 +74,7 @@ static plumb_error *install(arena *pool, const plumb_module *module)
     process_free(&child);
     return done ? NULL
                 : plumb_error_new(PLUMB_NOT_INSTALLED,
-                                  "installing %s failed; the installer's "
-                                  "output above says why",
+                                  "installing %s failed; the installer's output above says why",
                                   module->title);
 }
 
@@ -176,14 +175,14 @@ static const flag_group install_flags = {
 };
 
 const command doctor_command = {
-    "doctor",
-    "[RUNNER...]",
-    0,
-    SIZE_MAX,
-    "Show which runtimes are found, and how to install the others. The exit code is 2 if one that "
-    "is named, or was to be installed, does not work.",
-    (const flag_group *const[]){&install_flags, &log_flags, NULL},
-    "  plumb doctor\n"
-    "  plumb doctor --install openvino\n",
-    doctor,
+    .name = "doctor",
+    .operands = "[RUNNER...]",
+    .least_operands = 0,
+    .most_operands = SIZE_MAX,
+    .summary = "Show which runtimes are found, and how to install the others. The exit code is 2 "
+               "if one that is named, or was to be installed, does not work.",
+    .groups = (const flag_group *const[]){&install_flags, &log_flags, NULL},
+    .examples = "  plumb doctor\n"
+                "  plumb doctor --install openvino\n",
+    .run = doctor,
 };

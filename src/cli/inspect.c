@@ -53,16 +53,16 @@ static plumb_error *show_model(arguments *args, int *exit_code)
 }
 
 const command inspect_model_command = {
-    "inspect model",
-    "MODEL",
-    1,
-    1,
-    "Show a model's inputs, outputs, weights and nodes. It needs no runtime, and reads no weight "
-    "that it does not show.",
-    (const flag_group *const[]){&model_view_flags, &model_flags, &log_flags, NULL},
-    "  plumb inspect model model.onnx\n"
-    "  plumb inspect model model.onnx --show layers attrs\n",
-    show_model,
+    .name = "inspect model",
+    .operands = "MODEL",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Show a model's inputs, outputs, weights and nodes. It needs no runtime, and reads "
+               "no weight that it does not show.",
+    .groups = (const flag_group *const[]){&model_view_flags, &model_flags, &log_flags, NULL},
+    .examples = "  plumb inspect model model.onnx\n"
+                "  plumb inspect model model.onnx --show layers attrs\n",
+    .run = show_model,
 };
 
 static const flag_group data_view_flags = {
@@ -104,15 +104,14 @@ static plumb_error *show_data(arguments *args, int *exit_code)
 }
 
 const command inspect_data_command = {
-    "inspect data",
-    "FILE",
-    1,
-    1,
-    "Show the tensors in saved inputs or results, with their statistics. It reads Polygraphy's "
-    "JSON, "
-    ".npz, .npy, .safetensors, .pb and test_data_set folders.",
-    (const flag_group *const[]){&data_view_flags, &log_flags, NULL},
-    "  plumb inspect data outputs.npz\n"
-    "  plumb inspect data inputs.json --all --show-values\n",
-    show_data,
+    .name = "inspect data",
+    .operands = "FILE",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Show the tensors in saved inputs or results, with their statistics. It reads "
+               "Polygraphy's JSON, .npz, .npy, .safetensors, .pb and test_data_set folders.",
+    .groups = (const flag_group *const[]){&data_view_flags, &log_flags, NULL},
+    .examples = "  plumb inspect data outputs.npz\n"
+                "  plumb inspect data inputs.json --all --show-values\n",
+    .run = show_data,
 };

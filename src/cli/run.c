@@ -161,20 +161,23 @@ static plumb_error *run(arguments *args, int *exit_code)
 }
 
 const command run_command = {
-    "run",
-    "[MODEL]",
-    0,
-    1,
-    "Run a model on several runtimes, and say whether they agree and where they first part. Saved "
-    "results can stand in for any of them.",
-    (const flag_group *const[]){&runner_flags, &input_flags, &output_flags, &compare_flags,
-                                &report_flags, &model_flags, &tensorrt_flags, &log_flags,
-                                &refused_run_flags, NULL},
-    "  plumb run model.onnx --onnxrt --openvino --input-shapes 'images:[4,3,224,224]'\n"
-    "  plumb run model.onnx --onnxrt --openvino --onnx-outputs mark all --save-report report.html\n"
-    "  plumb run model.onnx --onnxrt --save-inputs in.npz --save-outputs golden.npz\n"
-    "  plumb run model.onnx --openvino --load-inputs in.npz --load-outputs golden.npz --atol 1e-4\n"
-    "  plumb run model.onnx --runner onnxrt:model=int8.onnx --onnxrt --load-inputs set.npz \\\n"
-    "      --postprocess top-1 --min-pass-rate 99%\n",
-    run,
+    .name = "run",
+    .operands = "[MODEL]",
+    .least_operands = 0,
+    .most_operands = 1,
+    .summary = "Run a model on several runtimes, and say whether they agree and where they first "
+               "part. Saved results can stand in for any of them.",
+    .groups = (const flag_group *const[]){&runner_flags, &input_flags, &output_flags,
+                                          &compare_flags, &report_flags, &model_flags,
+                                          &tensorrt_flags, &log_flags, &refused_run_flags, NULL},
+    .examples =
+        "  plumb run model.onnx --onnxrt --openvino --input-shapes 'images:[4,3,224,224]'\n"
+        "  plumb run model.onnx --onnxrt --openvino --onnx-outputs mark all --save-report "
+        "report.html\n"
+        "  plumb run model.onnx --onnxrt --save-inputs in.npz --save-outputs golden.npz\n"
+        "  plumb run model.onnx --openvino --load-inputs in.npz --load-outputs golden.npz --atol "
+        "1e-4\n"
+        "  plumb run model.onnx --runner onnxrt:model=int8.onnx --onnxrt --load-inputs set.npz \\\n"
+        "      --postprocess top-1 --min-pass-rate 99%\n",
+    .run = run,
 };

@@ -84,10 +84,9 @@ plumb_error *read_inputs(arguments *args, plumb_run_options *out)
     out->load_inputs = args_values(args, "--load-inputs");
     out->save_inputs = args_text(args, "--save-inputs");
     if (backend && strcmp(backend, "numpy") != 0)
-        return plumb_error_new(
-            PLUMB_UNSUPPORTED,
-            "--data-loader-backend-module: Plumb draws only NumPy's "
-            "values; for others use --data-loader-script, which may yield torch tensors");
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "--data-loader-backend-module: Plumb draws only NumPy's values; for "
+                               "others use --data-loader-script, which may yield torch tensors");
     if (script && out->load_inputs.count)
         return error_invalid("give either --load-inputs or --data-loader-script, not both");
     if (!out->runners.count && args_any_of(args, &input_flags))

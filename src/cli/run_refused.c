@@ -13,29 +13,25 @@ const flag_group refused_run_flags = {
         {"--cpu|--cuda", REFUSED, NULL, NOT_YET "use --onnxrt, with --providers cuda for a GPU"},
         {"--remote", REFUSED, NULL,
          NOT_YET "save the server's replies as .npz, and use --load-outputs"},
-        {"--tf|--tf-outputs|--ckpt|--freeze-graph|--opset|--save-pb|--save-tensorboard|--save-"
-         "timeline|"
-         "--tftrt|--use-tftrt|--minimum-segment-size|--dynamic-op|--gpu-memory-fraction|--allow-"
-         "growth|--xla",
+        {"--tf|--tf-outputs|--ckpt|--freeze-graph|--opset|--save-pb|--save-tensorboard|"
+         "--save-timeline|--tftrt|--use-tftrt|--minimum-segment-size|--dynamic-op|"
+         "--gpu-memory-fraction|--allow-growth|--xla",
          REFUSED, NULL, NOT_YET "save TensorFlow's outputs as .npz, and use --load-outputs"},
         {"--gen|--gen-script", REFUSED, NULL,
          "is not offered, as Plumb writes no scripts; call its C API"},
-        {"--save-engine|--load-runtime|--optimization-profile|--allocation-strategy|--load-timing-"
-         "cache|"
-         "--save-timing-cache|--timing-cache|--error-on-timing-cache-miss|--save-tactics|"
-         "--save-tactic-replay|--load-tactics|--load-tactic-replay|--tactic-replay|--tactic-"
-         "sources|"
-         "--version-compatible|--exclude-lean-runtime|--refittable|--strip-plan|--use-dla|"
-         "--allow-gpu-fallback|--weight-streaming|--weight-streaming-budget|--disable-compilation-"
-         "cache|"
-         "--trt-safety-restricted|--preview-features|--hardware-compatibility-level|--profiling-"
-         "verbosity|"
+        {"--save-engine|--load-runtime|--optimization-profile|--allocation-strategy|"
+         "--load-timing-cache|--save-timing-cache|--timing-cache|--error-on-timing-cache-miss|"
+         "--save-tactics|--save-tactic-replay|--load-tactics|--load-tactic-replay|"
+         "--tactic-replay|--tactic-sources|--version-compatible|--exclude-lean-runtime|"
+         "--refittable|--strip-plan|--use-dla|--allow-gpu-fallback|--weight-streaming|"
+         "--weight-streaming-budget|--disable-compilation-cache|--trt-safety-restricted|"
+         "--preview-features|--hardware-compatibility-level|--profiling-verbosity|"
          "--runtime-platform|--tiling-optimization-level|--onnx-flags|--plugin-instancenorm",
          REFUSED, NULL, NO_ENGINE PROVIDER_OPTIONS},
-        {"--fp8|--precision-constraints|--strict-types|--obey-precision-constraints|--layer-"
-         "precisions|"
-         "--tensor-dtypes|--tensor-datatypes|--strongly-typed|--calibration-cache|--calib-base-cls|"
-         "--calibration-base-class|--quantile|--regression-cutoff|--quantization-flags",
+        {"--fp8|--precision-constraints|--strict-types|--obey-precision-constraints|"
+         "--layer-precisions|--tensor-dtypes|--tensor-datatypes|--strongly-typed|"
+         "--calibration-cache|--calib-base-cls|--calibration-base-class|--quantile|"
+         "--regression-cutoff|--quantization-flags",
          REFUSED, NULL, NO_ENGINE "put the types in the model, as Cast or QuantizeLinear nodes"},
         {"--trt-config-script|--trt-config-func-name|--trt-config-postprocess-script|--trt-cpps|"
          "--trt-network-func-name|--trt-network-postprocess-script|--trt-npps",

@@ -213,10 +213,9 @@ plumb_error *read_runners(arguments *args, plumb_run_options *out)
     }
     /* Left unused, --fp16 would compare float32 with float32, and pass. */
     if (for_tensorrt && !runners.trt)
-        return error_invalid(
-            "%s applies only to a runner that builds an engine; add --trt, or convert the "
-            "model and name it with --runner onnxrt:model=FILE",
-            for_tensorrt);
+        return error_invalid("%s applies only to a runner that builds an engine; add --trt, or "
+                             "convert the model and name it with --runner onnxrt:model=FILE",
+                             for_tensorrt);
     if (args_has(args, "--providers") && !runners.onnxrt)
         return error_invalid("--providers applies only to ONNX Runtime; add --onnxrt");
     if ((args_has(args, "--custom-ops") || args_has(args, "--tf32")) && !runners.onnxrt &&

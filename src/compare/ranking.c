@@ -85,10 +85,9 @@ plumb_error *tensor_top_k(const plumb_tensor *tensor, size_t k, int *axis, plumb
         return error_invalid("%s values have no order; name the outputs for top-K, as NAME:top-K",
                              plumb_dtype_name(tensor->dtype));
     if (*axis < -tensor->rank || *axis >= tensor->rank)
-        return error_invalid(
-            "a tensor of rank %d has no axis %d; name the outputs and the axis for "
-            "top-K, as NAME:top-K,axis=A",
-            tensor->rank, *axis);
+        return error_invalid("a tensor of rank %d has no axis %d; name the outputs and the axis "
+                             "for top-K, as NAME:top-K,axis=A",
+                             tensor->rank, *axis);
     *axis += *axis < 0 ? tensor->rank : 0;
     row_layout from = rows_along(tensor, *axis), to = from;
     to.length = MIN(k, from.length);
@@ -122,9 +121,9 @@ plumb_error *rankings_compare(arena *pool, const plumb_tensor *a, const plumb_te
     const void *from_a, *from_b;
     row_layout layout = rows_along(a, axis);
     if (layout.rows && tolerance >= layout.length)
-        return error_invalid("an index tolerance of %zu leaves nothing to compare in rows of %zu; "
-                             "lower it",
-                             tolerance, layout.length);
+        return error_invalid(
+            "an index tolerance of %zu leaves nothing to compare in rows of %zu; lower it",
+            tolerance, layout.length);
     *out = (ranking_diff){layout.rows};
     TRY(ARENA_NEW(pool, out->row_failed, layout.rows));
     TRY(plumb_tensor_data(a, &from_a));

@@ -45,9 +45,9 @@ plumb_error *data_file_read(arena *pool, blob *file, const char *path, plumb_dat
     if (json_is_likely(bytes))
         return polygraphy_read(pool, file, data);
     if (bytes.data[0] == 0x80)
-        return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "it is a Python pickle, which Plumb does not run; "
-                               "save the arrays with numpy.savez");
+        return plumb_error_new(
+            PLUMB_UNSUPPORTED,
+            "it is a Python pickle, which Plumb does not run; save the arrays with numpy.savez");
     if (path_has_extension(path, ".onnx"))
         return error_invalid("it is a model, not data; give the model first, before any flag");
     return error_invalid("it is not Polygraphy's JSON, .npz, .npy, .safetensors or a tensor's .pb");

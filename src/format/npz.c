@@ -87,8 +87,8 @@ plumb_error *npz_read(arena *pool, blob *file, plumb_data *data)
         const zip_member *member = &archive.members.items[i];
         if (path_has_extension(member->name, ".pkl"))
             return plumb_error_new(PLUMB_UNSUPPORTED,
-                                   "it is a PyTorch file, which Plumb does not "
-                                   "run; save the tensors with numpy.savez or safetensors");
+                                   "it is a PyTorch file, which Plumb does not run; save the "
+                                   "tensors with numpy.savez or safetensors");
         TRY(plumb_error_wrap(read_member(pool, member, data), "array '%s'", member->name));
     }
     return NULL;

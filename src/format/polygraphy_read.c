@@ -46,13 +46,12 @@ static plumb_error *read_tensor(arena *pool, const json *value, plumb_tensor **o
     const json *inner = json_get(value, "values", JSON_OBJECT);
     const json *array = json_get(inner ? inner : value, "array", JSON_STRING);
     if (json_get(inner ? inner : value, "tensor", JSON_STRING))
-        return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "it is a pickled PyTorch tensor, which Plumb does "
-                               "not run; save it as a NumPy array");
+        return plumb_error_new(
+            PLUMB_UNSUPPORTED,
+            "it is a pickled PyTorch tensor, which Plumb does not run; save it as a NumPy array");
     if (!array)
         return error_invalid(
-            "it is not an array as Polygraphy saves them; for your own arrays, use "
-            "numpy.savez");
+            "it is not an array as Polygraphy saves them; for your own arrays, use numpy.savez");
     TRY(read_array(pool, array, out));
     return dtype ? npy_restore_dtype(dtype->text, out) : NULL;
 }
@@ -62,8 +61,8 @@ static plumb_error *read_iteration(arena *pool, const json *object, const json *
 {
     plumb_tensors *tensors;
     if (!object || object->type != JSON_OBJECT)
-        return error_invalid("an iteration is not an object of named arrays; for your own arrays, "
-                             "use numpy.savez");
+        return error_invalid(
+            "an iteration is not an object of named arrays; for your own arrays, use numpy.savez");
     TRY(data_next_iteration(data, &tensors));
     if (seconds)
         tensors->seconds = (double)seconds->number;

@@ -103,8 +103,8 @@ static plumb_error *read_member(arena *pool, blob *owner, span bytes, uint64_t *
     uint64_t method = load_le(entry + 10, 2);
     if ((load_le(entry + 8, 2) & ENCRYPTED_FLAG) || (method != STORED && method != DEFLATED))
         return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "'%s' is encrypted, or compressed by another "
-                               "method than deflate; save it with numpy.savez",
+                               "'%s' is encrypted, or compressed by another method than deflate; "
+                               "save it with numpy.savez",
                                out->name);
     return method == DEFLATED ? inflate_member(pool, numbers[0], &out->source) : NULL;
 }

@@ -63,16 +63,15 @@ static plumb_error *resolve(const char *folder, const char *other, const char *l
     bool found = realpath(joined, out) != NULL;
     snprintf(joined, sizeof joined, "%s/%s", folder, location);
     if ((!found || stat(joined, &status) == 0) && !realpath(joined, out))
-        return plumb_error_new(PLUMB_IO,
-                               "its external data %s %s; put it there, or name its folder "
-                               "with --external-data-dir",
-                               joined, errno == ENOENT ? "is missing" : "cannot be opened");
+        return plumb_error_new(
+            PLUMB_IO,
+            "its external data %s %s; put it there, or name its folder with --external-data-dir",
+            joined, errno == ENOENT ? "is missing" : "cannot be opened");
     if (!path_is_inside(out, folder) && !path_is_inside(out, other) &&
         !is_in_hub_cache(out, folder))
-        return error_invalid(
-            "its external data '%s' is a link to %s, outside the model's folder; if "
-            "you trust that, name its folder with --external-data-dir",
-            location, out);
+        return error_invalid("its external data '%s' is a link to %s, outside the model's folder; "
+                             "if you trust that, name its folder with --external-data-dir",
+                             location, out);
     if (stat(out, &status) != 0 || !S_ISREG(status.st_mode))
         return error_invalid("its external data %s is not a plain file", joined);
     return NULL;

@@ -106,9 +106,8 @@ plumb_error *model_light_graph(arena *pool, const plumb_model *model, bool stage
     TRY(point_back(&plan, staged, &out->data_dir));
     uint64_t size = plan_encode(&plan, NULL, NULL);
     if (size > PROTOBUF_LIMIT)
-        return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "the graph passes protobuf's 2 GB even without its "
-                               "raw weights; save it with external data");
+        return plumb_error_new(PLUMB_UNSUPPORTED, "the graph passes protobuf's 2 GB even without "
+                                                  "its raw weights; save it with external data");
     TRY(blob_new(size, &bytes));
     TRY(blob_keep(pool, bytes));
     uint8_t *next = bytes->data;

@@ -73,8 +73,8 @@ static plumb_error *plan_weights(saver *s, const plumb_model *model, const char 
             TRY(plumb_error_wrap(move_out(s, weights.items[i]), "weight '%s'",
                                  weights.items[i]->name));
     if (plan_encode(&s->plan, NULL, NULL) > PROTOBUF_LIMIT)
-        return error_invalid("the model passes protobuf's 2 GB; lower the size from which weights "
-                             "are external");
+        return error_invalid(
+            "the model passes protobuf's 2 GB; lower the size from which weights are external");
     return NULL;
 }
 

@@ -110,8 +110,8 @@ static void show_count(const plumb_result *result, const tensor_row *first, page
     }
     if (first && !result->stopped_early)
         page_printf(out, TONE_BAD,
-                    "%zu of %zu tensors fail; %zu pass before the first, which is shown "
-                    "above. -v shows them all",
+                    "%zu of %zu tensors fail; %zu pass before the first, which is shown above. -v "
+                    "shows them all",
                     failed, compared, before);
     else if (!first && worst)
         page_printf(out, TONE_GOOD, "All %zu tensors pass; the largest difference is %.3g, in '%s'",

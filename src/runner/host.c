@@ -15,10 +15,10 @@ plumb_error *module_load(const char *path, plumb_module *out)
     *(void **)&entry = dlsym(handle, "plumb_module_entry");
     TRY(options_copy(out, sizeof *out, entry ? entry() : NULL));
     if (out->abi != PLUMB_MODULE_ABI || !out->title || !out->open || !out->load || !out->run)
-        return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "%s is not a module of ABI %d; build it against this "
-                               "release's plumb/module.h",
-                               path, PLUMB_MODULE_ABI);
+        return plumb_error_new(
+            PLUMB_UNSUPPORTED,
+            "%s is not a module of ABI %d; build it against this release's plumb/module.h", path,
+            PLUMB_MODULE_ABI);
     return NULL;
 }
 

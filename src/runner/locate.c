@@ -48,10 +48,9 @@ plumb_error *worker_locate(arena *pool, const char **out)
     if (!(*out = arena_printf(pool, "%s/plumb-worker", folder)))
         return error_no_memory();
     if (access(*out, X_OK) != 0)
-        return plumb_error_new(PLUMB_NOT_INSTALLED,
-                               "%s is missing; install Plumb with `make install`, "
-                               "which copies all its parts",
-                               *out);
+        return plumb_error_new(
+            PLUMB_NOT_INSTALLED,
+            "%s is missing; install Plumb with `make install`, which copies all its parts", *out);
     return NULL;
 }
 
@@ -92,8 +91,7 @@ plumb_error *module_locate(arena *pool, const char *name, const char **out)
             return NULL;
     }
     return plumb_error_new(PLUMB_NOT_INSTALLED,
-                           "this build of Plumb has no module %s.so; `make` "
-                           "builds every module",
+                           "this build of Plumb has no module %s.so; `make` builds every module",
                            name);
 }
 
@@ -172,8 +170,8 @@ plumb_error *library_locate(arena *pool, const plumb_module *module, const char 
     }
     return plumb_error_new(
         PLUMB_NOT_INSTALLED,
-        "%s is not installed; run `plumb doctor --install`, set "
-        "PLUMB_AUTOINSTALL_DEPS=1, or set %s to your %s",
+        "%s is not installed; run `plumb doctor --install`, set PLUMB_AUTOINSTALL_DEPS=1, or set "
+        "%s to your %s",
         module->title,
         module->library_variable ? module->library_variable : "library=", module->library_name);
 }

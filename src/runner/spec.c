@@ -32,8 +32,7 @@ plumb_error *spec_parse(arena *pool, const char *text, runner_spec *out)
         char *equals = strchr(piece, '=');
         if (!equals || equals == piece)
             return error_invalid(
-                "in the runner '%s', '%s' is not key=value; write a comma inside a "
-                "value as \\,",
+                "in the runner '%s', '%s' is not key=value; write a comma inside a value as \\,",
                 text, piece);
         *equals = 0;
         TRY(LIST_ADD(pool, &out->options, (plumb_option){piece, equals + 1}));

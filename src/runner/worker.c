@@ -25,10 +25,9 @@ static plumb_error *report_end(worker *child, plumb_code code, const char *task)
         clock_sleep(0.005);
     process_stop(&child->process);
     if (code == PLUMB_TIMED_OUT) {
-        buffer_printf(&text,
-                      "the runtime was stopped after %g s of %s; raise --timeout if it needs "
-                      "longer",
-                      child->options.timeout_s, task);
+        buffer_printf(
+            &text, "the runtime was stopped after %g s of %s; raise --timeout if it needs longer",
+            child->options.timeout_s, task);
     } else {
         buffer_printf(&text, "the runtime crashed while %s (", task);
         process_describe_end(&child->process, &text);

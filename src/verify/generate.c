@@ -110,9 +110,8 @@ static plumb_error *plan_input(const planner *p, const onnx_value *input, input_
     const onnx_tensor_type *type = onnx_element_type(input->type, &plan->in_sequence);
     const plumb_input_shape *shape = NULL;
     if (!type)
-        return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "it is declared as neither a tensor nor a sequence "
-                               "of tensors, so Plumb cannot feed it");
+        return plumb_error_new(PLUMB_UNSUPPORTED, "it is declared as neither a tensor nor a "
+                                                  "sequence of tensors, so Plumb cannot feed it");
     plan->name = input->name;
     plan->declared = type->shape;
     plan->dtype = (plumb_dtype)MIN(MAX(type->dtype, 0), INT32_MAX);
@@ -124,10 +123,10 @@ static plumb_error *plan_input(const planner *p, const onnx_value *input, input_
     for (size_t i = 0; i < p->options.shape_count; i++)
         shape = shape_applies(&p->options.shapes[i], plan->name) ? &p->options.shapes[i] : shape;
     if (!shape && !type->shape)
-        observe_log(p->options.observer, PLUMB_LOG_WARNING,
-                    "Input '%s' declares no shape, so it gets "
-                    "a scalar; give it one with --input-shapes",
-                    plan->name);
+        observe_log(
+            p->options.observer, PLUMB_LOG_WARNING,
+            "Input '%s' declares no shape, so it gets a scalar; give it one with --input-shapes",
+            plan->name);
     plan->by_wildcard = shape && (!shape->name || strcmp(shape->name, plan->name) != 0);
     return shape ? apply_shape(plan, shape) : NULL;
 }
@@ -152,9 +151,8 @@ static plumb_error *bind_symbols(planner *p, const input_plan *plan)
             TRY(map_set(&p->pool, &p->symbol_sizes, symbol, (size_t)plan->dims[axis]));
         else if (bound != (size_t)plan->dims[axis])
             observe_log(p->options.observer, PLUMB_LOG_WARNING,
-                        "--input-shapes makes the dimension "
-                        "'%s' both %zu and %" PRId64,
-                        symbol, bound, plan->dims[axis]);
+                        "--input-shapes makes the dimension '%s' both %zu and %" PRId64, symbol,
+                        bound, plan->dims[axis]);
     }
     return NULL;
 }
@@ -196,10 +194,10 @@ static plumb_error *plan_inputs(planner *p)
             TRY(LIST_ADD(&p->pool, &guessed, p->plans[i].name));
     text_list(&names, names_of(&guessed), 3);
     if (guessed.count)
-        observe_log(p->options.observer, PLUMB_LOG_WARNING,
-                    "The open dimensions of %s were set to 1; "
-                    "choose real sizes with --input-shapes",
-                    buffer_text(&names));
+        observe_log(
+            p->options.observer, PLUMB_LOG_WARNING,
+            "The open dimensions of %s were set to 1; choose real sizes with --input-shapes",
+            buffer_text(&names));
     buffer_free(&names);
     return NULL;
 }
@@ -237,8 +235,8 @@ static plumb_error *check_memory(const planner *p, size_t iterations)
     }
     if (needed > (double)memory_total())
         return plumb_error_new(PLUMB_NO_MEMORY,
-                               "the inputs would take %.1f GB, and the machine has "
-                               "%.1f GB; lower --input-shapes or --iterations",
+                               "the inputs would take %.1f GB, and the machine has %.1f GB; lower "
+                               "--input-shapes or --iterations",
                                needed / 1e9, (double)memory_total() / 1e9);
     return NULL;
 }

@@ -82,10 +82,8 @@ static plumb_error *judge_pair(judge *j, size_t index)
     size_t count = MIN(a->iterations, b->iterations);
     if (a->iterations != b->iterations)
         observe_log(&j->result->observer, PLUMB_LOG_WARNING,
-                    "Only the first %zu iteration%s compared: "
-                    "%s has %zu, and %s has %zu",
-                    count, count == 1 ? " is" : "s are", a->name, a->iterations, b->name,
-                    b->iterations);
+                    "Only the first %zu iteration%s compared: %s has %zu, and %s has %zu", count,
+                    count == 1 ? " is" : "s are", a->name, a->iterations, b->name, b->iterations);
     for (size_t i = 0; i < count && !j->result->stopped_early; i++) {
         arena scratch = {0};
         plumb_error *err = judge_iteration(j, &scratch, index, i);
@@ -207,9 +205,8 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
     TRY(describe_series(j));
     TRY(list_pairs(j));
     if (!result->series.count || (!result->pairs.count && !validating && !lone_run))
-        return error_invalid(
-            "there is nothing to compare with; add a runner such as --onnxrt, or more "
-            "results with --load-outputs");
+        return error_invalid("there is nothing to compare with; add a runner such as --onnxrt, or "
+                             "more results with --load-outputs");
     if (!result->pairs.count && !result->series.items[0].outputs)
         return error_invalid("%s has no outputs, so there is nothing to check",
                              result->series.items[0].name);
@@ -226,8 +223,8 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
         return error_no_choice();
     if (result->pairs.count && result->passed && !j->compared_values)
         observe_log(&result->observer, PLUMB_LOG_WARNING,
-                    "Every output is empty, so only shapes were "
-                    "compared; choose other inputs with --input-shapes or --val-range");
+                    "Every output is empty, so only shapes were compared; choose other inputs with "
+                    "--input-shapes or --val-range");
     if (result->pairs.count)
         TRY(check_criteria_names(j));
     TRY(warn_of_flat_outputs(j->results, model, &result->observer));

@@ -120,10 +120,9 @@ plumb_error *random_tensor(twister *random, plumb_dtype dtype, int rank, const i
     if (dtype_is_integer(dtype)) {
         dtype_limits(dtype, &lowest, &highest);
         if (truncl(low) < lowest || truncl(high) > highest)
-            return error_invalid(
-                "%s cannot hold the range [%Lg,%Lg]; give this input a range of its "
-                "own, as --val-range NAME:[LOW,HIGH]",
-                plumb_dtype_name(dtype), low, high);
+            return error_invalid("%s cannot hold the range [%Lg,%Lg]; give this input a range of "
+                                 "its own, as --val-range NAME:[LOW,HIGH]",
+                                 plumb_dtype_name(dtype), low, high);
     }
     TRY(tensor_alloc(dtype, rank, dims, out, &data));
     size_t count = (*out)->count;

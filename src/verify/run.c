@@ -89,9 +89,7 @@ static plumb_error *plan_runner(job *j, size_t index)
     runner->label = arena_printf(&j->pool, "%s-runner-N%zu", runner->spec.name, index);
     if (index && are_alike(runner - 1, runner))
         observe_log(j->observer, PLUMB_LOG_WARNING,
-                    "%s is compared with itself, which shows only that "
-                    "it repeats",
-                    text);
+                    "%s is compared with itself, which shows only that it repeats", text);
     return runner->label ? NULL : error_no_memory();
 }
 
@@ -147,8 +145,8 @@ static plumb_error *prepare_inputs(job *j)
         if (options.iterations || options.has_seed || options.shape_count || options.range_count ||
             options.int_range || options.float_range)
             observe_log(j->observer, PLUMB_LOG_WARNING,
-                        "The inputs are given, so the seed, shapes, "
-                        "ranges and number of iterations are not used");
+                        "The inputs are given, so the seed, shapes, ranges and number of "
+                        "iterations are not used");
         TRY(fit_inputs(j, model, j->given, &j->inputs));
     }
     TRY(warn_of_empty_masks(j->inputs, j->observer));
@@ -216,12 +214,11 @@ static plumb_error *check_request(job *j)
         return error_invalid("inputs are made only for a runner; add one, such as --onnxrt");
     if (asked && o->runners.count == 1 && !o->load_outputs.count) {
         if (!o->save_outputs && !j->judging.check_nan && !j->judging.check_inf)
-            return error_invalid(
-                "a comparison is asked for, but one runner has nothing to be compared "
-                "with; add another, or --load-outputs");
-        observe_log(j->observer, PLUMB_LOG_WARNING,
-                    "One runner has nothing to be compared with, so "
-                    "the settings for comparing are unused");
+            return error_invalid("a comparison is asked for, but one runner has nothing to be "
+                                 "compared with; add another, or --load-outputs");
+        observe_log(
+            j->observer, PLUMB_LOG_WARNING,
+            "One runner has nothing to be compared with, so the settings for comparing are unused");
     }
     return NULL;
 }

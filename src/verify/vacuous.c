@@ -41,12 +41,10 @@ plumb_error *warn_of_empty_masks(const plumb_data *inputs, const plumb_observer 
                 TRY(count_zero_rows(mask, &rows, &zero_rows));
         }
         if (zero_rows)
-            observe_log(
-                observer, PLUMB_LOG_WARNING,
-                "The mask '%s' is all zero in %zu of %zu rows, so "
-                "outputs there may be NaN or mean nothing; mend it with --val-range %s:[1,1] "
-                "or --load-inputs",
-                name, zero_rows, rows, name);
+            observe_log(observer, PLUMB_LOG_WARNING,
+                        "The mask '%s' is all zero in %zu of %zu rows, so outputs there may be NaN "
+                        "or mean nothing; mend it with --val-range %s:[1,1] or --load-inputs",
+                        name, zero_rows, rows, name);
     }
     return NULL;
 }
@@ -93,8 +91,8 @@ plumb_error *warn_of_flat_outputs(const plumb_data *results, const plumb_model *
                              "tensor '%s'", names.items[i]));
         if (how)
             observe_log(observer, PLUMB_LOG_WARNING,
-                        "Output '%s' is %s, so these inputs test little; "
-                        "choose others with --val-range, --input-shapes or --load-inputs",
+                        "Output '%s' is %s, so these inputs test little; choose others with "
+                        "--val-range, --input-shapes or --load-inputs",
                         names.items[i], how);
     }
     return NULL;

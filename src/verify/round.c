@@ -1,151 +1,9 @@
-/* One iteration of one pair: which outputs go together, and how they compare. */
+/* Comparing the outputs of a round, and adding what is found to the result. */
+#include "verify/round.h"
+
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/text.h"
-#include "verify/judge.h"
-#include "verify/names.h"
-
-typedef struct {
-    const char *name, *partner;
-    size_t rank, position;
-    tensor_diff diff;
-} match;
-
-typedef struct {
-    judge *judge;
-    arena *scratch;
-    size_t pair, iteration;
-    pair_row *totals;
-    const plumb_tensors *a, *b;
-    LIST(match *) matches;
-} round_state;
-
-static const char *series_name(const round_state *r, size_t series)
-{
-    return r->judge->result->series.items[series].name;
-}
-
-static plumb_error *add_match(round_state *r, size_t index, const char *partner)
-{
-    match *added;
-    TRY(ARENA_NEW(r->scratch, added, 1));
-    const char *name = r->a->names.items[index];
-    size_t place = map_get(&r->b->places, partner);
-    if (place == NOT_FOUND)
-        return error_unknown_name("output", partner, names_of(&r->b->names));
-    *added = (match){name, r->b->names.items[place], judge_rank(r->judge, name), r->matches.count};
-    return LIST_ADD(r->scratch, &r->matches, added);
-}
-
-static void warn_left_out(const round_state *r, const name_list *names, size_t series)
-{
-    buffer text = {0};
-    text_list(&text, names_of(names), 3);
-    if (names->count)
-        observe_log(&r->judge->result->observer, PLUMB_LOG_WARNING,
-                    "Not compared, since only %s has %s: %s", series_name(r, series),
-                    names->count == 1 ? "it" : "them", buffer_text(&text));
-    buffer_free(&text);
-}
-
-#define LENGTH ".length"
-
-/* Whether this says how long a sequence is, or that an optional is missing. */
-static bool is_length(const plumb_tensors *tensors, const char *name)
-{
-    const plumb_tensor *tensor = plumb_tensors_find(tensors, name);
-    return tensor && tensor->dtype == PLUMB_INT64 && !tensor->rank &&
-           strlen(name) > strlen(LENGTH) &&
-           strcmp(name + strlen(name) - strlen(LENGTH), LENGTH) == 0;
-}
-
-/* What stands in `b` for an output that is a tensor on one side and missing on the other. */
-static plumb_error *find_other_form(round_state *r, const char *name, size_t *partner)
-{
-    bool length = is_length(r->a, name);
-    const char *other = length ? arena_text(r->scratch, name, strlen(name) - strlen(LENGTH))
-                               : arena_printf(r->scratch, "%s" LENGTH, name);
-    if (!other)
-        return error_no_memory();
-    if (!map_has(&r->b->places, name) && !map_has(&r->a->places, other) &&
-        map_has(&r->b->places, other) && length != is_length(r->b, other))
-        *partner = map_get(&r->b->places, other);
-    return NULL;
-}
-
-static plumb_error *find_partners(round_state *r, size_t **out)
-{
-    plumb_names a = names_of(&r->a->names);
-    const judge *j = r->judge;
-    bool *exact, names_agree = false;
-    TRY(ARENA_NEW(r->scratch, exact, a.count));
-    for (size_t i = 0; i < a.count; i++)
-        names_agree |= map_has(&r->b->places, a.items[i]);
-    /* Two versions of a model have inner tensors that the other lacks, and that nothing stands for.
-     */
-    for (size_t i = 0; i < a.count; i++)
-        exact[i] = j->options.exact_names || is_length(r->a, a.items[i]) ||
-                   (names_agree && map_has(&j->order.places, a.items[i]) &&
-                    !map_has(&j->declared, a.items[i]));
-    TRY(names_pair(r->scratch, a, names_of(&r->b->names), exact, out));
-    for (size_t i = 0; i < a.count; i++)
-        TRY(find_other_form(r, a.items[i], &(*out)[i]));
-    return NULL;
-}
-
-static plumb_error *match_by_name(round_state *r)
-{
-    enum { MOST_SHOWN = 4 };
-    plumb_names a = names_of(&r->a->names), b = names_of(&r->b->names);
-    const plumb_observer *observer = &r->judge->result->observer;
-    name_list only_a = {0}, only_b = {0};
-    size_t *partners = NULL, inexact = 0;
-    TRY(find_partners(r, &partners));
-    for (size_t i = 0; i < a.count; i++) {
-        if (partners[i] == NOT_FOUND) {
-            TRY(LIST_ADD(r->scratch, &only_a, a.items[i]));
-            continue;
-        }
-        TRY(add_match(r, i, b.items[partners[i]]));
-        if (strcmp(a.items[i], b.items[partners[i]]) != 0 && inexact++ < MOST_SHOWN)
-            observe_log(observer, PLUMB_LOG_WARNING,
-                        "Output '%s' is compared with '%s', as the names "
-                        "differ; --exact-names forbids that",
-                        a.items[i], b.items[partners[i]]);
-    }
-    if (inexact > MOST_SHOWN)
-        observe_log(observer, PLUMB_LOG_WARNING,
-                    "%zu more outputs are compared under other names; "
-                    "-v lists them",
-                    inexact - MOST_SHOWN);
-    TRY(names_left_over(r->scratch, b, partners, a.count, &only_b));
-    if (r->matches.count) {
-        warn_left_out(r, &only_a, r->totals->a);
-        warn_left_out(r, &only_b, r->totals->b);
-    }
-    return NULL;
-}
-
-static plumb_error *match_by_callback(round_state *r)
-{
-    const plumb_judge_options *options = &r->judge->options;
-    for (size_t i = 0; i < r->a->names.count; i++) {
-        plumb_names partners = {0};
-        TRY(options->map_output(options->context, r->a->names.items[i], r->b, &partners));
-        for (size_t k = 0; k < partners.count; k++)
-            TRY(add_match(r, i, partners.items[k]));
-    }
-    return NULL;
-}
-
-static int in_graph_order(const void *first, const void *second)
-{
-    const match *a = *(match *const *)first, *b = *(match *const *)second;
-    if (a->rank != b->rank)
-        return a->rank < b->rank ? -1 : 1;
-    return a->position < b->position ? -1 : 1;
-}
 
 /* NaN wins, and stays. */
 static double worse(double a, double b)
@@ -199,13 +57,13 @@ static void warn_about(const round_state *r, const match *found)
                     found->name);
     if (diff_has_no_choice(diff))
         observe_log(observer, PLUMB_LOG_WARNING,
-                    "Top-K on '%s' has one value to choose from, so it "
-                    "cannot fail; name another axis, as top-K,axis=A",
+                    "Top-K on '%s' has one value to choose from, so it cannot fail; name another "
+                    "axis, as top-K,axis=A",
                     found->name);
     if (diff->figures.passed && isinf(diff->figures.max_abs_diff))
         observe_log(observer, PLUMB_LOG_WARNING,
-                    "Output '%s' passes, though its values are not finite "
-                    "in %zu place%s; --validate fails on that",
+                    "Output '%s' passes, though its values are not finite in %zu place%s; "
+                    "--validate fails on that",
                     found->name, diff->figures.non_finite, text_plural(diff->figures.non_finite));
 }
 
@@ -291,22 +149,12 @@ static void count_samples(const round_state *r, bool passed)
     }
 }
 
-static plumb_error *nothing_compared(const round_state *r)
-{
-    return error_invalid("%s and %s have no output in common, so nothing can be compared; `plumb "
-                         "inspect data` lists what a file holds",
-                         series_name(r, r->totals->a), series_name(r, r->totals->b));
-}
-
 static plumb_error *compare_matches(round_state *r)
 {
     const plumb_judge_options *options = &r->judge->options;
     tensor_diff **diffs;
     bool passed = true;
-    TRY(options->map_output ? match_by_callback(r) : match_by_name(r));
-    if (!r->matches.count)
-        return nothing_compared(r);
-    qsort((void *)r->matches.items, r->matches.count, sizeof(void *), in_graph_order);
+    TRY(round_match_outputs(r));
     TRY(ARENA_NEW(r->scratch, diffs, r->matches.count));
     for (size_t i = 0; i < r->matches.count; i++) {
         match *m = r->matches.items[i];

@@ -133,6 +133,8 @@ def test_pass_rate_counts_rows_under_top_k(plumb):
     b[7] = 0, 1
     pair = plumb.compare(a, b, "--postprocess top-1 --min-pass-rate 99.9%")["pairs"][0]
     assert (pair["passed_samples"], pair["samples"]) == (999, 1000)
+    text = plumb("run --load-outputs a.npz b.npz --postprocess top-1 --min-pass-rate 0.999")
+    assert "999/1000 rows | Pass Rate: 99.9%" in text and "FAILED" not in text
     plumb.compare(a, b, "--postprocess top-1 --min-pass-rate 0.9991", 1)
 
 

@@ -6,6 +6,11 @@
 
 enum { FEW_TENSORS = 8 };
 
+static line_tone mismatch_tone(const plumb_result *result)
+{
+    return result->passed ? TONE_WARNING : TONE_BAD;
+}
+
 static void show_series(const plumb_result *result, page *out)
 {
     for (size_t i = 0; i < result->series.count; i++) {
@@ -81,10 +86,12 @@ static plumb_error *show_comparison(const plumb_result *result, const tensor_row
                                     const terminal_options *options, page *out)
 {
     const tensor_diff *diff = row->diff;
-    buffer_printf(&out->line, "%s | Output: '%s' | ", row->failures ? "FAILED" : "PASSED",
+    /* Scripts look for FAILED, and a mismatch that the pass rate allows is no failure. */
+    const char *mismatch = result->passed ? "ALLOWED" : "FAILED";
+    buffer_printf(&out->line, "%s | Output: '%s' | ", row->failures ? mismatch : "PASSED",
                   row->summary.name);
     phrase_verdict(&out->line, row);
-    page_end_line(out, row->failures ? TONE_BAD : TONE_GOOD);
+    page_end_line(out, row->failures ? mismatch_tone(result) : TONE_GOOD);
     if (first || options->verbosity > 0)
         TRY(mismatch_facts(result, row, show_fact, out));
     if (!diff || diff->kind != DIFF_VALUES)
@@ -109,7 +116,7 @@ static void show_count(const plumb_result *result, const tensor_row *first, page
             worst = row;
     }
     if (first && !result->stopped_early)
-        page_printf(out, TONE_BAD,
+        page_printf(out, mismatch_tone(result),
                     "%zu of %zu tensors fail; %zu pass before the first, which is shown above. -v "
                     "shows them all",
                     failed, compared, before);
@@ -138,21 +145,23 @@ static plumb_error *show_comparisons(const plumb_result *result, const terminal_
     return NULL;
 }
 
+/* The rate that is shown is the one that decides. It is rounded down, so only a full pass is
+ * 100.0%. */
 static void show_pair(const plumb_result *result, const pair_row *pair, page *out)
 {
+    bool has_rows = pair->samples != pair->iterations,
+         by_rows = has_rows && result->min_pass_rate > 0;
+    size_t passed = by_rows ? pair->passed_samples : pair->passed_iterations;
+    size_t total = by_rows ? pair->samples : pair->iterations, per_mille = 1000 * passed / total;
     buffer_printf(&out->line,
-                  "Accuracy Summary | %s vs. %s | Passed: %zu/%zu iterations | Pass Rate: ",
-                  result->series.items[pair->a].name, result->series.items[pair->b].name,
-                  pair->passed_iterations, pair->iterations);
-    /* Rounded down, so that only a full pass reads 100.0%. */
-    size_t per_mille = 1000 * pair->passed_iterations / pair->iterations;
-    buffer_printf(&out->line, "%zu.%zu%%", per_mille / 10, per_mille % 10);
-    if (pair->samples != pair->iterations)
-        buffer_printf(&out->line, " | Rows that agree: %zu/%zu (%.2f%%)", pair->passed_samples,
-                      pair->samples,
-                      floor(1e4 * (double)pair->passed_samples / (double)pair->samples) / 100);
+                  "Accuracy Summary | %s vs. %s | Passed: %zu/%zu %s | Pass Rate: %zu.%zu%%",
+                  result->series.items[pair->a].name, result->series.items[pair->b].name, passed,
+                  total, by_rows ? "rows" : "iterations", per_mille / 10, per_mille % 10);
     if (result->min_pass_rate > 0)
         buffer_printf(&out->line, " | Needed: %.6g%%", 100 * result->min_pass_rate);
+    else if (has_rows)
+        buffer_printf(&out->line, " | Rows that agree: %zu/%zu", pair->passed_samples,
+                      pair->samples);
     page_end_line(out, pair->passed ? TONE_GOOD : TONE_BAD);
 }
 

@@ -17,9 +17,9 @@ static void gather(const plumb_tensor *tensor, const uint8_t *from, const int *o
 {
     size_t strides[PLUMB_MAX_RANK], size = (size_t)dtype_of(tensor->dtype)->bits / 8, source = 0;
     int64_t index[PLUMB_MAX_RANK] = {0};
-    size_t stride = 1;
-    for (int axis = tensor->rank - 1; axis >= 0; stride *= (size_t)tensor->dims[axis--])
-        strides[axis] = stride;
+    size_t stride = tensor->count;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        strides[axis] = stride /= (size_t)MAX(tensor->dims[axis], 1);
     for (size_t i = 0; i < tensor->count; i++) {
         if (size)
             memcpy(to + i * size, from + source * size, size);

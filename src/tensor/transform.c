@@ -25,7 +25,7 @@ static void gather(const plumb_tensor *tensor, const uint8_t *from, const int *o
             memcpy(to + i * size, from + source * size, size);
         else
             element_set(tensor->dtype, to, i, element_get(tensor->dtype, from, source));
-        for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        for (int axis = MAX(tensor->rank, 0) - 1; axis >= 0; axis--) {
             source += strides[order[axis]];
             if (++index[axis] < tensor->dims[order[axis]])
                 break;

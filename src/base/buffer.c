@@ -45,11 +45,6 @@ void buffer_add(buffer *text, const void *bytes, size_t size)
         memcpy(room, bytes, size);
 }
 
-void buffer_take(void *context, span bytes)
-{
-    buffer_add(context, bytes.data, bytes.size);
-}
-
 void buffer_puts(buffer *text, const char *string)
 {
     buffer_add(text, string, strlen(string));

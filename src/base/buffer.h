@@ -16,7 +16,6 @@ typedef struct {
 void buffer_free(buffer *text);
 void buffer_clear(buffer *text);
 void buffer_add(buffer *text, const void *bytes, size_t size);
-byte_sink buffer_take;
 void buffer_puts(buffer *text, const char *string);
 void buffer_repeat(buffer *text, char c, size_t count);
 void buffer_printf(buffer *text, const char *format, ...) PLUMB_PRINTF(2);

@@ -154,11 +154,6 @@ void writer_take(void *context, span bytes)
     writer_add(context, bytes.data, bytes.size);
 }
 
-void writer_puts(writer *file, const char *text)
-{
-    writer_add(file, text, strlen(text));
-}
-
 void writer_patch(writer *file, uint64_t offset, const void *bytes, size_t size)
 {
     size_t on_disk = offset < file->written ? MIN(size, file->written - offset) : 0;

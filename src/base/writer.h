@@ -15,7 +15,6 @@ void writer_free(writer *file);
 
 void writer_add(writer *file, const void *bytes, size_t size);
 byte_sink writer_take;
-void writer_puts(writer *file, const char *text);
 /* Overwrites bytes that were added before. */
 void writer_patch(writer *file, uint64_t offset, const void *bytes, size_t size);
 /* Adds zero bytes up to a multiple of `alignment`, which is at most 4096. */

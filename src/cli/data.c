@@ -1,8 +1,7 @@
-#include "tensor/data.h"
-
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "graph/model.h"
 
 static const flag_group output_flags = {
     "Saving",
@@ -20,8 +19,7 @@ static plumb_error *load_operands(arguments *args, plumb_data ***out)
         return error_invalid("name the file to write with -o FILE");
     TRY(ARENA_NEW(&args->pool, *out, args->operands.count));
     for (size_t i = 0; i < args->operands.count; i++) {
-        TRY(plumb_data_load(args->operands.items[i], PLUMB_DATA_ANY, &(*out)[i]));
-        TRY(data_keep(&args->pool, (*out)[i]));
+        TRY(data_load_in(&args->pool, args->operands.items[i], PLUMB_DATA_ANY, &(*out)[i]));
     }
     return NULL;
 }

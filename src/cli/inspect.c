@@ -97,8 +97,7 @@ static plumb_error *show_data(arguments *args, int *exit_code)
     (void)exit_code;
     TRY(read_limit(args, "--num-items", &view.edge_items));
     TRY(read_limit(args, "--line-width", &view.line_width));
-    TRY(plumb_data_load(path, PLUMB_DATA_ANY, &data));
-    TRY(data_keep(&args->pool, data));
+    TRY(data_load_in(&args->pool, path, PLUMB_DATA_ANY, &data));
     page out = console_page();
     return page_finish(&out, plumb_error_wrap(inspect_data(data, &view, &out), "reading %s", path));
 }

@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "cli/run.h"
-#include "tensor/data.h"
+#include "graph/model.h"
 
 static const char driver[] = {
 #include "user_script.inc"
@@ -69,9 +69,8 @@ plumb_error *script_load_inputs(arena *pool, const char *name, const char *funct
     TRY(start(pool, "load", name, function, &loader));
     if (!process_wait(&loader->child))
         return script_failed(loader);
-    TRY(plumb_error_wrap(plumb_data_load(loader->folder, PLUMB_DATA_INPUTS, out),
-                         "the data from %s", loader->path));
-    return data_keep(pool, *out);
+    return plumb_error_wrap(data_load_in(pool, loader->folder, PLUMB_DATA_INPUTS, out),
+                            "the data from %s", loader->path);
 }
 
 static plumb_error *hand_over(arena *pool, const script *judge, const char *name,
@@ -95,8 +94,7 @@ static plumb_error *ask_script(arena *pool, script *judge, const plumb_tensors *
     if (!channel_send(judge->child.channel, &signal, 1, -1) ||
         !channel_receive(judge->child.channel, &signal, 1, NULL))
         return script_failed(judge);
-    TRY(path ? plumb_data_load(path, PLUMB_DATA_ANY, &data) : error_no_memory());
-    TRY(data_keep(pool, data));
+    TRY(path ? data_load_in(pool, path, PLUMB_DATA_ANY, &data) : error_no_memory());
     const plumb_tensors *verdicts = plumb_data_iteration(data, 0, 0);
     for (size_t i = 0; i < verdicts->names.count; i++) {
         const void *passed;

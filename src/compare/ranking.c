@@ -81,7 +81,7 @@ plumb_error *tensor_top_k(const plumb_tensor *tensor, size_t k, int *axis, plumb
     const void *values;
     uint8_t *indices;
     *out = NULL;
-    if (tensor->dtype == PLUMB_STRING || dtype_of(tensor->dtype)->kind == KIND_COMPLEX)
+    if (!dtype_is_real(tensor->dtype))
         return error_invalid("%s values have no order; name the outputs for top-K, as NAME:top-K",
                              plumb_dtype_name(tensor->dtype));
     if (*axis < -tensor->rank || *axis >= tensor->rank)

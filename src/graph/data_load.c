@@ -52,7 +52,7 @@ static plumb_error *read_proto(arena *pool, const char *path, plumb_tensors *int
         return add_sequence(pool, &file, into);
     /* ONNX's numbered files keep their whole names, which no tensor of a model has. */
     const char *name = path_name(path);
-    if (fnmatch("*put_[0-9]*.pb", name, 0) != 0)
+    if (fnmatch(TEST_DATA_FILE, name, 0) != 0)
         name = arena_text(pool, name, strlen(name) - strlen(".pb"));
     return add_tensor(*tensor->name ? tensor->name : name, tensor, &file, into);
 }
@@ -163,4 +163,10 @@ plumb_error *plumb_data_load(const char *path, plumb_data_kind wanted, plumb_dat
         *out = NULL;
     }
     return plumb_error_wrap(err, "loading %s", path);
+}
+
+plumb_error *data_load_in(arena *pool, const char *path, plumb_data_kind wanted, plumb_data **out)
+{
+    TRY(plumb_data_load(path, wanted, out));
+    return data_keep(pool, *out);
 }

@@ -18,15 +18,26 @@ static bool is_unchanged(const weight_file *file)
            now.st_ino == then->st_ino && now.st_size == then->st_size;
 }
 
-/* Empty if the tensor should stay inside the graph. */
-static span bytes_outside(const onnx_tensor *tensor)
+/* The tensor's elements as they lie in its file, if they do. */
+static span stored_bytes(const onnx_tensor *tensor)
 {
-    span bytes = tensor->bytes;
-    if (!bytes.size && tensor->dtype == PLUMB_FLOAT32 && tensor->floats.count == 1)
-        bytes = tensor->floats.items[0];
-    bool stays = bytes.size < SMALLEST_OUTSIDE || bytes.size != onnx_tensor_size(tensor) ||
-                 tensor->file->bytes->kind != BLOB_FILE || !is_unchanged(tensor->file);
-    return stays ? (span){0} : bytes;
+    bool typed = !tensor->bytes.size && tensor->dtype == PLUMB_FLOAT32 && tensor->floats.count == 1;
+    return typed ? tensor->floats.items[0] : tensor->bytes;
+}
+
+static plumb_error *weights_outside(const weight_plan *plan, weight_list *out)
+{
+    size_t kept = 0;
+    TRY(model_movable_weights(plan->pool, plan->model, out));
+    for (size_t i = 0; i < out->count; i++) {
+        const onnx_tensor *tensor = out->items[i];
+        size_t size = stored_bytes(tensor).size;
+        if (size >= SMALLEST_OUTSIDE && size == onnx_tensor_size(tensor) &&
+            tensor->file->bytes->kind == BLOB_FILE && is_unchanged(tensor->file))
+            out->items[kept++] = tensor;
+    }
+    out->count = kept;
+    return NULL;
 }
 
 static plumb_error *common_folder(arena *pool, const weight_list *weights, const char **out)
@@ -34,8 +45,6 @@ static plumb_error *common_folder(arena *pool, const weight_list *weights, const
     char folder[PATH_MAX] = "";
     for (size_t i = 0; i < weights->count; i++) {
         const char *path = weights->items[i]->file->path;
-        if (!bytes_outside(weights->items[i]).size)
-            continue;
         if (!*folder)
             path_folder(path, folder);
         while (!path_is_inside(path, folder)) {
@@ -73,15 +82,13 @@ static plumb_error *stage_file(stage *staged, const weight_file *file, const cha
 static plumb_error *point_back(weight_plan *plan, bool staged, const char **folder)
 {
     weight_list weights;
-    TRY(model_movable_weights(plan->pool, plan->model, &weights));
+    TRY(weights_outside(plan, &weights));
     TRY(staged ? scratch_new(plan->pool, folder) : common_folder(plan->pool, &weights, folder));
     stage files = {plan->pool, *folder};
     for (size_t i = 0; i < weights.count; i++) {
         const weight_file *file = weights.items[i]->file;
-        span bytes = bytes_outside(weights.items[i]);
+        span bytes = stored_bytes(weights.items[i]);
         const char *location;
-        if (!bytes.size)
-            continue;
         if (staged)
             TRY(stage_file(&files, file, &location));
         else

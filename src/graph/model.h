@@ -25,6 +25,8 @@ struct plumb_model {
 /* Loads a model that the arena frees. */
 plumb_error *model_load_in(arena *pool, const char *path, const plumb_model_options *options,
                            plumb_model **out);
+/* The same for plumb_data_load. */
+plumb_error *data_load_in(arena *pool, const char *path, plumb_data_kind wanted, plumb_data **out);
 /* NULL if the main graph declares no such value. */
 onnx_value *model_declaration(const plumb_model *model, const char *name);
 /* Whether a file is the model's own, or holds its weights. */

@@ -133,6 +133,11 @@ const pb_schema onnx_model_schema = SCHEMA(onnx_model,
     MANY(onnx_model, 25, PB_MESSAGE, functions, &function_schema));
 /* clang-format on */
 
+plumb_dtype onnx_dtype(int64_t number)
+{
+    return (plumb_dtype)MIN(MAX(number, 0), INT32_MAX);
+}
+
 int64_t onnx_dim_size(const onnx_dim *dim)
 {
     return pb_has(&dim->head, ONNX_DIM_VALUE) && dim->value >= 0 ? dim->value : -1;

@@ -157,11 +157,16 @@ typedef struct onnx_sequence {
     struct onnx_sequence *inner; /* An optional's. */
 } onnx_sequence;
 
+/* The names of the files in a test_data_set folder, for fnmatch. */
+#define TEST_DATA_FILE "*put_[0-9]*.pb"
+
 enum { ONNX_DIM_VALUE = 1, ONNX_TENSOR_NAME = 8, ONNX_TENSOR_RAW = 9, ONNX_TENSOR_LOCATION = 14 };
 
 extern const pb_schema onnx_model_schema, onnx_tensor_schema, onnx_sequence_schema,
     onnx_value_schema, onnx_entry_schema;
 
+/* A type number from a file, which may be no type: dtype_of takes any. */
+plumb_dtype onnx_dtype(int64_t number);
 /* The size, or -1 if it is symbolic or unknown. */
 int64_t onnx_dim_size(const onnx_dim *dim);
 /* The tensor type inside any optional and sequence, or NULL. `type` may be NULL. */

@@ -3,11 +3,6 @@
 #include "base/text.h"
 #include "graph/model.h"
 
-static plumb_dtype dtype_in(const onnx_tensor *tensor)
-{
-    return (plumb_dtype)MIN(MAX(tensor->dtype, 0), INT32_MAX);
-}
-
 static int rank_of(const int_list *dims)
 {
     return (int)MIN(dims->count, INT32_MAX);
@@ -16,8 +11,8 @@ static int rank_of(const int_list *dims)
 size_t onnx_tensor_size(const onnx_tensor *tensor)
 {
     size_t count, size = 0;
-    plumb_error_free(
-        shape_measure(dtype_in(tensor), rank_of(&tensor->dims), tensor->dims.items, &count, &size));
+    plumb_error_free(shape_measure(onnx_dtype(tensor->dtype), rank_of(&tensor->dims),
+                                   tensor->dims.items, &count, &size));
     return tensor->dtype == PLUMB_STRING ? 0 : size;
 }
 
@@ -68,7 +63,7 @@ static const span_list *typed_field(const onnx_tensor *tensor, size_t *width)
         return &tensor->floats;
     if (tensor->dtype == PLUMB_FLOAT64 || tensor->dtype == PLUMB_COMPLEX128)
         return &tensor->doubles;
-    *width = (size_t)MAX(dtype_of(dtype_in(tensor))->bits / 8, 1);
+    *width = (size_t)MAX(dtype_of(onnx_dtype(tensor->dtype))->bits / 8, 1);
     if (tensor->dtype == PLUMB_UINT32 || tensor->dtype == PLUMB_UINT64)
         return &tensor->uint64s;
     return tensor->dtype == PLUMB_INT64 ? &tensor->int64s : &tensor->int32s;
@@ -76,7 +71,7 @@ static const span_list *typed_field(const onnx_tensor *tensor, size_t *width)
 
 plumb_error *onnx_tensor_value(const onnx_tensor *tensor, plumb_tensor **out)
 {
-    plumb_dtype dtype = dtype_in(tensor);
+    plumb_dtype dtype = onnx_dtype(tensor->dtype);
     int rank = rank_of(&tensor->dims);
     size_t count, size, width, stored = 0;
     uint8_t *data;

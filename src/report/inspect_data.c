@@ -106,7 +106,7 @@ static plumb_error *show_tensor(const char *name, const plumb_tensor *tensor, co
                                 page *out)
 {
     value_summary summary = {0};
-    bool real = tensor->dtype != PLUMB_STRING && dtype_of(tensor->dtype)->kind != KIND_COMPLEX;
+    bool real = dtype_is_real(tensor->dtype);
     TRY(tensor_verify(tensor));
     if (real)
         TRY(tensor_summarise(tensor, &summary));

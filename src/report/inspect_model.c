@@ -34,11 +34,6 @@ static void heading(printer *p, size_t count, const char *kind, const char *noun
     page_printf(p->out, TONE_PLAIN, "---- %zu %s%s(s) ----", count, kind, noun);
 }
 
-static plumb_dtype dtype_from(int64_t number)
-{
-    return number > 0 && number < DTYPE_COUNT ? (plumb_dtype)number : PLUMB_UNDEFINED;
-}
-
 static void add_type(buffer *line, const onnx_type *type)
 {
     const onnx_tensor_type *tensor = type && type->sparse ? type->sparse
@@ -46,10 +41,10 @@ static void add_type(buffer *line, const onnx_type *type)
                                                           : NULL;
     if (tensor) {
         buffer_printf(line, "%sdtype=%s, shape=", type->sparse ? "sparse, " : "",
-                      plumb_dtype_name(dtype_from(tensor->dtype)));
+                      plumb_dtype_name(onnx_dtype(tensor->dtype)));
         onnx_shape_text(line, tensor->shape);
     } else if (type && type->map) {
-        buffer_printf(line, "map from %s to ", plumb_dtype_name(dtype_from(type->map->key_dtype)));
+        buffer_printf(line, "map from %s to ", plumb_dtype_name(onnx_dtype(type->map->key_dtype)));
         add_type(line, type->map->element);
     } else if (type && (type->sequence || type->optional)) {
         buffer_puts(line, type->sequence ? "sequence of " : "optional ");
@@ -71,7 +66,7 @@ static void add_value(buffer *line, const char *name, const onnx_type *type)
 
 static void add_weight(buffer *line, const char *name, int64_t dtype, const int_list *dims)
 {
-    add_tensor_label(line, name, dtype_from(dtype), (int)MIN(dims->count, PLUMB_MAX_RANK),
+    add_tensor_label(line, name, onnx_dtype(dtype), (int)MIN(dims->count, PLUMB_MAX_RANK),
                      dims->items);
 }
 

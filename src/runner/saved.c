@@ -50,8 +50,7 @@ plumb_error *saved_runner_open(runner_spec *spec, const plumb_model *model, plum
     if (!path || spec->options.count)
         return error_invalid(
             "write saved:file=RESULTS, and series=N to pick one of several runners");
-    TRY(plumb_data_load(path, PLUMB_DATA_RESULTS, &data));
-    TRY(data_keep(&runner->pool, data));
+    TRY(data_load_in(&runner->pool, path, PLUMB_DATA_RESULTS, &data));
     if ((size_t)series >= data->series.count)
         return error_invalid("%s has no series %d; it has %zu, counted from 0", path, series,
                              data->series.count);

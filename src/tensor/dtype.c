@@ -64,6 +64,11 @@ plumb_error *plumb_dtype_parse(const char *name, plumb_dtype *out)
     return err;
 }
 
+bool dtype_is_real(plumb_dtype dtype)
+{
+    return dtype_of(dtype)->kind != KIND_STRING && dtype_of(dtype)->kind != KIND_COMPLEX;
+}
+
 bool dtype_is_integer(plumb_dtype dtype)
 {
     return dtype_of(dtype)->kind == KIND_SIGNED || dtype_of(dtype)->kind == KIND_UNSIGNED;

@@ -38,6 +38,8 @@ typedef struct {
 
 /* A number that is no type gets the row of PLUMB_UNDEFINED. */
 const dtype_info *dtype_of(plumb_dtype dtype);
+/* Neither a string nor a complex number. */
+bool dtype_is_real(plumb_dtype dtype);
 bool dtype_is_integer(plumb_dtype dtype);
 /* Whether float32 holds all of this floating-point type's values. */
 bool dtype_fits_float32(plumb_dtype dtype);

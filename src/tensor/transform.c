@@ -74,11 +74,6 @@ plumb_error *tensor_fit_shape(const plumb_tensor *tensor, int rank, const int64_
                        : tensor_reshape(tensor, rank, dims, out);
 }
 
-static bool is_real(plumb_dtype dtype)
-{
-    return dtype_of(dtype)->kind != KIND_STRING && dtype_of(dtype)->kind != KIND_COMPLEX;
-}
-
 static plumb_error *cast_block(plumb_dtype from, const uint8_t *bytes, size_t count,
                                plumb_dtype dtype, uint8_t *to)
 {
@@ -113,7 +108,7 @@ plumb_error *tensor_cast(const plumb_tensor *tensor, plumb_dtype dtype, plumb_te
         *out = plumb_tensor_retain(tensor);
         return NULL;
     }
-    if (!is_real(tensor->dtype) || !is_real(dtype))
+    if (!dtype_is_real(tensor->dtype) || !dtype_is_real(dtype))
         return error_invalid("%s cannot be cast to %s", plumb_dtype_name(tensor->dtype),
                              plumb_dtype_name(dtype));
     TRY(tensor_verify(tensor));

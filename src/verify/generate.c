@@ -114,7 +114,7 @@ static plumb_error *plan_input(const planner *p, const onnx_value *input, input_
                                                   "sequence of tensors, so Plumb cannot feed it");
     plan->name = input->name;
     plan->declared = type->shape;
-    plan->dtype = (plumb_dtype)MIN(MAX(type->dtype, 0), INT32_MAX);
+    plan->dtype = onnx_dtype(type->dtype);
     if (type->shape && type->shape->dims.count > PLUMB_MAX_RANK)
         return error_invalid("its rank is past the limit of %d", PLUMB_MAX_RANK);
     for (; type->shape && (size_t)plan->rank < type->shape->dims.count; plan->rank++)

@@ -3,12 +3,14 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "graph/onnx.h"
+
 typedef enum { BY_LETTERS, BY_PART, BY_POSITION } likeness;
 
 /* What numpy.savez, or the loader of ONNX's test data, calls an array that has no name. */
 static bool is_made_up(const char *name)
 {
-    return fnmatch("arr_[0-9]*", name, 0) == 0 || fnmatch("*put_[0-9]*.pb", name, 0) == 0;
+    return fnmatch("arr_[0-9]*", name, 0) == 0 || fnmatch(TEST_DATA_FILE, name, 0) == 0;
 }
 
 static size_t find_like(likeness kind, const char *name, size_t index, plumb_names b,

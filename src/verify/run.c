@@ -34,8 +34,7 @@ static plumb_error *inputs_load(arena *pool, plumb_names paths, const plumb_mode
     TRY(data_new_in(pool, PLUMB_DATA_INPUTS, out));
     for (size_t i = 0; i < paths.count; i++) {
         plumb_data *file;
-        TRY(plumb_data_load(paths.items[i], PLUMB_DATA_INPUTS, &file));
-        TRY(data_keep(pool, file));
+        TRY(data_load_in(pool, paths.items[i], PLUMB_DATA_INPUTS, &file));
         const plumb_tensors *first = plumb_data_iteration(file, 0, 0);
         if (!first)
             return error_invalid("%s holds no iteration; save the inputs again", paths.items[i]);
@@ -99,8 +98,7 @@ static plumb_error *load_saved(job *j)
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &j->saved));
     for (size_t i = 0; i < paths.count; i++) {
         plumb_data *file;
-        TRY(plumb_data_load(paths.items[i], PLUMB_DATA_RESULTS, &file));
-        TRY(data_keep(&j->pool, file));
+        TRY(data_load_in(&j->pool, paths.items[i], PLUMB_DATA_RESULTS, &file));
         if (!file->series.count)
             return error_invalid("%s holds no results, so nothing can be compared", paths.items[i]);
         if (i && path_same_file(paths.items[i - 1], paths.items[i]))

@@ -59,8 +59,7 @@ static plumb_error *flatness(const data_series *series, const char *name, const 
         bool constant = false;
         double first = 0;
         *out = NULL;
-        if (!tensor || !tensor->count || tensor->dtype == PLUMB_STRING ||
-            dtype_of(tensor->dtype)->kind == KIND_COMPLEX)
+        if (!tensor || !tensor->count || !dtype_is_real(tensor->dtype))
             return NULL;
         if (tensor_block_doubles(tensor, 0, 1, &first) && isnan(first))
             TRY(tensor_count_non_finite(tensor, &odd));

@@ -233,3 +233,8 @@ def test_another_output_counts_against_every_row(plumb):
     plumb.compare(a, b, "--top-k scores:1 --min-pass-rate 0.5")
     report = plumb.compare(a, b | {"other": f32(1, 3)}, "--top-k scores:1 --min-pass-rate 0.5", 1)
     assert "'other' is no ranking" in report["warnings"][0]
+
+
+def test_no_tolerance_is_suggested_for_a_length(plumb):
+    plumb.compare({"s.length": np.int64(1)}, {"s.length": np.int64(2)}, code=1)
+    assert "--atol" not in plumb("run --load-outputs a.npz b.npz", 1)

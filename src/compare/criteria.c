@@ -120,6 +120,7 @@ match_rules rules_exact(void)
 {
     match_rules rules = criteria_rules(NULL, NULL);
     rules.value[PLUMB_ATOL] = rules.value[PLUMB_RTOL] = 0;
+    rules.fixed = true;
     return rules;
 }
 

@@ -11,6 +11,7 @@ enum { SETTING_COUNT = PLUMB_IGNORE_SHAPE + 1 };
 typedef struct {
     double value[SETTING_COUNT];
     unsigned given; /* A bit for each setting that is not its default. */
+    bool fixed;     /* From rules_exact: no flag changes them. */
 } match_rules;
 
 static inline bool rules_have(const match_rules *rules, plumb_setting setting)

@@ -188,7 +188,7 @@ static plumb_error *value_facts(fact_writer *facts, const tensor_diff *diff)
     if (diff->detail)
         buffer_printf(text, ", max %.3g ULPs", diff->detail->max_ulps);
     end_fact(facts, "All errors");
-    if (diff->failed & FAILED_TOLERANCE) {
+    if ((diff->failed & FAILED_TOLERANCE) && !diff->rules.fixed) {
         phrase_tolerances(text, figures->passing_atol, figures->passing_rtol);
         if (!text->size)
             buffer_puts(text, "no tolerance, for the difference is NaN or infinite");

@@ -91,16 +91,15 @@ static plumb_error *record(round_state *r, const match *found)
     r->judge->compared_values |= figures->count > 0 && !diff_has_no_choice(diff);
     r->judge->ranked_one_value |= diff_has_no_choice(diff);
     if (!figures->passed) {
-        bool by_tolerance = diff->failed == FAILED_TOLERANCE && !is_length(r->a, found->name);
+        bool by_tolerance = diff->failed == FAILED_TOLERANCE && !diff->rules.fixed;
         result->passing_atol =
             worse(result->passing_atol, by_tolerance ? figures->passing_atol : NAN);
         result->passing_rtol =
             worse(result->passing_rtol, by_tolerance ? figures->passing_rtol : NAN);
     }
     /* No pass rate excuses these. */
-    r->totals->passed &=
-        figures->passed ||
-        (diff->kind != DIFF_SHAPES && diff->kind != DIFF_TYPES && !is_length(r->a, found->name));
+    r->totals->passed &= figures->passed || (diff->kind != DIFF_SHAPES &&
+                                             diff->kind != DIFF_TYPES && !diff->rules.fixed);
     warn_about(r, found);
     return NULL;
 }

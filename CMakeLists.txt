@@ -32,7 +32,7 @@ find_package(Threads REQUIRED)
 find_path(DEFLATE_INCLUDE libdeflate.h REQUIRED)
 find_library(DEFLATE_LIBRARY deflate REQUIRED)
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 set_source_files_properties(src/compare/kernel_avx2.c PROPERTIES
                             COMPILE_OPTIONS "-mavx2;-mfma;-ffp-contract=fast")

@@ -6,6 +6,7 @@ dependencies:
   - cmake=4.4.4
   - cmocka=2.0.1
   - libdeflate=1.26
+  - libfyaml=0.9.6
   - ninja=1.13.2
   - onnxruntime-cpp ==1.24.2 *cpu
   - pip

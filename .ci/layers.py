@@ -15,6 +15,8 @@ LAYERS = [
     "format",
     "compare",
     "graph",
+    "ops",
+    "passes",
     "runner",
     "verify",
     "report",

@@ -32,6 +32,7 @@ typedef enum {
     PLUMB_INDEX_TOLERANCE,  /* By how many places. Default: 0. */
     PLUMB_INFINITIES_EQUAL, /* 1: an infinity equals itself. */
     PLUMB_IGNORE_SHAPE,     /* 1: transpose or reshape the second tensor to fit the first. */
+    PLUMB_NANS_EQUAL,       /* 1: NaN equals NaN. */
 } plumb_setting;
 
 /* What counts as a match, for each output. NULL stands for the defaults. */

@@ -51,7 +51,8 @@ typedef struct {
     plumb_names exclude; /* Taken out afterwards. */
 } plumb_marks;
 
-/* Replaces the model's outputs. An unknown name is an error, and changes nothing. */
+/* Replaces the model's outputs. An unknown name is an error, and changes nothing. A name inside an
+ * If, Loop or Scan body is given only by the runner "ref". */
 PLUMB_API plumb_error *plumb_model_mark_outputs(plumb_model *model, const plumb_marks *marks);
 
 #ifdef __cplusplus

@@ -2,6 +2,7 @@
 #include "verify/run.h"
 
 static const runner_kind built_in[] = {
+    {"ref", reference_runner_open},
     {"saved", saved_runner_open},
     {"trt", tensorrt_runner_open},
 };

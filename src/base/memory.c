@@ -1,6 +1,9 @@
 #include "base/memory.h"
 
+#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fault.h"
@@ -28,4 +31,30 @@ void memory_free(void *block)
 size_t memory_total(void)
 {
     return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The number on the first line that starts with `label`, or `otherwise`. */
+static size_t number_in(const char *path, const char *label, size_t otherwise)
+{
+    char line[128], *end;
+    FILE *file = fopen(path, "re");
+    while (file && fgets(line, sizeof line, file)) {
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        size_t number = strtoull(line + strlen(label), &end, 10);
+        otherwise = end > line + strlen(label) ? number : otherwise;
+        break;
+    }
+    if (file)
+        fclose(file);
+    return otherwise;
+}
+
+size_t memory_available(void)
+{
+    size_t left = number_in("/proc/meminfo", "MemAvailable:", memory_total() / 1024) * 1024;
+    size_t limit = number_in("/sys/fs/cgroup/memory.max", "", SIZE_MAX);
+    size_t used = number_in("/sys/fs/cgroup/memory.stat", "anon ", 0);
+    size_t allowed = limit > used ? limit - used : 0;
+    return allowed < left ? allowed : left;
 }

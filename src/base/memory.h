@@ -11,4 +11,7 @@ void memory_free(void *block);
 /* The machine's physical memory, in bytes. */
 size_t memory_total(void);
 
+/* What this process could still get: the least that the kernel and its cgroup leave. */
+size_t memory_available(void);
+
 #endif

@@ -29,6 +29,7 @@ const flag_group compare_flags = {
         {"--compare-func-script", TAKES_ONE, "FILE[:FUNCTION]",
          "Python that judges instead. Default function: compare_outputs."},
         {"--infinities-compare-equal", TAKES_NONE, NULL, "Let an infinity equal itself."},
+        {"--nans-compare-equal", TAKES_NONE, NULL, "Let NaN equal NaN."},
         {"--no-shape-check|--no-strict-shape-checking", TAKES_NONE, NULL,
          "Transpose or reshape outputs to fit."},
         {"--exact-names", TAKES_NONE, NULL,
@@ -130,6 +131,8 @@ static plumb_error *read_criteria(arguments *args, criteria_builder *b)
         return error_invalid("--index-tolerance applies only with --compare indices; add that");
     if (args_has(args, "--infinities-compare-equal"))
         TRY(set(b, NULL, PLUMB_INFINITIES_EQUAL, 1));
+    if (args_has(args, "--nans-compare-equal"))
+        TRY(set(b, NULL, PLUMB_NANS_EQUAL, 1));
     return args_has(args, "--no-shape-check") ? set(b, NULL, PLUMB_IGNORE_SHAPE, 1) : NULL;
 }
 

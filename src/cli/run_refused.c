@@ -8,8 +8,8 @@
 const flag_group refused_run_flags = {
     NULL,
     (const flag[]){
-        {"--ref|--pluginref", REFUSED, NULL,
-         NOT_YET "the plainest runner is --runner onnxrt:opt=none"},
+        {"--pluginref", REFUSED, NULL,
+         "is not offered, as Plumb runs no Python plug-ins; use --ref"},
         {"--cpu|--cuda", REFUSED, NULL, NOT_YET "use --onnxrt, with --providers cuda for a GPU"},
         {"--remote", REFUSED, NULL,
          NOT_YET "save the server's replies as .npz, and use --load-outputs"},

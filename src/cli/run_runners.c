@@ -10,6 +10,8 @@ const flag_group runner_flags = {
     (const flag[]){
         {"--onnxrt", TAKES_NONE, NULL, "ONNX Runtime."},
         {"--openvino", TAKES_NONE, NULL, "OpenVINO."},
+        {"--ref", TAKES_NONE, NULL,
+         "Plumb's reference, which computes in float64 and rounds each node's result to its type."},
         {"--trt", TAKES_NONE, NULL, "TensorRT, through ONNX Runtime's provider."},
         {"--runner", TAKES_ONE_EACH, "NAME[:KEY=VALUE,...]",
          "Any runner, with keys such as model=FILE, library=PATH, threads=N or opt=none."},
@@ -208,7 +210,7 @@ plumb_error *read_runners(arguments *args, plumb_run_options *out)
         if (flag_is(use->flag, "--runner"))
             TRY(add_runner(args, use->values.items[0], &runners));
         else if (flag_is(use->flag, "--onnxrt") || flag_is(use->flag, "--openvino") ||
-                 flag_is(use->flag, "--trt"))
+                 flag_is(use->flag, "--ref") || flag_is(use->flag, "--trt"))
             TRY(add_runner(args, use->flag->names + strlen("--"), &runners));
     }
     /* Left unused, --fp16 would compare float32 with float32, and pass. */

@@ -32,6 +32,7 @@ static const struct {
     [PLUMB_INDEX_TOLERANCE] = {"an index tolerance", 0, 0, 0x1p48, true},
     [PLUMB_INFINITIES_EQUAL] = {"a switch", 0, 0, 1, true},
     [PLUMB_IGNORE_SHAPE] = {"a switch", 0, 0, 1, true},
+    [PLUMB_NANS_EQUAL] = {"a switch", 0, 0, 1, true},
 };
 
 plumb_names stat_names(void)

@@ -5,7 +5,7 @@
 #include "base/map.h"
 #include "plumb/compare.h"
 
-enum { SETTING_COUNT = PLUMB_IGNORE_SHAPE + 1 };
+enum { SETTING_COUNT = PLUMB_NANS_EQUAL + 1 };
 
 /* The settings that hold for one output. */
 typedef struct {

@@ -106,7 +106,8 @@ plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
     *out = (tensor_diff){
         .name = name,
         .rules = *rules,
-        .pair = {a, b, value[PLUMB_ATOL], value[PLUMB_RTOL], value[PLUMB_INFINITIES_EQUAL] != 0},
+        .pair = {a, b, value[PLUMB_ATOL], value[PLUMB_RTOL], value[PLUMB_INFINITIES_EQUAL] != 0,
+                 value[PLUMB_NANS_EQUAL] != 0},
         .figures = {sizeof out->figures, false, 0, 0, 0, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN},
     };
     return plumb_error_wrap(prepare(pool, out), "comparing '%s'", name);

@@ -41,7 +41,8 @@ bool pair_read(const tensor_pair *pair, size_t start, size_t count, pair_block *
                                  element_get(pair->b->dtype, b, i));
         if (narrow)
             abs = fabsf((float)x - (float)y);
-        if (pair->infinities_equal && isinf(x) && x == y)
+        if ((pair->infinities_equal && isinf(x) && x == y) ||
+            (pair->nans_equal && isnan(x) && isnan(y)))
             abs = 0;
         double rel = narrow ? (float)abs / (float)base : abs / base;
         out->abs[i] = abs;
@@ -82,7 +83,7 @@ static bool sum_plainly(const tensor_pair *pair, size_t start, size_t count, dif
         double x = block.a[i], y = block.b[i], abs = block.abs[i], rel = block.rel[i];
         bool bad = pair_mismatches(pair, abs, rel), finite = isfinite(x) && isfinite(y);
         if (!finite && abs == 0)
-            x = y = 0; /* Infinities that count as equal stay out of the cosine. */
+            x = y = 0; /* Those that count as equal stay out of the cosine. */
         sums_merge(&sums, &(diff_sums){bad, !finite, abs, rel, abs, rel, x * x, y * y, x * y,
                                        abs * abs, bad ? abs : 0, bad ? rel : 0});
     }

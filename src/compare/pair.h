@@ -8,7 +8,7 @@
 typedef struct {
     const plumb_tensor *a, *b;
     double atol, rtol;
-    bool infinities_equal;
+    bool infinities_equal, nans_equal;
 } tensor_pair;
 
 typedef struct {

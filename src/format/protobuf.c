@@ -168,6 +168,43 @@ plumb_error *pb_decode(const pb_decoder *decoder, const pb_schema *schema, span 
     return decode(decoder, schema, bytes, 0, message);
 }
 
+static plumb_error *clone_field(const pb_decoder *cloner, const pb_field *field, char *slot)
+{
+    size_t size = types[field->type].size;
+    any_list list = {slot, 1};
+    if (field->repeated) {
+        memcpy(&list, slot, sizeof list);
+        const char *items = list.items;
+        list.capacity = list.count;
+        list.items = list.count ? arena_array(cloner->pool, list.count, size) : NULL;
+        if (list.count && !list.items)
+            return error_no_memory();
+        if (list.count)
+            memcpy(list.items, items, list.count * size);
+        memcpy(slot, &list, sizeof list);
+    }
+    for (size_t i = 0; field->type == PB_MESSAGE && i < list.count; i++) {
+        void *message;
+        memcpy(&message, list.items + i * size, size);
+        if (message)
+            TRY(pb_clone(cloner, field->schema, message, &message));
+        memcpy(list.items + i * size, &message, size);
+    }
+    return NULL;
+}
+
+plumb_error *pb_clone(const pb_decoder *cloner, const pb_schema *schema, const void *message,
+                      void **out)
+{
+    char *copy = arena_array(cloner->pool, 1, schema->size);
+    if (!copy)
+        return error_no_memory();
+    *out = memcpy(copy, message, schema->size);
+    for (const pb_field *field = schema->fields; field->number; field++)
+        TRY(clone_field(cloner, field, copy + field->offset));
+    return cloner->created ? cloner->created(cloner->context, schema, copy) : NULL;
+}
+
 static uint64_t put(const pb_encoder *encoder, const void *bytes, size_t size)
 {
     if (encoder->take && size)

@@ -64,6 +64,11 @@ typedef struct {
 plumb_error *pb_decode(const pb_decoder *decoder, const pb_schema *schema, span bytes,
                        void *message);
 
+/* A deep copy that shares only strings and bytes with the original. `created` is told of every
+ * message in it, the outermost too, once that is filled. */
+plumb_error *pb_clone(const pb_decoder *cloner, const pb_schema *schema, const void *message,
+                      void **out);
+
 typedef struct {
     byte_sink *take; /* NULL only counts. */
     void *sink;

@@ -27,7 +27,12 @@ static plumb_error *add_sequence(arena *pool, const weight_file *file, plumb_ten
     for (size_t i = 0; i < sequence->tensors.count; i++)
         TRY(add_tensor(arena_printf(pool, "%s[%zu]", outer->name, i), sequence->tensors.items[i],
                        file, into));
-    return NULL;
+    if (sequence->tensors.count)
+        return NULL;
+    const char *name = arena_printf(pool, "%s.length", outer->name);
+    plumb_tensor *none;
+    TRY(name ? plumb_tensor_new(PLUMB_INT64, 0, NULL, &(int64_t){0}, &none) : error_no_memory());
+    return tensors_take(into, name, none);
 }
 
 /* Nothing in a file says which message it is. A sequence or an optional starts with its name, where

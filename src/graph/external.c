@@ -159,5 +159,5 @@ bool model_uses_file(const plumb_model *model, const char *path)
         uses = file && file != last && file->path && path_same_file(path, file->path);
         last = file;
     }
-    return uses;
+    return uses || (model->origin && model_uses_file(model->origin, path));
 }

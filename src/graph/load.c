@@ -62,10 +62,13 @@ static plumb_error *note_value(plumb_model *model, const char *name, onnx_value 
     return NULL;
 }
 
-static plumb_error *index_values(plumb_model *model)
+plumb_error *model_index(plumb_model *model)
 {
     const onnx_graph *graph = model->proto->graph;
     arena *pool = &model->pool;
+    model->inputs = model->declarations = (value_list){0};
+    model->input_names = model->output_names = model->value_names = (name_list){0};
+    model->value_places = (name_map){0};
     for (size_t i = 0; i < graph->initializers.count; i++)
         TRY(note_value(model, graph->initializers.items[i]->name, NULL));
     for (size_t i = 0; i < graph->sparse_initializers.count; i++)
@@ -94,6 +97,7 @@ static plumb_error *index_values(plumb_model *model)
 
 static plumb_error *load(plumb_model *model, const char *path, const plumb_model_options *options)
 {
+    model->references = 1;
     if (!(model->path = arena_string(&model->pool, path)))
         return error_no_memory();
     TRY(weight_file_open(&model->pool, path, &model->file));
@@ -105,7 +109,7 @@ static plumb_error *load(plumb_model *model, const char *path, const plumb_model
     }
     if (!options->skip_weights)
         TRY(model_open_external_data(model, options->data_dir));
-    return index_values(model);
+    return model_index(model);
 }
 
 plumb_error *plumb_model_load(const char *path, const plumb_model_options *options,
@@ -125,9 +129,12 @@ plumb_error *plumb_model_load(const char *path, const plumb_model_options *optio
 
 void plumb_model_free(plumb_model *model)
 {
-    if (model)
+    while (model && --model->references == 0) {
+        plumb_model *origin = model->origin;
         arena_free(&model->pool);
-    memory_free(model);
+        memory_free(model);
+        model = origin;
+    }
 }
 
 static void release_model(void *model)
@@ -135,11 +142,44 @@ static void release_model(void *model)
     plumb_model_free(model);
 }
 
+plumb_error *model_keep(arena *pool, plumb_model *model)
+{
+    return arena_own(pool, release_model, model);
+}
+
+static plumb_error *fill_copy(plumb_model *copy, const onnx_model *proto)
+{
+    pb_decoder cloner = {&copy->pool, NULL, note_tensor, copy};
+    TRY(pb_clone(&cloner, &onnx_model_schema, proto, (void **)&copy->proto));
+    return model_index(copy);
+}
+
+plumb_error *model_copy(const plumb_model *model, const onnx_model *proto, plumb_model **out)
+{
+    plumb_model *copy = *out = memory_zeroed(1, sizeof **out);
+    if (!copy)
+        return error_no_memory();
+    *copy = (plumb_model){.references = 1, (plumb_model *)model, model->path, model->file};
+    copy->origin->references++;
+    plumb_error *err = fill_copy(copy, proto);
+    if (err) {
+        plumb_model_free(copy);
+        *out = NULL;
+    }
+    return err;
+}
+
+plumb_error *model_copy_in(arena *pool, const plumb_model *model, plumb_model **out)
+{
+    TRY(model_copy(model, model->proto, out));
+    return model_keep(pool, *out);
+}
+
 plumb_error *model_load_in(arena *pool, const char *path, const plumb_model_options *options,
                            plumb_model **out)
 {
     TRY(plumb_model_load(path, options, out));
-    return arena_own(pool, release_model, *out);
+    return model_keep(pool, *out);
 }
 
 plumb_names plumb_model_inputs(const plumb_model *model)

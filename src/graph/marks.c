@@ -6,7 +6,8 @@ typedef struct {
     plumb_model *model;
     name_map settled; /* Chosen already, or excluded. */
     value_list outputs;
-    name_list names;
+    name_list names, inner;
+    name_map inner_values; /* Filled when a name is not in the main graph. */
 } choice;
 
 static plumb_error *check_known(const plumb_model *model, const char *name)
@@ -14,6 +15,33 @@ static plumb_error *check_known(const plumb_model *model, const char *name)
     if (map_has(&model->value_places, name))
         return NULL;
     return error_unknown_name("tensor", name, names_of(&model->value_names));
+}
+
+static plumb_error *note_inner_values(choice *chosen, const onnx_graph *graph, bool inside)
+{
+    arena *pool = &chosen->model->pool;
+    for (size_t i = 0; inside && i < graph->inputs.count; i++)
+        TRY(map_set(pool, &chosen->inner_values, graph->inputs.items[i]->name, 0));
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const onnx_node *node = graph->nodes.items[i];
+        const onnx_graph *body;
+        for (size_t k = 0; inside && k < node->outputs.count; k++)
+            TRY(map_set(pool, &chosen->inner_values, node->outputs.items[k], 0));
+        for (size_t a = 0; a < node->attributes.count; a++)
+            for (size_t g = 0; (body = onnx_subgraph(node->attributes.items[a], g)); g++)
+                TRY(note_inner_values(chosen, body, true));
+    }
+    return NULL;
+}
+
+static plumb_error *choose_inner(choice *chosen, const char *name)
+{
+    if (!chosen->inner_values.count)
+        TRY(note_inner_values(chosen, chosen->model->proto->graph, false));
+    if (!*name || !map_has(&chosen->inner_values, name))
+        return check_known(chosen->model, name);
+    const char *copy = arena_string(&chosen->model->pool, name);
+    return copy ? LIST_ADD(&chosen->model->pool, &chosen->inner, copy) : error_no_memory();
 }
 
 static plumb_error *choose(choice *chosen, const char *name)
@@ -50,56 +78,16 @@ plumb_error *plumb_model_mark_outputs(plumb_model *model, const plumb_marks *mar
     }
     /* Marking all never drops an output, though it be a constant or an input. */
     plumb_names names = ours.all || !ours.names.count ? plumb_model_outputs(model) : ours.names;
-    for (size_t i = 0; i < names.count; i++) {
-        TRY(check_known(model, names.items[i]));
-        TRY(choose(&chosen, names.items[i]));
-    }
+    for (size_t i = 0; i < names.count; i++)
+        TRY((map_has(&model->value_places, names.items[i]) ? choose : choose_inner)(
+            &chosen, names.items[i]));
+    /* A body runs only for an output that needs it. */
+    for (size_t i = 0; chosen.inner.count == names.count && i < model->output_names.count; i++)
+        TRY(choose(&chosen, model->output_names.items[i]));
     if (!chosen.outputs.count && ours.exclude.count)
         return error_invalid("every output is excluded; keep at least one");
     graph->outputs = chosen.outputs;
     model->output_names = chosen.names;
-    return NULL;
-}
-
-static plumb_error *type_of_tensor(arena *pool, const plumb_tensor *tensor, bool ranked,
-                                   onnx_type **out)
-{
-    onnx_tensor_type *type;
-    TRY(ARENA_NEW(pool, type, 1));
-    type->dtype = tensor->dtype;
-    if (ranked)
-        TRY(ARENA_NEW(pool, type->shape, 1));
-    /* The sizes are left open: they may be true of these inputs only. */
-    for (int axis = 0; ranked && axis < tensor->rank; axis++) {
-        onnx_dim *dim;
-        TRY(ARENA_NEW(pool, dim, 1));
-        dim->symbol = "";
-        TRY(LIST_ADD(pool, &type->shape->dims, dim));
-    }
-    TRY(ARENA_NEW(pool, *out, 1));
-    (*out)->tensor = type;
-    return NULL;
-}
-
-plumb_error *model_type_outputs(plumb_model *model, const plumb_tensors *seen)
-{
-    const value_list *outputs = &model->proto->graph->outputs;
-    for (size_t i = 0; i < outputs->count; i++) {
-        onnx_value *output = outputs->items[i];
-        const char *first = arena_printf(&model->pool, "%s[0]", output->name);
-        if (!first)
-            return error_no_memory();
-        const plumb_tensor *tensor = plumb_tensors_find(seen, output->name);
-        const plumb_tensor *element = plumb_tensors_find(seen, first);
-        if (!output->type && tensor) {
-            TRY(type_of_tensor(&model->pool, tensor, true, &output->type));
-        } else if (!output->type && element) {
-            onnx_container *sequence;
-            TRY(ARENA_NEW(&model->pool, sequence, 1));
-            TRY(type_of_tensor(&model->pool, element, false, &sequence->element));
-            TRY(ARENA_NEW(&model->pool, output->type, 1));
-            output->type->sequence = sequence;
-        }
-    }
+    model->inner_marks = chosen.inner;
     return NULL;
 }

@@ -9,7 +9,9 @@
 
 struct plumb_model {
     arena pool;
-    const char *path; /* As it was given. */
+    atomic_size_t references;
+    plumb_model *origin; /* What it was copied from, and shares names and weights with. */
+    const char *path;    /* As it was given. */
     weight_file file;
     onnx_model *proto;
     LIST(onnx_tensor *) tensors; /* Every one, wherever it stands. */
@@ -20,19 +22,26 @@ struct plumb_model {
     name_list value_names;
     value_list declarations;
     name_map value_places;
+    name_list inner_marks; /* Values inside If, Loop and Scan bodies that are to be shown. */
 };
 
 /* Loads a model that the arena frees. */
 plumb_error *model_load_in(arena *pool, const char *path, const plumb_model_options *options,
                            plumb_model **out);
-/* The same for plumb_data_load. */
+/* Hands the caller's model to the arena. */
+plumb_error *model_keep(arena *pool, plumb_model *model);
+/* A model that can be changed without changing `model`, and may outlive it. No weight is copied.
+ * `proto` stands in for the model's own, and may share parts with it. The caller owns *out. */
+plumb_error *model_copy(const plumb_model *model, const onnx_model *proto, plumb_model **out);
+plumb_error *model_copy_in(arena *pool, const plumb_model *model, plumb_model **out);
+/* Brings the lists of names up to date after the main graph has been changed. */
+plumb_error *model_index(plumb_model *model);
+/* The same as model_load_in, for plumb_data_load. */
 plumb_error *data_load_in(arena *pool, const char *path, plumb_data_kind wanted, plumb_data **out);
 /* NULL if the main graph declares no such value. */
 onnx_value *model_declaration(const plumb_model *model, const char *name);
 /* Whether a file is the model's own, or holds its weights. */
 bool model_uses_file(const plumb_model *model, const char *path);
-/* Gives each output that has no type that of its tensor in `seen`. */
-plumb_error *model_type_outputs(plumb_model *model, const plumb_tensors *seen);
 
 /* Maps the external data of every tensor. `folder` is NULL for the model's own. */
 plumb_error *model_open_external_data(plumb_model *model, const char *folder);

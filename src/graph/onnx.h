@@ -71,7 +71,7 @@ typedef struct {
     const char *name;
     int_list dims;
     int64_t dtype, is_external;
-    span raw;
+    span doc, raw;
     span_list floats, int32s, strings, int64s, doubles, uint64s;
     LIST(onnx_entry *) external;
     /* Not in the message. */
@@ -92,6 +92,13 @@ typedef enum {
     ATTRIBUTE_FLOAT = 1,
     ATTRIBUTE_INT,
     ATTRIBUTE_STRING,
+    ATTRIBUTE_TENSOR,
+    ATTRIBUTE_GRAPH,
+    ATTRIBUTE_FLOATS,
+    ATTRIBUTE_INTS,
+    ATTRIBUTE_STRINGS,
+    ATTRIBUTE_SPARSE = 11,
+    ATTRIBUTE_TYPE = 13,
 } attribute_type;
 
 typedef struct {
@@ -114,7 +121,7 @@ typedef struct {
 
 typedef struct {
     pb_head head;
-    const char *name, *op, *domain;
+    const char *name, *op, *domain, *overload;
     name_list inputs, outputs;
     LIST(onnx_attribute *) attributes;
 } onnx_node;
@@ -134,16 +141,18 @@ struct onnx_graph {
 
 typedef struct {
     pb_head head;
-    const char *name, *domain;
+    const char *name, *domain, *overload;
     name_list inputs, outputs;
     node_list nodes;
+    opset_list opsets;
     LIST(onnx_attribute *) defaults;
 } onnx_function;
 
 typedef struct {
     pb_head head;
     int64_t ir_version;
-    span producer, producer_version;
+    span producer, producer_version, doc;
+    LIST(onnx_entry *) metadata;
     opset_list opsets;
     onnx_graph *graph;
     LIST(onnx_function *) functions;
@@ -160,10 +169,18 @@ typedef struct onnx_sequence {
 /* The names of the files in a test_data_set folder, for fnmatch. */
 #define TEST_DATA_FILE "*put_[0-9]*.pb"
 
-enum { ONNX_DIM_VALUE = 1, ONNX_TENSOR_NAME = 8, ONNX_TENSOR_RAW = 9, ONNX_TENSOR_LOCATION = 14 };
+enum {
+    ONNX_DIM_VALUE = 1,
+    ONNX_TENSOR_NAME = 8,
+    ONNX_TENSOR_RAW = 9,
+    ONNX_TENSOR_DOC = 12,
+    ONNX_TENSOR_LOCATION = 14,
+    ONNX_MODEL_DOC = 6,
+};
 
 extern const pb_schema onnx_model_schema, onnx_tensor_schema, onnx_sequence_schema,
-    onnx_value_schema, onnx_entry_schema;
+    onnx_value_schema, onnx_entry_schema, onnx_node_schema, onnx_attribute_schema,
+    onnx_graph_schema;
 
 /* A type number from a file, which may be no type: dtype_of takes any. */
 plumb_dtype onnx_dtype(int64_t number);
@@ -173,7 +190,15 @@ int64_t onnx_dim_size(const onnx_dim *dim);
 const onnx_tensor_type *onnx_element_type(const onnx_type *type, bool *in_sequence);
 /* As a tuple, with symbols in quotes. */
 void onnx_shape_text(buffer *out, const onnx_shape *shape);
+/* NULL for a dimension that shares its size with no other. Some exporters write "?" for that. */
+const char *onnx_dim_symbol(const onnx_dim *dim);
+/* "" for ONNX's own domain, which has two names. */
+const char *onnx_domain(const char *domain);
+/* 0 if the domain is not imported. */
+int onnx_opset_version(const opset_list *opsets, const char *domain);
 bool onnx_is_constant(const onnx_node *node);
+/* NULL if the node has none of that name. */
+onnx_attribute *onnx_find_attribute(const onnx_node *node, const char *name);
 /* An attribute's subgraphs in turn, then NULL. */
 const onnx_graph *onnx_subgraph(const onnx_attribute *attribute, size_t index);
 const char *onnx_sparse_name(const onnx_sparse *sparse);

@@ -5,7 +5,8 @@
 static plumb_error *emptied_copy(weight_plan *plan, const onnx_tensor *tensor, onnx_tensor **out)
 {
     TRY(ARENA_NEW(plan->pool, *out, 1));
-    **out = (onnx_tensor){tensor->head, tensor->name, tensor->dims, tensor->dtype};
+    **out =
+        (onnx_tensor){tensor->head, tensor->name, tensor->dims, tensor->dtype, .doc = tensor->doc};
     (*out)->head.present &= ~(uint64_t)(1 << ONNX_TENSOR_RAW | 1 << ONNX_TENSOR_LOCATION);
     plan->stand_ins[tensor->index] = *out;
     return NULL;

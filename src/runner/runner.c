@@ -51,6 +51,32 @@ void plumb_runner_free(plumb_runner *runner)
     memory_free(runner);
 }
 
+static void release_runner(void *runner)
+{
+    plumb_runner_free(runner);
+}
+
+plumb_error *runner_open_in(arena *pool, const runner_registry *registry, const char *spec,
+                            const plumb_model *model, const plumb_runner_options *options,
+                            plumb_runner **out)
+{
+    runner_spec parsed;
+    TRY(spec_parse(pool, spec, &parsed));
+    TRY(runner_open(registry, &parsed, model, options, out));
+    return arena_own(pool, release_runner, *out);
+}
+
+plumb_error *runner_run_once(arena *pool, plumb_runner *runner, const plumb_tensors *inputs,
+                             plumb_tensors **out)
+{
+    plumb_context *context;
+    TRY(tensors_new_in(pool, out));
+    TRY(plumb_context_new(runner, &context));
+    plumb_error *err = runner->methods->run(context->state, inputs, *out);
+    plumb_context_free(context);
+    return err;
+}
+
 const char *plumb_runner_runtime(const plumb_runner *runner)
 {
     return runner->runtime;

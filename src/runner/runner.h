@@ -19,6 +19,7 @@ struct plumb_runner {
     void *state;
     const char *runtime;
     unsigned capabilities;
+    name_list handed_over; /* The nodes that it has had ONNX Runtime compute for it. */
     plumb_runner_options options;
 };
 
@@ -37,8 +38,15 @@ typedef struct {
     size_t count;
 } runner_registry;
 
-runner_opener saved_runner_open, tensorrt_runner_open, module_runner_open;
+runner_opener reference_runner_open, saved_runner_open, tensorrt_runner_open, module_runner_open;
 
+/* The same from the text of a spec, for a runner that the arena frees. */
+plumb_error *runner_open_in(arena *pool, const runner_registry *registry, const char *spec,
+                            const plumb_model *model, const plumb_runner_options *options,
+                            plumb_runner **out);
+/* One inference in a context of its own. The arena owns the outputs. */
+plumb_error *runner_run_once(arena *pool, plumb_runner *runner, const plumb_tensors *inputs,
+                             plumb_tensors **out);
 /* The spec must live until this returns. */
 plumb_error *runner_open(const runner_registry *registry, runner_spec *spec,
                          const plumb_model *model, const plumb_runner_options *options,

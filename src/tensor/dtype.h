@@ -54,6 +54,9 @@ long double element_get(plumb_dtype dtype, const uint8_t *bytes, size_t index);
 void element_set(plumb_dtype dtype, uint8_t *bytes, size_t index, long double value);
 void elements_to_float(plumb_dtype dtype, const uint8_t *bytes, size_t count, float *out);
 void elements_to_double(plumb_dtype dtype, const uint8_t *bytes, size_t count, double *out);
+/* For a floating-point type: rounds each value once, to even, and keeps it as a double. */
+void doubles_round(plumb_dtype dtype, double *values, size_t count);
+void elements_from_double(plumb_dtype dtype, const double *values, size_t count, uint8_t *bytes);
 /* Where a value, rounded to `dtype`, stands among the values of that floating-point type: 0 for
  * zero, 1 for the next one up, and so on. */
 int64_t float_ordinal(plumb_dtype dtype, double value);

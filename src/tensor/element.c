@@ -233,3 +233,62 @@ void elements_to_double(plumb_dtype dtype, const uint8_t *bytes, size_t count, d
     for (size_t i = 0; i < count; i++)
         out[i] = (double)element_get(dtype, bytes, i);
 }
+
+/* Adding a number whose last bit is as large as the type's makes the processor do the rounding. */
+static double round_to_ieee(double value, int mantissa_bits, int bias, double largest)
+{
+    int64_t exponent = (int64_t)(load_le(&value, 8) >> 52 & 0x7ff) - 1023;
+    uint64_t bits = (uint64_t)(MIN(MAX(exponent, 1 - bias), bias + 1) + 1023 + 52 - mantissa_bits)
+                    << 52;
+    double shift, size = fabs(value);
+    memcpy(&shift, &bits, sizeof shift);
+    size = (size + shift) - shift;
+    return copysign(size > largest ? INFINITY : size, value);
+}
+
+void doubles_round(plumb_dtype dtype, double *values, size_t count)
+{
+    const dtype_info *type = dtype_of(dtype);
+    if (dtype == PLUMB_FLOAT32) {
+        for (size_t i = 0; i < count; i++)
+            values[i] = (float)values[i];
+    } else if (type->bits == 16) {
+        double largest = float_decode(type, largest_code(type));
+        for (size_t i = 0; i < count; i++)
+            values[i] = round_to_ieee(values[i], type->mantissa_bits, type->bias, largest);
+    } else if (dtype != PLUMB_FLOAT64) {
+        for (size_t i = 0; i < count; i++)
+            values[i] = float_decode(type, float_encode(type, values[i]));
+    }
+}
+
+/* The value is one that the 16-bit type holds. */
+static uint16_t exact_16_bits(plumb_dtype dtype, float value)
+{
+    uint32_t bits = (uint32_t)load_le(&value, 4), size = bits & 0x7fffffff;
+    if (dtype == PLUMB_BFLOAT16)
+        return (uint16_t)(bits >> 16);
+    if (size >= 0x7f800000)
+        size = size == 0x7f800000 ? 0x7c00 : 0x7e00;
+    else
+        size = size < 113U << 23 ? (uint32_t)(fabsf(value) * 0x1p24F) : (size - (112U << 23)) >> 13;
+    return (uint16_t)(size | (bits >> 16 & 0x8000));
+}
+
+void elements_from_double(plumb_dtype dtype, const double *values, size_t count, uint8_t *bytes)
+{
+    const dtype_info *type = dtype_of(dtype);
+    if (dtype == PLUMB_FLOAT32) {
+        for (size_t i = 0; i < count; i++)
+            memcpy(bytes + 4 * i, &(float){(float)values[i]}, 4);
+    } else if (type->bits == 16) {
+        double largest = float_decode(type, largest_code(type));
+        for (size_t i = 0; i < count; i++) {
+            double rounded = round_to_ieee(values[i], type->mantissa_bits, type->bias, largest);
+            memcpy(bytes + 2 * i, &(uint16_t){exact_16_bits(dtype, (float)rounded)}, 2);
+        }
+    } else {
+        for (size_t i = 0; i < count; i++)
+            element_set(dtype, bytes, i, values[i]);
+    }
+}

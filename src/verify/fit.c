@@ -141,11 +141,15 @@ static plumb_error *list_wanted(fitter *f, const plumb_tensors *given, wanted_in
                 break;
             TRY(want(f, out, element, input));
         }
-        needed &= !(input->type && input->type->optional);
+        const char *length = arena_printf(&f->pool, "%s.length", input->name);
+        if (!length)
+            return error_no_memory();
+        needed &= !(input->type && input->type->optional) &&
+                  !(in_sequence && plumb_tensors_find(given, length));
         if (in_sequence && needed && out->names.count == before)
-            return error_invalid(
-                "the input '%s' is a sequence; name its elements '%s[0]' and so on", input->name,
-                input->name);
+            return error_invalid("the input '%s' is a sequence; name its elements '%s[0]' and so "
+                                 "on, or for an empty one give '%s'",
+                                 input->name, input->name, length);
         /* ONNX's test data stores an optional as it does a sequence of one. */
         const char *only = arena_printf(&f->pool, "%s[0]", input->name);
         if (!only)

@@ -131,13 +131,9 @@ static plumb_error *plan_input(const planner *p, const onnx_value *input, input_
     return shape ? apply_shape(plan, shape) : NULL;
 }
 
-/* NULL for a dimension that shares its size with no other. Some exporters write "?" for that. */
 static const char *symbol_at(const input_plan *plan, int axis)
 {
-    const char *symbol = plan->declared ? plan->declared->dims.items[axis]->symbol : "";
-    bool unnamed = !*symbol || strcmp(symbol, "?") == 0 || strcmp(symbol, "None") == 0 ||
-                   strcmp(symbol, "-1") == 0;
-    return unnamed ? NULL : symbol;
+    return plan->declared ? onnx_dim_symbol(plan->declared->dims.items[axis]) : NULL;
 }
 
 static plumb_error *bind_symbols(planner *p, const input_plan *plan)

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
+#include "passes/declare.h"
 #include "verify/judge.h"
 #include "verify/vacuous.h"
 
@@ -174,8 +175,9 @@ static plumb_error *save_model(job *j)
     const plumb_tensors *seen = plumb_data_iteration(j->results, 0, 0);
     if (!j->model)
         return error_invalid("there is no model to save; name one");
+    TRY(model_declare(j->model, DECLARE_OUTPUTS));
     if (seen)
-        TRY(model_type_outputs(j->model, seen));
+        TRY(model_declare_seen(j->model, seen));
     return plumb_model_save(j->model, j->options.save_model, j->options.save_options);
 }
 

@@ -6,12 +6,14 @@
 #ifndef PLUMB_PLUMB_H
 #define PLUMB_PLUMB_H
 
+#include "plumb/check.h"
 #include "plumb/compare.h"
 #include "plumb/core.h"
 #include "plumb/data.h"
 #include "plumb/inputs.h"
 #include "plumb/model.h"
 #include "plumb/module.h"
+#include "plumb/rewrite.h"
 #include "plumb/run.h"
 #include "plumb/runner.h"
 #include "plumb/tensor.h"

@@ -138,7 +138,7 @@ static void mark_block(op_block *block)
     for (size_t i = block->steps.count; i-- > 0;) {
         op_step *step = block->steps.items[i];
         for (size_t k = 0; k < step->out.count; k++)
-            step->live |= step->out.items[k] && step->out.items[k]->live;
+            step->live |= step->block && step->out.items[k] && step->out.items[k]->live;
         for (size_t b = 0; !step->live && b < step->bodies.count; b++)
             step->live = holds_live_slot(step->bodies.items[b]);
         for (size_t k = 0; step->live && k < step->in.count; k++)

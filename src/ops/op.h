@@ -29,7 +29,7 @@ enum {
     OP_QUANTIZES = 1 << 7,
     /* The order of two inputs does not matter. */
     OP_COMMUTES = 1 << 8,
-    /* Up to opset 22 it takes no bfloat16, or no float16. */
+    /* It is not lowered to these types: up to opset 22 it lacks them, or it counts in floats. */
     OP_NO_BFLOAT16 = 1 << 9,
     OP_NO_FLOAT16 = 1 << 10,
 };

@@ -262,6 +262,7 @@ static plumb_error *add_step(builder *b, op_block *block, onnx_node *node)
         TRY(fill_in_attributes(b, block->call, &node));
     TRY(ARENA_NEW(b->pool, step, 1));
     *step = (op_step){node, b->program->steps.count, block->steps.count, block};
+    step->is_copy = block->call != NULL;
     TRY(LIST_ADD(b->pool, &b->program->steps, step));
     TRY(LIST_ADD(b->pool, &block->steps, step));
     for (size_t i = 0; i < node->outputs.count; i++) {

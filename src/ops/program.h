@@ -14,7 +14,7 @@ typedef struct op_step op_step;
 /* What a value can change with. */
 enum { ON_DATA = 1, ON_SHAPES = 2, ON_CHANCE = 4 };
 
-typedef struct {
+typedef struct op_slot {
     const char *name;
     size_t index;
     op_block *block;
@@ -28,7 +28,8 @@ typedef struct {
     unsigned depends;
     onnx_value *declared; /* May be NULL. */
     size_t readers;
-    op_step *last_reader; /* In its own block. */
+    op_step *last_reader;    /* In its own block. */
+    struct op_slot *same_as; /* An edit has put that one in its place. */
 } op_slot;
 
 typedef LIST(op_slot *) slot_list;
@@ -37,8 +38,8 @@ typedef LIST(op_step *) step_list;
 struct op_step {
     onnx_node *node; /* In a function, with the caller's attributes filled in. */
     size_t index;
-    size_t place; /* Among its graph's nodes in the file. */
-    op_block *block;
+    size_t place;      /* Among its graph's nodes in the file. */
+    op_block *block;   /* NULL once an edit has dropped it. */
     const op_def *def; /* NULL if the table lacks it, or the node does not fit it. */
     int opset;
     const char *fault;  /* What is wrong with the node, whatever it is given. Or NULL. */
@@ -47,6 +48,7 @@ struct op_step {
     slot_list captured; /* What its bodies read from outside it. */
     LIST(op_block *) bodies;
     const onnx_function *function;
+    bool is_copy;   /* The node is the program's own, and not the model's. */
     bool misplaced; /* The file has it before a node that it reads from. */
     bool live;
 };

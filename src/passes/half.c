@@ -1,0 +1,247 @@
+/* Float16 and bfloat16, by Cast nodes where the two precisions meet. */
+#include <fnmatch.h>
+#include <math.h>
+
+#include "base/text.h"
+#include "passes/declare.h"
+#include "passes/passes.h"
+
+static bool step_is_named(const op_step *step, const char *pattern)
+{
+    for (size_t i = 0; i <= step->node->outputs.count; i++) {
+        const char *name = i ? step->node->outputs.items[i - 1] : step->node->name;
+        if (*name && (strcmp(pattern, name) == 0 || fnmatch(pattern, name, FNM_NOESCAPE) == 0))
+            return true;
+    }
+    return false;
+}
+
+static plumb_error *no_such_step(editor *e, const char *word, bool by_op)
+{
+    name_list names = {0};
+    name_map seen = {0};
+    for (size_t i = 0; i < e->program->steps.count; i++) {
+        const onnx_node *node = e->program->steps.items[i]->node;
+        const char *name = by_op ? node->op : node->name;
+        if (*name && !map_has(&seen, name))
+            TRY(LIST_ADD(&e->pool, &names, name));
+        TRY(map_set(&e->pool, &seen, name, i));
+    }
+    return error_unknown_name(by_op ? "operator in the model" : "node", word, names_of(&names));
+}
+
+plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool **out)
+{
+    const step_list *steps = &e->program->steps;
+    size_t nodes = options->keep_nodes.count;
+    TRY(ARENA_NEW(&e->pool, *out, steps->count));
+    for (size_t k = 0; k < nodes + options->keep_ops.count; k++) {
+        const char *word =
+            k < nodes ? options->keep_nodes.items[k] : options->keep_ops.items[k - nodes];
+        bool any = false;
+        for (size_t i = 0; i < steps->count; i++)
+            if (k < nodes ? step_is_named(steps->items[i], word)
+                          : strcmp(steps->items[i]->node->op, word) == 0)
+                any = (*out)[i] = true;
+        if (!any)
+            return no_such_step(e, word, k >= nodes);
+    }
+    return NULL;
+}
+
+typedef struct {
+    bool low;       /* What it holds now. */
+    bool read_high; /* For a constant: its float32 form is still needed. */
+    op_slot *other; /* The same in the other precision. */
+} slot_state;
+
+typedef struct {
+    editor *e;
+    const plumb_precision_options *options;
+    const char *suffix;
+    inference *found;
+    slot_state *states;
+    bool *kept;
+    size_t lowered, clamped;
+    const char *first_clamped;
+} lowering;
+
+static bool is_float32(const lowering *l, const op_slot *slot)
+{
+    const op_value *value = slot ? inferred_value(l->found, slot) : NULL;
+    return value && value->kind == VALUE_TENSOR && value->dtype == PLUMB_FLOAT32 &&
+           !value->optional;
+}
+
+static bool is_stored(const lowering *l, const op_slot *slot)
+{
+    return (slot->weight || (slot->producer && step_is(slot->producer, "Constant"))) &&
+           value_is_constant(inferred_value(l->found, slot));
+}
+
+/* Masks use the lowest float32 for "minus infinity", and times zero a real infinity is NaN. */
+static plumb_error *lower_constant(lowering *l, const op_slot *slot, op_slot *to)
+{
+    const op_value *value = inferred_value(l->found, slot);
+    plumb_dtype dtype = l->options->dtype;
+    op_cell part[TENSOR_BLOCK];
+    long double lowest, highest;
+    plumb_tensor *tensor;
+    uint8_t *data;
+    bool clamped = false;
+    dtype_limits(dtype, &lowest, &highest);
+    TRY(tensor_alloc(dtype, value->rank, value->dims, &tensor, &data));
+    TRY(tensor_keep(&l->e->pool, tensor));
+    for (size_t done = 0; done < value->count; done += TENSOR_BLOCK) {
+        size_t count = MIN(value->count - done, TENSOR_BLOCK);
+        double most = (double)highest;
+        value_read(value, done, count, part);
+        for (size_t i = 0; i < count; i++) {
+            if (fabs(part[i].real) > most && isfinite(part[i].real)) {
+                part[i].real = copysign(most, part[i].real);
+                clamped = true;
+            }
+        }
+        elements_from_double(dtype, &part->real, count, data + 2 * done);
+    }
+    if (value->stored)
+        tensor_evict(value->stored, 0, value->count);
+    if (clamped && !l->clamped++)
+        l->first_clamped = slot->name;
+    return editor_set_weight(l->e, to, tensor);
+}
+
+/* Puts the form of *slot that is wanted in its place. */
+static plumb_error *take_as(lowering *l, op_slot **slot, bool low)
+{
+    slot_state *state = &l->states[(*slot)->index];
+    state->read_high |= !low;
+    if (state->low == low)
+        return NULL;
+    if (!state->other) {
+        TRY(editor_slot(l->e, (*slot)->block, (*slot)->name, low ? l->suffix : "_fp32",
+                        &state->other));
+        TRY(is_stored(l, *slot)
+                ? lower_constant(l, *slot, state->other)
+                : editor_cast(l->e, *slot, low ? l->options->dtype : PLUMB_FLOAT32, state->other));
+    }
+    *slot = state->other;
+    return NULL;
+}
+
+static bool is_free_type(char letter)
+{
+    return letter >= 'A' && letter <= 'Z';
+}
+
+/* Arithmetic on shapes stays exact, since float16 cannot even count to 2049. */
+static bool can_lower(const lowering *l, const op_step *step)
+{
+    bool brain = l->options->dtype == PLUMB_BFLOAT16, any = false;
+    unsigned depends = 0, barred = OP_WHOLE | OP_QUANTIZES | OP_SHAPE_ONLY |
+                                   (brain ? OP_NO_BFLOAT16 : OP_NO_FLOAT16);
+    if (!step->def || l->kept[step->index] || step->bodies.count ||
+        (brain && *onnx_domain(step->node->domain)) ||
+        (step->flags & barred && !step_is(step, "Identity")))
+        return false;
+    for (size_t i = 0; i < step->in.count; i++) {
+        const op_slot *slot = step->in.items[i];
+        /* What is not known might be float32, and would then be left behind. */
+        if (slot && !inferred_value(l->found, slot)->dtype)
+            return false;
+        depends |= slot ? slot->depends : 0;
+        any |= is_float32(l, slot) &&
+               (is_free_type(op_input_letter(step->def, i)) || step_is(step, "Identity"));
+    }
+    if (step_is(step, "Cast"))
+        any = is_float32(l, step->out.items[0]);
+    else if (op_output_letter(step->def, 0) == '_' && !step_is(step, "Identity"))
+        return false;
+    return any && depends & (ON_DATA | ON_CHANCE);
+}
+
+static plumb_error *lower_block(lowering *l, op_block *block);
+
+static plumb_error *lower_step(lowering *l, op_step *step)
+{
+    bool low = can_lower(l, step), untied = step_is(step, "Identity") || step_is(step, "Cast");
+    for (size_t i = 0; i < step->in.count; i++) {
+        if (!is_float32(l, step->in.items[i]))
+            continue;
+        /* These two take either form as it comes. */
+        bool either = step_is(step, "Cast") || step->flags & OP_SHAPE_ONLY;
+        TRY(take_as(l, &step->in.items[i],
+                    either ? l->states[step->in.items[i]->index].low
+                           : low && (untied || is_free_type(op_input_letter(step->def, i)))));
+    }
+    for (size_t i = 0; low && i < step->out.count; i++)
+        if (is_float32(l, step->out.items[i]) &&
+            (untied || is_free_type(op_output_letter(step->def, i))))
+            l->states[step->out.items[i]->index].low = true;
+    if (low && step_is(step, "Cast"))
+        TRY(node_set_int(l->e->model, step->node, "to", l->options->dtype));
+    l->lowered += low;
+    for (size_t b = 0; b < step->bodies.count; b++)
+        TRY(lower_block(l, step->bodies.items[b]));
+    return NULL;
+}
+
+static plumb_error *lower_block(lowering *l, op_block *block)
+{
+    for (size_t i = 0, count = block->steps.count; i < count; i++)
+        TRY(lower_step(l, block->steps.items[i]));
+    for (size_t i = 0; i < block->outputs.count; i++) {
+        op_slot *slot = block->outputs.items[i];
+        if (!is_float32(l, slot))
+            continue;
+        TRY(take_as(l, &block->outputs.items[i], false));
+        op_slot *high = block->outputs.items[i];
+        if (high == slot || block->owner || !slot->is_output)
+            continue;
+        /* The output keeps its name, and what is cast to it gets a new one. */
+        TRY(editor_slot(l->e, block, slot->name, l->suffix, &l->states[slot->index].other));
+        slots_swap_names(high, slot);
+        slot->name = l->states[slot->index].other->name;
+        l->states[slot->index].other = high;
+        slot->is_output = false;
+        high->is_output = true;
+    }
+    return NULL;
+}
+
+static plumb_error *to_half(editor *e, const void *context)
+{
+    const plumb_precision_options *options = context;
+    bool brain = options->dtype == PLUMB_BFLOAT16;
+    lowering l = {e, options, brain ? "_bf16" : "_fp16"};
+    /* Convolutions and many more take bfloat16 only from that opset on. */
+    TRY(raise_opset(e, brain ? 22 : 0));
+    size_t slots = e->program->slots.count;
+    TRY(kept_steps(e, options, &l.kept));
+    TRY(ARENA_NEW(&e->pool, l.states, slots));
+    TRY(infer_program(&e->pool, e->program, NULL, &l.found));
+    TRY(lower_block(&l, e->program->main));
+    for (size_t i = 0; i < slots; i++) {
+        op_slot *slot = e->program->slots.items[i];
+        if (l.states[i].other && is_stored(&l, slot) && !l.states[i].read_high && !slot->is_input)
+            slots_swap_names(slot, l.states[i].other);
+    }
+    if (l.clamped)
+        observe_log(options->observer, PLUMB_LOG_WARNING,
+                    "%zu constant%s, such as '%s', held numbers past the range of %s, which became "
+                    "its largest",
+                    l.clamped, text_plural(l.clamped), l.first_clamped,
+                    plumb_dtype_name(options->dtype));
+    observe_log(options->observer, l.lowered ? PLUMB_LOG_INFO : PLUMB_LOG_WARNING,
+                "%zu node%s in %s%s", l.lowered, l.lowered == 1 ? " computes" : "s compute",
+                plumb_dtype_name(options->dtype),
+                l.lowered ? "" : ", so the precision is as it was");
+    TRY(editor_commit(e, true));
+    return model_declare(e->model, DECLARE_MISSING);
+}
+
+plumb_error *model_to_half(const plumb_model *model, const plumb_precision_options *options,
+                           plumb_model **out)
+{
+    return edit_copy(model, to_half, options, out);
+}

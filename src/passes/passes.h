@@ -1,0 +1,35 @@
+/* The passes that others are built from. Each commits its edits. */
+#ifndef PASSES_PASSES_H
+#define PASSES_PASSES_H
+
+#include "passes/edit.h"
+#include "plumb/rewrite.h"
+
+plumb_error *fold_constants(editor *e, const plumb_sanitize_options *options);
+/* Brings ONNX's own operators up to an opset, if they are below it. Functions are inlined. */
+plumb_error *raise_opset(editor *e, int opset);
+/* The type that a spec gives, with what it leaves unsaid from `known`. NULL if that is not enough.
+ */
+plumb_error *type_of_spec(plumb_model *model, const plumb_tensor_spec *spec, const onnx_type *known,
+                          onnx_type **out);
+/* Whether an input of a step is a length that the data decides, with no cap. */
+bool is_unbounded_size(const op_step *step, size_t input);
+
+/* For each step, whether the options keep it in float32. A name that matches nothing is an error.
+ */
+plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool **out);
+/* To float16 or bfloat16. */
+plumb_error *model_to_half(const plumb_model *model, const plumb_precision_options *options,
+                           plumb_model **out);
+
+typedef struct {
+    const plumb_precision_options *options;
+    /* Gives each of the tensors, which the model has, its scale. */
+    plumb_error *(*calibrate)(void *context, const plumb_model *model, plumb_names tensors,
+                              float *scales);
+    void *context;
+} quantizing;
+
+plumb_error *model_to_int8(const plumb_model *model, const quantizing *how, plumb_model **out);
+
+#endif

@@ -21,7 +21,7 @@ test: all sanitized $(ENV)/tests.stamp
 	@$(CMAKE) --build build --target test-programs
 	$(PYTHON) -m pytest $(ARGS)
 
-bench: all models $(ENV)/tests.stamp
+bench: all models $(ENV)/peers.stamp
 	@$(CMAKE) --build build --target bench-programs
 	$(PYTHON) bench/run.py $(ONLY)
 
@@ -51,6 +51,10 @@ $(ENV)/runtimes.stamp: environment.yml requirements.txt
 	@touch $@
 
 $(ENV)/tests.stamp: tests/requirements.txt $(ENV)/runtimes.stamp
+	$(PYTHON) $(PIP) -r $<
+	@touch $@
+
+$(ENV)/peers.stamp: bench/peers.txt $(ENV)/tests.stamp
 	$(PYTHON) $(PIP) -r $<
 	@touch $@
 

@@ -22,6 +22,9 @@ MODELS = ROOT / ".deps/models"
 WORK = ROOT / "build/bench/work"
 PLUMB = [str(ROOT / "build/bin/plumb")]
 PEER = [sys.executable, str(Path(sys.executable).with_name("polygraphy"))]
+BERT = f"{MODELS}/bert.onnx --input-shapes " + " ".join(
+    f"{name}:[1,128]" for name in ("input_ids", "attention_mask", "token_type_ids")
+)
 RESNET = f"{MODELS}/resnet50.onnx --onnx-outputs mark all --input-shapes pixel_values:[4,3,224,224]"
 TOLERANCES = "--atol 1e-3 --rtol 1e-3"
 MEMORY_RUNS = 2
@@ -166,7 +169,129 @@ def saved_npz() -> list[Ratio]:
     ]
 
 
-BENCHMARKS = {f.__name__: f for f in (one_node, inspect, run_json, run_npz, saved_json, saved_npz)}
+def peer(name: str) -> list[str]:
+    return [sys.executable, str(Path(sys.executable).with_name(name))]
+
+
+def nodes_in(name: str) -> int:
+    return len(onnx.load(WORK / name).graph.node)
+
+
+def fresh_timer(tool: list[str], arguments: str, target: str) -> Callable[[], float]:
+    """No tool pays for removing the last run's file, or for writing it to the disk."""
+
+    def job() -> float:
+        (WORK / target).unlink(missing_ok=True)
+        os.sync()
+        return measure("time", tool, arguments).seconds
+
+    return job
+
+
+def fold() -> list[Ratio]:
+    bert = f"{MODELS}/bert.onnx"
+    line = f"surgeon sanitize {bert} --override-input-shapes input_ids:[1,128] --fold-constants"
+    shape = "input_ids:1,128"
+    jobs = {
+        "Plumb": (PLUMB, f"{line} --no-verify -o plumb.onnx", "plumb.onnx"),
+        "Verified": (PLUMB, f"{line} -o plumb.onnx", "plumb.onnx"),
+        "Polygraphy": (PEER, f"{line} -o peer.onnx", "peer.onnx"),
+        "onnxslim": (peer("onnxslim"), f"{bert} slim.onnx --input-shapes {shape}", "slim.onnx"),
+        "onnxsim": (
+            peer("onnxsim"),
+            f"{bert} sim.onnx --overwrite-input-shape {shape}",
+            "sim.onnx",
+        ),
+    }
+    seconds = dict(
+        zip(jobs, alternate(3, *(fresh_timer(*job) for job in jobs.values())), strict=True)
+    )
+    peaks = {name: measure("memory", *job[:2]).peak for name, job in jobs.items()}
+    for name in jobs:
+        show(name, Figures(seconds[name], peaks[name]))
+    nodes = {name: nodes_in(job[2]) for name, job in jobs.items()}
+    print("  Nodes left: " + ", ".join(f"{name} {count}" for name, count in nodes.items()))
+    return [
+        Ratio("times faster", seconds["Polygraphy"] / seconds["Plumb"], 30),
+        Ratio("times less memory", peaks["Polygraphy"] / peaks["Plumb"], 10),
+        Ratio("times faster than onnxslim", seconds["onnxslim"] / seconds["Plumb"], 1),
+        Ratio("times faster than onnxsim", seconds["onnxsim"] / seconds["Plumb"], 1),
+        Ratio("times faster with verification", seconds["Polygraphy"] / seconds["Verified"], 6),
+        Ratio("of Polygraphy's nodes", nodes["Plumb"] / nodes["Polygraphy"], 1, at_most=True),
+    ]
+
+
+def lint() -> list[Ratio]:
+    arguments = f"check lint {BERT}"
+    ours, theirs = alternate(3, timer(PLUMB, arguments), timer(PEER, arguments))
+    print(f"  Plumb {ours:.3f} s, Polygraphy {theirs:.3f} s")
+    return [Ratio("times faster", theirs / ours, 10)]
+
+
+def reference() -> list[Ratio]:
+    ratios = []
+    for name, model in (("ResNet-50", f"{MODELS}/resnet50.onnx"), ("BERT-base", BERT)):
+        jobs = (timer(PLUMB, f"run {model} {runner}") for runner in ("--ref", "--onnxrt"))
+        ours, runtime = alternate(7, *jobs)
+        print(f"  {name}: the reference {ours:.3f} s, ONNX Runtime {runtime:.3f} s")
+        ratios.append(Ratio(f"times ONNX Runtime on {name}", ours / runtime, 6, at_most=True))
+    return ratios
+
+
+def save_chain(nodes: int) -> None:
+    """Two nodes in five fold away, and one reads a symbolic shape."""
+    make = onnx.helper.make_node
+    chain = []
+    for i in range(nodes // 5):
+        chain += [
+            make("Constant", [], [f"c{i}"], value_float=float(i % 7)),
+            make("Sqrt", [f"c{i}"], [f"r{i}"]),
+            make("Max", [f"x{i}", f"r{i}"], [f"m{i}"]),
+            make("Shape", [f"m{i}"], [f"s{i}"]),
+            make("Reshape", [f"m{i}", f"s{i}"], [f"x{i + 1}"]),
+        ]
+    x, y = (
+        onnx.helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, ["N", 4])
+        for i in (0, nodes // 5)
+    )
+    graph = onnx.helper.make_graph(chain, "chain", [x], [y])
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    onnx.save(
+        onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9), WORK / f"{nodes}.onnx"
+    )
+
+
+def scaling() -> list[Ratio]:
+    sizes = (10_000, 100_000)
+    for size in sizes:
+        save_chain(size)
+    ratios = []
+    for name, line in (
+        ("folding", "surgeon sanitize {}.onnx --fold-constants --no-verify -o out.onnx"),
+        ("the reference", "run {}.onnx --ref"),
+        ("lint", "check lint {}.onnx --ref"),
+    ):
+        small, large = alternate(9, *(timer(PLUMB, line.format(size)) for size in sizes))
+        print(f"  {name}: {small:.3f} s and {large:.3f} s")
+        ratios.append(Ratio(f"times the time for {name}", large / small, 12, at_most=True))
+    return ratios
+
+
+BENCHMARKS = {
+    f.__name__: f
+    for f in (
+        one_node,
+        inspect,
+        run_json,
+        run_npz,
+        saved_json,
+        saved_npz,
+        fold,
+        lint,
+        reference,
+        scaling,
+    )
+}
 
 
 def main(names: list[str]) -> int:

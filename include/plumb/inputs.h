@@ -32,6 +32,12 @@ typedef struct {
     /* When set, the range of every integer or floating-point input, whatever `ranges` says. */
     const plumb_input_range *int_range, *float_range;
     const plumb_observer *observer;
+    /* Read ranges from the graph, for inputs that have none under their own name, and where the
+     * model refuses open sizes of 1, find others. */
+    bool infer;
+    /* OUTPUT:INPUT, with wildcards. A run feeds each such output to the next iteration, and inputs
+     * are made to fit as a cache grows. */
+    plumb_names carry;
 } plumb_input_options;
 
 /* Draws the values that Polygraphy draws, bit for bit. Dimensions of one name get one size, and

@@ -53,7 +53,8 @@ typedef struct {
     /* With none, the model's own. Any of its inputs that the part still needs is added. */
     const plumb_tensor_spec *inputs, *outputs;
     size_t input_count, output_count;
-    /* Values from a run, for types that inference cannot tell. May be NULL. */
+    /* Values from a run, for what inference cannot tell. May be NULL. With them, even if they are
+     * none, an input whose rank stays unknown is declared without one. */
     const plumb_tensors *seen;
     const plumb_observer *observer;
 } plumb_extract_options;

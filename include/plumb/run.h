@@ -66,6 +66,8 @@ typedef struct {
     const plumb_save_options *save_options;
     const plumb_judge_options *judge_options;
     const plumb_observer *observer; /* Stands in for those of the nested options. */
+    plumb_dtype precision; /* PLUMB_FLOAT16 or PLUMB_BFLOAT16 lowers `model` for every runner. */
+    bool infer_shapes;     /* Declare every value's shape in the model that is saved. */
 } plumb_run_options;
 
 /* All of `plumb run`. One runner with nothing to compare passes if it ran. */

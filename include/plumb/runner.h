@@ -25,7 +25,8 @@ typedef struct {
     const plumb_observer *observer; /* Must outlive the runner. */
 } plumb_runner_options;
 
-/* `spec` is NAME[:key=value,...], such as "onnxrt:opt=none". The model may be freed afterwards. */
+/* `spec` is NAME[:key=value,...], such as "onnxrt:opt=none" or "ref". The model may be freed
+ * afterwards. */
 PLUMB_API plumb_error *plumb_runner_open(const char *spec, const plumb_model *model,
                                          const plumb_runner_options *options, plumb_runner **out);
 /* Free its contexts first. */

@@ -1,4 +1,9 @@
 /* The public calls that need every built-in runner. */
+#include "api/api.h"
+
+#include "verify/calibrate.h"
+#include "verify/findings.h"
+#include "verify/rewrite.h"
 #include "verify/run.h"
 
 static const runner_kind built_in[] = {
@@ -7,7 +12,7 @@ static const runner_kind built_in[] = {
     {"trt", tensorrt_runner_open},
 };
 
-static const runner_registry registry = {built_in, COUNT_OF(built_in)};
+const runner_registry built_in_runners = {built_in, COUNT_OF(built_in)};
 
 const char *plumb_version(void)
 {
@@ -22,7 +27,7 @@ plumb_error *plumb_runner_open(const char *spec, const plumb_model *model,
     *out = NULL;
     plumb_error *err = spec_parse(&pool, spec, &parsed);
     if (!err)
-        err = plumb_error_wrap(runner_open(&registry, &parsed, model, options, out), "%s",
+        err = plumb_error_wrap(runner_open(&built_in_runners, &parsed, model, options, out), "%s",
                                parsed.name);
     arena_free(&pool);
     return err;
@@ -30,5 +35,29 @@ plumb_error *plumb_runner_open(const char *spec, const plumb_model *model,
 
 plumb_error *plumb_run(const plumb_run_options *options, plumb_result **out)
 {
-    return run_with(&registry, options, out);
+    return run_with(&built_in_runners, options, out);
+}
+
+plumb_error *plumb_model_lower(const plumb_model *model, const plumb_precision_options *options,
+                               plumb_model **out)
+{
+    return lower_with(&built_in_runners, model, options, out);
+}
+
+plumb_error *plumb_model_verify(const plumb_model *original, const plumb_model *rewritten,
+                                const plumb_verify_options *options, plumb_result **out)
+{
+    return verify_with(&built_in_runners, original, rewritten, options, out);
+}
+
+plumb_error *plumb_check_lint(const char *path, const plumb_check_options *options,
+                              plumb_findings **out)
+{
+    return lint_with(&built_in_runners, path, options, out);
+}
+
+plumb_error *plumb_check_batch(const plumb_model *model, const plumb_check_options *options,
+                               plumb_findings **out)
+{
+    return batch_check_with(&built_in_runners, model, options, out);
 }

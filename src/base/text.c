@@ -222,3 +222,24 @@ bool utf8_is_valid(span text)
     }
     return true;
 }
+
+plumb_error *text_read_lines(arena *pool, const char *path, name_list *out)
+{
+    blob *file;
+    TRY(blob_open(path, &file));
+    TRY(blob_keep(pool, file));
+    span bytes = blob_span(file);
+    if (bytes.size && memchr(bytes.data, 0, bytes.size))
+        return error_invalid("it is not UTF-8 text; save it as that");
+    char *rest = arena_text(pool, bytes.data, bytes.size);
+    if (!rest)
+        return error_no_memory();
+    for (rest += span_starts(bytes, "\xef\xbb\xbf") ? 3 : 0; rest;) {
+        char *line = strsep(&rest, "\r\n");
+        for (size_t size = strlen(line); size && strchr(" \t", line[size - 1]); size--)
+            line[size - 1] = 0;
+        if (*line)
+            TRY(LIST_ADD(pool, out, line));
+    }
+    return NULL;
+}

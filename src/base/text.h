@@ -32,6 +32,9 @@ bool text_to_number(const char *text, long double *out);
 void *text_locale_enter(void);
 void text_locale_leave(void *previous);
 
+/* A small text file's lines that are not blank, without a byte order mark or their line ends. */
+plumb_error *text_read_lines(arena *pool, const char *path, name_list *out);
+
 #define UTF8_INVALID UINT32_MAX
 /* Takes one character off a span that is not empty, or one byte of a broken sequence. */
 uint32_t utf8_next(span *text);

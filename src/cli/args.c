@@ -159,6 +159,16 @@ static const flag *flag_named(const arguments *args, const char *name)
     return NULL;
 }
 
+const flag_group unlisted_groups = {NULL, (const flag[]){{0}}};
+
+bool args_offers(const arguments *args, const flag_group *group)
+{
+    for (const flag_group *const *own = args->groups; *own; own++)
+        if (*own == group)
+            return true;
+    return false;
+}
+
 size_t args_count(const arguments *args, const char *name)
 {
     const flag *wanted = flag_named(args, name);

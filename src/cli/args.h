@@ -25,6 +25,9 @@ typedef struct {
     const flag *flags; /* Ends with {0}. */
 } flag_group;
 
+/* In a command's list: the help leaves out the groups after this one. */
+extern const flag_group unlisted_groups;
+
 typedef struct {
     const flag *flag;
     plumb_names values;
@@ -52,6 +55,8 @@ typedef struct {
 plumb_error *args_parse(const flag_group *const *groups, plumb_names words, arguments *args);
 
 bool flag_is(const flag *candidate, const char *name);
+/* Whether the command has the group at all. */
+bool args_offers(const arguments *args, const flag_group *group);
 size_t args_count(const arguments *args, const char *name);
 /* Those of the flag's last use, or none. */
 plumb_names args_values(const arguments *args, const char *name);

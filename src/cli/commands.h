@@ -6,14 +6,25 @@
 #include "plumb/model.h"
 
 extern const command run_command, inspect_model_command, inspect_data_command, to_input_command,
-    convert_data_command, doctor_command;
+    convert_data_command, doctor_command, inspect_capability_command, inspect_sparsity_command,
+    lint_command, batch_command, sanitize_command, extract_command, insert_command, prune_command,
+    strip_command, reconstruct_command, convert_command, plugin_list_command, plugin_match_command,
+    plugin_replace_command;
 
 /* Why a flag is refused. Each follows the flag's name. */
 #define NOT_YET "is not in this release of Plumb; "
 
-extern const flag_group model_flags;
+extern const flag_group model_flags, external_data_flags;
 /* Also refuses a model whose type or extension says that it is not ONNX. `path` may be NULL. */
 plumb_error *read_model_flags(const arguments *args, const char *path, plumb_model_options *out);
+
+/* Loads a model as all those flags say. The arguments own it. */
+plumb_error *load_model_by_flags(arguments *args, const char *path, plumb_model **out);
+plumb_error *read_external_data(const arguments *args, plumb_save_options *out);
+/* From the values of an outputs flag, which may be `mark all`, and of one that excludes. */
+plumb_marks marks_from(plumb_names names, plumb_names exclude);
+/* The files of --save-report, which are checked now so that a long run is not lost. */
+plumb_error *list_reports(arguments *args, name_list *out);
 
 /* Installs the runtime of a runner, if that is missing and the environment allows it. */
 plumb_error *autoinstall_runtime(arena *pool, const char *spec);

@@ -39,7 +39,8 @@ void print_command_help(const command *chosen)
     printf("Usage: plumb %s %s [FLAGS]\n\n", chosen->name, chosen->operands);
     print_wrapped(chosen->summary, 0, 0);
     printf("\nExamples:\n%s", chosen->examples);
-    for (const flag_group *const *group = chosen->groups; *group; group++) {
+    for (const flag_group *const *group = chosen->groups; *group && *group != &unlisted_groups;
+         group++) {
         if ((*group)->title)
             printf("\n%s:\n", (*group)->title);
         for (const flag *f = (*group)->flags; f->names; f++)

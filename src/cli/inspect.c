@@ -12,9 +12,10 @@ static const flag_group model_view_flags = {
     (const flag[]){
         {"--show", TAKES_SOME, "PART",
          "layers, attrs (of the layers, with their subgraphs), weights."},
+        {"--list-unbounded-dds", TAKES_NONE, NULL,
+         "Also the lengths of Range and TopK that the data decides."},
         {"--mode|--layer-info", TAKES_ONE, "none|basic|attrs|full", NULL},
-        {"--convert-to|--display-as|--list-unbounded-dds|--combine-tensor-info", REFUSED, NULL,
-         NO_NETWORK},
+        {"--convert-to|--display-as|--combine-tensor-info", REFUSED, NULL, NO_NETWORK},
         {0},
     },
 };
@@ -41,15 +42,16 @@ static plumb_error *read_model_view(const arguments *args, model_view *view)
 
 static plumb_error *show_model(arguments *args, int *exit_code)
 {
-    plumb_model_options options;
     plumb_model *model;
     model_view view;
     (void)exit_code;
     TRY(read_model_view(args, &view));
-    TRY(read_model_flags(args, args->operands.items[0], &options));
-    TRY(model_load_in(&args->pool, args->operands.items[0], &options, &model));
+    TRY(load_model_by_flags(args, args->operands.items[0], &model));
     page out = console_page();
-    return page_finish(&out, inspect_model(model, &view, &out));
+    plumb_error *err = inspect_model(model, &view, &out);
+    if (!err && args_has(args, "--list-unbounded-dds"))
+        err = inspect_unbounded_sizes(model, &out);
+    return page_finish(&out, err);
 }
 
 const command inspect_model_command = {

@@ -9,24 +9,35 @@
 enum { EXIT_COULD_NOT_RUN = 2 };
 
 static const command *const commands[] = {
-    &run_command,      &inspect_model_command, &inspect_data_command,
-    &to_input_command, &convert_data_command,  &doctor_command,
+    &run_command,
+    &inspect_model_command,
+    &inspect_data_command,
+    &inspect_capability_command,
+    &inspect_sparsity_command,
+    &lint_command,
+    &batch_command,
+    &sanitize_command,
+    &extract_command,
+    &insert_command,
+    &prune_command,
+    &strip_command,
+    &reconstruct_command,
+    &convert_command,
+    &plugin_list_command,
+    &plugin_match_command,
+    &plugin_replace_command,
+    &to_input_command,
+    &convert_data_command,
+    &doctor_command,
 };
 
 /* Polygraphy's other commands. */
 static const struct {
     const char *name, *why;
 } refused[] = {
-    {"surgeon",
-     NOT_YET "`plumb run --onnx-outputs NAME --save-onnx FILE` changes a model's outputs"},
-    {"check", NOT_YET "`plumb run MODEL --onnxrt --validate` shows whether a model loads and runs"},
     {"debug", NOT_YET "`plumb run --onnx-outputs mark all` finds the first tensor that differs"},
-    {"convert", NOT_YET "`plumb run MODEL --trt` builds and runs with TensorRT"},
-    {"plugin", NOT_YET "`plumb run --custom-ops LIBRARY` loads operators of your own"},
     {"inspect tactics", NOT_YET "a replay file is plain JSON"},
     {"inspect diff-tactics", NOT_YET "replay files are plain JSON, which `diff` can compare"},
-    {"inspect capability", NOT_YET "`plumb run MODEL --trt` fails if TensorRT lacks a node"},
-    {"inspect sparsity", NOT_YET "`plumb inspect model --show weights` shows the weights"},
     {"template", "is not offered, as Plumb writes no scripts; call its C API"},
     {"multi-device", "is not offered; shard the model before you export it"},
     {"to-json", "is not offered, as Plumb runs no pickles; save the arrays with numpy.savez"},
@@ -38,7 +49,7 @@ static void print_overview(FILE *stream, const char *group)
           stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strncmp(commands[i]->name, group, strlen(group)) == 0)
-            fprintf(stream, "  %-15s %.*s\n", commands[i]->name,
+            fprintf(stream, "  %-26s %.*s\n", commands[i]->name,
                     (int)strcspn(commands[i]->summary, ".") + 1, commands[i]->summary);
     fputs("\nStart with:\n  plumb run model.onnx --onnxrt --openvino\n\n"
           "`plumb COMMAND --help` gives a command's flags and examples; `plumb --version` the "

@@ -2,6 +2,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/values.h"
+#include "passes/declare.h"
+#include "passes/passes.h"
 
 const flag_group model_flags = {
     "Loading the model",
@@ -12,9 +14,9 @@ const flag_group model_flags = {
         {"--model-type", TAKES_ONE, "onnx", NULL},
         /* Plumb never uses that, so there is nothing to switch off. */
         {"--no-onnxruntime-shape-inference", TAKES_NONE},
-        {"--shape-inference|--do-shape-inference", TAKES_NONE},
-        {"--fp-to-fp16", REFUSED, NULL,
-         NOT_YET "convert the model, and compare the two with --runner onnxrt:model=FILE"},
+        {"--shape-inference|--do-shape-inference", TAKES_NONE, NULL,
+         "Declare the types and shapes that can be inferred."},
+        {"--fp-to-fp16", TAKES_NONE, NULL, "Lower it to float16 first."},
         {0},
     },
 };
@@ -48,11 +50,31 @@ plumb_error *read_model_flags(const arguments *args, const char *path, plumb_mod
         return plumb_error_new(PLUMB_UNSUPPORTED,
                                "Plumb reads only ONNX, and no model of the type '%s'; %s",
                                types[chosen], other_formats[chosen - 1].advice);
-    if (args_has(args, "--shape-inference"))
-        console_printf(TONE_WARNING,
-                       "--shape-inference adds nothing in this release: runtimes infer shapes "
-                       "themselves, and Plumb shows those that the file declares");
     *out = (plumb_model_options){sizeof *out, args_text(args, "--external-data-dir"),
                                  args_has(args, "--ignore-external-data")};
     return NULL;
+}
+
+plumb_error *load_model_by_flags(arguments *args, const char *path, plumb_model **out)
+{
+    plumb_model_options options;
+    TRY(read_model_flags(args, path, &options));
+    TRY(model_load_in(&args->pool, path, &options, out));
+    /* For `convert` that flag is the job, and the model is the original to check it against. */
+    if (args_has(args, "--fp-to-fp16") && args->groups != convert_command.groups) {
+        TRY(model_to_half(
+            *out, &(plumb_precision_options){.dtype = PLUMB_FLOAT16, .observer = &console_observer},
+            out));
+        TRY(model_keep(&args->pool, *out));
+    }
+    return args_has(args, "--shape-inference") ? model_declare(*out, DECLARE_MISSING) : NULL;
+}
+
+plumb_marks marks_from(plumb_names names, plumb_names exclude)
+{
+    const char *const *words = names.items;
+    bool all =
+        (names.count == 2 && strcmp(words[0], "mark") == 0 && strcmp(words[1], "all") == 0) ||
+        (names.count == 1 && strcmp(words[0], "mark all") == 0);
+    return (plumb_marks){sizeof(plumb_marks), all, all ? (plumb_names){0} : names, exclude};
 }

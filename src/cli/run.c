@@ -1,10 +1,22 @@
 #include "cli/run.h"
 
-#include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/values.h"
 #include "report/report.h"
+
+static const flag_group feeding_flags = {
+    "Feeding",
+    (const flag[]){
+        {"--input-shapes|--inputs|--input-shape", TAKES_SOME, "NAME:[SHAPE]",
+         "Sizes for open dimensions, which are otherwise 1. NAME may hold wildcards."},
+        {"--carry", TAKES_SOME, "OUTPUT:INPUT",
+         "Feed that output to the next iteration, as in 'present.*:past_key_values.*'."},
+        {"--save-inputs|--save-input-data", TAKES_ONE, "FILE", ".npz, or else Polygraphy's JSON."},
+        {"--warm-up", TAKES_ONE, "N", "Runs before those that count."},
+        {0},
+    },
+};
 
 static const flag_group output_flags = {
     "Outputs",
@@ -17,11 +29,6 @@ static const flag_group output_flags = {
         {"--save-outputs|--save-results|--write-outputs", TAKES_ONE, "FILE",
          ".npz, which is fast, or else Polygraphy's JSON."},
         {"--save-onnx", TAKES_ONE, "FILE", "The model, with its outputs as marked."},
-        {"--save-external-data|--external-data-path", TAKES_MAYBE_ONE, "NAME",
-         "Save its weights beside it."},
-        {"--external-data-size-threshold", TAKES_ONE, "BYTES",
-         "Smaller ones stay inside. Default: 1024."},
-        {"--no-save-all-tensors-to-one-file", TAKES_NONE, NULL, "A file for each."},
         {"--trt-outputs", TAKES_SOME, "NAME", NULL},
         {"--trt-exclude-outputs", TAKES_SOME, "NAME", NULL},
         {"--layerwise", TAKES_NONE},
@@ -59,45 +66,11 @@ static plumb_error *read_both(const arguments *args, const char *onnx, const cha
 
 static plumb_error *read_marks(const arguments *args, plumb_marks *out)
 {
-    *out = (plumb_marks){sizeof *out, args_has(args, "--layerwise")};
-    TRY(read_both(args, "--onnx-outputs", "--trt-outputs", &out->names));
-    TRY(read_both(args, "--onnx-exclude-outputs", "--trt-exclude-outputs", &out->exclude));
-    const char *const *words = out->names.items;
-    if ((out->names.count == 2 && strcmp(words[0], "mark") == 0 && strcmp(words[1], "all") == 0) ||
-        (out->names.count == 1 && strcmp(words[0], "mark all") == 0))
-        *out = (plumb_marks){sizeof *out, true, .exclude = out->exclude};
-    return NULL;
-}
-
-static plumb_error *read_saving(const arguments *args, plumb_save_options *out)
-{
-    const char *name = args_text(args, "--save-external-data");
-    const char *threshold = args_text(args, "--external-data-size-threshold");
-    *out = (plumb_save_options){
-        sizeof *out, .file_per_weight = args_has(args, "--no-save-all-tensors-to-one-file")};
-    if (threshold) {
-        TRY(plumb_error_wrap(parse_bytes(threshold, &out->external_min_bytes),
-                             "--external-data-size-threshold"));
-        out->external_min_bytes = MAX(out->external_min_bytes, 1);
-    }
-    if (args_has(args, "--save-external-data") || threshold || out->file_per_weight)
-        out->external_data = name ? name : "";
-    if (out->external_data && !args_has(args, "--save-onnx"))
-        return error_invalid("external data is saved only with a model; add --save-onnx FILE");
-    return NULL;
-}
-
-static plumb_error *list_reports(arguments *args, name_list *out)
-{
-    for (size_t i = 0; i < args->uses.count; i++) {
-        if (!flag_is(args->uses.items[i].flag, "--save-report"))
-            continue;
-        const char *path = args->uses.items[i].values.items[0];
-        TRY(args_check_target(args, path));
-        TRY(report_check_path(path));
-        TRY(file_check_writable(path));
-        TRY(LIST_ADD(&args->pool, out, path));
-    }
+    plumb_names names, exclude;
+    TRY(read_both(args, "--onnx-outputs", "--trt-outputs", &names));
+    TRY(read_both(args, "--onnx-exclude-outputs", "--trt-exclude-outputs", &exclude));
+    *out = marks_from(names, exclude);
+    out->all |= args_has(args, "--layerwise");
     return NULL;
 }
 
@@ -139,17 +112,30 @@ static plumb_error *run(arguments *args, int *exit_code)
         .save_model = args_text(args, "--save-onnx"),
         .save_options = &saving,
         .observer = &console_observer,
+        .save_inputs = args_text(args, "--save-inputs"),
+        .precision = args_has(args, "--fp-to-fp16") ? PLUMB_FLOAT16 : PLUMB_UNDEFINED,
+        .infer_shapes = args_has(args, "--shape-inference"),
     };
     TRY(read_model_flags(args, options.model, &loading));
-    TRY(read_saving(args, &saving));
+    TRY(read_external_data(args, &saving));
+    if (saving.external_data && !options.save_model)
+        return error_invalid("external data is saved only with a model; add --save-onnx FILE");
     TRY(read_marks(args, &marks));
     options.marks = marks.all || marks.names.count || marks.exclude.count ? &marks : NULL;
-    TRY(read_runners(args, &options));
+    TRY(read_runners(args, NULL, &options));
+    TRY(flag_count(args, "--warm-up", 0, INT32_MAX, &options.warm_up));
     if (options.marks && !options.runners.count)
         console_printf(TONE_WARNING,
                        "There is no runner, so outputs are not marked: all that were saved count");
     TRY(read_judging(args, &options));
-    TRY(read_inputs(args, &options));
+    const char *for_inputs = args_any_of(args, &feeding_flags) ? args_any_of(args, &feeding_flags)
+                                                               : args_any_of(args, &input_flags);
+    if (!options.runners.count && for_inputs)
+        console_printf(TONE_WARNING, "There is no runner, so %s is not used", for_inputs);
+    if (options.runners.count) {
+        TRY(read_inputs(args, &options));
+        ((plumb_input_options *)options.input_options)->carry = args_values(args, "--carry");
+    }
     TRY(list_reports(args, &reports));
     for (size_t i = 0; i < options.runners.count; i++)
         TRY(autoinstall_runtime(&args->pool, options.runners.items[i]));
@@ -167,9 +153,10 @@ const command run_command = {
     .most_operands = 1,
     .summary = "Run a model on several runtimes, and say whether they agree and where they first "
                "part. Saved results can stand in for any of them.",
-    .groups = (const flag_group *const[]){&runner_flags, &input_flags, &output_flags,
-                                          &compare_flags, &report_flags, &model_flags,
-                                          &tensorrt_flags, &log_flags, &refused_run_flags, NULL},
+    .groups = (const flag_group *const[]){&runner_flags, &input_flags, &feeding_flags,
+                                          &output_flags, &compare_flags, &report_flags,
+                                          &model_flags, &external_data_flags, &tensorrt_flags,
+                                          &log_flags, &refused_run_flags, NULL},
     .examples =
         "  plumb run model.onnx --onnxrt --openvino --input-shapes 'images:[4,3,224,224]'\n"
         "  plumb run model.onnx --onnxrt --openvino --onnx-outputs mark all --save-report "

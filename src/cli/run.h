@@ -7,7 +7,10 @@
 
 extern const flag_group runner_flags, tensorrt_flags, input_flags, compare_flags, refused_run_flags;
 
-plumb_error *read_runners(arguments *args, plumb_run_options *out);
+/* `usual` is the runner that flags such as --providers are for when none is named. May be NULL. */
+plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options *out);
+/* For a command that takes no more than one. NULL if none is named. */
+plumb_error *the_one_runner(const plumb_run_options *options, const char **out);
 plumb_error *read_inputs(arguments *args, plumb_run_options *out);
 plumb_error *read_judging(arguments *args, plumb_run_options *out);
 

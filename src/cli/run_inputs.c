@@ -1,21 +1,23 @@
 /* From flags to inputs. */
-#include "cli/console.h"
+
+#include <string.h>
+
 #include "cli/run.h"
 #include "cli/values.h"
 
 const flag_group input_flags = {
     "Inputs, which are random unless they are loaded",
     (const flag[]){
-        {"--input-shapes|--inputs|--input-shape", TAKES_SOME, "NAME:[SHAPE]",
-         "Sizes for open dimensions, which are otherwise 1. NAME may hold wildcards."},
         {"--val-range", TAKES_SOME, "[NAME:][LOW,HIGH]", "Default: [0,1]."},
+        {"--infer-inputs", TAKES_NONE, NULL,
+         "Read ranges from the graph: ids span their table, masks are valid, divisors are not 0."},
         {"--seed", TAKES_ONE, "N", "Default: 1."},
         {"--iterations|--iters", TAKES_ONE, "N", "Default: 1."},
         {"--load-inputs|--load-input-data", TAKES_SOME, "FILE",
          "Polygraphy's JSON, .npz, .npy, .safetensors, .pb or test_data_set folders."},
         {"--data-loader-script", TAKES_ONE, "FILE[:FUNCTION]",
          "Python that yields dictionaries of arrays. Default function: load_data."},
-        {"--save-inputs|--save-input-data", TAKES_ONE, "FILE", ".npz, or else Polygraphy's JSON."},
+
         {"--data-loader-func-name", TAKES_ONE, "FUNCTION", NULL},
         {"--data-loader-backend-module", TAKES_ONE, "numpy", NULL},
         {"--int-min", TAKES_ONE, "N", NULL},
@@ -50,8 +52,8 @@ static plumb_error *read_generator(arguments *args, plumb_input_options *out)
     plumb_input_range *ranges;
     size_t seed = 0;
     /* As in Polygraphy, TensorRT is fed its profile's smallest shapes. */
-    if (!shape_words.count && !args_has(args, "--load-inputs") &&
-        !args_has(args, "--data-loader-script"))
+    if (!shape_words.count && args_offers(args, &tensorrt_flags) &&
+        !args_has(args, "--load-inputs") && !args_has(args, "--data-loader-script"))
         shape_words = args_values(args, "--trt-min-shapes");
     TRY(ARENA_NEW(&args->pool, shapes, shape_words.count));
     TRY(ARENA_NEW(&args->pool, ranges, range_words.count));
@@ -65,6 +67,7 @@ static plumb_error *read_generator(arguments *args, plumb_input_options *out)
     *out = (plumb_input_options){
         sizeof *out,       0,      args_has(args, "--seed"), (uint32_t)seed, shapes,
         shape_words.count, ranges, range_words.count};
+    out->infer = args_has(args, "--infer-inputs");
     TRY(flag_count(args, "--iterations", 1, 1000000, &out->iterations));
     TRY(read_older_range(args, "--int-min", "--int-max", (plumb_input_range){NULL, 1, 25},
                          &out->int_range));
@@ -82,17 +85,14 @@ plumb_error *read_inputs(arguments *args, plumb_run_options *out)
     TRY(read_generator(args, options));
     out->input_options = options;
     out->load_inputs = args_values(args, "--load-inputs");
-    out->save_inputs = args_text(args, "--save-inputs");
+
     if (backend && strcmp(backend, "numpy") != 0)
         return plumb_error_new(PLUMB_UNSUPPORTED,
                                "--data-loader-backend-module: Plumb draws only NumPy's values; for "
                                "others use --data-loader-script, which may yield torch tensors");
     if (script && out->load_inputs.count)
         return error_invalid("give either --load-inputs or --data-loader-script, not both");
-    if (!out->runners.count && args_any_of(args, &input_flags))
-        console_printf(TONE_WARNING, "There is no runner, so %s is not used",
-                       args_any_of(args, &input_flags));
-    if (!script || !out->runners.count)
+    if (!script)
         return NULL;
     return script_load_inputs(&args->pool, script, function ? function : "load_data",
                               (plumb_data **)&out->inputs);

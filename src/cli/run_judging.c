@@ -47,18 +47,11 @@ typedef struct {
     plumb_criteria *criteria; /* NULL until a flag needs it. */
 } criteria_builder;
 
-static void release_criteria(void *criteria)
-{
-    plumb_criteria_free(criteria);
-}
-
 static plumb_error *set(criteria_builder *b, const char *output, plumb_setting setting,
                         long double value)
 {
-    if (!b->criteria) {
-        TRY(plumb_criteria_new(&b->criteria));
-        TRY(arena_own(b->pool, release_criteria, b->criteria));
-    }
+    if (!b->criteria)
+        TRY(criteria_new_in(b->pool, &b->criteria));
     return plumb_criteria_set(b->criteria, output, setting, (double)value);
 }
 

@@ -32,7 +32,8 @@ const flag_group refused_run_flags = {
          "--layer-precisions|--tensor-dtypes|--tensor-datatypes|--strongly-typed|"
          "--calibration-cache|--calib-base-cls|--calibration-base-class|--quantile|"
          "--regression-cutoff|--quantization-flags",
-         REFUSED, NULL, NO_ENGINE "put the types in the model, as Cast or QuantizeLinear nodes"},
+         REFUSED, NULL,
+         NO_ENGINE "put the types in the model, with `plumb convert --fp16` or `--int8`"},
         {"--trt-config-script|--trt-config-func-name|--trt-config-postprocess-script|--trt-cpps|"
          "--trt-network-func-name|--trt-network-postprocess-script|--trt-npps",
          REFUSED, NULL, NO_ENGINE "change the ONNX model instead, and " PROVIDER_OPTIONS},

@@ -19,7 +19,7 @@ const flag_group runner_flags = {
          "ONNX Runtime's execution providers, such as cuda."},
         {"--custom-ops", TAKES_SOME, "LIBRARY", "Libraries of custom operators for ONNX Runtime."},
         {"--tf32", TAKES_NONE, NULL, "Let CUDA and TensorRT use TF32."},
-        {"--warm-up", TAKES_ONE, "N", "Runs before those that count."},
+
         {"--timeout", TAKES_ONE, "SECONDS",
          "For each load and each inference; 0 for none. Default: 600."},
         {"--in-process", TAKES_NONE, NULL,
@@ -154,7 +154,7 @@ static plumb_error *add_tensorrt_keys(arguments *args, buffer *spec)
 
 typedef struct {
     name_list specs;
-    bool onnxrt, trt;
+    bool onnxrt, trt, ref;
 } runner_list;
 
 /* The flags' keys go first, so that a runner's own win. */
@@ -167,14 +167,17 @@ static plumb_error *add_runner(arguments *args, const char *given, runner_list *
     bool onnxrt = strcmp(own.name, "onnxrt") == 0, trt = strcmp(own.name, "trt") == 0;
     runners->onnxrt |= onnxrt;
     runners->trt |= trt;
+    bool ref = strcmp(own.name, "ref") == 0;
+    runners->ref |= ref;
     buffer_puts(&spec, own.name);
     if (onnxrt)
         add_joined(&spec, "providers", args_values(args, "--providers"), "+");
-    for (size_t i = 0; (onnxrt || trt) && i < libraries.count; i++)
+    for (size_t i = 0; (onnxrt || trt || ref) && i < libraries.count; i++)
         spec_text_add(&spec, "custom_ops", libraries.items[i]);
     if ((onnxrt || trt) && args_has(args, "--tf32"))
         spec_text_add(&spec, "tf32", "1");
-    plumb_error *err = trt ? add_tensorrt_keys(args, &spec) : NULL;
+    plumb_error *err =
+        trt && args_offers(args, &tensorrt_flags) ? add_tensorrt_keys(args, &spec) : NULL;
     for (size_t i = 0; i < own.options.count; i++)
         spec_text_add(&spec, own.options.items[i].key, own.options.items[i].value);
     const char *text = buffer_finish(&spec, &args->pool);
@@ -201,7 +204,7 @@ static plumb_error *read_isolation(arguments *args, plumb_run_options *out)
     return NULL;
 }
 
-plumb_error *read_runners(arguments *args, plumb_run_options *out)
+plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options *out)
 {
     const char *for_tensorrt = args_any_of(args, &tensorrt_flags);
     runner_list runners = {0};
@@ -213,17 +216,30 @@ plumb_error *read_runners(arguments *args, plumb_run_options *out)
                  flag_is(use->flag, "--ref") || flag_is(use->flag, "--trt"))
             TRY(add_runner(args, use->flag->names + strlen("--"), &runners));
     }
+    if (usual && !runners.specs.count &&
+        (args_has(args, "--providers") || args_has(args, "--custom-ops") ||
+         args_has(args, "--tf32")))
+        TRY(add_runner(args, usual, &runners));
     /* Left unused, --fp16 would compare float32 with float32, and pass. */
     if (for_tensorrt && !runners.trt)
         return error_invalid("%s applies only to a runner that builds an engine; add --trt, or "
-                             "convert the model and name it with --runner onnxrt:model=FILE",
+                             "give another its own key, as in --runner ref:precision=fp16",
                              for_tensorrt);
     if (args_has(args, "--providers") && !runners.onnxrt)
         return error_invalid("--providers applies only to ONNX Runtime; add --onnxrt");
-    if ((args_has(args, "--custom-ops") || args_has(args, "--tf32")) && !runners.onnxrt &&
-        !runners.trt)
+    if (((args_has(args, "--custom-ops") && !runners.ref) || args_has(args, "--tf32")) &&
+        !runners.onnxrt && !runners.trt)
         return error_invalid("--custom-ops and --tf32 apply only to --onnxrt and --trt; add one");
     out->runners = names_of(&runners.specs);
-    TRY(flag_count(args, "--warm-up", 0, INT32_MAX, &out->warm_up));
+
     return read_isolation(args, out);
+}
+
+plumb_error *the_one_runner(const plumb_run_options *options, const char **out)
+{
+    *out = options->runners.count ? options->runners.items[0] : NULL;
+    return options->runners.count > 1
+               ? error_invalid("this command takes one runner, and %zu are named",
+                               options->runners.count)
+               : NULL;
 }

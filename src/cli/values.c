@@ -69,6 +69,11 @@ static bool is_bracketed(const char *text)
     return size >= 2 && text[0] == '[' && text[size - 1] == ']';
 }
 
+static bool is_old_shape(const char *text)
+{
+    return *text && !text[strspn(text, "0123456789x-")];
+}
+
 static plumb_error *parse_dims(arena *pool, const name_list *items, plumb_input_shape *out)
 {
     int64_t *dims;
@@ -97,7 +102,7 @@ plumb_error *parse_shape(arena *pool, const char *word, plumb_input_shape *out)
     TRY(parse_named(pool, word, &named));
     if (is_bracketed(named.value)) {
         TRY(split(pool, named.value + 1, strlen(named.value) - 2, ",", &items));
-    } else if (comma && comma[1] && !comma[1 + strspn(comma + 1, "0123456789x-")]) {
+    } else if (comma && is_old_shape(comma + 1)) {
         if (!(named.name = arena_text(pool, word, (size_t)(comma - word))))
             return error_no_memory();
         TRY(split(pool, comma + 1, strlen(comma + 1), "x", &items));
@@ -107,6 +112,58 @@ plumb_error *parse_shape(arena *pool, const char *word, plumb_input_shape *out)
     }
     out->name = named.name;
     return parse_dims(pool, &items, out);
+}
+
+/* The last field, after a colon or in the older form a comma. NULL if there is none. */
+static char *last_field(char *text)
+{
+    char *end = text + strlen(text);
+    bool bracketed = end > text && end[-1] == ']';
+    while (end > text && (bracketed ? end[-1] != ':' : !strchr(":,", end[-1])))
+        end--;
+    return end > text ? end : NULL;
+}
+
+static plumb_error *read_spec_shape(arena *pool, const char *field, plumb_tensor_spec *out)
+{
+    bool bracketed = is_bracketed(field);
+    plumb_input_shape shape;
+    name_list items = {0};
+    TRY(split(pool, field + bracketed, strlen(field) - (bracketed ? 2 : 0), bracketed ? "," : "x",
+              &items));
+    TRY(parse_dims(pool, &items, &shape));
+    for (size_t i = 0; i < items.count; i++) {
+        const char *item = items.items[i] + strspn(items.items[i], " '\"");
+        items.items[i] =
+            *item == '-' || *item == '?' ? NULL : arena_text(pool, item, strcspn(item, "'\""));
+    }
+    *out = (plumb_tensor_spec){out->name, out->dtype, true, shape.rank, shape.dims, items.items};
+    return NULL;
+}
+
+plumb_error *parse_spec(arena *pool, const char *word, bool with_shape, plumb_tensor_spec *out)
+{
+    char *name = arena_string(pool, word), *field = name ? last_field(name) : NULL;
+    *out = (plumb_tensor_spec){name};
+    if (!name)
+        return error_no_memory();
+    if (field) {
+        plumb_error *err =
+            strcasecmp(field, "auto") == 0 ? NULL : plumb_dtype_parse(field, &out->dtype);
+        /* After a shape, only a type can come. */
+        if (err && field - name > 1 && field[-2] == ']' && with_shape && !is_bracketed(field))
+            return err;
+        if (!err)
+            field[-1] = 0;
+        plumb_error_free(err);
+    }
+    field = with_shape ? last_field(name) : NULL;
+    bool automatic = field && strcasecmp(field, "auto") == 0;
+    if (!field || !(automatic || is_bracketed(field) || (field[-1] == ',' && is_old_shape(field))))
+        return NULL;
+    field[-1] = 0;
+    out->name = *name ? name : NULL;
+    return automatic ? NULL : read_spec_shape(pool, field, out);
 }
 
 plumb_error *parse_range(arena *pool, const char *word, plumb_input_range *out)

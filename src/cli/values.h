@@ -3,7 +3,7 @@
 #define CLI_VALUES_H
 
 #include "cli/args.h"
-#include "plumb/inputs.h"
+#include "plumb/rewrite.h"
 
 typedef struct {
     const char *name; /* NULL sets the default. */
@@ -20,6 +20,8 @@ plumb_error *flag_count(const arguments *args, const char *name, size_t least, s
 plumb_error *parse_bytes(const char *text, size_t *out);
 /* NAME:[1,3,-1], or the older NAME,1x3. */
 plumb_error *parse_shape(arena *pool, const char *word, plumb_input_shape *out);
+/* NAME:SHAPE:TYPE, or without `with_shape` NAME:TYPE. Either part may be `auto` or left out. */
+plumb_error *parse_spec(arena *pool, const char *word, bool with_shape, plumb_tensor_spec *out);
 /* [NAME:][LOW,HIGH]. */
 plumb_error *parse_range(arena *pool, const char *word, plumb_input_range *out);
 /* The index of a word among the choices, ignoring letter case. */

@@ -53,6 +53,23 @@ void plumb_criteria_free(plumb_criteria *criteria)
     memory_free(criteria);
 }
 
+static void release_criteria(void *criteria)
+{
+    plumb_criteria_free(criteria);
+}
+
+plumb_error *criteria_new_in(arena *pool, plumb_criteria **out)
+{
+    TRY(plumb_criteria_new(out));
+    return arena_own(pool, release_criteria, *out);
+}
+
+plumb_error *criteria_accept_non_finite(plumb_criteria *criteria)
+{
+    TRY(plumb_criteria_set(criteria, NULL, PLUMB_NANS_EQUAL, 1));
+    return plumb_criteria_set(criteria, NULL, PLUMB_INFINITIES_EQUAL, 1);
+}
+
 static plumb_error *add_output(plumb_criteria *criteria, const char *output)
 {
     arena *pool = &criteria->pool;

@@ -24,6 +24,10 @@ bool rules_check_tolerance(const match_rules *rules);
 /* Whether cosine, SNR or ULPs do. */
 bool rules_have_measure(const match_rules *rules);
 match_rules rules_exact(void);
+/* New criteria that the arena frees. */
+plumb_error *criteria_new_in(arena *pool, plumb_criteria **out);
+/* Lets NaN and each infinity equal itself. */
+plumb_error *criteria_accept_non_finite(plumb_criteria *criteria);
 /* Both pointers may be NULL. A sequence's settings hold for its elements. */
 match_rules criteria_rules(const plumb_criteria *criteria, const char *output);
 /* The outputs that have settings of their own. */

@@ -302,3 +302,13 @@ void json_add_number(buffer *out, double value)
     else
         buffer_puts(out, "null");
 }
+
+void json_add_strings(buffer *out, plumb_names texts)
+{
+    buffer_puts(out, "[");
+    for (size_t i = 0; i < texts.count; i++) {
+        buffer_puts(out, i ? ", " : "");
+        json_add_string(out, texts.items[i]);
+    }
+    buffer_puts(out, "]");
+}

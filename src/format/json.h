@@ -39,6 +39,7 @@ bool json_to_size(const json *value, size_t *out);
 
 /* A quoted string in ASCII, safe inside an HTML script too. NULL becomes null. */
 void json_add_string(buffer *out, const char *text);
+void json_add_strings(buffer *out, plumb_names texts);
 /* What is not finite becomes null. */
 void json_add_number(buffer *out, double value);
 

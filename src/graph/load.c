@@ -160,6 +160,7 @@ plumb_error *model_copy(const plumb_model *model, const onnx_model *proto, plumb
     if (!copy)
         return error_no_memory();
     *copy = (plumb_model){.references = 1, (plumb_model *)model, model->path, model->file};
+    copy->inner_marks = model->inner_marks;
     copy->origin->references++;
     plumb_error *err = fill_copy(copy, proto);
     if (err) {

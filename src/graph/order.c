@@ -78,9 +78,9 @@ plumb_error *graph_order_build(arena *pool, const plumb_model *model, graph_orde
     return NULL;
 }
 
-const value_origin *graph_order_find(const graph_order *order, const char *name)
+size_t map_get_whole(const name_map *map, const char *name)
 {
-    size_t place = map_get(&order->places, name);
+    size_t place = map_get(map, name);
     char whole[1024];
     snprintf(whole, sizeof whole, "%s", name);
     for (int parts = 0; place == NOT_FOUND && parts < 2; parts++) {
@@ -90,8 +90,14 @@ const value_origin *graph_order_find(const graph_order *order, const char *name)
         if (!part && !bracket)
             break;
         *(part ? dot : bracket) = 0;
-        place = map_get(&order->places, whole);
+        place = map_get(map, whole);
     }
+    return place;
+}
+
+const value_origin *graph_order_find(const graph_order *order, const char *name)
+{
+    size_t place = map_get_whole(&order->places, name);
     return place == NOT_FOUND ? NULL : &order->origins.items[place];
 }
 

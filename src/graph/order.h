@@ -21,6 +21,9 @@ plumb_error *graph_order_build(arena *pool, const plumb_model *model, graph_orde
 /* Also knows the parts of a sequence or a map, such as `s[0]`. NULL if no node computes it. */
 const value_origin *graph_order_find(const graph_order *order, const char *name);
 
+/* map_get, where a part such as `s[0]` or `s.length` also finds its whole. */
+size_t map_get_whole(const name_map *map, const char *name);
+
 /* Whether any node depends on two of the inputs. Takes the nodes to be sorted, as ONNX requires. */
 plumb_error *graph_inputs_meet(arena *pool, const plumb_model *model, bool *out);
 

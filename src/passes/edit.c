@@ -139,6 +139,11 @@ plumb_error *editor_step(editor *e, op_block *block, const char *op, op_slot *co
     return LIST_ADD(&e->pool, &block->steps, step);
 }
 
+plumb_error *editor_name_node(editor *e, onnx_node *node, const char *base)
+{
+    return unique_name(e, &e->node_names, base, "", &node->name);
+}
+
 plumb_error *editor_cast(editor *e, op_slot *from, plumb_dtype dtype, op_slot *to)
 {
     op_step *step;

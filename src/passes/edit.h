@@ -37,6 +37,8 @@ plumb_error *editor_numbers(editor *e, const op_step *beside, const char *suffix
 /* A new node, named after its output, which may be NULL. */
 plumb_error *editor_step(editor *e, op_block *block, const char *op, op_slot *const *inputs,
                          size_t count, op_slot *output, op_step **out);
+/* Names a node `base`, with a number after it if that is taken. */
+plumb_error *editor_name_node(editor *e, onnx_node *node, const char *base);
 plumb_error *editor_cast(editor *e, op_slot *from, plumb_dtype dtype, op_slot *to);
 /* Gives a step an input, and leaves out any between that and its last. */
 plumb_error *editor_set_input(editor *e, op_step *step, size_t index, op_slot *slot);

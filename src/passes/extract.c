@@ -34,7 +34,8 @@ static plumb_error *declare(const cutter *c, const plumb_tensor_spec *spec, bool
     TRY(known_type(c, slot, &known));
     TRY(type_of_spec(c->e->model, spec, known, &type));
     plumb_dtype actual = inferred_value(c->found, slot)->dtype;
-    if (!type || (input && type->tensor && !type->tensor->shape && !slot->is_input))
+    if (!type ||
+        (input && type->tensor && !type->tensor->shape && !slot->is_input && !c->options->seen))
         return plumb_error_new(
             PLUMB_UNSUPPORTED, "the %s of '%s' is not known; give it, as in %s%s:float32",
             type ? "shape" : "type", slot->name, slot->name, input ? ":[1,3]" : "");

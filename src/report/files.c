@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
+#include "report/findings.h"
 #include "report/report.h"
 #include "report/svg.h"
 
@@ -27,6 +28,17 @@ static plumb_error *save_text(plumb_error *err, const char *path, buffer *text)
         err = text->failed ? error_no_memory() : file_save(path, text->data, text->size);
     buffer_free(text);
     return err;
+}
+
+plumb_error *plumb_findings_save(const plumb_findings *findings, const char *path)
+{
+    buffer text = {0};
+    TRY(report_check_path(path));
+    if (is_html(path))
+        findings_html(findings, &text);
+    else
+        findings_json(findings, true, &text);
+    return save_text(NULL, path, &text);
 }
 
 plumb_error *plumb_result_save(const plumb_result *result, const char *path)

@@ -72,15 +72,25 @@ static void add_fact(void *context, const char *label, const char *text)
     element(context, "<dd>", text, "</dd>\n");
 }
 
+void html_begin(buffer *out, bool passed, const char *subject)
+{
+    const char *verdict = passed ? "PASSED" : "FAILED";
+    buffer_printf(out, "%s<title>%s: ", head, verdict);
+    element(out, "", subject, "</title></head><body>\n");
+    buffer_printf(out, "<h1 class='%s'>%s</h1>", passed ? "passed" : "failed", verdict);
+}
+
+void html_end(buffer *out)
+{
+    buffer_puts(out, "<p>Made by Plumb " PLUMB_VERSION ".</p></body></html>\n");
+}
+
 static void add_summary(buffer *out, const plumb_result *result)
 {
-    const char *verdict = result->passed ? "PASSED" : "FAILED";
     size_t failed = 0;
     for (size_t i = 0; i < result->tensors.count; i++)
         failed += !result->tensors.items[i]->summary.passed;
-    buffer_printf(out, "<title>%s: ", verdict);
-    element(out, "", result->model ? result->model : "saved results", "</title></head><body>\n");
-    buffer_printf(out, "<h1 class='%s'>%s</h1><p>", result->passed ? "passed" : "failed", verdict);
+    buffer_puts(out, "<p>");
     if (result->tensors.count)
         buffer_printf(out, "%zu of %zu tensors pass.", result->tensors.count - failed,
                       result->tensors.count);
@@ -91,6 +101,8 @@ static void add_summary(buffer *out, const plumb_result *result)
         const series_row *series = &result->series.items[i];
         element(out, "<dt>Results</dt><dd>", series->name, ": ");
         element(out, "", series->runtime ? series->runtime : "loaded", "</dd>\n");
+        for (size_t k = 0; k < series->handed_over.count; k++)
+            add_fact(out, "By ONNX Runtime", series->handed_over.items[k]);
     }
     for (const pair_row *pair = result->pairs.items;
          pair && pair < result->pairs.items + result->pairs.count; pair++) {
@@ -113,6 +125,14 @@ static void add_hints(buffer *out, const plumb_result *result)
     buffer text = {0};
     phrase_passing_all(&text, result);
     phrase_in_element(out, "<p>", &text, "</p>\n");
+    const tensor_row *row = result_first_mismatch(result);
+    if (!row && result->tensors.count)
+        row = result->tensors.items[result->tensors.count - 1];
+    if (row && row->distances) {
+        buffer_printf(&text, "In '%s', ", row->summary.name);
+        phrase_closeness(&text, result, row);
+        phrase_in_element(out, "<p>", &text, ".</p>\n");
+    }
     for (size_t i = 0; i < result->hints.count; i++)
         element(out, "<p>", result->hints.items[i], "</p>\n");
 }
@@ -201,7 +221,7 @@ static void add_table(buffer *out, const plumb_result *result)
 
 plumb_error *report_html(const plumb_result *result, buffer *out)
 {
-    buffer_puts(out, head);
+    html_begin(out, result->passed, result->model ? result->model : "saved results");
     add_summary(out, result);
     add_hints(out, result);
     TRY(add_failures(out, result));
@@ -211,6 +231,6 @@ plumb_error *report_html(const plumb_result *result, buffer *out)
     }
     if (result->tensors.count)
         add_table(out, result);
-    buffer_puts(out, "<p>Made by Plumb " PLUMB_VERSION ".</p></body></html>\n");
+    html_end(out);
     return NULL;
 }

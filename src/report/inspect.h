@@ -2,14 +2,21 @@
 #ifndef REPORT_INSPECT_H
 #define REPORT_INSPECT_H
 
-#include "graph/model.h"
 #include "report/page.h"
+#include "verify/capability.h"
 
 typedef struct {
     bool layers, attributes, weights;
 } model_view;
 
 plumb_error *inspect_model(const plumb_model *model, const model_view *view, page *out);
+
+/* A table with a row for each node that is not supported. `saved` names each part's file, and may
+ * be NULL. */
+void capability_table(const capability *found, const char *const *saved, page *out);
+plumb_error *inspect_sparsity(const plumb_model *model, page *out);
+/* The lengths of Range and TopK that the data decides. */
+plumb_error *inspect_unbounded_sizes(const plumb_model *model, page *out);
 
 typedef struct {
     bool all_iterations, values, histogram;

@@ -102,6 +102,17 @@ static void add_tensor(buffer *out, const plumb_result *result, size_t index)
     count_member(out, "failures", row->failures);
     if (row->comparisons)
         add_comparison(out, row);
+    if (row->distances) {
+        size_t closest = row_closest(result, row);
+        text_member(out, "closest",
+                    closest == SIZE_MAX ? NULL : result->series.items[closest].name);
+        key(out, "mean_errors");
+        for (size_t i = 0; i < result->series.count; i++) {
+            buffer_puts(out, i ? ", " : "[");
+            json_add_number(out, row->distances[i]);
+        }
+        buffer_puts(out, "]");
+    }
     if (row->invalid) {
         count_member(out, "nans", row->invalid->counts.nans);
         count_member(out, "infinities", row->invalid->counts.infinities);
@@ -117,6 +128,8 @@ static void add_runner(buffer *out, const plumb_result *result, size_t index)
     text_member(out, "runtime", series->runtime);
     count_member(out, "iterations", series->iterations);
     number_member(out, "inference_ms", series->seconds * 1e3);
+    key(out, "fallbacks");
+    json_add_strings(out, names_of(&series->handed_over));
     buffer_puts(out, "}");
 }
 

@@ -240,3 +240,17 @@ plumb_error *mismatch_facts(const plumb_result *result, const tensor_row *row, f
     buffer_free(&facts.text);
     return err || !facts.failed ? err : error_no_memory();
 }
+
+void phrase_closeness(buffer *out, const plumb_result *result, const tensor_row *row)
+{
+    size_t closest = row_closest(result, row);
+    const char *before = ". Mean errors: ";
+    buffer_printf(out, "%s is closer to the unrounded result",
+                  closest == SIZE_MAX ? "Neither" : result->series.items[closest].name);
+    for (size_t i = 0; i < result->series.count; i++) {
+        if (isnan(row->distances[i]))
+            continue;
+        buffer_printf(out, "%s%s %.3g", before, result->series.items[i].name, row->distances[i]);
+        before = ", ";
+    }
+}

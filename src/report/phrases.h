@@ -14,6 +14,8 @@ void phrase_node(buffer *out, const tensor_row *row);
 plumb_error *phrase_element(buffer *out, const tensor_diff *diff, size_t position);
 /* The tolerances that would mend every failure. Adds nothing if there is but one, or none would. */
 void phrase_passing_all(buffer *out, const plumb_result *result);
+/* Which series is closer to the unrounded reference. The row must have distances. */
+void phrase_closeness(buffer *out, const plumb_result *result, const tensor_row *row);
 /* "1e-05 to 1e-04". */
 void phrase_bin(buffer *out, size_t bin);
 

@@ -18,6 +18,9 @@ plumb_error *report_terminal(const plumb_result *result, const terminal_options 
                              page *out);
 void report_json(const plumb_result *result, buffer *out);
 plumb_error *report_html(const plumb_result *result, buffer *out);
+/* What every page starts and ends with. */
+void html_begin(buffer *out, bool passed, const char *subject);
+void html_end(buffer *out);
 /* Refuses a name that says neither .json nor .html. */
 plumb_error *report_check_path(const char *path);
 

@@ -189,6 +189,21 @@ static void show_validation(const plumb_result *result, const terminal_options *
                 what, invalid, result->tensors.count, text_plural(result->tensors.count));
 }
 
+static void show_closeness(const plumb_result *result, const terminal_options *options, page *out)
+{
+    const tensor_row *first = result_first_mismatch(result);
+    size_t count = result->tensors.count;
+    for (size_t i = 0; i < count; i++) {
+        const tensor_row *row = result->tensors.items[i];
+        if (!row->distances || !(count <= FEW_TENSORS || options->verbosity > 0 || row == first ||
+                                 (!first && i + 1 == count)))
+            continue;
+        buffer_printf(&out->line, "Closeness | Output: '%s' | ", row->summary.name);
+        phrase_closeness(&out->line, result, row);
+        page_end_line(out, TONE_INFO);
+    }
+}
+
 static void show_hints(const plumb_result *result, page *out)
 {
     phrase_passing_all(&out->line, result);
@@ -208,6 +223,7 @@ plumb_error *report_terminal(const plumb_result *result, const terminal_options 
                     "Nothing was compared; for that, add a runner or --load-outputs");
     for (size_t i = 0; i < result->pairs.count; i++)
         show_pair(result, &result->pairs.items[i], out);
+    show_closeness(result, options, out);
     if (result->checked_nan || result->checked_inf)
         show_validation(result, options, out);
     show_hints(result, out);

@@ -92,9 +92,6 @@ plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plu
     runtime *opened;
     if (!model)
         return error_invalid("there is no model to run; name one first, before any flag");
-    if (spec_take(spec, "precision"))
-        return plumb_error_new(PLUMB_UNSUPPORTED, "this release cannot lower a model's precision; "
-                                                  "convert the model, and name it with model=FILE");
     TRY(spec_take_number(spec, "threads", 1, &threads));
     TRY(runtime_open(&runner->pool, spec->name, spec_take(spec, "library"), &runner->options,
                      &opened));

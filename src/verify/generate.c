@@ -5,30 +5,12 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "graph/order.h"
-#include "plumb/inputs.h"
 #include "tensor/transform.h"
+#include "verify/feed.h"
+#include "verify/plan.h"
 #include "verify/random.h"
 
 enum { SEQUENCE_LENGTH = 2, MOST_ITERATIONS = 1000000 };
-
-typedef struct {
-    const char *name;
-    const onnx_shape *declared; /* NULL if not even the rank is. */
-    plumb_dtype dtype;
-    bool in_sequence, by_wildcard;
-    int rank;
-    int64_t dims[PLUMB_MAX_RANK]; /* -1 while open. */
-    const int64_t *values;        /* Those of a shape tensor, which draws nothing. */
-    long double low, high;
-} input_plan;
-
-typedef struct {
-    arena pool;
-    plumb_input_options options;
-    const plumb_model *model;
-    input_plan *plans;
-    name_map symbol_sizes;
-} planner;
 
 static bool shape_applies(const plumb_input_shape *shape, const char *name)
 {
@@ -101,6 +83,7 @@ static void choose_range(const plumb_input_options *options, input_plan *plan)
         chosen = options->int_range;
     if (options->float_range && dtype_of(plan->dtype)->kind == KIND_FLOAT)
         chosen = options->float_range;
+    plan->has_own_range = chosen && chosen->name;
     plan->low = chosen ? chosen->low : 0;
     plan->high = chosen ? chosen->high : 1;
 }
@@ -131,15 +114,10 @@ static plumb_error *plan_input(const planner *p, const onnx_value *input, input_
     return shape ? apply_shape(plan, shape) : NULL;
 }
 
-static const char *symbol_at(const input_plan *plan, int axis)
-{
-    return plan->declared ? onnx_dim_symbol(plan->declared->dims.items[axis]) : NULL;
-}
-
 static plumb_error *bind_symbols(planner *p, const input_plan *plan)
 {
     for (int axis = 0; axis < plan->rank; axis++) {
-        const char *symbol = symbol_at(plan, axis);
+        const char *symbol = plan_symbol(plan, axis);
         if (!symbol || plan->dims[axis] < 0)
             continue;
         size_t bound = map_get(&p->symbol_sizes, symbol);
@@ -153,26 +131,9 @@ static plumb_error *bind_symbols(planner *p, const input_plan *plan)
     return NULL;
 }
 
-/* Returns whether any size was not the user's choice. */
-static bool close_dimensions(const planner *p, input_plan *plan)
-{
-    bool guessed = false;
-    for (int axis = 0; axis < plan->rank; axis++) {
-        const char *symbol = symbol_at(plan, axis);
-        size_t bound = symbol ? map_get(&p->symbol_sizes, symbol) : NOT_FOUND;
-        if (plan->dims[axis] >= 0)
-            continue;
-        guessed |= bound == NOT_FOUND;
-        plan->dims[axis] = bound == NOT_FOUND ? 1 : (int64_t)bound;
-    }
-    return guessed;
-}
-
 static plumb_error *plan_inputs(planner *p)
 {
     size_t count = p->model->inputs.count;
-    name_list guessed = {0};
-    buffer names = {0};
     bool inputs_meet;
     TRY(check_names(p));
     TRY(graph_inputs_meet(&p->pool, p->model, &inputs_meet));
@@ -185,23 +146,38 @@ static plumb_error *plan_inputs(planner *p)
         if (inputs_meet || !p->plans[i].by_wildcard)
             TRY(bind_symbols(p, &p->plans[i]));
     }
-    for (size_t i = 0; i < count; i++)
-        if (close_dimensions(p, &p->plans[i]))
-            TRY(LIST_ADD(&p->pool, &guessed, p->plans[i].name));
-    text_list(&names, names_of(&guessed), 3);
-    if (guessed.count)
-        observe_log(
-            p->options.observer, PLUMB_LOG_WARNING,
-            "The open dimensions of %s were set to 1; choose real sizes with --input-shapes",
-            buffer_text(&names));
-    buffer_free(&names);
+    if (p->options.infer || p->options.carry.count)
+        TRY(program_read(&p->pool, p->model, &p->program));
+    TRY(carry_resolve(&p->pool, p->model, p->options.carry, &p->carried));
+    TRY(plan_close_sizes(p));
+    return p->options.infer ? plan_read_ranges(p) : NULL;
+}
+
+/* Every row starts with a one, so none is empty. The very first is all ones. */
+static plumb_error *draw_mask(planner *p, const input_plan *plan, twister *random, bool first,
+                              plumb_tensor **out)
+{
+    size_t width = (size_t)plan->dims[plan->rank - 1];
+    plumb_tensor *lengths;
+    uint8_t *data;
+    TRY(random_tensor(random, PLUMB_INT64, plan->rank - 1, plan->dims, 1, MAX(width, 1), &lengths));
+    TRY(tensor_keep(&p->pool, lengths));
+    TRY(tensor_alloc(plan->dtype, plan->rank, plan->dims, out, &data));
+    for (size_t i = 0; i < (*out)->count; i++)
+        element_set(plan->dtype, data, i,
+                    (first && i < width) ||
+                        i % width < load_le(lengths->source.stored.data + i / width * 8, 8));
     return NULL;
 }
 
-static plumb_error *draw_input(planner *p, const input_plan *plan, twister *random,
+static plumb_error *draw_input(planner *p, const input_plan *plan, twister *random, bool first,
                                plumb_tensors *into)
 {
     plumb_tensor *tensor, *values;
+    if (plan->is_mask && !plan->in_sequence) {
+        TRY(draw_mask(p, plan, random, first || p->carried.count, &tensor));
+        return tensors_take(into, plan->name, tensor);
+    }
     if (plan->values) {
         TRY(plumb_tensor_new(PLUMB_INT64, 1, plan->dims, plan->values, &values));
         TRY(tensor_keep(&p->pool, values));
@@ -250,17 +226,20 @@ static plumb_error *generate(planner *p, plumb_data *data)
         twister random;
         observe_progress(p->options.observer, "Making inputs", i, iterations);
         twister_seed(&random, (p->options.has_seed ? p->options.seed : 1) + (uint32_t)i);
+        if (p->carried.count)
+            TRY(plan_follow_cache(p, i > 0));
         TRY(data_next_iteration(data, &tensors));
         for (const input_plan *plan = p->plans; plan < p->plans + p->model->inputs.count; plan++)
-            TRY(plumb_error_wrap(draw_input(p, plan, &random, tensors), "input '%s'", plan->name));
+            TRY(plumb_error_wrap(draw_input(p, plan, &random, !i, tensors), "input '%s'",
+                                 plan->name));
     }
     return NULL;
 }
 
-plumb_error *plumb_inputs_generate(const plumb_model *model, const plumb_input_options *options,
-                                   plumb_data **out)
+static plumb_error *generate_new(const plumb_model *model, const plumb_input_options *options,
+                                 bool varied, plumb_data **out)
 {
-    planner p = {.model = model};
+    planner p = {.model = model, varied};
     *out = NULL;
     TRY(options_copy(&p.options, sizeof p.options, options));
     TRY(plumb_data_new(PLUMB_DATA_INPUTS, out));
@@ -271,4 +250,17 @@ plumb_error *plumb_inputs_generate(const plumb_model *model, const plumb_input_o
         *out = NULL;
     }
     return err;
+}
+
+plumb_error *plumb_inputs_generate(const plumb_model *model, const plumb_input_options *options,
+                                   plumb_data **out)
+{
+    return generate_new(model, options, false, out);
+}
+
+plumb_error *inputs_generate_in(arena *pool, const plumb_model *model,
+                                const plumb_input_options *options, bool varied, plumb_data **out)
+{
+    TRY(generate_new(model, options, varied, out));
+    return data_keep(pool, *out);
 }

@@ -1,5 +1,7 @@
 #include "verify/result.h"
 
+#include <math.h>
+
 #include "base/memory.h"
 
 static void note_message(void *context, plumb_log_level level, const char *message)
@@ -96,4 +98,17 @@ plumb_error *result_add_details(plumb_result *result, const plumb_observer *obse
             TRY(diff_add_detail(&result->pool, result->tensors.items[i]->diff));
     }
     return NULL;
+}
+
+size_t row_closest(const plumb_result *result, const tensor_row *row)
+{
+    size_t best = SIZE_MAX, equals = 0;
+    for (size_t i = 0; row->distances && i < result->series.count; i++) {
+        if (isnan(row->distances[i]) ||
+            (best != SIZE_MAX && row->distances[i] > row->distances[best]))
+            continue;
+        equals = best != SIZE_MAX && row->distances[i] == row->distances[best] ? equals + 1 : 0;
+        best = i;
+    }
+    return equals ? SIZE_MAX : best;
 }

@@ -11,7 +11,8 @@ typedef struct {
     const char *name;
     const char *runtime; /* NULL if it was loaded. */
     size_t iterations, outputs;
-    double seconds; /* The mean inference time, or NaN. */
+    double seconds;        /* The mean inference time, or NaN. */
+    name_list handed_over; /* The nodes that ONNX Runtime computed for the reference. */
 } series_row;
 
 typedef struct {
@@ -38,6 +39,8 @@ typedef struct {
     const char *partner;
     tensor_diff *diff;
     const invalid_place *invalid;
+    /* For each series, its mean distance from the unrounded reference, or NaN. May be NULL. */
+    double *distances;
 } tensor_row;
 
 struct plumb_result {
@@ -66,6 +69,8 @@ plumb_error *result_finish(plumb_error *err, plumb_result **result);
 /* The first in graph order that a comparison, or the check for NaN and Inf, fails. May be NULL. */
 const tensor_row *result_first_mismatch(const plumb_result *result);
 const tensor_row *result_first_invalid(const plumb_result *result);
+/* The series that is nearer to the unrounded reference than any other, or SIZE_MAX. */
+size_t row_closest(const plumb_result *result, const tensor_row *row);
 /* Takes the closer look at every tensor, and not only at the first mismatch. */
 plumb_error *result_add_details(plumb_result *result, const plumb_observer *observer);
 

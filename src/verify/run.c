@@ -4,6 +4,10 @@
 #include "base/text.h"
 #include "base/writer.h"
 #include "passes/declare.h"
+#include "passes/passes.h"
+#include "verify/carry.h"
+#include "verify/closeness.h"
+#include "verify/feed.h"
 #include "verify/judge.h"
 #include "verify/vacuous.h"
 
@@ -12,6 +16,7 @@ typedef struct {
     const char *label;
     plumb_model *model;
     const char *runtime;
+    name_list handed_over;
 } runner_job;
 
 typedef struct {
@@ -19,6 +24,9 @@ typedef struct {
     plumb_run_options options;
     plumb_judge_options judging;
     plumb_marks marks;
+    plumb_input_options drawing;
+    plumb_runner_options running;
+    carry_list carried;
     plumb_result *result;
     const plumb_observer *observer;
     plumb_model *model; /* The one that names the nodes. */
@@ -27,36 +35,17 @@ typedef struct {
     const plumb_data *given; /* Before they were fitted. NULL if they were generated. */
 } job;
 
-/* Files of one array each are grouped, as many to an iteration as the model has inputs. */
-static plumb_error *inputs_load(arena *pool, plumb_names paths, const plumb_model *model,
-                                plumb_data **out)
-{
-    plumb_tensors *open = NULL;
-    TRY(data_new_in(pool, PLUMB_DATA_INPUTS, out));
-    for (size_t i = 0; i < paths.count; i++) {
-        plumb_data *file;
-        TRY(data_load_in(pool, paths.items[i], PLUMB_DATA_INPUTS, &file));
-        const plumb_tensors *first = plumb_data_iteration(file, 0, 0);
-        if (!first)
-            return error_invalid("%s holds no iteration; save the inputs again", paths.items[i]);
-        if (!path_has_extension(paths.items[i], ".npy") &&
-            !path_has_extension(paths.items[i], ".pb")) {
-            TRY(data_extend(*out, &file->series.items[0]));
-            open = NULL;
-            continue;
-        }
-        if (!open || open->names.count >= model->inputs.count ||
-            (first->names.count && plumb_tensors_find(open, first->names.items[0])))
-            TRY(data_next_iteration(*out, &open));
-        TRY(tensors_merge(open, first));
-    }
-    return NULL;
-}
-
 static plumb_error *load_marked(job *j, const char *path, const plumb_model_options *options,
                                 plumb_model **out)
 {
     TRY(model_load_in(&j->pool, path, options, out));
+    if (j->options.precision && path == j->options.model) {
+        TRY(model_to_half(
+            *out,
+            &(plumb_precision_options){.dtype = j->options.precision, .observer = j->observer},
+            out));
+        TRY(model_keep(&j->pool, *out));
+    }
     if (!j->options.marks)
         return NULL;
     return plumb_error_wrap(plumb_model_mark_outputs(*out, &j->marks), "marking outputs of %s",
@@ -118,56 +107,114 @@ static plumb_error *load_saved(job *j)
     return NULL;
 }
 
-static plumb_error *fit_inputs(job *j, const plumb_model *model, const plumb_data *given,
-                               plumb_data **out)
-{
-    TRY(plumb_error_wrap(plumb_inputs_fit(model, given, j->observer, out), "feeding %s",
-                         model->path));
-    return data_keep(&j->pool, *out);
-}
-
 static plumb_error *prepare_inputs(job *j)
 {
     const plumb_model *model = j->runners[0].model;
-    plumb_input_options options;
-    TRY(options_copy(&options, sizeof options, j->options.input_options));
-    options.observer = j->observer;
+    const plumb_input_options *options = &j->drawing;
+    TRY(carry_resolve(&j->pool, model, options->carry, &j->carried));
     j->given = j->options.inputs;
     if (!j->given && j->options.load_inputs.count)
         TRY(inputs_load(&j->pool, j->options.load_inputs, model, (plumb_data **)&j->given));
-    if (!j->given) {
-        TRY(plumb_inputs_generate(model, &options, &j->inputs));
-        TRY(data_keep(&j->pool, j->inputs));
-    } else if (!plumb_data_iteration_count(j->given, 0)) {
-        return error_invalid("the inputs hold no iteration, so nothing can be run");
-    } else {
-        if (options.iterations || options.has_seed || options.shape_count || options.range_count ||
-            options.int_range || options.float_range)
-            observe_log(j->observer, PLUMB_LOG_WARNING,
-                        "The inputs are given, so the seed, shapes, ranges and number of "
-                        "iterations are not used");
-        TRY(fit_inputs(j, model, j->given, &j->inputs));
-    }
+    if (j->given && j->carried.count)
+        TRY(carry_fill_in(&j->pool, &j->carried, j->given, (plumb_data **)&j->given));
+    if (j->given &&
+        (options->iterations || options->has_seed || options->shape_count || options->range_count ||
+         options->int_range || options->float_range || options->infer))
+        observe_log(j->observer, PLUMB_LOG_WARNING,
+                    "The inputs are given, so the seed, shapes, ranges and number of iterations "
+                    "are not used");
+    TRY(j->given ? inputs_fit_in(&j->pool, model, j->given, j->observer, &j->inputs)
+                 : inputs_generate_in(&j->pool, model, options, false, &j->inputs));
+    if (j->carried.count && plumb_data_iteration_count(j->inputs, 0) < 2)
+        return error_invalid(
+            "--carry needs a next iteration to feed; give --iterations, or load more");
     TRY(warn_of_empty_masks(j->inputs, j->observer));
     return j->options.save_inputs ? plumb_data_save(j->inputs, j->options.save_inputs) : NULL;
 }
 
-static plumb_error *run_one(job *j, const runner_registry *registry, runner_job *planned)
+static plumb_error *collect(job *j, plumb_runner *runner, const runner_job *planned,
+                            plumb_data *results)
 {
-    plumb_data *inputs = j->inputs;
-    plumb_runner_options options;
-    plumb_runner *runner;
-    TRY(options_copy(&options, sizeof options, j->options.runner_options));
-    options.observer = j->observer;
+    plumb_data *inputs = j->inputs, *fed = NULL;
     if (planned->model != j->runners[0].model)
-        TRY(fit_inputs(j, planned->model, j->given ? j->given : j->inputs, &inputs));
-    TRY(runner_open(registry, &planned->spec, planned->model, &options, &runner));
-    planned->runtime = arena_string(&j->result->pool, runner->runtime);
-    plumb_error *err = planned->runtime ? plumb_runner_collect(runner, inputs, j->options.warm_up,
-                                                               planned->label, j->results)
-                                        : error_no_memory();
+        TRY(inputs_fit_in(&j->pool, planned->model, j->given ? j->given : j->inputs, j->observer,
+                          &inputs));
+    if (!j->carried.count)
+        return plumb_runner_collect(runner, inputs, j->options.warm_up, planned->label, results);
+    if (planned == j->runners && j->options.save_inputs)
+        TRY(data_new_in(&j->pool, PLUMB_DATA_INPUTS, &fed));
+    TRY(carry_collect(runner, &j->carried, inputs, planned->label, results, fed));
+    return fed ? plumb_data_save(fed, j->options.save_inputs) : NULL;
+}
+
+static plumb_error *note_runner(job *j, const plumb_runner *runner, runner_job *planned)
+{
+    arena *pool = &j->result->pool;
+    for (size_t i = 0; i < runner->handed_over.count; i++) {
+        const char *node = arena_string(pool, runner->handed_over.items[i]);
+        TRY(node ? LIST_ADD(pool, &planned->handed_over, node) : error_no_memory());
+    }
+    return (planned->runtime = arena_string(pool, runner->runtime)) ? NULL : error_no_memory();
+}
+
+static plumb_error *run_one(job *j, const runner_registry *registry, runner_job *planned,
+                            plumb_data *results)
+{
+    plumb_runner *runner;
+    TRY(runner_open(registry, &planned->spec, planned->model, &j->running, &runner));
+    plumb_error *err = collect(j, runner, planned, results);
+    if (!err)
+        err = note_runner(j, runner, planned);
     plumb_runner_free(runner);
     return err;
+}
+
+static bool any_runner(const job *j, const char *name, size_t *out)
+{
+    for (*out = 0; *out < j->options.runners.count; ++*out)
+        if (strcmp(j->runners[*out].spec.name, name) == 0)
+            return true;
+    return false;
+}
+
+static void warn_of_fallbacks(job *j)
+{
+    size_t other;
+    for (const runner_job *runner = j->runners; runner < j->runners + j->options.runners.count;
+         runner++) {
+        size_t count = runner->handed_over.count;
+        if (count)
+            observe_log(
+                j->observer, PLUMB_LOG_WARNING,
+                "The reference has no kernel for %s%s, so ONNX Runtime stood in%s",
+                runner->handed_over.items[0], count > 1 ? " and others that the report lists" : "",
+                any_runner(j, "onnxrt", &other) ? ". That part is not verified against ONNX Runtime"
+                                                : "");
+    }
+}
+
+/* That the unrounded run fails takes nothing from the verdict. */
+static plumb_error *find_closest(job *j, const runner_registry *registry)
+{
+    plumb_data *truth;
+    size_t index;
+    if (j->results->series.count < 3 || !any_runner(j, "ref", &index))
+        return NULL;
+    runner_job exact = j->runners[index];
+    exact.handed_over = (name_list){0};
+    TRY(spec_parse(&j->pool, j->options.runners.items[index], &exact.spec));
+    spec_take(&exact.spec, "model");
+    spec_take(&exact.spec, "precision");
+    TRY(LIST_ADD(&j->pool, &exact.spec.options, (plumb_option){"round", "none"}));
+    TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &truth));
+    plumb_error *err = run_one(j, registry, &exact, truth);
+    if (!err || plumb_error_code(err) == PLUMB_NO_MEMORY)
+        return err ? err : closeness_measure(j->result, j->results, index, truth);
+    observe_log(j->observer, PLUMB_LOG_WARNING,
+                "Which runner is closer cannot be told, as the unrounded reference failed: %s",
+                plumb_error_message(err));
+    plumb_error_free(err);
+    return NULL;
 }
 
 static plumb_error *save_model(job *j)
@@ -175,7 +222,7 @@ static plumb_error *save_model(job *j)
     const plumb_tensors *seen = plumb_data_iteration(j->results, 0, 0);
     if (!j->model)
         return error_invalid("there is no model to save; name one");
-    TRY(model_declare(j->model, DECLARE_OUTPUTS));
+    TRY(model_declare(j->model, j->options.infer_shapes ? DECLARE_MISSING : DECLARE_OUTPUTS));
     if (seen)
         TRY(model_declare_seen(j->model, seen));
     return plumb_model_save(j->model, j->options.save_model, j->options.save_options);
@@ -197,6 +244,8 @@ static plumb_error *add_hints(job *j)
     if (result_first_mismatch(result) && live && j->saved->series.count && !j->given)
         TRY(add_hint(j,
                      "If the saved results came from other inputs, give those with --load-inputs"));
+    if (result_first_mismatch(result) && live > 1 && !any_runner(j, "ref", &(size_t){0}))
+        TRY(add_hint(j, "To learn which runner is closer to the exact result, add --ref"));
     if (!result->passed && !marked && live && (live > 1 || result_first_invalid(result)) &&
         j->model->proto->graph->nodes.count > 1)
         TRY(add_hint(j, "To find the first tensor that goes wrong, add --onnx-outputs mark all"));
@@ -267,6 +316,10 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
     TRY(ARENA_NEW(&j->pool, j->runners, live));
     for (size_t i = 0; i < live; i++)
         TRY(plan_runner(j, i));
+    if (j->model && j->model->inner_marks.count && !any_runner(j, "ref", &(size_t){0}))
+        return error_invalid(
+            "'%s' is inside an If, Loop or Scan body, where only the reference can look; add --ref",
+            j->model->inner_marks.items[0]);
     TRY(check_targets(j));
     TRY(load_saved(j));
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &j->results));
@@ -275,7 +328,7 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
         TRY(prepare_inputs(j));
     }
     for (size_t i = 0; i < live; i++)
-        TRY(plumb_error_wrap(run_one(j, registry, &j->runners[i]), "%s on %s",
+        TRY(plumb_error_wrap(run_one(j, registry, &j->runners[i], j->results), "%s on %s",
                              j->runners[i].spec.name, j->runners[i].model->path));
     if (o->save_outputs)
         TRY(plumb_data_save(live ? j->results : j->saved, o->save_outputs));
@@ -286,8 +339,12 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
         TRY(data_extend(j->results, &j->saved->series.items[s]));
     }
     TRY(judge_into(j->result, j->results, j->model, &j->judging, live == 1));
-    for (size_t i = 0; i < live; i++)
+    for (size_t i = 0; i < live; i++) {
         j->result->series.items[i].runtime = j->runners[i].runtime;
+        j->result->series.items[i].handed_over = j->runners[i].handed_over;
+    }
+    warn_of_fallbacks(j);
+    TRY(find_closest(j, registry));
     return add_hints(j);
 }
 
@@ -299,9 +356,11 @@ plumb_error *run_with(const runner_registry *registry, const plumb_run_options *
     TRY(options_copy(&j.options, sizeof j.options, options));
     TRY(options_copy(&j.judging, sizeof j.judging, j.options.judge_options));
     TRY(options_copy(&j.marks, sizeof j.marks, j.options.marks));
+    TRY(options_copy(&j.drawing, sizeof j.drawing, j.options.input_options));
+    TRY(options_copy(&j.running, sizeof j.running, j.options.runner_options));
     TRY(result_new(j.options.observer, out));
     j.result = *out;
-    j.observer = &j.result->observer;
+    j.observer = j.drawing.observer = j.running.observer = &j.result->observer;
     plumb_error *err = run_all(&j, registry);
     arena_free(&j.pool);
     return result_finish(err, out);

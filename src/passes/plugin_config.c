@@ -1,0 +1,165 @@
+/* Polygraphy's config.yaml, and carrying it out. */
+#include "format/yaml.h"
+#include "passes/insert.h"
+#include "passes/plugin.h"
+
+static void write_member(buffer *out, const char *key, const char *text)
+{
+    buffer_puts(out, key);
+    yaml_add_string(out, text);
+    buffer_puts(out, "\n");
+}
+
+static void write_names(buffer *out, const char *key, const name_list *names)
+{
+    buffer_printf(out, "%s%s\n", key, names->count ? "" : " []");
+    for (size_t i = 0; i < names->count; i++)
+        write_member(out, "  - ", names->items[i]);
+}
+
+static void write_attribute(buffer *out, const plugin_attribute *attribute)
+{
+    buffer_puts(out, "    ");
+    yaml_add_string(out, attribute->name);
+    buffer_puts(out, attribute->is_list ? ": [" : ": ");
+    for (size_t i = 0; i < attribute->words.count; i++) {
+        buffer_puts(out, i ? ", " : "");
+        (attribute->as_text ? yaml_add_string : buffer_puts)(out, attribute->words.items[i]);
+    }
+    buffer_puts(out, attribute->is_list ? "]\n" : "\n");
+}
+
+void plugins_write(const plugin_list *plugins, buffer *out)
+{
+    for (size_t p = 0; p < plugins->count; p++) {
+        const plugin *each = &plugins->items[p];
+        if (!each->instances.count)
+            continue;
+        write_member(out, out->size ? "---\nname: " : "name: ", each->name);
+        write_member(out, "op: ", each->op);
+        if (*each->domain)
+            write_member(out, "domain: ", each->domain);
+        buffer_puts(out, "instances:\n");
+        for (size_t i = 0; i < each->instances.count; i++) {
+            const plugin_instance *instance = &each->instances.items[i];
+            write_names(out, "- inputs:", &instance->inputs);
+            write_names(out, "  outputs:", &instance->outputs);
+            buffer_puts(out, instance->attributes.count ? "  attributes:\n" : "");
+            for (size_t a = 0; a < instance->attributes.count; a++)
+                write_attribute(out, &instance->attributes.items[a]);
+        }
+    }
+}
+
+static bool is_scalar(const json *value)
+{
+    return value->type != JSON_ARRAY && value->type != JSON_OBJECT && value->type != JSON_NULL;
+}
+
+static const char *text_member(const json *object, const char *key, const char *otherwise)
+{
+    for (const json *member = object->type == JSON_OBJECT ? object->first : NULL; member;
+         member = member->next)
+        if (strcmp(member->key, key) == 0 && is_scalar(member))
+            return (const char *)member->text.data;
+    return otherwise;
+}
+
+static plumb_error *read_names(arena *pool, const json *object, const char *key, name_list *out)
+{
+    const json *list = json_get(object, key, JSON_ARRAY);
+    if (!list)
+        return error_invalid("an instance has no list of %s", key);
+    for (const json *item = list->first; item; item = item->next) {
+        if (!is_scalar(item))
+            return error_invalid("an instance's %s must be names", key);
+        TRY(LIST_ADD(pool, out, (const char *)item->text.data));
+    }
+    return NULL;
+}
+
+static plumb_error *read_attribute(arena *pool, const json *given, plugin_instance *instance)
+{
+    plugin_attribute attribute = {given->key, .is_list = given->type == JSON_ARRAY};
+    for (const json *item = attribute.is_list ? given->first : given; item;
+         item = attribute.is_list ? item->next : NULL) {
+        const char *truth = item->number != 0 ? "1" : "0";
+        if (!is_scalar(item))
+            return error_invalid("the attribute '%s' must be a number, a text or a list of them",
+                                 given->key);
+        attribute.as_text |= item->type == JSON_STRING;
+        TRY(LIST_ADD(pool, &attribute.words,
+                     item->type == JSON_BOOL ? truth : (const char *)item->text.data));
+    }
+    return LIST_ADD(pool, &instance->attributes, attribute);
+}
+
+static plumb_error *read_plugin(arena *pool, const json *document, plugin_list *out)
+{
+    plugin read = {text_member(document, "name", ""), text_member(document, "op", NULL),
+                   text_member(document, "domain", "")};
+    const json *instances = json_get(document, "instances", JSON_ARRAY);
+    if (!read.op || !instances)
+        return error_invalid(
+            "a plug-in needs an 'op' and a list of 'instances', as `plugin match` writes them");
+    for (const json *given = instances->first; given; given = given->next) {
+        const json *attributes = json_get(given, "attributes", JSON_OBJECT);
+        plugin_instance instance = {0};
+        TRY(read_names(pool, given, "inputs", &instance.inputs));
+        TRY(read_names(pool, given, "outputs", &instance.outputs));
+        for (const json *member = attributes ? attributes->first : NULL; member;
+             member = member->next)
+            TRY(read_attribute(pool, member, &instance));
+        TRY(LIST_ADD(pool, &read.instances, instance));
+    }
+    return LIST_ADD(pool, out, read);
+}
+
+plumb_error *plugins_read(arena *pool, const char *path, plugin_list *out)
+{
+    json *documents;
+    blob *file;
+    TRY(blob_open(path, &file));
+    TRY(blob_keep(pool, file));
+    TRY(yaml_parse(pool, blob_span(file), &documents));
+    for (const json *document = documents->first; document; document = document->next)
+        if (document->type != JSON_NULL)
+            TRY(read_plugin(pool, document, out));
+    return NULL;
+}
+
+static plumb_error *replace_instance(editor *e, const plugin *each, size_t index)
+{
+    const plugin_instance *instance = &each->instances.items[index];
+    plumb_insert_options options = {sizeof options,
+                                    each->op,
+                                    each->domain,
+                                    NULL,
+                                    names_of(&instance->inputs),
+                                    names_of(&instance->outputs)};
+    onnx_node *node;
+    TRY(editor_insert(e, &options, &node));
+    TRY(editor_name_node(e, node, each->op));
+    for (size_t a = 0; a < instance->attributes.count; a++) {
+        const plugin_attribute *attribute = &instance->attributes.items[a];
+        TRY(node_set_words(e->model, node, attribute->name, names_of(&attribute->words),
+                           attribute->is_list, attribute->as_text));
+    }
+    return NULL;
+}
+
+static plumb_error *replace(editor *e, const void *context)
+{
+    const plugin_list *plugins = context;
+    for (size_t p = 0; p < plugins->count; p++)
+        for (size_t i = 0; i < plugins->items[p].instances.count; i++)
+            TRY(plumb_error_wrap(replace_instance(e, &plugins->items[p], i), "instance %zu of %s",
+                                 i, plugins->items[p].op));
+    return editor_finish_inserting(e, NULL);
+}
+
+plumb_error *plugins_replace(const plumb_model *model, const plugin_list *plugins,
+                             plumb_model **out)
+{
+    return edit_copy(model, replace, plugins, out);
+}

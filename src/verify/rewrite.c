@@ -1,0 +1,387 @@
+#include "verify/rewrite.h"
+
+#include <math.h>
+
+#include "base/text.h"
+#include "passes/declare.h"
+#include "passes/edit.h"
+#include "tensor/transform.h"
+#include "verify/feed.h"
+#include "verify/judge.h"
+
+/* Without its optimizer, a runtime's own faults cannot be taken for the rewrite's. */
+static const char *const usual_runners[] = {"onnxrt:opt=none", "ref"};
+
+typedef struct {
+    arena *pool;
+    const runner_registry *registry;
+    plumb_verify_options options;
+    plumb_runner_options running;
+    plumb_model *base; /* The original, with the tensors marked that the rewritten model has. */
+    const plumb_model *rewritten;
+    plumb_data *inputs, *seen; /* Of the base. */
+    const char *runner, *runtime;
+} trial;
+
+/* Takes the error. */
+static plumb_error *with_code(plumb_code code, plumb_error *err, const char *what)
+{
+    if (!err || err == error_no_memory())
+        return err;
+    plumb_error *recoded = plumb_error_new(code, "%s: %s", what, plumb_error_message(err));
+    plumb_error_free(err);
+    return recoded;
+}
+
+static plumb_error *collect(trial *t, const char *spec, const plumb_model *model,
+                            const plumb_data *inputs, const char *name, plumb_data *into)
+{
+    arena pool = {0};
+    plumb_runner *runner;
+    plumb_error *err = runner_open_in(&pool, t->registry, spec, model, &t->running, &runner);
+    if (!err && !(t->runtime = arena_string(t->pool, runner->runtime)))
+        err = error_no_memory();
+    if (!err)
+        err = plumb_runner_collect(runner, inputs, 0, name, into);
+    arena_free(&pool);
+    return err;
+}
+
+static plumb_error *run_base(trial *t)
+{
+    bool chosen = t->options.runner || t->options.lowered_to;
+    const char *only = t->options.runner ? t->options.runner : "ref";
+    plumb_error *err = NULL;
+    TRY(data_new_in(t->pool, PLUMB_DATA_RESULTS, &t->seen));
+    for (size_t i = 0; i < (chosen ? 1 : COUNT_OF(usual_runners)); i++) {
+        if (err)
+            observe_log(t->options.observer, PLUMB_LOG_DETAIL, "%s cannot run the original: %s",
+                        t->runner, plumb_error_message(err));
+        plumb_error_free(err);
+        t->runner = chosen ? only : usual_runners[i];
+        if (!(err = collect(t, t->runner, t->base, t->inputs, "original", t->seen)) ||
+            err == error_no_memory())
+            return err;
+    }
+    /* A runner that the user named, and that is not there, is the user's to mend. */
+    if (t->options.runner && plumb_error_code(err) == PLUMB_NOT_INSTALLED)
+        return err;
+    return with_code(PLUMB_UNSUPPORTED, err, "the original cannot run");
+}
+
+static const onnx_tensor_type *input_type(const plumb_model *model, const char *name)
+{
+    for (size_t i = 0; i < model->inputs.count; i++)
+        if (strcmp(model->inputs.items[i]->name, name) == 0 && model->inputs.items[i]->type)
+            return model->inputs.items[i]->type->tensor;
+    return NULL;
+}
+
+/* Gives the base each input shape that the rewrite has changed, and lists those that are fixed. */
+static plumb_error *adopt_shapes(trial *t, plumb_input_options *options)
+{
+    LIST(plumb_input_shape) shapes = {0};
+    bool changed = false;
+    for (size_t i = 0; t->rewritten && i < t->base->inputs.count; i++) {
+        onnx_value *input = t->base->inputs.items[i];
+        const onnx_tensor_type *now = input_type(t->rewritten, input->name);
+        onnx_tensor_type *was = input->type ? input->type->tensor : NULL;
+        size_t rank = now && now->shape && was ? MIN(now->shape->dims.count, PLUMB_MAX_RANK) : 0;
+        bool narrower = rank && was->shape && was->shape->dims.count == rank, fixes = false;
+        int64_t *dims;
+        TRY(ARENA_NEW(t->pool, dims, rank));
+        for (size_t axis = 0; narrower && axis < rank; axis++) {
+            int64_t old = onnx_dim_size(was->shape->dims.items[axis]);
+            dims[axis] = onnx_dim_size(now->shape->dims.items[axis]);
+            narrower = old < 0 || old == dims[axis];
+            fixes |= old != dims[axis];
+        }
+        if (narrower && fixes)
+            TRY(LIST_ADD(t->pool, &shapes, (plumb_input_shape){input->name, (int)rank, dims}));
+        if (rank && !narrower) {
+            was->shape = now->shape;
+            changed = true;
+        }
+    }
+    for (size_t i = 0; i < options->shape_count; i++)
+        TRY(LIST_ADD(t->pool, &shapes, options->shapes[i]));
+    options->shapes = shapes.items;
+    options->shape_count = shapes.count;
+    return changed ? model_declare(t->base, DECLARE_AFRESH) : NULL;
+}
+
+/* An input whose type has changed gets only values that both types hold. */
+static plumb_error *round_inputs(trial *t)
+{
+    const data_series *series = &t->inputs->series.items[0];
+    for (size_t i = 0; t->rewritten && i < series->iterations.count; i++) {
+        plumb_tensors *tensors = series->iterations.items[i];
+        for (size_t k = 0; k < tensors->names.count; k++) {
+            const onnx_tensor_type *now = input_type(t->rewritten, tensors->names.items[k]);
+            plumb_tensor *given = tensors->values.items[k], *there, *back;
+            if (!now || now->dtype == given->dtype)
+                continue;
+            TRY(with_code(PLUMB_UNSUPPORTED, tensor_cast(given, onnx_dtype(now->dtype), &there),
+                          "the inputs do not fit the new types"));
+            TRY(tensor_keep(t->pool, there));
+            TRY(tensor_cast(there, given->dtype, &back));
+            TRY(tensor_keep(t->pool, back));
+            TRY(plumb_tensors_set(tensors, tensors->names.items[k], back));
+        }
+    }
+    return NULL;
+}
+
+/* Sizes of 1 hide many faults, and so are only the second choice. */
+static plumb_error *feed_and_run_base(trial *t)
+{
+    plumb_input_options options;
+    TRY(options_copy(&options, sizeof options, t->options.input_options));
+    TRY(adopt_shapes(t, &options));
+    options.infer = true;
+    options.observer = t->options.observer;
+    TRY(t->options.inputs
+            ? inputs_fit_in(t->pool, t->base, t->options.inputs, t->options.observer, &t->inputs)
+            : inputs_generate_in(t->pool, t->base, &options, true, &t->inputs));
+    TRY(round_inputs(t));
+    plumb_error *err = run_base(t);
+    if (!err || plumb_error_code(err) != PLUMB_UNSUPPORTED || t->options.inputs)
+        return err;
+    plumb_error_free(err);
+    options.observer = NULL;
+    TRY(inputs_generate_in(t->pool, t->base, &options, false, &t->inputs));
+    TRY(round_inputs(t));
+    return run_base(t);
+}
+
+static plumb_error *trial_start(trial *t, const plumb_model *original, plumb_names marked,
+                                const plumb_verify_options *options)
+{
+    TRY(options_copy(&t->options, sizeof t->options, options));
+    TRY(options_copy(&t->running, sizeof t->running, t->options.runner_options));
+    TRY(model_copy_in(t->pool, original, &t->base));
+    if (!marked.count)
+        return plumb_error_new(PLUMB_UNSUPPORTED, "the model has no output");
+    return with_code(
+        PLUMB_UNSUPPORTED,
+        plumb_model_mark_outputs(t->base, &(plumb_marks){sizeof(plumb_marks), .names = marked}),
+        "the original lacks a tensor of the new model");
+}
+
+plumb_error *sample_tensors(arena *pool, const runner_registry *registry, const plumb_model *model,
+                            plumb_names names, const plumb_verify_options *options,
+                            const plumb_tensors **out)
+{
+    trial t = {pool, registry};
+    plumb_input_options drawing;
+    TRY(trial_start(&t, model, names, options));
+    TRY(options_copy(&drawing, sizeof drawing, t.options.input_options));
+    drawing.infer = true;
+    TRY(t.options.inputs ? inputs_fit_in(pool, t.base, t.options.inputs, NULL, &t.inputs)
+                         : inputs_generate_in(pool, t.base, &drawing, false, &t.inputs));
+    TRY(run_base(&t));
+    *out = plumb_data_iteration(t.seen, 0, 0);
+    return NULL;
+}
+
+/* What reading the rewritten graph tells about comparing it. */
+typedef struct {
+    name_map random; /* Outputs that differ from run to run. */
+    double share;    /* Of a tensor's largest value, that rounding explains. */
+} outlook;
+
+static plumb_error *look_over(trial *t, outlook *out)
+{
+    op_program *program;
+    inference *found;
+    *out = (outlook){.share = 1e-5};
+    TRY(program_read(t->pool, t->base, &program));
+    TRY(infer_program(t->pool, program, NULL, &found));
+    program_mark_live(program);
+    for (size_t i = 0; i < program->slots.count; i++) {
+        const op_slot *slot = program->slots.items[i];
+        plumb_dtype dtype = inferred_value(found, slot)->dtype;
+        if (slot->live && slot->producer && (dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16))
+            out->share = fmax(out->share, dtype == PLUMB_FLOAT16 ? 5e-3 : 4e-2);
+    }
+    TRY(program_read(t->pool, t->rewritten, &program));
+    for (size_t i = 0; i < program->main->outputs.count; i++)
+        if (program->main->outputs.items[i]->depends & ON_CHANCE)
+            TRY(map_set(t->pool, &out->random, program->main->outputs.items[i]->name, i));
+    return NULL;
+}
+
+plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
+                               const plumb_tensor *tensor, double share)
+{
+    double values[TENSOR_BLOCK], largest = 0;
+    share = dtype_of(tensor->dtype)->kind == KIND_FLOAT ? share : 0;
+    for (size_t done = 0; share > 0 && done < tensor->count; done += TENSOR_BLOCK) {
+        size_t count = MIN(tensor->count - done, TENSOR_BLOCK);
+        if (!tensor_block_doubles(tensor, done, count, values))
+            return error_damaged_tensor();
+        /* A mask's stand-in for minus infinity would excuse any error beside it. */
+        for (size_t i = 0; i < count; i++)
+            largest = fabs(values[i]) < 1e4 ? fmax(largest, fabs(values[i])) : largest;
+    }
+    largest = fmax(share * largest, criteria_rules(criteria, name).value[PLUMB_ATOL]);
+    TRY(plumb_criteria_set(criteria, name, PLUMB_ATOL, largest));
+    return plumb_criteria_set(criteria, name, PLUMB_RTOL, share);
+}
+
+static double usual_snr(plumb_dtype dtype)
+{
+    if (dtype == PLUMB_FLOAT16)
+        return 35;
+    return dtype == PLUMB_BFLOAT16 ? 20 : 10;
+}
+
+static plumb_error *usual_criteria(const trial *t, const outlook *view, const plumb_data *both,
+                                   plumb_criteria **out, buffer *said)
+{
+    const plumb_tensors *tensors;
+    TRY(criteria_new_in(t->pool, out));
+    TRY(criteria_accept_non_finite(*out));
+    if (t->options.lowered_to) {
+        buffer_printf(said, "a signal-to-noise ratio of at least %g dB",
+                      usual_snr(t->options.lowered_to));
+        return plumb_criteria_set(*out, NULL, PLUMB_MIN_SNR_DB, usual_snr(t->options.lowered_to));
+    }
+    buffer_printf(said, "a tolerance of %g of each output's largest value", view->share);
+    TRY(plumb_criteria_set(*out, NULL, PLUMB_ATOL, 0));
+    for (size_t i = 0; (tensors = plumb_data_iteration(both, 1, i)); i++)
+        for (size_t k = 0; k < tensors->names.count; k++)
+            TRY(criteria_by_scale(*out, tensors->names.items[k], tensors->values.items[k],
+                                  view->share));
+    return NULL;
+}
+
+static plumb_error *add_filtered(plumb_data *into, const char *name, const plumb_data *from,
+                                 const name_map *wanted)
+{
+    const plumb_tensors *given;
+    if (name)
+        TRY(plumb_data_add_series(into, name));
+    for (size_t i = 0; (given = plumb_data_iteration(from, 0, i)); i++) {
+        plumb_tensors *tensors;
+        if (name || i >= plumb_data_iteration_count(into, 0))
+            TRY(data_next_iteration(into, &tensors));
+        else
+            tensors = into->series.items[0].iterations.items[i];
+        tensors->seconds = given->seconds;
+        for (size_t k = 0; k < given->names.count; k++)
+            if (map_get_whole(wanted, given->names.items[k]) != NOT_FOUND)
+                TRY(plumb_tensors_set(tensors, given->names.items[k], given->values.items[k]));
+    }
+    return NULL;
+}
+
+static plumb_error *run_rewritten(trial *t, plumb_data **out)
+{
+    plumb_names names = plumb_model_inputs(t->rewritten);
+    name_map wanted = {0};
+    plumb_data *given, *fitted;
+    for (size_t i = 0; i < names.count; i++)
+        TRY(map_set(t->pool, &wanted, names.items[i], i));
+    TRY(data_new_in(t->pool, PLUMB_DATA_INPUTS, &given));
+    TRY(add_filtered(given, NULL, t->inputs, &wanted));
+    TRY(add_filtered(given, NULL, t->seen, &wanted));
+    TRY(with_code(PLUMB_UNSUPPORTED, inputs_fit_in(t->pool, t->rewritten, given, NULL, &fitted),
+                  "the original's values do not fit the new inputs"));
+    TRY(data_new_in(t->pool, PLUMB_DATA_RESULTS, out));
+    return with_code(PLUMB_RUNTIME, collect(t, t->runner, t->rewritten, fitted, "rewritten", *out),
+                     "the original runs, and the new model does not");
+}
+
+static plumb_error *compared_outputs(const trial *t, const outlook *view, name_map *out)
+{
+    plumb_names names = plumb_model_outputs(t->rewritten);
+    for (size_t i = 0; i < names.count; i++) {
+        if (map_has(&view->random, names.items[i]))
+            observe_log(t->options.observer, PLUMB_LOG_WARNING,
+                        "The output '%s' is random, and so is not verified", names.items[i]);
+        else
+            TRY(map_set(t->pool, out, names.items[i], i));
+    }
+    return out->count ? NULL : plumb_error_new(PLUMB_UNSUPPORTED, "every output is random");
+}
+
+static plumb_error *check_something_counts(const plumb_data *both)
+{
+    const plumb_tensors *tensors;
+    for (size_t i = 0; (tensors = plumb_data_iteration(both, 1, i)); i++) {
+        for (size_t k = 0; k < tensors->names.count; k++) {
+            non_finite_count counts;
+            TRY(tensor_count_non_finite(tensors->values.items[k], &counts));
+            if (counts.nans < tensors->values.items[k]->count)
+                return NULL;
+        }
+    }
+    return plumb_error_new(PLUMB_UNSUPPORTED, "on these inputs every output of the original is "
+                                              "empty or NaN; give real ones with --load-inputs");
+}
+
+static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *both,
+                               plumb_result *result, buffer *said)
+{
+    plumb_judge_options judging;
+    TRY(options_copy(&judging, sizeof judging, t->options.judge_options));
+    buffer_printf(said, "Verifying on %s, with %s inputs ", t->runtime,
+                  t->options.inputs ? "the given" : "generated");
+    inputs_describe(said, t->inputs);
+    buffer_puts(said, ", and ");
+    if (judging.criteria || judging.compare)
+        buffer_puts(said, "the given criteria");
+    else
+        TRY(usual_criteria(t, view, both, (plumb_criteria **)&judging.criteria, said));
+    observe_log(t->options.observer, PLUMB_LOG_INFO, "%s", buffer_text(said));
+    judging.exact_names = true;
+    TRY(judge_into(result, both, t->rewritten, &judging, false));
+    for (size_t i = 0; i < result->series.count; i++)
+        result->series.items[i].runtime = arena_string(&result->pool, t->runtime);
+    return result->passed ? check_something_counts(both) : NULL;
+}
+
+static plumb_error *verify(trial *t, const plumb_model *original,
+                           const plumb_verify_options *options, plumb_result *result)
+{
+    plumb_names inputs = plumb_model_inputs(t->rewritten),
+                outputs = plumb_model_outputs(t->rewritten);
+    name_list marked = {0};
+    name_map compared = {0};
+    plumb_data *theirs, *both;
+    buffer said = {0};
+    outlook view;
+    for (size_t i = 0; i < outputs.count; i++)
+        TRY(LIST_ADD(t->pool, &marked, outputs.items[i]));
+    for (size_t i = 0; i < inputs.count && outputs.count; i++)
+        if (!input_type(original, inputs.items[i]))
+            TRY(LIST_ADD(t->pool, &marked, inputs.items[i]));
+    TRY(trial_start(t, original, names_of(&marked), options));
+    t->options.observer = &result->observer;
+    TRY(look_over(t, &view));
+    TRY(compared_outputs(t, &view, &compared));
+    TRY(feed_and_run_base(t));
+    TRY(run_rewritten(t, &theirs));
+    TRY(data_new_in(t->pool, PLUMB_DATA_RESULTS, &both));
+    TRY(add_filtered(both, "rewritten", theirs, &compared));
+    TRY(add_filtered(both, "original", t->seen, &compared));
+    plumb_error *err = judge_both(t, &view, both, result, &said);
+    buffer_free(&said);
+    return err;
+}
+
+plumb_error *verify_with(const runner_registry *registry, const plumb_model *original,
+                         const plumb_model *rewritten, const plumb_verify_options *options,
+                         plumb_result **out)
+{
+    plumb_verify_options ours;
+    arena pool = {0};
+    *out = NULL;
+    TRY(options_copy(&ours, sizeof ours, options));
+    TRY(result_new(ours.observer, out));
+    plumb_error *err =
+        verify(&(trial){&pool, registry, .rewritten = rewritten}, original, options, *out);
+    arena_free(&pool);
+    return result_finish(err, out);
+}

@@ -1,0 +1,20 @@
+/* Checking a rewrite's work. */
+#ifndef VERIFY_REWRITE_H
+#define VERIFY_REWRITE_H
+
+#include "plumb/rewrite.h"
+#include "runner/runner.h"
+
+plumb_error *verify_with(const runner_registry *registry, const plumb_model *original,
+                         const plumb_model *rewritten, const plumb_verify_options *options,
+                         plumb_result **out);
+/* Runs a model once, on the first runner that can, and gives the tensors of those names. */
+plumb_error *sample_tensors(arena *pool, const runner_registry *registry, const plumb_model *model,
+                            plumb_names names, const plumb_verify_options *options,
+                            const plumb_tensors **out);
+/* Sets an absolute tolerance of `share` times the tensor's largest finite value, if it has floats,
+ * and a relative one of `share`. */
+plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
+                               const plumb_tensor *tensor, double share);
+
+#endif

@@ -44,7 +44,7 @@ class Plumb:
             text=True,
             timeout=300,
         )
-        assert done.returncode == code, done.stdout
+        assert done.returncode in (code if isinstance(code, tuple) else (code,)), done.stdout
         return done.stdout
 
     def refuses(self, line, *words, **env):
@@ -102,3 +102,50 @@ def assert_same(found, expected):
 
 def f32(*values):
     return np.array(values, np.float32)
+
+
+def checked(path):
+    """Load a model that must pass ONNX's full check."""
+    onnx.checker.check_model(path, full_check=True)
+    return onnx.load(path)
+
+
+def ops_in(graph):
+    """The operators of a graph and of its bodies."""
+    found = []
+    for node in graph.node:
+        found.append(node.op_type)
+        for attribute in node.attribute:
+            found += ops_in(attribute.g)
+    return found
+
+
+def weights_in(path):
+    return {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
+
+
+def dims_of(value):
+    return [
+        d.dim_value if d.HasField("dim_value") else d.dim_param
+        for d in value.type.tensor_type.shape.dim
+    ]
+
+
+def runtime(path, **inputs):
+    """Run a model on ONNX Runtime's own Python API, without its optimizer."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(str(path), options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed + sum(shape)).standard_normal(shape).astype(np.float32)
+
+
+def i64(*values):
+    return np.array(values, np.int64)

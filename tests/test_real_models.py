@@ -37,3 +37,31 @@ def test_runtimes_agree_until_one_weight_changes(release, name, op, inputs):
         release.report(f"{run} --runner openvino:model=changed.onnx", 1)["first_failure"]
         == node.output[0]
     )
+
+
+@pytest.mark.parametrize("name", ["minilm", "resnet50", "bert"])
+def test_the_reference_the_checks_and_folding_hold(release, name):
+    path = ROOT / f".deps/models/{name}.onnx"
+    if not path.exists():
+        pytest.skip("`make models` has not been run")
+    shapes = "" if name == "resnet50" else "--input-shapes input_ids:[2,16]"
+    release(f"run {path} --onnxrt --runner ref:fallback=none --infer-inputs {shapes} --atol 1e-4")
+    release(f"check lint {path}")
+    release(f"check batch {path}")
+    assert "Verified" in release(f"surgeon sanitize {path} --fold-constants -o folded.onnx")
+    onnx.checker.check_model("folded.onnx", full_check=True)
+
+
+def test_the_reference_runs_an_optimised_transformer(release):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path = ROOT / ".deps/models/minilm.onnx"
+    if not path.exists():
+        pytest.skip("`make models` has not been run")
+    optimize_model(str(path), "bert", 12, 384, opt_level=0).save_model_to_file("fused.onnx")
+    assert {"Attention", "SkipLayerNormalization"} <= {
+        n.op_type for n in onnx.load("fused.onnx").graph.node
+    }
+    release(
+        "run fused.onnx --onnxrt --runner ref:fallback=none --infer-inputs --input-shapes input_ids:[3,16] --atol 1e-4"
+    )

@@ -100,10 +100,10 @@ def test_fortran_order(plumb):
 
 
 @pytest.fixture
-def enter(monkeypatch):
+def enter(monkeypatch, tmp_path):
     def make(name):
-        subprocess.run([sys.executable, SHARED / "cases/make_cases.py", ".", name], check=True)
-        monkeypatch.chdir(name)
+        subprocess.run([sys.executable, SHARED / "cases/make_cases.py", tmp_path, name], check=True)
+        monkeypatch.chdir(tmp_path / name)
 
     return make
 

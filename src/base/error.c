@@ -118,3 +118,9 @@ plumb_error *options_copy(void *ours, size_t our_size, const void *theirs)
     *(size_t *)ours = our_size;
     return NULL;
 }
+
+bool error_is_out_of_memory(const plumb_error *err)
+{
+    return err && plumb_error_code(err) == PLUMB_NO_MEMORY &&
+           strstr(plumb_error_message(err), plumb_error_message(error_no_memory()));
+}

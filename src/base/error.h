@@ -14,6 +14,8 @@
 
 /* Needs no memory itself. */
 __attribute__((returns_nonnull)) plumb_error *error_no_memory(void);
+/* Whether an allocation failed, as against a size that was refused before any. Accepts NULL. */
+bool error_is_out_of_memory(const plumb_error *err);
 /* The text, then what errno says. */
 __attribute__((returns_nonnull)) plumb_error *error_errno(const char *format, ...) PLUMB_PRINTF(1);
 

@@ -122,6 +122,13 @@ static void write_all(writer *file, const char *bytes, size_t size, off_t offset
     }
 }
 
+void writer_expect(writer *file, uint64_t size)
+{
+    /* Only a hint: a full disk is reported by the writes. */
+    if (size > file->capacity && file->target != TO_DEVICE)
+        fallocate(file->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size);
+}
+
 static void write_held(writer *file)
 {
     write_all(file, file->data, file->held, -1);

@@ -19,6 +19,8 @@ byte_sink writer_take;
 void writer_patch(writer *file, uint64_t offset, const void *bytes, size_t size);
 /* Adds zero bytes up to a multiple of `alignment`, which is at most 4096. */
 void writer_align(writer *file, size_t alignment);
+/* Says how large the file will be. With its blocks laid out at once, it is written faster. */
+void writer_expect(writer *file, uint64_t size);
 uint64_t writer_offset(const writer *file);
 
 /* Writes out what is buffered, and reports the first failure so far. */

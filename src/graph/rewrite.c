@@ -48,19 +48,42 @@ plumb_error *plan_outside(weight_plan *plan, const onnx_tensor *tensor, const ch
     return add_entry(plan->pool, outside, "length", arena_printf(plan->pool, "%" PRIu64, length));
 }
 
+typedef struct {
+    const weight_plan *plan;
+    byte_sink *take;
+    void *sink;
+    const blob *source; /* Of the tensor that is being written. */
+} encoding;
+
 static const void *stand_in_for(void *context, const pb_schema *schema, const void *message)
 {
-    const weight_plan *plan = context;
+    encoding *e = context;
     const onnx_tensor *tensor = message;
-    return schema == &onnx_tensor_schema && plan->stand_ins[tensor->index]
-               ? plan->stand_ins[tensor->index]
-               : message;
+    if (schema != &onnx_tensor_schema)
+        return message;
+    e->source = tensor->file ? tensor->file->bytes : NULL;
+    return e->plan->stand_ins[tensor->index] ? e->plan->stand_ins[tensor->index] : message;
+}
+
+/* A mapped weight leaves memory as it is written. */
+static void take_and_evict(void *context, span bytes)
+{
+    const encoding *e = context;
+    bool mapped = e->source && (uintptr_t)bytes.data - (uintptr_t)e->source->data < e->source->size;
+    while (bytes.size) {
+        span piece = {bytes.data, MIN(bytes.size, 16 << 20)};
+        e->take(e->sink, piece);
+        if (mapped)
+            blob_evict(e->source, piece);
+        bytes = span_from(bytes, piece.size);
+    }
 }
 
 uint64_t plan_encode(const weight_plan *plan, byte_sink *take, void *sink)
 {
-    return pb_encode(&(pb_encoder){take, sink, stand_in_for, (void *)plan}, &onnx_model_schema,
-                     plan->model->proto);
+    encoding e = {plan, take, sink};
+    return pb_encode(&(pb_encoder){take ? take_and_evict : NULL, &e, stand_in_for, &e},
+                     &onnx_model_schema, plan->model->proto);
 }
 
 static plumb_error *collect_weights(arena *pool, const onnx_graph *graph, weight_list *out)

@@ -89,6 +89,7 @@ plumb_error *plumb_model_save(const plumb_model *model, const char *path,
     TRY(options_copy(&s.options, sizeof s.options, options));
     if ((err = writer_open(path, &file)) || (err = plan_weights(&s, model, path)))
         goto done;
+    writer_expect(file, plan_encode(&s.plan, NULL, NULL));
     plan_encode(&s.plan, writer_take, file);
     /* Both files are written out before either takes the place of an old one. */
     if (!(err = writer_flush(file)) && !(err = commit_data(&s)))

@@ -10,7 +10,7 @@ static plumb_error *note_cycle(op_program *program, const op_step *step, const o
 {
     graph_flaw flaw = {FLAW_CYCLE, step,
                        arena_printf(program->pool,
-                                    "its input '%s' depends on its own output, so the graph has a "
+                                    "its output '%s' leads back to its inputs, so the graph has a "
                                     "cycle; export the model again",
                                     slot->name)};
     return flaw.message ? LIST_ADD(program->pool, &program->flaws, flaw) : error_no_memory();
@@ -43,7 +43,7 @@ static plumb_error *sort_block(op_program *program, op_block *block, visit *visi
             if (visits[source->index].state == UNSEEN)
                 stack[height++] = source;
             else if (visits[source->index].state == OPEN)
-                TRY(note_cycle(program, step, slot));
+                TRY(note_cycle(program, source, slot));
         }
     }
     block->steps.items = sorted;

@@ -72,7 +72,7 @@ plumb_error *call_error(plumb_error *err, const op_call *c)
 {
     buffer text = {0};
     size_t listed = 0;
-    if (!err || err == error_no_memory() || c->step->bodies.count)
+    if (!err || error_is_out_of_memory(err) || c->step->bodies.count)
         return err;
     buffer_puts(&text, plumb_error_message(err));
     for (size_t i = 0; i < c->inputs && listed < MOST_DESCRIBED; i++) {

@@ -27,7 +27,7 @@ static plumb_error *load_weight(inference *found, const op_slot *slot)
         /* A sparse weight is not made dense just to be looked at. */
         plumb_error *err =
             slot->weight ? weight_value(found->frame.pool, slot->weight, NULL, &value) : NULL;
-        if (err == error_no_memory())
+        if (error_is_out_of_memory(err))
             return err;
         if (err || !slot->weight)
             value = weight_type(slot->weight, slot->sparse);
@@ -166,7 +166,7 @@ static plumb_error *compute_if_possible(inference *found, op_call *c)
 /* Takes the error. What Plumb cannot do is no fault of the model. */
 static plumb_error *note_fault(inference *found, const op_call *c, plumb_error *err)
 {
-    if ((err = call_error(err, c)) == error_no_memory() || !err)
+    if (error_is_out_of_memory(err = call_error(err, c)) || !err)
         return err;
     const char **fault = &found->faults[c->step->index];
     bool ours = plumb_error_code(err) == PLUMB_UNSUPPORTED;

@@ -30,7 +30,7 @@ void step_describe(buffer *out, const op_step *step)
 plumb_error *step_error(plumb_error *err, const op_step *step)
 {
     buffer text = {0};
-    if (!err || err == error_no_memory())
+    if (!err || error_is_out_of_memory(err))
         return err;
     step_describe(&text, step);
     err = plumb_error_wrap(err, "%s", buffer_text(&text));

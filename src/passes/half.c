@@ -140,7 +140,7 @@ static bool can_lower(const lowering *l, const op_step *step)
     bool brain = l->options->dtype == PLUMB_BFLOAT16, any = false;
     unsigned depends = 0, barred = OP_WHOLE | OP_QUANTIZES | OP_SHAPE_ONLY |
                                    (brain ? OP_NO_BFLOAT16 : OP_NO_FLOAT16);
-    if (!step->def || l->kept[step->index] || step->bodies.count ||
+    if (!step->def || !step->out.count || l->kept[step->index] || step->bodies.count ||
         (brain && *onnx_domain(step->node->domain)) ||
         (step->flags & barred && !step_is(step, "Identity")))
         return false;
@@ -153,6 +153,9 @@ static bool can_lower(const lowering *l, const op_step *step)
         any |= is_float32(l, slot) &&
                (is_free_type(op_input_letter(step->def, i)) || step_is(step, "Identity"));
     }
+    /* Inference passes over a branch that is never taken. */
+    if (!step->out.items[0] || !inferred_value(l->found, step->out.items[0])->dtype)
+        return false;
     if (step_is(step, "Cast"))
         any = is_float32(l, step->out.items[0]);
     else if (op_output_letter(step->def, 0) == '_' && !step_is(step, "Identity"))

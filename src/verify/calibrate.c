@@ -116,7 +116,7 @@ static plumb_error *open_runner(calibrator *c, const plumb_model *model, plumb_r
 {
     plumb_error *err = runner_open_in(&c->pool, c->registry, "onnxrt:opt=none", model,
                                       c->options.runner_options, out);
-    if (!err || err == error_no_memory())
+    if (!err || error_is_out_of_memory(err))
         return err;
     plumb_error_free(err);
     return runner_open_in(&c->pool, c->registry, "ref", model, c->options.runner_options, out);

@@ -6,7 +6,8 @@
 bool step_has_known_types(const inference *found, const op_step *step)
 {
     for (size_t i = 0; i < step_read_count(step); i++)
-        if (step_read(step, i) && !inferred_value(found, step_read(step, i))->dtype)
+        if (step_read(step, i) && (!inferred_value(found, step_read(step, i))->dtype ||
+                                   inferred_value(found, step_read(step, i))->rank < 0))
             return false;
     return true;
 }
@@ -29,6 +30,24 @@ static plumb_error *try_loading(const prober *probe, const plumb_model *model, c
     return *reason ? NULL : error_no_memory();
 }
 
+/* After an unknown operator, a value is taken to be like the first that went into it. */
+static op_value likely_value(const inference *found, const op_slot *slot)
+{
+    op_value value = *inferred_value(found, slot);
+    if (value.dtype && (value.rank >= 0 || value.kind != VALUE_TENSOR))
+        return value;
+    for (int back = 0; back < 1000 && inferred_value(found, slot)->rank < 0; back++)
+        slot = slot->producer && slot->producer->in.count && slot->producer->in.items[0]
+                   ? slot->producer->in.items[0]
+                   : slot;
+    op_value like = value_type(inferred_value(found, slot));
+    for (int axis = 0; axis < like.rank; axis++)
+        like.dims[axis] = DIM_UNKNOWN;
+    like.kind = VALUE_TENSOR;
+    like.dtype = value.dtype ? value.dtype : PLUMB_FLOAT32;
+    return like;
+}
+
 static plumb_error *probe_alone(prober *probe, const op_step *step, arena *scratch,
                                 const char **reason)
 {
@@ -38,9 +57,7 @@ static plumb_error *probe_alone(prober *probe, const op_step *step, arena *scrat
     TRY(ARENA_NEW(scratch, reads, step_read_count(step)));
     for (size_t i = 0; i < step_read_count(step); i++) {
         if (step_read(step, i))
-            reads[i] = *inferred_value(probe->found, step_read(step, i));
-        if (step_read(step, i) && !reads[i].dtype)
-            reads[i] = (op_value){VALUE_TENSOR, .dtype = PLUMB_FLOAT32, .rank = -1};
+            reads[i] = likely_value(probe->found, step_read(step, i));
         /* Small weights differ from layer to layer, and decide nothing. */
         if (value_is_float(&reads[i]) && reads[i].count > OP_MAX_RANK &&
             reads[i].count <= OP_SMALL && !(step->flags & OP_QUANTIZES))

@@ -21,18 +21,13 @@ typedef struct {
     const char *refusal; /* The runtime's, of the whole model. */
 } lint_run;
 
-static bool is_fatal(const plumb_error *err)
-{
-    return err == error_no_memory();
-}
-
 static plumb_error *get_inputs(lint_run *r)
 {
     linter *l = r->l;
     plumb_input_options drawing;
     TRY(options_copy(&drawing, sizeof drawing, l->options.input_options));
     plumb_error *cause = check_inputs(&l->pool, l->model, &l->options, drawing, false, &r->inputs);
-    if (!cause || is_fatal(cause) ||
+    if (!cause || error_is_out_of_memory(cause) ||
         (plumb_error_code(cause) != PLUMB_UNSUPPORTED && plumb_findings_passed(l->findings)))
         return cause;
     r->inputs = NULL;
@@ -56,7 +51,7 @@ static plumb_error *run_whole(lint_run *r)
     if (!cause && r->inputs && !(cause = data_new_in(&pool, PLUMB_DATA_RESULTS, &results)))
         cause = plumb_runner_collect(runner, r->inputs, 0, "", results);
     arena_free(&pool);
-    if (!cause || is_fatal(cause) || request)
+    if (!cause || error_is_out_of_memory(cause) || request)
         return cause;
     r->has_runtime = plumb_error_code(cause) != PLUMB_NOT_INSTALLED;
     r->refusal = arena_string(&l->pool, plumb_error_message(cause));
@@ -95,7 +90,7 @@ static plumb_error *note_outcome(void *context, const op_step *step, plumb_error
     node_outcome *outcome = &l->outcomes[step->index];
     bool was_unseen = *outcome == NODE_UNSEEN;
     plumb_error *err = NULL;
-    if (is_fatal(cause))
+    if (error_is_out_of_memory(cause))
         return cause;
     *outcome = MAX(*outcome, NODE_PASSED);
     if (cause && is_unregistered(step, cause)) {
@@ -147,7 +142,7 @@ static plumb_error *run_nodes(lint_run *r)
         plumb_error *err = run_nodes_once(r, inputs, &pool);
         arena_free(&pool);
         /* What stops the whole run is a weight or an input, and has been reported. */
-        if (is_fatal(err) || (err && plumb_findings_passed(l->findings)))
+        if (error_is_out_of_memory(err) || (err && plumb_findings_passed(l->findings)))
             return err;
         plumb_error_free(err);
     }
@@ -262,7 +257,7 @@ static plumb_error *lint(lint_run *r, const char *path)
 {
     linter *l = r->l;
     plumb_error *cause = model_load_in(&l->pool, path, l->options.model_options, &l->model);
-    if (cause && (is_fatal(cause) || access(path, R_OK) != 0 || path_is_folder(path)))
+    if (cause && (error_is_out_of_memory(cause) || access(path, R_OK) != 0 || path_is_folder(path)))
         return cause;
     if (cause) {
         plumb_error *err = findings_add(l->findings, PLUMB_FINDING_FAULT, BY_LOADING, NULL, "%s",

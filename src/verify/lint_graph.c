@@ -98,7 +98,7 @@ static plumb_error *lint_weight(linter *l, const op_slot *slot)
                              : NULL;
     value_release(&value);
     arena_free(&pool);
-    if (!cause || cause == error_no_memory())
+    if (!cause || error_is_out_of_memory(cause))
         return cause;
     plumb_error *err =
         plumb_error_code(cause) == PLUMB_INVALID

@@ -137,6 +137,7 @@ static void adopt_range(const planner *p, input_plan *plan, input_range range)
     if (range.is_mask || (isinf(range.high) && range.low <= plan->low))
         return;
     dtype_limits(plan->dtype, &lowest, &highest);
+    range.low = range.high >= 0 ? fmax(range.low, 0) : range.low;
     plan->low = fmaxl(isfinite(range.low) ? range.low : range.high - width, lowest);
     plan->high =
         fmaxl(fminl(isfinite(range.high) ? range.high : plan->low + width, highest), lowest);

@@ -26,7 +26,7 @@ typedef struct {
 /* Takes the error. */
 static plumb_error *with_code(plumb_code code, plumb_error *err, const char *what)
 {
-    if (!err || err == error_no_memory())
+    if (!err || error_is_out_of_memory(err))
         return err;
     plumb_error *recoded = plumb_error_new(code, "%s: %s", what, plumb_error_message(err));
     plumb_error_free(err);
@@ -60,7 +60,7 @@ static plumb_error *run_base(trial *t)
         plumb_error_free(err);
         t->runner = chosen ? only : usual_runners[i];
         if (!(err = collect(t, t->runner, t->base, t->inputs, "original", t->seen)) ||
-            err == error_no_memory())
+            error_is_out_of_memory(err))
             return err;
     }
     /* A runner that the user named, and that is not there, is the user's to mend. */

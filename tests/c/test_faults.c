@@ -70,6 +70,64 @@ static plumb_error *run_isolated(void)
     return NULL;
 }
 
+static plumb_error *check_and_free(plumb_model *original, plumb_model *rewritten,
+                                   plumb_dtype lowered_to)
+{
+    plumb_result *result = NULL;
+    plumb_error *err = plumb_model_verify(
+        original, rewritten,
+        &(plumb_verify_options){sizeof(plumb_verify_options), "ref", .lowered_to = lowered_to},
+        &result);
+    if (!err)
+        err = plumb_model_save(rewritten, "rewritten.onnx", NULL);
+    plumb_result_free(result);
+    plumb_model_free(rewritten);
+    return err;
+}
+
+static plumb_error *rewrite(const char *path)
+{
+    plumb_model *model, *rewritten;
+    TRY(plumb_model_load(path, NULL, &model));
+    plumb_error *err = plumb_model_sanitize(
+        model, &(plumb_sanitize_options){sizeof(plumb_sanitize_options), .fold_constants = true},
+        &rewritten);
+    if (!err)
+        err = check_and_free(model, rewritten, PLUMB_UNDEFINED);
+    if (!err &&
+        !(err = plumb_model_lower(
+              model, &(plumb_precision_options){sizeof(plumb_precision_options), PLUMB_BFLOAT16},
+              &rewritten)))
+        plumb_model_free(rewritten);
+    plumb_model_free(model);
+    return err;
+}
+
+static plumb_error *lint(const char *path)
+{
+    plumb_findings *findings;
+    plumb_runner_options brief = {sizeof brief, .timeout_s = 1};
+    TRY(plumb_check_lint(
+        path,
+        &(plumb_check_options){sizeof(plumb_check_options), .runner = "ref:fallback=none", &brief},
+        &findings));
+    plumb_error *err = plumb_findings_passed(findings)
+                           ? NULL
+                           : error_invalid("%s", plumb_findings_at(findings, 0)->message);
+    plumb_findings_free(findings);
+    return err;
+}
+
+static plumb_error *rewrite_sample(void)
+{
+    return rewrite(SAMPLES "subgraph.onnx");
+}
+
+static plumb_error *lint_sample(void)
+{
+    return lint(SAMPLES "subgraph.onnx");
+}
+
 static plumb_error *show_model(const char *path)
 {
     plumb_model *model;
@@ -151,6 +209,12 @@ TEST(inspecting_survives_each_failed_allocation)
     fail_each(FAULT_ALLOC, inspect);
 }
 
+TEST(rewriting_survives_each_failed_allocation)
+{
+    fail_each(FAULT_ALLOC, rewrite_sample);
+    fail_each(FAULT_ALLOC, lint_sample);
+}
+
 TEST(each_failed_write_is_reported)
 {
     fail_each(FAULT_WRITE, run_model);
@@ -199,6 +263,7 @@ static void damage(const char *path, bool cuts_fail, plumb_error *(*show)(const 
 
 TEST(damaged_models_do_no_harm)
 {
+    damage(SAMPLES "subgraph.onnx", false, rewrite);
     damage(SAMPLES "subgraph.onnx", false, show_model);
 }
 
@@ -212,6 +277,7 @@ RUN_TESTS(cmocka_unit_test(comparing_saved_results_survives_each_failed_allocati
           cmocka_unit_test(running_a_model_survives_each_failed_allocation),
           cmocka_unit_test(an_isolated_run_survives_each_failed_allocation),
           cmocka_unit_test(inspecting_survives_each_failed_allocation),
+          cmocka_unit_test(rewriting_survives_each_failed_allocation),
           cmocka_unit_test(each_failed_write_is_reported),
           cmocka_unit_test(a_failed_save_leaves_the_old_file),
           cmocka_unit_test(damaged_models_do_no_harm),

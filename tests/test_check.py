@@ -53,7 +53,8 @@ def test_lint_looks_past_a_custom_operator_and_into_a_branch_not_taken(plumb):
     model("(float[2] x) => (y) { [own] y = my.Op(x) }", domains=', "my": 1')
     assert [e["level"] for e in lint(plumb, 0)[1]] == ["warning"]
     model(
-        """(float[1] x) => (float[1] y) { [choose] y = If(yes) <then_branch = a () => (float[1] t) { t = Neg(x) },
+        """(float[1] x) => (float[1] y) { [choose] y = If(yes) <then_branch = a () =>
+          (float[1] t) { t = Neg(x) },
       else_branch = b () => (float[1] e) { [inner] e = Relu<alpha=1.0>(x) }> }""",
         yes=np.bool_(True),
     )
@@ -105,8 +106,10 @@ def test_batch_names_the_node(plumb, nodes, source):
 def test_batch_may_travel_on_other_axes_and_share_inputs(plumb):
     plumb(f"check batch {DIGITS}")
     model(
-        """(float[N,S,4] x, float[4] gain) => (y) { t = Transpose<perm=[1,0,2]>(x) f = Reshape(t, rows)
-      m = Mul(f, gain) s = Shape(t) b = Reshape(m, s) c = Softmax<axis=0>(b) y = Transpose<perm=[1,0,2]>(c) }""",
+        """(float[N,S,4] x, float[4] gain) => (y) { t = Transpose<perm=[1,0,2]>(x)
+          f = Reshape(t, rows)
+      m = Mul(f, gain) s = Shape(t) b = Reshape(m, s) c = Softmax<axis=0>(b)
+          y = Transpose<perm=[1,0,2]>(c) }""",
         rows=i64(-1, 4),
     )
     assert "'gain' has no open axis" in plumb("check batch model.onnx")
@@ -126,7 +129,8 @@ def test_batch_does_not_pass_what_it_cannot_tell(plumb):
 def test_ranges_are_read_from_the_graph(plumb):
     model(
         """(int64[4,500] ids, int32[4,500] pos, int64[4,500] keep, int64[4,500] by, float[500] free) => (a, b, c, d, e) {
-      flat = Reshape(ids, all) a = Gather(table, flat) wide = Cast<to=7>(pos) at = Add(wide, two) b = Gather(table, at)
+      flat = Reshape(ids, all) a = Gather(table, flat) wide = Cast<to=7>(pos)
+          at = Add(wide, two) b = Gather(table, at)
       f = Cast<to=1>(keep) c = Sub(one, f) d = Div(ids, by) e = Neg(free) }""",
         table=normal(50, 2),
         all=i64(-1),
@@ -153,7 +157,8 @@ def test_sizes_of_1_give_way_where_the_model_refuses_them(plumb):
     assert "sizes that the model accepts" in plumb("run model.onnx --ref --infer-inputs")
 
 
-DECODER = """(float[B,S,2] x, float[B,P,2] "past.0.key", float[B,total] attention_mask) => (y, "present.0.key") {
+DECODER = """(float[B,S,2] x, float[B,P,2] "past.0.key", float[B,total] attention_mask) =>
+  (y, "present.0.key") {
   "present.0.key" = Concat<axis=1>("past.0.key", x) m = Unsqueeze(attention_mask, two)
   k = Mul("present.0.key", m) y = ReduceSum(k) }"""
 

@@ -29,7 +29,8 @@ def test_the_manual_counts_right_and_97_percent_pass():
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_kernel(plumb, case):
-    line = f"run {case}/model.onnx --runner ref:fallback=none --load-inputs {case} --load-outputs {case} {JUDGE}"
+    line = f"""run {case}/model.onnx --runner ref:fallback=none --load-inputs {case}
+      --load-outputs {case} {JUDGE}"""
     plumb(line, (1, 2) if is_listed(case) else 0)
 
 

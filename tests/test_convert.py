@@ -61,7 +61,8 @@ def test_an_overflow_fails_until_its_nodes_are_kept(plumb):
 
 def test_shape_arithmetic_stays_exact_and_a_mask_stays_finite(plumb):
     model(
-        """(float[N] x) => (float[K] y) { s = Shape(x) f = Cast<to=1>(s) g = Mul(f, one) n = Cast<to=7>(g)
+        """(float[N] x) => (float[K] y) { s = Shape(x) f = Cast<to=1>(s) g = Mul(f, one)
+          n = Cast<to=7>(g)
       a = Reshape(x, n) z = Sub(a, a) m = Mul(z, lowest) y = Add(a, m) }""",
         one=f32(1),
         lowest=f32(-3e38),
@@ -86,8 +87,10 @@ def test_functions_are_lowered_too(plumb):
 
 def test_old_opsets_are_raised_with_their_meaning(plumb):
     model(
-        """(float[1,2,4,4] x) => (float[2] y) { a = Clip<min=0.1, max=0.9>(x) b = Pad<pads=[0,0,1,0,0,0,0,1], value=0.5>(a)
-      c = Upsample(b, scales) d = Slice<starts=[1], ends=[9], axes=[2]>(c) e = Softmax<axis=2>(d) f, g = Split<axis=3>(e)
+        """(float[1,2,4,4] x) => (float[2] y) { a = Clip<min=0.1, max=0.9>(x)
+          b = Pad<pads=[0,0,1,0,0,0,0,1], value=0.5>(a)
+      c = Upsample(b, scales) d = Slice<starts=[1], ends=[9], axes=[2]>(c)
+          e = Softmax<axis=2>(d) f, g = Split<axis=3>(e)
       h = ReduceMax<axes=[2,3]>(g) i = Dropout<ratio=0.2>(h) y = Squeeze<axes=[0,2,3]>(i) }""",
         opset=9,
         ir=4,
@@ -104,7 +107,8 @@ def test_int8_keeps_a_real_models_answers(plumb):
     plumb(f"convert {DIGITS} --int8 {inputs} -o out.onnx")
     assert "QuantizeLinear" in ops_in(checked("out.onnx").graph)
     plumb(
-        f"run {DIGITS} --runner onnxrt:model=out.onnx --onnxrt {inputs} --postprocess top-1 --min-pass-rate 97%"
+        f"""run {DIGITS} --runner onnxrt:model=out.onnx --onnxrt {inputs} --postprocess top-1
+          --min-pass-rate 97%"""
     )
 
 

@@ -63,5 +63,6 @@ def test_the_reference_runs_an_optimised_transformer(release):
         n.op_type for n in onnx.load("fused.onnx").graph.node
     }
     release(
-        "run fused.onnx --onnxrt --runner ref:fallback=none --infer-inputs --input-shapes input_ids:[3,16] --atol 1e-4"
+        """run fused.onnx --onnxrt --runner ref:fallback=none --infer-inputs
+          --input-shapes input_ids:[3,16] --atol 1e-4"""
     )

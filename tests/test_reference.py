@@ -65,7 +65,8 @@ def test_products_are_float64_around_every_tile_size(plumb, simd, m, k, n):
 def test_threads_do_not_change_a_bit(release):
     for threads in "13":
         release(
-            f"run {DIGITS} --runner ref:round=none --input-shapes [64,1,8,8] --save-outputs {threads}.npz",
+            f"""run {DIGITS} --runner ref:round=none --input-shapes [64,1,8,8]
+              --save-outputs {threads}.npz""",
             PLUMB_THREADS=threads,
         )
     release("run --load-outputs 1.npz 3.npz --atol 0 --rtol 0")
@@ -82,7 +83,8 @@ def test_it_says_which_runtime_is_closer(plumb):
 
 def test_a_node_without_a_kernel_goes_to_onnx_runtime_and_the_report_says_so(plumb):
     model(
-        "(float[3] x) => (float[3] y) { a = Neg(x) [cut] y = ai.onnx.ml.Binarizer<threshold=-0.5>(a) }",
+        """(float[3] x) => (float[3] y) { a = Neg(x)
+          [cut] y = ai.onnx.ml.Binarizer<threshold=-0.5>(a) }""",
         domains=', "ai.onnx.ml": 1',
     )
     report = plumb.report("run model.onnx --onnxrt --ref")
@@ -98,7 +100,8 @@ def test_the_fallback_takes_custom_operators_and_gives_maps(plumb):
         == 6
     )
     model(
-        "(float[1,2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s=[4,7]>(x) }",
+        """(float[1,2] x) => (seq(map(int64, float)) y)
+          { y = ai.onnx.ml.ZipMap<classlabels_int64s=[4,7]>(x) }""",
         domains=', "ai.onnx.ml": 1',
     )
     assert len(plumb.report("run model.onnx --onnxrt --ref --exact-names")["tensors"]) == 3
@@ -216,12 +219,14 @@ FUSIONS = {
     ),
     "grouped_step": (
         "2,1,64",
-        'y, z, u = MS.GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1, local_window_size=2>(x, "", "", pk, pv, last, total, cos, sin)',
+        """y, z, u = MS.GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1,
+          local_window_size=2>(x, "", "", pk, pv, last, total, cos, sin)""",
         CACHE | TURNS,
     ),
     "grouped_prompt": (
         "1,3,32",
-        'y, z, u = MS.GroupQueryAttention<num_heads=2, kv_num_heads=1, softcap=3.0>(x, k, k, "", "", last, total)',
+        """y, z, u = MS.GroupQueryAttention<num_heads=2, kv_num_heads=1,
+          softcap=3.0>(x, k, k, "", "", last, total)""",
         {"k": normal(1, 3, 16), "last": np.int32([2]), "total": np.int32(3)},
     ),
     "rotary": (
@@ -294,5 +299,6 @@ def test_it_agrees_with_onnx_runtime_without_falling_back(plumb, name):
         **used,
     )
     plumb(
-        f"run model.onnx --runner onnxrt:opt=none --runner ref:fallback=none --val-range [-1,1] {CLOSE}"
+        f"""run model.onnx --runner onnxrt:opt=none --runner ref:fallback=none
+          --val-range [-1,1] {CLOSE}"""
     )

@@ -66,7 +66,8 @@ def test_bodies_are_folded_and_a_known_branch_takes_the_place_of_its_if(plumb):
 def test_a_shape_that_grows_in_a_loop_is_not_folded(plumb):
     model(
         """(float[2] x) => (float[M] y, int64[3] sizes) {
-      y, sizes = Loop(n, "", x) <body = b (int64 i, bool go, float[K] v) => (bool on, float[L] w, int64 s) {
+      y, sizes = Loop(n, "", x) <body = b (int64 i, bool go, float[K] v) =>
+          (bool on, float[L] w, int64 s) {
         on = Identity(go) s = Size(v) w = Concat<axis=0>(v, x) }> }""",
         n=np.int64(3),
     )
@@ -90,7 +91,8 @@ def test_a_loop_on_constants_folds_whole(plumb):
 def test_random_operators_stay(plumb):
     model(
         """(float[2] x) => (float[2] y, float[2] z) {
-      r = RandomUniformLike(w) d = Dropout(w, half, yes) y = Sum(x, r, d) e = Dropout(w) z = Add(x, e) }""",
+      r = RandomUniformLike(w) d = Dropout(w, half, yes) y = Sum(x, r, d) e = Dropout(w)
+          z = Add(x, e) }""",
         w=f32(1, 2),
         half=np.float32(0.5),
         yes=np.bool_(True),
@@ -133,7 +135,8 @@ def test_a_weight_that_can_be_overridden_is_not_frozen(plumb, ir, left):
 
 def test_what_would_bloat_the_file_is_left_unless_asked_for(plumb):
     model(
-        "(float[1] x) => (float[512,512] y, float[1] z) { big = ConstantOfShape(s) y = Add(x, big) t = ReduceSum<keepdims=0>(big) z = Add(x, t) }",
+        """(float[1] x) => (float[512,512] y, float[1] z) { big = ConstantOfShape(s)
+          y = Add(x, big) t = ReduceSum<keepdims=0>(big) z = Add(x, t) }""",
         s=i64(512, 512),
     )
     assert "would make the file grow" in plumb(FOLD)
@@ -157,7 +160,8 @@ def test_a_shared_weight_is_not_stored_twice(release):
 
 def test_a_node_that_cannot_be_folded_is_left_and_the_rest_goes_on(plumb):
     model(
-        "(float[1] x) => (float[1] y) { [odd] a = my.Op(w) [past] b = Gather(w, nine) c = Neg(w) y = Sum(x, a, b, c) }",
+        """(float[1] x) => (float[1] y) { [odd] a = my.Op(w) [past] b = Gather(w, nine)
+          c = Neg(w) y = Sum(x, a, b, c) }""",
         domains=', "my": 1',
         w=f32(1),
         nine=i64(9),
@@ -190,7 +194,8 @@ def test_outputs_cleanup_and_sorting(plumb):
     plumb("surgeon sanitize model.onnx --outputs a --cleanup -o out.onnx")
     assert ops_in(checked("out.onnx").graph) == ["Relu"]
     plumb(
-        "surgeon sanitize model.onnx --outputs mark all --exclude-outputs dead --no-shape-inference -o out.onnx"
+        """surgeon sanitize model.onnx --outputs mark all --exclude-outputs dead
+          --no-shape-inference -o out.onnx"""
     )
     assert sorted(output.name for output in checked("out.onnx").graph.output) == ["a", "y"]
 

@@ -25,7 +25,7 @@ def test_model(plumb, case):
     if golden.exists():
         assert outline("lint.json") == outline(golden)
     if case["runs_onnxrt"] == "yes":
-        # With one element, ONNX Runtime's MeanVarianceNormalization lacks the epsilon and gives NaN.
+        # ONNX Runtime's MeanVarianceNormalization of one element is NaN: it lacks the epsilon.
         shapes = "--input-shapes X:[2,3,4]" if "inp_dim_val" in path else ""
         plumb(f"run {path} --onnxrt --ref {shapes}")
         plumb(f"surgeon sanitize {path} --fold-constants -o folded.onnx")
@@ -94,7 +94,8 @@ def test_toy_plugin(release):
     expected["instances"][0]["outputs"].sort()
     assert yaml.safe_load(Path("config.yaml").read_text()) == expected
     release(
-        f"plugin replace toy_subgraph.onnx --plugin-dir plugins --config {GOLDEN}/plugin/config.yaml"
+        f"""plugin replace toy_subgraph.onnx --plugin-dir plugins
+          --config {GOLDEN}/plugin/config.yaml"""
     )
     ours, theirs = (
         onnx.load(p).graph.node for p in ("replaced.onnx", GOLDEN / "plugin/replaced.onnx")

@@ -32,7 +32,8 @@ def test_extract_finds_types_and_checks_the_part(plumb):
 
 def test_extract_keeps_an_input_that_a_branch_reads(plumb):
     model("""(float[2] x, bool c) => (float[2] y) { h = Neg(x) y = If(c) <
-      then_branch = p () => (float[2] t) { t = Add(h, x) }, else_branch = q () => (float[2] e) { e = Abs(h) }> }""")
+      then_branch = p () => (float[2] t) { t = Add(h, x) }, else_branch = q () =>
+      (float[2] e) { e = Abs(h) }> }""")
     assert "also needs the input 'x'" in plumb(
         "surgeon extract model.onnx --inputs h:auto:auto c:auto:auto -o out.onnx"
     )
@@ -53,7 +54,8 @@ def test_extract_runs_the_model_for_a_type_that_inference_cannot_tell(plumb):
 
 def test_extract_cuts_one_output_of_several_and_leaves_a_broken_part_behind(plumb):
     model(
-        "(float[4] x) => (float[2] y, z) { a, b = Split<num_outputs=2>(x) y = Sub(a, b) z = Relu(lost) }"
+        """(float[4] x) => (float[2] y, z) { a, b = Split<num_outputs=2>(x) y = Sub(a, b)
+          z = Relu(lost) }"""
     )
     plumb("surgeon extract model.onnx --inputs a:auto:auto --outputs y:auto -o out.onnx")
     checked("out.onnx")
@@ -63,7 +65,8 @@ def test_extract_cuts_one_output_of_several_and_leaves_a_broken_part_behind(plum
 def test_insert_replaces_and_splices(plumb):
     model(CHAIN)
     plumb(
-        "surgeon insert model.onnx --op LeakyRelu --attrs alpha=0.5 --name n --inputs x --outputs c -o out.onnx"
+        """surgeon insert model.onnx --op LeakyRelu --attrs alpha=0.5 --name n --inputs x
+          --outputs c -o out.onnx"""
     )
     assert ops_in(checked("out.onnx").graph) == ["LeakyRelu", "Add"]
     assert runtime("out.onnx", x=np.full((1, 4), -2, np.float32))["y"][0, 0] == -3
@@ -83,7 +86,8 @@ def test_insert_types_attributes_and_refuses_what_cannot_work(plumb):
     model(CHAIN)
     insert = "surgeon insert model.onnx -o out.onnx"
     plumb(
-        f"{insert} --op Mine --domain my --inputs a --outputs b --attrs i=0 f=2.0 l=[1,2] r=[1,2.5] s=hi t=[a,b]"
+        f"""{insert} --op Mine --domain my --inputs a --outputs b
+          --attrs i=0 f=2.0 l=[1,2] r=[1,2.5] s=hi t=[a,b]"""
     )
     node = next(n for n in checked("out.onnx").graph.node if n.op_type == "Mine")
     found = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
@@ -120,7 +124,8 @@ def test_prune_zeroes_the_two_smallest_along_the_summed_axis(plumb, nodes, shape
 
 def test_weights_are_stripped_and_rebuilt(plumb):
     proto = model(
-        "(float[1,64] x) => (float[64] y) { a = MatMul(x, w) b = MatMul(a, v) c = MatMul(b, t) y = Reshape(c, s) }",
+        """(float[1,64] x) => (float[64] y) { a = MatMul(x, w) b = MatMul(a, v)
+          c = MatMul(b, t) y = Reshape(c, s) }""",
         w=normal(64, 64),
         v=normal(64, 64),
         s=i64(64),

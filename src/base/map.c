@@ -49,10 +49,8 @@ plumb_error *map_set(arena *pool, name_map *map, const char *name, size_t value)
     return NULL;
 }
 
-size_t map_get(const name_map *map, const char *name)
+size_t map_search(const name_map *map, const char *name)
 {
-    if (!map->count)
-        return NOT_FOUND;
     const struct name_slot *slot = slot_for(map, name, hash_of(name));
     return slot->name ? slot->value : NOT_FOUND;
 }

@@ -13,7 +13,13 @@ typedef struct {
 } name_map;
 
 plumb_error *map_set(arena *pool, name_map *map, const char *name, size_t value);
-size_t map_get(const name_map *map, const char *name);
+/* For a map that is not empty. */
+size_t map_search(const name_map *map, const char *name);
+
+static inline size_t map_get(const name_map *map, const char *name)
+{
+    return map->count ? map_search(map, name) : NOT_FOUND;
+}
 
 static inline bool map_has(const name_map *map, const char *name)
 {

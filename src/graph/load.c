@@ -51,7 +51,7 @@ static plumb_error *note_value(plumb_model *model, const char *name, onnx_value 
     size_t place = map_get(&model->value_places, name);
     if (!*name)
         return NULL;
-    if (place == NOT_FOUND) {
+    if (place >= model->declarations.count) {
         TRY(map_set(&model->pool, &model->value_places, name, model->value_names.count));
         TRY(LIST_ADD(&model->pool, &model->value_names, name));
         return LIST_ADD(&model->pool, &model->declarations, declaration);

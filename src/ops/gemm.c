@@ -175,7 +175,7 @@ plumb_error *gemm(const gemm_job *job)
     p.room_for_a = parts_in(p.block_rows * depth, 8) * 8;
     p.room_a_thread = p.room_for_a + p.block_columns * depth;
     TRY(blob_new(threads * p.room_a_thread * sizeof(double) + 64, &room));
-    p.room = (double *)(void *)(room->data + (-(uintptr_t)room->data & 63));
+    p.room = (double *)(room->data + (-(uintptr_t)room->data & 63));
     parallel_for(job->batches * p.row_blocks * p.column_blocks, run_task, &p);
     blob_free(room);
     return NULL;

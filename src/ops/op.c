@@ -109,7 +109,7 @@ plumb_error *op_fill(op_call *c, op_function *kernel)
             needed |= out->count > 0;
         }
     }
-    return needed ? kernel(c) : NULL;
+    return needed && kernel ? kernel(c) : NULL;
 }
 
 plumb_error *op_run(op_call *c)
@@ -117,7 +117,7 @@ plumb_error *op_run(op_call *c)
     const op_def *def = c->def;
     if (!def->kernel && !(def->flags & OP_VIEW))
         return plumb_error_new(PLUMB_UNSUPPORTED, "the reference has no kernel for it");
-    if (def->flags & OP_WHOLE) {
+    if (def->kernel && def->flags & OP_WHOLE) {
         TRY(op_apply_types(c));
         return def->kernel(c);
     }

@@ -34,6 +34,7 @@ enum {
     OP_NO_FLOAT16 = 1 << 10,
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of a row's text. */
 typedef struct {
     const char *name; /* Outside ONNX's own domain, DOMAIN:NAME. */
     int since;        /* The rows of one operator stand together, oldest first. */

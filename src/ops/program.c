@@ -49,7 +49,7 @@ op_block *step_body(const op_step *step, const char *attribute)
 static op_slot *block_find(const op_block *block, const char *name)
 {
     size_t place = map_get(&block->names, name);
-    return place == NOT_FOUND ? NULL : block->slots.items[place];
+    return place < block->slots.count ? block->slots.items[place] : NULL;
 }
 
 op_slot *program_find(const op_program *program, const char *name)
@@ -119,7 +119,8 @@ static plumb_error *resolve(builder *b, op_block *block, op_step *reader, const 
                                       "the %s '%s' comes from no node, input or weight; export the "
                                       "model again, or cut that part off with `surgeon extract`",
                                       reader ? "input" : "graph's output", name)}));
-    for (const op_block *inner = block; inner != (*out)->block; inner = inner->owner->block)
+    for (const op_block *inner = block; inner->owner && inner != (*out)->block;
+         inner = inner->owner->block)
         TRY(LIST_ADD(b->pool, &inner->owner->captured, *out));
     return NULL;
 }
@@ -157,7 +158,7 @@ static plumb_error *fill_in_attributes(builder *b, const op_step *call, onnx_nod
 static plumb_error *find_rows(builder *b, const onnx_node *node, const op_def **out)
 {
     size_t place = *node->domain ? NOT_FOUND : map_get(&b->known_rows, node->op);
-    *out = place == NOT_FOUND ? op_rows(node->domain, node->op) : b->rows.items[place];
+    *out = place < b->rows.count ? b->rows.items[place] : op_rows(node->domain, node->op);
     if (*node->domain || place != NOT_FOUND)
         return NULL;
     TRY(map_set(b->pool, &b->known_rows, node->op, b->rows.count));
@@ -302,7 +303,7 @@ static plumb_error *add_nodes(builder *b, op_block *block, const node_list *node
 {
     for (size_t i = 0; i < nodes->count; i++)
         TRY(add_step(b, block, nodes->items[i]));
-    for (size_t i = 0; i < nodes->count; i++) {
+    for (size_t i = 0; i < block->steps.count; i++) {
         op_step *step = block->steps.items[i];
         const onnx_node *node = step->node;
         for (size_t k = 0; k < node->inputs.count; k++) {

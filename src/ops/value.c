@@ -108,7 +108,7 @@ plumb_error *value_allocate(op_value *value)
                                "GB free; check the shapes that the node is given",
                                value->count, (double)size / 1e9, (double)memory_available() / 1e9);
     TRY(blob_new(size, &value->owner));
-    value->cells = (op_cell *)(void *)value->owner->data;
+    value->cells = (op_cell *)value->owner->data;
     return NULL;
 }
 
@@ -144,7 +144,7 @@ void value_read(const op_value *value, size_t start, size_t count, op_cell *out)
     const uint8_t *bytes = value->stored->source.stored.data + value->stored->source.skip;
     if (dtype == PLUMB_STRING) {
         for (size_t i = 0; i < count; i++)
-            out[i].text = (const plumb_string *)(const void *)bytes + start + i;
+            out[i].text = (const plumb_string *)bytes + start + i;
     } else if (value_is_float(value) && bits >= 8) {
         elements_to_double(dtype, bytes + start * bits / 8, count, &out->real);
     } else if (value_is_float(value)) {

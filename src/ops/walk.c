@@ -151,7 +151,7 @@ void walk_transpose(op_cell *out, const op_cell *source, int rank, const int64_t
 void walk_remap(op_value *out, const op_value *source, int64_t *const *maps, op_cell fill)
 {
     int64_t index[OP_MAX_RANK] = {0};
-    ptrdiff_t strides[OP_MAX_RANK];
+    ptrdiff_t strides[OP_MAX_RANK] = {0};
     int last = out->rank - 1;
     op_cell *next = out->cells;
     if (last < 0) {

@@ -187,7 +187,7 @@ static step_list candidates_for(const search *s, const op_step *wanted)
 
 static plumb_error *try_step(search *s, size_t depth, const op_step *step, bool *taken)
 {
-    const op_step *wanted = s->order.items[depth];
+    const op_step *wanted = s->order.items[depth]; /* NOLINT(*NullDereference): it is not empty. */
     size_t bound = s->bound.count;
     if (s->used[step->index] || !is_alike(wanted, step) || is_matched(s, step))
         return NULL;

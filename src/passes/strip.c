@@ -23,7 +23,7 @@ static const op_slot *strippable(const op_step *step, size_t input)
     if (source && is_product(step) && step_is(source, "Transpose"))
         source = (slot = source->in.items[0])->producer;
     if (source && is_product(step) && step_is(source, "DequantizeLinear")) {
-        source = (slot = source->in.items[0])->producer;
+        source = source->in.items[0]->producer;
         slot = source && step_is(source, "QuantizeLinear") ? source->in.items[0] : NULL;
     }
     if (!slot || !slot->weight || slot->weight->dtype == PLUMB_UINT8 ||

@@ -26,6 +26,11 @@ typedef struct {
     plumb_precision_options options;
 } calibrator;
 
+static const char *method_of(const plumb_precision_options *options)
+{
+    return methods[MIN((size_t)options->calibration, COUNT_OF(methods) - 1)];
+}
+
 static plumb_error *take_tensor(const plumb_tensor *tensor, bool second_pass, magnitudes *m)
 {
     double values[TENSOR_BLOCK], to_bin = m->largest > 0 ? BINS / m->largest : 0;
@@ -102,12 +107,13 @@ static size_t entropy_bins(const magnitudes *m)
     for (size_t i = 0; i < BINS; i++)
         total += m->bins[i];
     /* With few samples, a histogram that is cut down to one bin would match itself perfectly. */
-    for (size_t kept = BINS; kept >= LEVELS && clipped <= total / 100; clipped += m->bins[--kept]) {
+    for (size_t kept = BINS; kept >= LEVELS && clipped <= total / 100; kept--) {
         double distance = divergence(m, kept, total, clipped);
         if (distance < least) {
             least = distance;
             best = kept;
         }
+        clipped += m->bins[kept - 1];
     }
     return best;
 }
@@ -150,8 +156,7 @@ static plumb_error *measure(calibrator *c, const plumb_model *model, plumb_names
         scales[i] = scale > 0x1p-126F ? scale : 1;
     }
     observe_log(o->observer, PLUMB_LOG_INFO, "Calibrated %zu tensor%s by %s, on %zu iteration%s",
-                names.count, text_plural(names.count), methods[o->calibration], count,
-                text_plural(count));
+                names.count, text_plural(names.count), method_of(o), count, text_plural(count));
     return NULL;
 }
 
@@ -185,9 +190,8 @@ static plumb_error *calibrate(void *context, const plumb_model *model, plumb_nam
         return error_invalid(
             "int8 needs inputs to calibrate on, or a calibration cache that exists");
     TRY(plumb_error_wrap(measure(c, model, names, scales), "calibrating"));
-    return cache ? plumb_error_wrap(
-                       calibration_write(cache, methods[c->options.calibration], names, scales),
-                       "saving %s", cache)
+    return cache ? plumb_error_wrap(calibration_write(cache, method_of(&c->options), names, scales),
+                                    "saving %s", cache)
                  : NULL;
 }
 

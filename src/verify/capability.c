@@ -65,13 +65,14 @@ static plumb_error *probe_alone(prober *probe, const op_step *step, arena *scrat
     }
     TRY(lone_model(scratch, probe->found->frame.program, step, reads, false, true, &model));
     TRY(lone_key(probe->pool, model, &key));
-    if (!map_has(&probe->places, key)) {
-        TRY(try_loading(probe, model, reason));
-        TRY(LIST_ADD(probe->pool, &probe->reasons, *reason));
-        TRY(map_set(probe->pool, &probe->places, key, probe->reasons.count - 1));
+    size_t place = map_get(&probe->places, key);
+    if (place < probe->reasons.count) {
+        *reason = probe->reasons.items[place];
+        return NULL;
     }
-    *reason = probe->reasons.items[map_get(&probe->places, key)];
-    return NULL;
+    TRY(try_loading(probe, model, reason));
+    TRY(LIST_ADD(probe->pool, &probe->reasons, *reason));
+    return map_set(probe->pool, &probe->places, key, probe->reasons.count - 1);
 }
 
 plumb_error *probe_step(prober *probe, const op_step *step, const char **reason)

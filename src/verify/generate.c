@@ -157,10 +157,10 @@ static plumb_error *plan_inputs(planner *p)
 static plumb_error *draw_mask(planner *p, const input_plan *plan, twister *random, bool first,
                               plumb_tensor **out)
 {
-    size_t width = (size_t)plan->dims[plan->rank - 1];
+    size_t width = (size_t)MAX(plan->dims[plan->rank - 1], 1);
     plumb_tensor *lengths;
     uint8_t *data;
-    TRY(random_tensor(random, PLUMB_INT64, plan->rank - 1, plan->dims, 1, MAX(width, 1), &lengths));
+    TRY(random_tensor(random, PLUMB_INT64, plan->rank - 1, plan->dims, 1, width, &lengths));
     TRY(tensor_keep(&p->pool, lengths));
     TRY(tensor_alloc(plan->dtype, plan->rank, plan->dims, out, &data));
     for (size_t i = 0; i < (*out)->count; i++)

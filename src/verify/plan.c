@@ -220,14 +220,15 @@ plumb_error *plan_follow_cache(planner *p, bool next)
     TRY(ARENA_NEW(&p->pool, was, p->model->inputs.count));
     for (input_plan *plan = p->plans; plan < plans_end(p); plan++) {
         int last = plan->rank - 1;
-        if (last < 0 || !follows_cache(p, plan, last) || !(next || plan->guessed >> last & 1))
+        if (last < 0 || last >= PLUMB_MAX_RANK || !follows_cache(p, plan, last) ||
+            !(next || plan->guessed >> last & 1))
             continue;
         was[plan - p->plans] = plan->dims[last];
         plan->dims[last] = -1;
     }
     plumb_error *err = cache_after(p, false, &length);
     for (input_plan *plan = p->plans; plan < plans_end(p); plan++)
-        if (plan->rank && plan->dims[plan->rank - 1] < 0)
+        if (plan->rank > 0 && plan->rank <= PLUMB_MAX_RANK && plan->dims[plan->rank - 1] < 0)
             plan->dims[plan->rank - 1] = length >= 0 ? length : was[plan - p->plans];
     return err;
 }

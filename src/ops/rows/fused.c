@@ -49,7 +49,8 @@ static void normalize_output(op_call *c, const op_value *scale, const op_value *
     if (sum->cells)
         value_read(c->out, 0, sum->count, sum->cells);
     if (c->out[0].count)
-        walk_each(c->out[0].count / scale->count, scale->count, normalize_row, &all);
+        walk_each(op_count(c->out, 0, c->out[0].rank - 1),
+                  (size_t)c->out[0].dims[c->out[0].rank - 1], normalize_row, &all);
 }
 
 static plumb_error *skip_shape(op_call *c)

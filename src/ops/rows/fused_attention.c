@@ -162,7 +162,7 @@ static plumb_error *separate_reference(op_call *c)
     return attend(c, parts, &c->in[4], &c->in[5]);
 }
 
-enum { PAST = 3, LAST_PLACES = 5, TOTAL, TABLES, POSITIONS = 9, BIAS, SINK };
+enum { PAST = 3, LAST_PLACES = 5, TOTAL = 6, TABLES = 7, POSITIONS = 9, BIAS = 10, SINK = 11 };
 
 static plumb_error *grouped_size(op_call *c, int64_t *size)
 {

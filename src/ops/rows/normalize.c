@@ -187,7 +187,8 @@ static void scale_channels(op_value *y, const op_value *x, int64_t channels, op_
                            op_cell *bias)
 {
     op_value from = *x, to = *y, by = {.rank = 2, .dims = {channels, 1}, .cells = scale}, plus = by;
-    op_set_shape(&from, DIMS(x->dims[0], channels, (int64_t)x->count / x->dims[0] / channels));
+    op_set_shape(&from,
+                 DIMS(x->dims[0], channels, (int64_t)x->count / MAX(x->dims[0] * channels, 1)));
     op_set_shape(&to, from.rank, from.dims);
     plus.cells = bias;
     scale_and_shift(&to, &from, &by, &plus);

@@ -105,7 +105,7 @@ static plumb_error *plan_axes(op_call *c, axis_plan *plans)
 
 static plumb_error *resize_shape(op_call *c)
 {
-    axis_plan plans[OP_MAX_RANK];
+    axis_plan plans[OP_MAX_RANK] = {0};
     if (c->in[0].dtype == PLUMB_STRING && op_choice(c, "mode") != NEAREST)
         return error_invalid("strings cannot be interpolated; use the mode nearest");
     TRY(plan_axes(c, plans));
@@ -241,7 +241,7 @@ static void filter_row(const void *context, size_t row)
 
 static plumb_error *resize_reference(op_call *c)
 {
-    axis_plan plans[OP_MAX_RANK];
+    axis_plan plans[OP_MAX_RANK] = {0};
     op_value *x;
     TRY(plan_axes(c, plans));
     if (op_choice(c, "mode") == NEAREST)

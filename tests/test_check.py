@@ -88,6 +88,9 @@ def test_names_stay_text_in_the_page(plumb):
         ("n = Shape<end=1>(x) f = Cast<to=1>(n) [bad] y = Div(x, f)", "run"),
         ("[bad] a = Reshape(x, single) y = Add(x, a)", "run"),
         ("[bad] a = Softmax<axis=0>(x) y = Greater(a, less)", "run"),
+        ("[bad] m = ReduceMin(x) d = Min(m, less) y = Sub(x, d)", "shapes"),
+        ("[bad] y = Slice(x, zero, four, zero)", "shapes"),
+        ("[bad] y = Squeeze(x)", "shapes"),
     ],
 )
 def test_batch_names_the_node(plumb, nodes, source):
@@ -98,6 +101,7 @@ def test_batch_names_the_node(plumb, nodes, source):
         zero=i64(0),
         one=np.int64(1),
         less=f32(-1),
+        four=i64(4),
     )
     (finding,) = plumb.report("check batch model.onnx", 1)["findings"]
     assert (finding["nodes"], finding["source"]) == (["bad"], source)
@@ -128,7 +132,8 @@ def test_batch_does_not_pass_what_it_cannot_tell(plumb):
 
 def test_ranges_are_read_from_the_graph(plumb):
     model(
-        """(int64[4,500] ids, int32[4,500] pos, int64[4,500] keep, int64[4,500] by, float[500] free) => (a, b, c, d, e) {
+        """(int64[4,500] ids, int32[4,500] pos, int64[4,500] keep, int64[4,500] by,
+      float[500] free) => (a, b, c, d, e) {
       flat = Reshape(ids, all) a = Gather(table, flat) wide = Cast<to=7>(pos)
           at = Add(wide, two) b = Gather(table, at)
       f = Cast<to=1>(keep) c = Sub(one, f) d = Div(ids, by) e = Neg(free) }""",
@@ -184,3 +189,41 @@ def test_each_runner_carries_its_own_outputs(plumb):
     line = "run model.onnx --onnxrt --runner onnxrt:model=drift.onnx --atol 0.01 --iterations 4"
     plumb(line)
     assert plumb.report(f"{line} --carry y:x", 1)["pairs"][0]["passed_iterations"] == 2
+
+
+def test_batch_accepts_indices_into_the_flat_batch(plumb):
+    model(
+        """(float[N,4] x) => (y) { s = Shape(x) n = Gather(s, zero) rows = Range(zero, n, one)
+      starts = Mul(rows, four) best = ArgMax<axis=1, keepdims=0>(x) flat = Add(starts, best)
+      y = Sub(flat, starts) }""",
+        zero=np.int64(0),
+        one=np.int64(1),
+        four=np.int64(4),
+    )
+    plumb("check batch model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("branch", "words"),
+    [("q = Neg(x) e = Abs(q)", "defined twice"), ("e = Add(x, three)", "broadcast")],
+)
+def test_lint_without_a_runtime_looks_into_a_branch_not_taken(plumb, branch, words):
+    model(
+        f"""(float[2] x) => (float[2] y) {{ q = Relu(x) m = ReduceMin(q) c = Greater(m, less)
+      y = If(c) <then_branch = a () => (float[2] t) {{ t = Neg(q) }},
+        else_branch = b () => (float[2] e) {{ {branch} }}> }}""",
+        less=f32(-1),
+        three=normal(3),
+    )
+    assert words in plumb("check lint model.onnx --ref", 1)
+
+
+def test_lint_refuses_a_default_of_another_shape(plumb):
+    model("(float[4] x, float[4] w) => (float[4] y) { y = Add(x, w) }", w=f32(1))
+    assert "declared as" in plumb("check lint model.onnx --ref", 1)
+
+
+def test_an_index_may_count_back_from_a_constant(plumb):
+    model("(int64[99] i) => (y) { at = Sub(five, i) y = Gather(t, at) }", five=i64(5), t=normal(3))
+    plumb("run model.onnx --onnxrt --infer-inputs --save-inputs in.npz")
+    assert set(np.load("in.npz")["i"]) == {3, 4, 5}

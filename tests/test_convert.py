@@ -162,3 +162,29 @@ def test_requests_that_mean_nothing_are_refused(plumb):
     plumb.refuses("convert model.onnx --fp16 --int8 -o out.onnx", "one of")
     plumb.refuses("convert model.onnx --fp16 --calibration max -o out.onnx", "--int8")
     plumb.refuses("convert model.onnx -o model.engine", "only to ONNX")
+
+
+def test_an_epsilon_does_not_become_zero(plumb):
+    model("(float[2,3] x) => (y) { n = Abs(x) m = Max(n, e) y = Div(x, m) }", e=f32(1e-12))
+    assert "smallest" in plumb("convert model.onnx --fp16 -o half.onnx")
+    assert not runtime("half.onnx", x=np.zeros((2, 3), np.float32))["y"].any()
+
+
+def test_indices_that_pass_through_floats_stay_exact(plumb):
+    model("(int64[3] x) => (y) { f = Cast<to=1>(x) r = Relu(f) y = Cast<to=7>(r) }")
+    plumb("convert model.onnx --fp16 -o half.onnx")
+    assert list(runtime("half.onnx", x=i64(1, 2049, 70000))["y"]) == [1, 2049, 70000]
+
+
+def test_an_old_resize_that_shrinks_picks_the_same_pixels(plumb):
+    model("(float[1,1,7,7] x) => (y) { y = Resize(x, s) }", opset=10, s=f32(1, 1, 0.6, 0.6))
+    plumb("convert model.onnx --bf16 -o half.onnx")
+
+
+@pytest.mark.parametrize("flag", ["--fp16", "--int8"])
+def test_a_converted_weight_keeps_its_description(plumb, flag):
+    proto = model("(float[2,4] x) => (y) { y = MatMul(x, w) }", w=normal(4, 4))
+    proto.graph.initializer[0].doc_string = "trained on cats"
+    onnx.save(proto, "model.onnx")
+    plumb(f"convert model.onnx {flag} -o low.onnx")
+    assert "trained on cats" in [t.doc_string for t in checked("low.onnx").graph.initializer]

@@ -266,3 +266,22 @@ def test_a_long_chain_needs_no_deep_stack(plumb):
     nodes = " ".join(f"v{i + 1} = Neg(v{i})" for i in reversed(range(30000)))
     model(f"(float[1] x) => (float[1] y) {{ y = Add(x, v30000) {nodes} }}", v0=f32(3))
     assert fold(plumb, "--ref") == ["Add"]
+
+
+def test_a_folded_value_does_not_clash_with_an_earlier_body(plumb):
+    model("""(float[2] x, bool c) => (float[2] y) {
+      u = If(c) <then_branch = a () => (float[2] t) { v = Neg(x) t = Relu(v) },
+        else_branch = b () => (float[2] e) { e = Neg(x) }>
+      s = Shape(u) v = Cast<to=1>(s) y = Add(u, v) }""")
+    plumb("surgeon sanitize model.onnx --fold-constants -o out.onnx")
+    checked("out.onnx")
+
+
+def test_new_input_shapes_keep_their_denotations(plumb):
+    proto = model("(float[N,3] x) => (float[N,3] y) { y = Relu(x) }")
+    proto.graph.input[0].type.denotation = "TENSOR"
+    proto.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    onnx.save(proto, "model.onnx")
+    plumb("surgeon sanitize model.onnx --override-input-shapes x:[2,3] -o out.onnx")
+    kind = checked("out.onnx").graph.input[0].type
+    assert (kind.denotation, kind.tensor_type.shape.dim[0].denotation) == ("TENSOR", "DATA_BATCH")

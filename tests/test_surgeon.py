@@ -235,3 +235,13 @@ def test_capability_names_what_is_not_supported_and_saves_the_parts(plumb, runne
         "unsupported_subgraph-nodes-1-1": ["Odd"],
         "supported_subgraph-nodes-2-3": ["Exp", "Add"],
     }
+
+
+def test_a_part_in_float16_is_held_to_that_precision(plumb):
+    model("(float[9] x) => (y) { a = Relu(x) b = Sin(a) y = Abs(b) }")
+    plumb("surgeon extract model.onnx --inputs a:auto:float16 --outputs y:auto -o part.onnx")
+
+
+def test_an_insertion_that_makes_a_cycle_is_refused(plumb):
+    model("(float[9] x) => (y) { a = Relu(x) y = Abs(a) }")
+    plumb.refuses("surgeon insert model.onnx --op Neg --inputs y --outputs a -o o.onnx", "choose")

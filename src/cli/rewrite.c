@@ -163,7 +163,8 @@ plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code)
             "To find the first tensor that goes wrong, run it beside the original: --runner "
             "ref:model=FILE --ref --onnx-outputs mark all. --keep leaves nodes in float32");
     else if (!passed)
-        console_printf(TONE_BAD, "Nothing was saved; --no-verify saves it all the same");
+        console_printf(TONE_BAD, "Nothing was saved. If the runner may be at fault, verify on "
+                                 "another, such as --ref; --no-verify saves it all the same");
     *exit_code = !passed;
     console_verdict(passed);
     return NULL;

@@ -77,6 +77,8 @@ plumb_error *onnx_tensor_value(const onnx_tensor *tensor, plumb_tensor **out)
     uint8_t *data;
     *out = NULL;
     TRY(shape_measure(dtype, rank, tensor->dims.items, &count, &size));
+    if (!tensor->bytes.size && size && span_starts(tensor->doc, "TRT_WEIGHTLESS"))
+        return error_invalid("it has been stripped; `surgeon weight-reconstruct` fills it in");
     if (dtype == PLUMB_STRING)
         return read_strings(tensor, count, out);
     if (!tensor->file)

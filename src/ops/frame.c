@@ -21,8 +21,7 @@ plumb_error *weight_value(arena *pool, const onnx_tensor *weight, const onnx_spa
                           op_value *out)
 {
     plumb_tensor *tensor;
-    if (weight && !weight->bytes.size && span_starts(weight->doc, "TRT_WEIGHTLESS"))
-        return error_invalid("it has been stripped; `surgeon weight-reconstruct` fills it in");
+
     TRY(weight ? onnx_tensor_value(weight, &tensor) : onnx_sparse_value(sparse, &tensor));
     plumb_error *err =
         tensor->dtype == PLUMB_STRING ? tensor_keep(pool, plumb_tensor_retain(tensor)) : NULL;

@@ -57,6 +57,17 @@ op_slot *program_find(const op_program *program, const char *name)
     return block_find(program->main, name);
 }
 
+const op_slot *slot_hidden_by(const op_slot *slot, const op_step **holder)
+{
+    for (const op_block *scope = slot->block; scope->owner && scope->graph;
+         scope = (*holder)->block) {
+        const op_slot *outer = block_find((*holder = scope->owner)->block, slot->name);
+        if (outer)
+            return outer;
+    }
+    return NULL;
+}
+
 bool slot_is_overridable(const op_program *program, const op_slot *slot)
 {
     /* Up to IR version 3 every weight had to be listed as an input, and is constant all the same.

@@ -124,4 +124,8 @@ void step_describe(buffer *out, const op_step *step);
 /* Takes err, and puts that in front. */
 plumb_error *step_error(plumb_error *err, const op_step *step);
 
+/* The value of an outer graph that has the same name as this one of a body, or NULL. *holder is the
+ * step of that graph that holds the body. */
+const op_slot *slot_hidden_by(const op_slot *slot, const op_step **holder);
+
 #endif

@@ -126,7 +126,7 @@ static plumb_error *check_attribute(const op_def *def, const onnx_attribute *att
 {
     static const char codes[] = " fistgFIS  p y";
     static const char *const names[sizeof codes] = {NULL,
-                                                    "a float",
+                                                    "a float, such as 1.0",
                                                     "an integer",
                                                     "a string",
                                                     "a tensor",

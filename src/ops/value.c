@@ -265,7 +265,10 @@ plumb_error *value_from_tensor(const plumb_tensor *tensor, op_value *out)
     memcpy(out->dims, tensor->dims, (size_t)tensor->rank * sizeof *out->dims);
     TRY(plain_tensor(tensor, &out->stored));
     bool widens = tensor->count <= OP_SMALL && dtype_of(tensor->dtype)->kind != KIND_COMPLEX;
-    return widens ? value_widen(out) : NULL;
+    plumb_error *err = widens ? value_widen(out) : NULL;
+    if (err)
+        value_release(out);
+    return err;
 }
 
 static void narrow_part(void *context, size_t task, int thread)

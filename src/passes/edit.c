@@ -57,7 +57,20 @@ static plumb_error *write_and_reopen(editor *e, bool cleanup)
 {
     TRY(program_write(e->program, cleanup, e->model));
     arena_free(&e->pool);
+    e->program = NULL;
     return editor_open(e, e->model);
+}
+
+/* A body may reuse the name of a value that comes later, but edits move values to the front. */
+static plumb_error *rename_hiding(editor *e)
+{
+    for (size_t i = 0; i < e->program->slots.count; i++) {
+        op_slot *slot = e->program->slots.items[i];
+        const op_step *holder;
+        if (slot->producer && !slot->block->call && slot_hidden_by(slot, &holder))
+            TRY(unique_name(e, &e->value_names, slot->name, "", &slot->name));
+    }
+    return NULL;
 }
 
 plumb_error *editor_commit(editor *e, bool cleanup)
@@ -65,6 +78,7 @@ plumb_error *editor_commit(editor *e, bool cleanup)
     TRY(write_and_reopen(e, false));
     program_mark_live(e->program);
     TRY(check_sources(e->program, cleanup));
+    TRY(rename_hiding(e));
     TRY(write_and_reopen(e, cleanup));
     return model_index(e->model);
 }
@@ -102,6 +116,15 @@ plumb_error *editor_slot(editor *e, op_block *block, const char *base, const cha
 plumb_error *editor_set_weight(editor *e, op_slot *slot, const plumb_tensor *value)
 {
     return weight_new(e->model, slot->name, value, &slot->weight);
+}
+
+plumb_error *editor_derive_weight(editor *e, op_slot *slot, const plumb_tensor *value,
+                                  const op_slot *from)
+{
+    if (!from->weight)
+        return editor_set_weight(e, slot, value);
+    TRY(weight_alias(e->model, slot->name, from->weight, &slot->weight));
+    return weight_set(e->model, slot->weight, value);
 }
 
 plumb_error *editor_numbers(editor *e, const op_step *beside, const char *suffix, plumb_dtype dtype,

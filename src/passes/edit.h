@@ -31,6 +31,9 @@ plumb_error *editor_slot(editor *e, op_block *block, const char *base, const cha
                          op_slot **out);
 /* Makes a slot a weight. It shares the tensor. */
 plumb_error *editor_set_weight(editor *e, op_slot *slot, const plumb_tensor *value);
+/* The same, described as the weight is that `from` has, if it has one. */
+plumb_error *editor_derive_weight(editor *e, op_slot *slot, const plumb_tensor *value,
+                                  const op_slot *from);
 /* A new weight beside a step, from numbers of any real type. */
 plumb_error *editor_numbers(editor *e, const op_step *beside, const char *suffix, plumb_dtype dtype,
                             int rank, const double *numbers, size_t count, op_slot **out);

@@ -52,6 +52,8 @@ plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool 
 typedef struct {
     bool low;       /* What it holds now. */
     bool read_high; /* For a constant: its float32 form is still needed. */
+    bool counts;    /* It is computed from wide integers alone. */
+    bool exact;     /* And is made an integer or a size again. */
     op_slot *other; /* The same in the other precision. */
 } slot_state;
 
@@ -79,7 +81,8 @@ static bool is_stored(const lowering *l, const op_slot *slot)
            value_is_constant(inferred_value(l->found, slot));
 }
 
-/* Masks use the lowest float32 for "minus infinity", and times zero a real infinity is NaN. */
+/* Masks use the lowest float32 for "minus infinity", and times zero a real infinity is NaN. A lone
+ * tiny number is there to keep a divisor from zero. */
 static plumb_error *lower_constant(lowering *l, const op_slot *slot, op_slot *to)
 {
     const op_value *value = inferred_value(l->found, slot);
@@ -94,11 +97,14 @@ static plumb_error *lower_constant(lowering *l, const op_slot *slot, op_slot *to
     TRY(tensor_keep(&l->e->pool, tensor));
     for (size_t done = 0; done < value->count; done += TENSOR_BLOCK) {
         size_t count = MIN(value->count - done, TENSOR_BLOCK);
-        double most = (double)highest;
+        double most = (double)highest, least = dtype == PLUMB_FLOAT16 ? 0x1p-24 : 0x1p-133;
         value_read(value, done, count, part);
         for (size_t i = 0; i < count; i++) {
             if (fabs(part[i].real) > most && isfinite(part[i].real)) {
                 part[i].real = copysign(most, part[i].real);
+                clamped = true;
+            } else if (value->count == 1 && part[i].real != 0 && fabs(part[i].real) < least) {
+                part[i].real = copysign(least, part[i].real);
                 clamped = true;
             }
         }
@@ -108,7 +114,7 @@ static plumb_error *lower_constant(lowering *l, const op_slot *slot, op_slot *to
         tensor_evict(value->stored, 0, value->count);
     if (clamped && !l->clamped++)
         l->first_clamped = slot->name;
-    return editor_set_weight(l->e, to, tensor);
+    return editor_derive_weight(l->e, to, tensor, slot);
 }
 
 /* Puts the form of *slot that is wanted in its place. */
@@ -132,6 +138,51 @@ static plumb_error *take_as(lowering *l, op_slot **slot, bool low)
 static bool is_free_type(char letter)
 {
     return letter >= 'A' && letter <= 'Z';
+}
+
+static bool is_wide_integer(plumb_dtype dtype)
+{
+    return dtype == PLUMB_INT32 || dtype == PLUMB_INT64 || dtype == PLUMB_UINT32 ||
+           dtype == PLUMB_UINT64;
+}
+
+/* Indices that pass through floats on their way to being indices again must stay float32. */
+static void keep_indices(lowering *l, const op_block *block)
+{
+    for (size_t i = 0; i < block->steps.count; i++) {
+        const op_step *step = block->steps.items[i];
+        bool any = step_is(step, "Cast") &&
+                   is_wide_integer(inferred_value(l->found, step->in.items[0])->dtype),
+             all = true;
+        for (size_t k = 0; k < step->in.count; k++) {
+            const op_slot *slot = step->in.items[k];
+            any |= slot && l->states[slot->index].counts;
+            all &=
+                !is_float32(l, slot) || !(slot->depends & ON_DATA) || l->states[slot->index].counts;
+        }
+        for (size_t k = 0; k < step->out.count; k++)
+            if (is_float32(l, step->out.items[k]))
+                l->states[step->out.items[k]->index].counts = any && all;
+        for (size_t b = 0; b < step->bodies.count; b++)
+            keep_indices(l, step->bodies.items[b]);
+    }
+    for (size_t i = block->steps.count; i-- > 0;) {
+        const op_step *step = block->steps.items[i];
+        bool exact = false;
+        for (size_t k = 0; k < step->out.count; k++) {
+            const op_slot *slot = step->out.items[k];
+            exact |=
+                slot &&
+                (l->states[slot->index].exact ||
+                 (step_is(step, "Cast") && is_wide_integer(inferred_value(l->found, slot)->dtype)));
+        }
+        l->kept[step->index] |= exact;
+        for (size_t k = 0; step->def && k < step->in.count; k++) {
+            slot_state *state = step->in.items[k] ? &l->states[step->in.items[k]->index] : NULL;
+            if (state && state->counts)
+                state->exact |= exact || (step_is(step, "Resize") && k > 0);
+        }
+    }
 }
 
 /* Arithmetic on shapes stays exact, since float16 cannot even count to 2049. */
@@ -223,6 +274,7 @@ static plumb_error *to_half(editor *e, const void *context)
     TRY(kept_steps(e, options, &l.kept));
     TRY(ARENA_NEW(&e->pool, l.states, slots));
     TRY(infer_program(&e->pool, e->program, NULL, &l.found));
+    keep_indices(&l, e->program->main);
     TRY(lower_block(&l, e->program->main));
     for (size_t i = 0; i < slots; i++) {
         op_slot *slot = e->program->slots.items[i];
@@ -232,7 +284,7 @@ static plumb_error *to_half(editor *e, const void *context)
     if (l.clamped)
         observe_log(options->observer, PLUMB_LOG_WARNING,
                     "%zu constant%s, such as '%s', held numbers past the range of %s, which became "
-                    "its largest",
+                    "its largest or smallest",
                     l.clamped, text_plural(l.clamped), l.first_clamped,
                     plumb_dtype_name(options->dtype));
     observe_log(options->observer, l.lowered ? PLUMB_LOG_INFO : PLUMB_LOG_WARNING,

@@ -154,7 +154,16 @@ plumb_error *editor_finish_inserting(editor *e, const onnx_node *inserted)
 {
     inference *found;
     bool known = false;
-    TRY(editor_commit(e, true));
+    plumb_error *err = editor_commit(e, true);
+    for (size_t i = 0;
+         err && !error_is_out_of_memory(err) && e->program && i < e->program->flaws.count; i++) {
+        if (e->program->flaws.items[i].kind == FLAW_CYCLE) {
+            plumb_error_free(err);
+            return error_invalid("a new node's inputs come from its own outputs, which makes a "
+                                 "cycle; choose inputs that come before them");
+        }
+    }
+    TRY(err);
     TRY(infer_program(&e->pool, e->program, NULL, &found));
     for (size_t i = 0; inserted && i < e->program->steps.count; i++) {
         const op_step *step = e->program->steps.items[i];

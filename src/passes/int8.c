@@ -30,7 +30,7 @@ static bool is_target(const quantizer *q, const op_step *step)
         return false;
     for (size_t i = 0; i < 2; i++) {
         const op_slot *slot = step->in.items[i];
-        if (inferred_value(q->found, slot)->dtype != PLUMB_FLOAT32 ||
+        if (inferred_value(q->found, slot)->dtype != PLUMB_FLOAT32 || slot->sparse ||
             (slot->producer && step_is(slot->producer, "DequantizeLinear")))
             return false;
     }
@@ -103,7 +103,7 @@ static plumb_error *quantize_weight(quantizer *q, const op_step *step, op_slot *
     value_release(&wide);
     TRY(plumb_error_wrap(err, "weight '%s'", slot->name));
     TRY(editor_slot(q->e, step->block, slot->name, "_int8", &stored));
-    TRY(editor_set_weight(q->e, stored, tensor));
+    TRY(editor_derive_weight(q->e, stored, tensor, slot));
     return add_pair(q, step, slot, stored, scales, count, axis);
 }
 

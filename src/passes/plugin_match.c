@@ -118,7 +118,7 @@ static plumb_error *add_attribute(matcher *m, const onnx_entry *entry, plugin_in
     return LIST_ADD(m->pool, &instance->attributes, attribute);
 }
 
-/* A tensor that stands for several of the pattern's is listed once. */
+/* A tensor that stands for several of the pattern's is listed once, as Polygraphy does. */
 static plumb_error *list_matched(const matcher *m, const slot_list *slots, name_list *out)
 {
     for (size_t i = 0; i < slots->count; i++) {

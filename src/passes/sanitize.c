@@ -20,11 +20,14 @@ plumb_error *type_of_spec(plumb_model *model, const plumb_tensor_spec *spec, con
     onnx_shape *shape = (*out)->tensor->shape, *old = tensor ? tensor->shape : NULL;
     if (!shape)
         (*out)->tensor->shape = old;
-    /* A size that stays open keeps its name. */
+    (*out)->head.unknown = tensor ? known->head.unknown : (span_list){0};
+    /* A size keeps its denotation, and if it stays open its name. */
     for (size_t i = 0; shape && old && old->dims.count == shape->dims.count && i < old->dims.count;
-         i++)
+         i++) {
+        shape->dims.items[i]->head.unknown = old->dims.items[i]->head.unknown;
         if (spec->dims[i] < 0 && !*shape->dims.items[i]->symbol)
             shape->dims.items[i]->symbol = old->dims.items[i]->symbol;
+    }
     return NULL;
 }
 

@@ -83,14 +83,27 @@ static plumb_error *flatten_around(const upgrade *u)
 static plumb_error *to_newer_resize(const upgrade *u)
 {
     op_step *step = u->step;
+    const op_value *scales =
+        step->in.count > 1 ? inferred_value(u->found, step->in.items[1]) : NULL;
+    const onnx_attribute *mode = onnx_find_attribute(step->node, "mode");
+    bool nearest = !mode || span_starts(mode->text, "nearest"), shrinks = false, grows = false;
     op_slot *region;
+    /* The older form rounds up along an axis that shrinks, and down along one that grows. */
+    for (size_t i = 0; nearest && scales && scales->cells && i < scales->count; i++) {
+        shrinks |= value_real(scales, i) < 1;
+        grows |= value_real(scales, i) > 1;
+    }
+    if (shrinks && grows)
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "it shrinks one axis and grows another, which has no form from "
+                               "opset 11 on; export the model at that opset");
     TRY(move_to_input(u, "scales", 1));
     TRY(editor_numbers(u->e, step, "_region", PLUMB_FLOAT32, 1, NULL, 0, &region));
     TRY(editor_set_input(u->e, step, 2, step->in.items[1]));
     step->in.items[1] = region;
     step->node->op = "Resize";
     TRY(node_set_text(u->e->model, step->node, "coordinate_transformation_mode", "asymmetric"));
-    return node_set_text(u->e->model, step->node, "nearest_mode", "floor");
+    return node_set_text(u->e->model, step->node, "nearest_mode", shrinks ? "ceil" : "floor");
 }
 
 static plumb_error *upgrade_step(const upgrade *u)

@@ -190,9 +190,11 @@ static plumb_error *value_facts(fact_writer *facts, const tensor_diff *diff)
     end_fact(facts, "All errors");
     if ((diff->failed & FAILED_TOLERANCE) && !diff->rules.fixed) {
         phrase_tolerances(text, figures->passing_atol, figures->passing_rtol);
-        if (!text->size)
-            buffer_puts(text, "no tolerance, for the difference is NaN or infinite");
-        end_fact(facts, "Passes with");
+        bool helps = text->size > 0;
+        if (!helps)
+            buffer_puts(text, "none would pass, for the difference is NaN or infinite. Equal "
+                              "infinities match with --infinities-compare-equal");
+        end_fact(facts, helps ? "Passes with" : "Tolerance");
     }
     return NULL;
 }

@@ -203,10 +203,11 @@ static plumb_error *trace_back(const batch_run *r, const op_slot *slot, bool thr
                 continue;
             const plumb_tensor *tensor = plumb_tensors_find(r->outputs[0], read->name);
             TRY(tensor_state(r, read->name, &found));
-            if (*out ? found != APART : found == MIXED) {
+            bool real = tensor && dtype_of(tensor->dtype)->kind == KIND_FLOAT;
+            if (*out ? found != APART : found == MIXED && real) {
                 *out = next = read;
                 *state = found;
-            } else if (tensor && dtype_of(tensor->dtype)->kind != KIND_FLOAT) {
+            } else if (tensor && !real) {
                 integers = read;
             }
         }
@@ -307,6 +308,16 @@ static plumb_error *judge_outputs(batch_run *r)
         if (verdict.differs || coarse)
             TRY(blame(&inside, output, verdict));
     }
+    for (size_t i = 0; i < b->program->main->outputs.count && plumb_findings_passed(b->findings);
+         i++) {
+        const op_slot *output = b->program->main->outputs.items[i],
+                      *pooled = b->pooled[output->index];
+        if (pooled)
+            return findings_add(b->findings, PLUMB_FINDING_FAULT, "shapes", pooled->producer,
+                                "it collapses the batch: all samples go into '%s', and the output "
+                                "'%s' depends on that, though it came out the same on these inputs",
+                                pooled->name, output->name);
+    }
     if (!telling)
         return error_invalid("every sample gets the same answer, so mixing would not show; give "
                              "real inputs with --load-inputs");
@@ -321,6 +332,9 @@ plumb_error *batch_compare(batch_check *b)
     batch_run r = {b};
     plumb_error *refusal = NULL;
     TRY(make_samples(&r));
+    TRY(batch_check_sizes(b, r.inputs[0]));
+    if (!plumb_findings_passed(b->findings))
+        return NULL;
     TRY(run_all(&r, b->options.runner ? b->options.runner : "ref", b->model, &refusal));
     if (!refusal)
         return judge_outputs(&r);

@@ -41,7 +41,7 @@ void inputs_describe(buffer *out, const plumb_data *inputs)
 {
     const plumb_tensors *first = plumb_data_iteration(inputs, 0, 0);
     size_t count = first->names.count, iterations = plumb_data_iteration_count(inputs, 0);
-    buffer_puts(out, count ? "" : "no input");
+    buffer_puts(out, count ? "" : "(none)");
     for (size_t i = 0; i < MIN(count, 3); i++) {
         buffer_printf(out, "%s'%s' ", i ? ", " : "", first->names.items[i]);
         shape_text(out, first->values.items[i]->rank, first->values.items[i]->dims);

@@ -83,7 +83,7 @@ static plumb_error *fit_shape(fitter *f, const char *name, const onnx_shape *dec
     } else {
         onnx_shape_text(&to, declared);
         err = error_invalid(
-            "the data has the shape %s, and the model takes %s; save it again in that shape",
+            "the data has the shape %s, and the model takes %s; give data of that shape",
             buffer_text(&from), buffer_text(&to));
     }
     buffer_free(&from);

@@ -17,7 +17,7 @@ typedef struct {
     plumb_data *inputs; /* NULL if there are none to be had. */
     plumb_runner owner; /* Of the runners that stand in for the reference. */
     fallback other;
-    bool has_runtime, met_custom_op;
+    bool has_runtime, met_custom_op, failed_on_values;
     const char *refusal; /* The runtime's, of the whole model. */
 } lint_run;
 
@@ -100,6 +100,7 @@ static plumb_error *note_outcome(void *context, const op_step *step, plumb_error
                          "nothing at hand can run it, so what reads it is checked only by its "
                          "shapes; for an operator of your own, give its library with --custom-ops");
     } else if (cause && (was_unseen || *outcome != NODE_FAILED)) {
+        r->failed_on_values = true;
         err = lint_fail(l, BY_RUNNING, step, plumb_error_message(cause));
     }
     plumb_error_free(cause);
@@ -172,7 +173,7 @@ static plumb_error *probe_nodes(lint_run *r)
 }
 
 /* A node behind a failed one is in neither list of the summary, so its own fault is a warning. */
-static plumb_error *add_static_faults(linter *l)
+static plumb_error *add_static_faults(linter *l, bool runtime_accepts)
 {
     const step_list *steps = &l->program->main->steps;
     bool *behind;
@@ -193,9 +194,13 @@ static plumb_error *add_static_faults(linter *l)
     }
     for (size_t i = 0; i < l->program->steps.count; i++) {
         const op_step *step = l->program->steps.items[i];
-        if (step->block->owner && step->fault &&
-            l->outcomes[outermost_step(step)->index] != NODE_FAILED)
-            TRY(lint_fail(l, BY_RUNNING, step, step->fault));
+        const op_step *owner = step->block->owner;
+        /* A branch that these inputs do not take fails on those that do. */
+        const char *fault = owner && step_is(owner, "If") && !runtime_accepts && !step->fault
+                                ? l->found->faults[i]
+                                : step->fault;
+        if (owner && fault && l->outcomes[outermost_step(step)->index] != NODE_FAILED)
+            TRY(lint_fail(l, BY_RUNNING, step, fault));
     }
     return NULL;
 }
@@ -224,12 +229,16 @@ static plumb_error *lint_by_running(lint_run *r)
         for (size_t i = 0; i < l->program->main->steps.count; i++)
             if (l->program->main->steps.items[i]->live)
                 l->outcomes[l->program->main->steps.items[i]->index] = NODE_PASSED;
-        return add_static_faults(l);
+        return add_static_faults(l, strncmp(r->spec, "ref", 3) != 0);
     }
     TRY(run_nodes(r));
     if (r->has_runtime)
         TRY(probe_nodes(r));
-    TRY(add_static_faults(l));
+    TRY(add_static_faults(l, false));
+    if (sound && r->inputs && !l->options.inputs && r->failed_on_values)
+        observe_log(l->options.observer, PLUMB_LOG_INFO,
+                    "The inputs were generated. If the model needs other sizes or values, give "
+                    "--input-shapes or --load-inputs");
     bool explained = !plumb_findings_passed(l->findings) ||
                      (r->met_custom_op && r->refusal && says_unknown(r->refusal));
     return r->refusal && r->has_runtime && !explained ? add_refusal(r) : NULL;

@@ -121,18 +121,39 @@ static plumb_error *lint_declaration(linter *l, const op_slot *slot)
                      slot->name);
     for (int i = 0; declared.rank == real->rank && i < real->rank; i++)
         shapes_differ |= dim_differ(declared.dims[i], real->dims[i]);
-    if (!types_differ && (!shapes_differ || slot->block->owner))
+    if (!slot->block->owner && (slot->is_input || slot->is_output) && declared.dtype &&
+        type->tensor && declared.rank < 0)
+        TRY(findings_add(l->findings, PLUMB_FINDING_WARNING, BY_RULES, NULL,
+                         "'%s' is declared without a shape, which onnx.checker refuses; `surgeon "
+                         "sanitize` declares one",
+                         slot->name));
+    if (!types_differ && !shapes_differ)
         return NULL;
     buffer_printf(&text, "'%s' is declared as ", slot->name);
     value_describe(&text, NULL, &declared);
     buffer_puts(&text, ", and is ");
     value_describe(&text, &l->found->frame.dims, real);
     plumb_error *err =
-        findings_add(l->findings, types_differ ? PLUMB_FINDING_FAULT : PLUMB_FINDING_WARNING,
+        findings_add(l->findings,
+                     types_differ || (slot->is_input && slot->weight) ? PLUMB_FINDING_FAULT
+                                                                      : PLUMB_FINDING_WARNING,
                      BY_RULES, slot->producer ? outermost_step(slot->producer) : NULL,
                      "%s; `surgeon sanitize` declares it anew", buffer_text(&text));
     buffer_free(&text);
     return err;
+}
+
+static plumb_error *lint_hiding(linter *l, const op_slot *slot)
+{
+    const op_step *holder;
+    const op_slot *outer = slot_hidden_by(slot, &holder);
+    if (!outer || (outer->producer && outer->producer->place >= holder->place))
+        return NULL;
+    const char *message = arena_printf(
+        &l->pool,
+        "'%s' is defined twice, and first outside the body; give each value a name of its own",
+        slot->name);
+    return message ? lint_fail(l, BY_RULES, slot->producer, message) : error_no_memory();
 }
 
 plumb_error *lint_graph(linter *l)
@@ -146,6 +167,8 @@ plumb_error *lint_graph(linter *l)
             TRY(lint_weight(l, slot));
         if (slot->declared)
             TRY(lint_declaration(l, slot));
+        if (slot->producer)
+            TRY(lint_hiding(l, slot));
     }
     return NULL;
 }

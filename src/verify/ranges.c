@@ -124,6 +124,10 @@ static void hand_on(const sweep *s, const op_step *step, input_range range)
             narrow(s, step->in.items[i], range);
         else if (!isnan(shift))
             narrow(s, step->in.items[i], (input_range){range.low - shift, range.high - shift});
+        else if (subtracts && i && !isnan(number_in(s, step, 0)))
+            narrow(s, step->in.items[i],
+                   (input_range){number_in(s, step, 0) - range.high,
+                                 number_in(s, step, 0) - range.low});
     }
 }
 

@@ -195,16 +195,17 @@ static plumb_error *look_over(trial *t, outlook *out)
     op_program *program;
     inference *found;
     *out = (outlook){.share = 1e-5};
-    TRY(program_read(t->pool, t->base, &program));
-    TRY(infer_program(t->pool, program, NULL, &found));
-    program_mark_live(program);
-    for (size_t i = 0; i < program->slots.count; i++) {
-        const op_slot *slot = program->slots.items[i];
-        plumb_dtype dtype = inferred_value(found, slot)->dtype;
-        if (slot->live && slot->producer && (dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16))
-            out->share = fmax(out->share, dtype == PLUMB_FLOAT16 ? 5e-3 : 4e-2);
+    for (int side = 0; side < 2; side++) {
+        TRY(program_read(t->pool, side ? t->rewritten : t->base, &program));
+        TRY(infer_program(t->pool, program, NULL, &found));
+        program_mark_live(program);
+        for (size_t i = 0; i < program->slots.count; i++) {
+            const op_slot *slot = program->slots.items[i];
+            plumb_dtype dtype = inferred_value(found, slot)->dtype;
+            if (slot->live && slot->producer && (dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16))
+                out->share = fmax(out->share, dtype == PLUMB_FLOAT16 ? 5e-3 : 4e-2);
+        }
     }
-    TRY(program_read(t->pool, t->rewritten, &program));
     for (size_t i = 0; i < program->main->outputs.count; i++)
         if (program->main->outputs.items[i]->depends & ON_CHANCE)
             TRY(map_set(t->pool, &out->random, program->main->outputs.items[i]->name, i));

@@ -9,5 +9,6 @@ dependencies:
   - libfyaml=0.9.6
   - ninja=1.13.2
   - onnxruntime-cpp ==1.24.2 *cpu
+  - pcre2=10.47
   - pip
   - python=3.11

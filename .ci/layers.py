@@ -19,6 +19,7 @@ LAYERS = [
     "passes",
     "runner",
     "verify",
+    "debug",
     "report",
     "api",
     "cli",

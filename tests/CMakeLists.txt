@@ -5,7 +5,12 @@ add_dependencies(test-programs faulty)
 if(ONNXRUNTIME_INCLUDE)
   add_module(triple ${CMAKE_CURRENT_BINARY_DIR} modules/triple_op.c)
   target_include_directories(triple SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
-  add_dependencies(test-programs triple)
+  add_module(planted ${CMAKE_CURRENT_BINARY_DIR}/modules modules/planted.c)
+  target_link_libraries(planted PRIVATE core)
+  # The library's copy in it is its own.
+  target_link_options(planted PRIVATE -Wl,--exclude-libs,ALL)
+  target_compile_definitions(planted PRIVATE ONNXRT_MODULE="$<TARGET_FILE:onnxrt>")
+  add_dependencies(test-programs triple planted)
 endif()
 
 find_path(CMOCKA_INCLUDE cmocka.h)

@@ -29,6 +29,7 @@ typedef enum {
     PLUMB_RUNTIME,       /* A runtime or a user's script reported a failure. */
     PLUMB_CRASHED,       /* A worker process died. */
     PLUMB_TIMED_OUT,
+    PLUMB_STOPPED, /* The caller asked for that. */
 } plumb_code;
 
 /* Returns an error from the calling function. Only for functions with nothing to clean up. */

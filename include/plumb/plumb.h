@@ -10,6 +10,7 @@
 #include "plumb/compare.h"
 #include "plumb/core.h"
 #include "plumb/data.h"
+#include "plumb/debug.h"
 #include "plumb/inputs.h"
 #include "plumb/model.h"
 #include "plumb/module.h"

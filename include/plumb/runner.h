@@ -23,6 +23,9 @@ typedef struct {
     bool isolate;     /* Run in a plumb-worker process, so that a crash or a hang is an error. */
     double timeout_s; /* For each load or inference of an isolated runner. Default: no limit. */
     const plumb_observer *observer; /* Must outlive the runner. */
+    /* Once this is not 0, as a signal handler may make it, an isolated runner and the reference
+     * give up with PLUMB_STOPPED. May be NULL. */
+    const volatile int *stop;
 } plumb_runner_options;
 
 /* `spec` is NAME[:key=value,...], such as "onnxrt:opt=none" or "ref". The model may be freed

@@ -1,6 +1,7 @@
 /* The public calls that need every built-in runner. */
 #include "api/api.h"
 
+#include "debug/search.h"
 #include "verify/calibrate.h"
 #include "verify/findings.h"
 #include "verify/rewrite.h"
@@ -60,4 +61,28 @@ plumb_error *plumb_check_batch(const plumb_model *model, const plumb_check_optio
                                plumb_findings **out)
 {
     return batch_check_with(&built_in_runners, model, options, out);
+}
+
+plumb_error *plumb_debug_blame(const plumb_model *model, const plumb_blame_options *options,
+                               plumb_diagnosis **out)
+{
+    return blame_with(&built_in_runners, model, options, out);
+}
+
+plumb_error *plumb_debug_precision(const plumb_model *model,
+                                   const plumb_precision_search_options *options,
+                                   plumb_diagnosis **out)
+{
+    return precision_with(&built_in_runners, model, options, out);
+}
+
+plumb_error *plumb_debug_reduce(const plumb_model *model, const plumb_reduce_options *options,
+                                plumb_diagnosis **out)
+{
+    return reduce_with(&built_in_runners, model, options, out);
+}
+
+plumb_error *plumb_debug_repeat(const plumb_repeat_options *options, plumb_diagnosis **out)
+{
+    return repeat_with(&built_in_runners, options, out);
 }

@@ -11,7 +11,7 @@
 #ifdef __SANITIZE_ADDRESS__
 enum { FIRST_CHUNK = 1, LARGEST_CHUNK = 1 };
 #else
-enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 256 * 1024 };
+enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 16 << 20 };
 #endif
 
 struct arena_chunk {
@@ -54,6 +54,7 @@ void *arena_array(arena *pool, size_t count, size_t size)
         struct arena_chunk *chunk = memory_zeroed(1, sizeof *chunk + room);
         if (!chunk)
             return NULL;
+        memory_prefer_huge_pages(chunk, room);
         chunk->previous = pool->chunks;
         chunk->size = room;
         pool->chunks = chunk;

@@ -124,3 +124,8 @@ bool error_is_out_of_memory(const plumb_error *err)
     return err && plumb_error_code(err) == PLUMB_NO_MEMORY &&
            strstr(plumb_error_message(err), plumb_error_message(error_no_memory()));
 }
+
+plumb_error *error_if_stopped(const volatile int *stop)
+{
+    return stop && *stop ? plumb_error_new(PLUMB_STOPPED, "it was stopped") : NULL;
+}

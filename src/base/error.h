@@ -19,6 +19,9 @@ bool error_is_out_of_memory(const plumb_error *err);
 /* The text, then what errno says. */
 __attribute__((returns_nonnull)) plumb_error *error_errno(const char *format, ...) PLUMB_PRINTF(1);
 
+/* PLUMB_STOPPED if the flag is set, and else NULL. Accepts NULL. */
+plumb_error *error_if_stopped(const volatile int *stop);
+
 /* Both accept a NULL observer. A message is cut at 2 KB. */
 void observe_log(const plumb_observer *observer, plumb_log_level level, const char *format, ...)
     PLUMB_PRINTF(3);

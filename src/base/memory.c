@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/fault.h"
@@ -57,4 +58,11 @@ size_t memory_available(void)
     size_t used = number_in("/sys/fs/cgroup/memory.stat", "anon ", 0);
     size_t allowed = limit > used ? limit - used : 0;
     return allowed < left ? allowed : left;
+}
+
+void memory_prefer_huge_pages(void *block, size_t size)
+{
+    const size_t huge = 2 << 20, skipped = (huge - (uintptr_t)block % huge) % huge;
+    if (size >= 2 * huge)
+        madvise((char *)block + skipped, (size - skipped) / huge * huge, MADV_HUGEPAGE);
 }

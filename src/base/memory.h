@@ -8,6 +8,8 @@ void *memory_alloc(size_t size); /* Not cleared. */
 void *memory_zeroed(size_t count, size_t size);
 void *memory_resize(void *block, size_t size);
 void memory_free(void *block);
+/* For a block that will be filled: a large one then costs fewer page faults and TLB misses. */
+void memory_prefer_huge_pages(void *block, size_t size);
 /* The machine's physical memory, in bytes. */
 size_t memory_total(void);
 

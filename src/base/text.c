@@ -243,3 +243,14 @@ plumb_error *text_read_lines(arena *pool, const char *path, name_list *out)
     }
     return NULL;
 }
+
+void text_rounded_up(buffer *out, double value)
+{
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.2g", value);
+    for (double raised = value; strtod(digits, NULL) < value;) {
+        raised = nextafter(raised * 1.004, INFINITY);
+        snprintf(digits, sizeof digits, "%.2g", raised);
+    }
+    buffer_puts(out, digits);
+}

@@ -26,6 +26,8 @@ void text_shell_word(buffer *out, const char *word);
 /* The shortest form that reads back exactly, with a full stop whatever the locale. */
 void text_number(buffer *out, double value);
 void text_float(buffer *out, float value);
+/* A few digits that are no less than the value, as a tolerance must be. */
+void text_rounded_up(buffer *out, double value);
 /* Reads a whole string as a number, whatever the locale. */
 bool text_to_number(const char *text, long double *out);
 /* Between these two calls, printf on this thread writes numbers with a full stop. */

@@ -7,22 +7,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fault.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "base/path.h"
 
 /* The page cache takes the size of its pages from the size and alignment of writes, and a file in
  * huge pages is mapped and read again much faster. */
 enum { FILE_BUFFER = 2 << 20, FD_BUFFER = 64 << 10 };
 
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* A kernel before 5.14 refuses it. */
+#endif
+
+enum { LARGEST_PAGE = 64 << 10, SMALLEST_SHARED = 1 << 20 };
+
 struct writer {
     int fd;
     int failure; /* An errno. */
     enum { TO_FD, TO_DEVICE, TO_UNNAMED, TO_TEMPORARY } target;
-    uint64_t written;
+    uint64_t written, reserved;
     size_t held, capacity;
     char path[PATH_MAX], temporary[PATH_MAX + 64];
     char data[];
@@ -54,10 +62,10 @@ static void open_replacement(writer *file)
              serial++);
     file->target = TO_UNNAMED;
     if (access("/proc/self/fd", X_OK) == 0)
-        file->fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+        file->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
     if (file->fd < 0) {
         file->target = TO_TEMPORARY;
-        file->fd = open(file->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+        file->fd = open(file->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
     }
 }
 
@@ -125,8 +133,52 @@ static void write_all(writer *file, const char *bytes, size_t size, off_t offset
 void writer_expect(writer *file, uint64_t size)
 {
     /* Only a hint: a full disk is reported by the writes. */
-    if (size > file->capacity && file->target != TO_DEVICE)
-        fallocate(file->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size);
+    if (size > file->capacity && file->target != TO_DEVICE &&
+        fallocate(file->fd, 0, 0, (off_t)size) == 0)
+        file->reserved = size;
+}
+
+typedef struct {
+    writer *file;
+    const char *bytes;
+    size_t first, size; /* The second half starts on a page of the file. */
+    bool mapped;
+} halves;
+
+static void write_half(void *context, size_t index, int thread)
+{
+    halves *h = context;
+    size_t size = h->size - h->first;
+    (void)thread;
+    if (!index) {
+        write_all(h->file, h->bytes, h->first, -1);
+        return;
+    }
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, h->file->fd,
+                       (off_t)(h->file->written + h->first));
+    if (pages == MAP_FAILED)
+        return;
+    /* This fails where the copy would get SIGBUS. */
+    if ((h->mapped = madvise(pages, size, MADV_POPULATE_WRITE) == 0))
+        memcpy(pages, h->bytes + h->first, size);
+    munmap(pages, size);
+}
+
+/* Writes to one file take turns under its lock, and a copy into a mapping of it does not. */
+static void write_large(writer *file, const char *bytes, size_t size)
+{
+    halves h = {file, bytes,
+                (size_t)((file->written + size / 2) / LARGEST_PAGE * LARGEST_PAGE - file->written),
+                size};
+    if (size < SMALLEST_SHARED || file->written + size > file->reserved || parallel_threads() < 2) {
+        write_all(file, bytes, size, -1);
+        return;
+    }
+    parallel_for(2, write_half, &h);
+    if (!h.mapped)
+        write_all(file, bytes + h.first, size - h.first, -1);
+    else if (lseek(file->fd, (off_t)(file->written + size), SEEK_SET) < 0)
+        file->failure = errno;
 }
 
 static void write_held(writer *file)
@@ -143,7 +195,7 @@ void writer_add(writer *file, const void *bytes, size_t size)
         size_t step = MIN(size, file->capacity - file->held);
         if (step == file->capacity) {
             step = size - size % file->capacity;
-            write_all(file, next, step, -1);
+            write_large(file, next, step);
             file->written += step;
         } else {
             memcpy(file->data + file->held, next, step);
@@ -191,6 +243,8 @@ plumb_error *writer_flush(writer *file)
 plumb_error *writer_commit(writer *file)
 {
     TRY(writer_flush(file));
+    if (file->reserved > file->written && ftruncate(file->fd, (off_t)file->written) != 0)
+        return error_errno("cannot write it");
     if (file->target == TO_UNNAMED) {
         char self[64];
         snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);

@@ -75,6 +75,8 @@ static plumb_error *add_use(arguments *args, const flag *used, const char *name,
         return error_invalid("%s takes no value", name);
     if (attached)
         TRY(LIST_ADD(&args->pool, &values, attached));
+    for (; used->kind == TAKES_REST && rest->count; rest->count--)
+        TRY(LIST_ADD(&args->pool, &values, *rest->items++));
     size_t most = used->kind == TAKES_SOME ? SIZE_MAX : used->kind != TAKES_NONE;
     for (; !attached && values.count < most && rest->count && !looks_like_flag(*rest->items);
          rest->count--)
@@ -82,7 +84,8 @@ static plumb_error *add_use(arguments *args, const flag *used, const char *name,
     if (!values.count && most && used->kind != TAKES_MAYBE_ONE)
         return error_invalid("%s needs a value: %s", name, used->value);
     /* No list of values ends in a model, so one that seems to is followed by the operand. */
-    if (values.count > 1 && path_has_extension(values.items[values.count - 1], ".onnx"))
+    if (used->kind == TAKES_SOME && values.count > 1 &&
+        path_has_extension(values.items[values.count - 1], ".onnx"))
         TRY(LIST_ADD(&args->pool, &args->operands, values.items[--values.count]));
     return LIST_ADD(&args->pool, &args->uses, (flag_use){used, names_of(&values)});
 }

@@ -10,6 +10,7 @@ typedef enum {
     TAKES_MAYBE_ONE,
     TAKES_ONE_EACH, /* Every use counts. Of the others, only the last does. */
     TAKES_SOME,     /* Every word up to the next flag, and at least one. */
+    TAKES_REST,     /* Every word that follows, flags too. */
     REFUSED,        /* Known, and not offered. */
 } flag_kind;
 

@@ -10,6 +10,10 @@ enum { EXIT_COULD_NOT_RUN = 2 };
 
 static const command *const commands[] = {
     &run_command,
+    &blame_command,
+    &precision_command,
+    &reduce_command,
+    &repeat_command,
     &inspect_model_command,
     &inspect_data_command,
     &inspect_capability_command,
@@ -35,7 +39,9 @@ static const command *const commands[] = {
 static const struct {
     const char *name, *why;
 } refused[] = {
-    {"debug", NOT_YET "`plumb run --onnx-outputs mark all` finds the first tensor that differs"},
+    {"debug build", NOT_YET "`plumb debug repeat` can run a build of your own"},
+    {"debug diff-tactics", NOT_YET "replay files are plain JSON, which `diff` can compare"},
+    {"flaky", "is now `plumb debug repeat`"},
     {"inspect tactics", NOT_YET "a replay file is plain JSON"},
     {"inspect diff-tactics", NOT_YET "replay files are plain JSON, which `diff` can compare"},
     {"template", "is not offered, as Plumb writes no scripts; call its C API"},
@@ -62,6 +68,8 @@ static void print_overview(FILE *stream, const char *group)
 static size_t words_matching(const char *name, plumb_names words)
 {
     size_t first = strcspn(name, " ");
+    if (strcmp(name, "debug precision") == 0 && strcmp(words.items[0], "precision") == 0)
+        return 1; /* Its older name. */
     if (strlen(words.items[0]) != first || strncmp(name, words.items[0], first) != 0)
         return 0;
     if (!name[first])

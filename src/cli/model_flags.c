@@ -64,7 +64,7 @@ plumb_error *load_model_by_flags(arguments *args, const char *path, plumb_model 
     if (args_has(args, "--fp-to-fp16") && args->groups != convert_command.groups) {
         TRY(model_to_half(
             *out, &(plumb_precision_options){.dtype = PLUMB_FLOAT16, .observer = &console_observer},
-            out));
+            NULL, out));
         TRY(model_keep(&args->pool, *out));
     }
     return args_has(args, "--shape-inference") ? model_declare(*out, DECLARE_MISSING) : NULL;

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/debug.h"
 #include "cli/values.h"
 #include "report/report.h"
 
@@ -141,7 +142,9 @@ static plumb_error *run(arguments *args, int *exit_code)
         TRY(autoinstall_runtime(&args->pool, options.runners.items[i]));
     TRY(plumb_run(&options, &result));
     *exit_code = !result->passed;
-    plumb_error *err = present(args, result, &reports);
+    plumb_error *err = suggest_blame(args, &options, result);
+    if (!err)
+        err = present(args, result, &reports);
     plumb_result_free(result);
     return err;
 }

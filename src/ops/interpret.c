@@ -40,7 +40,7 @@ static plumb_error *count_step(interpreter *machine)
     if (options->deadline > 0 && clock_seconds() > options->deadline)
         return plumb_error_new(PLUMB_TIMED_OUT,
                                "the time limit ran out; if it is just slow, raise --timeout");
-    return NULL;
+    return error_if_stopped(options->stop);
 }
 
 static plumb_error *run_block(interpreter *machine, const op_block *block);
@@ -96,7 +96,11 @@ static plumb_error *call_step(interpreter *machine, const op_step *step, arena *
     c.draw = step->flags & OP_RANDOM ? machine->draws++ : 0;
     c.enter = enter;
     c.walker = machine;
+    if (machine->options.around)
+        TRY(machine->options.around(machine->options.context, &c, false));
     TRY(call_error(compute(machine, &c), &c));
+    if (machine->options.around)
+        TRY(machine->options.around(machine->options.context, &c, true));
     for (size_t i = 0; i < step->out.count; i++)
         TRY(put(machine, step->out.items[i], &c.out[i]));
     return NULL;

@@ -19,6 +19,9 @@ typedef struct {
     plumb_error *(*outcome)(void *context, const op_step *step, plumb_error *err);
     void *context;
     const plumb_observer *observer;
+    /* Sees each call before it is computed and again after, and may put other values into it. */
+    plumb_error *(*around)(void *context, op_call *c, bool after);
+    const volatile int *stop;
 } run_options;
 
 typedef struct {

@@ -27,6 +27,15 @@ void step_describe(buffer *out, const op_step *step)
         buffer_printf(out, "node %zu (%s)", step->place, node->op);
 }
 
+const char *step_label(const op_step *step)
+{
+    const onnx_node *node = step->node;
+    for (size_t i = 0; !*node->name && i < node->outputs.count; i++)
+        if (*node->outputs.items[i])
+            return node->outputs.items[i];
+    return node->name;
+}
+
 plumb_error *step_error(plumb_error *err, const op_step *step)
 {
     buffer text = {0};

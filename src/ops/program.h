@@ -128,4 +128,7 @@ plumb_error *step_error(plumb_error *err, const op_step *step);
  * step of that graph that holds the body. */
 const op_slot *slot_hidden_by(const op_slot *slot, const op_step **holder);
 
+/* The node's name, or if it has none that of its first output. */
+const char *step_label(const op_step *step);
+
 #endif

@@ -30,6 +30,15 @@ static plumb_error *no_such_step(editor *e, const char *word, bool by_op)
     return error_unknown_name(by_op ? "operator in the model" : "node", word, names_of(&names));
 }
 
+int lowering_opset(plumb_dtype dtype)
+{
+    /* From the first, Conv and many more take bfloat16. From the second, each channel can have a
+     * scale. */
+    if (dtype == PLUMB_BFLOAT16)
+        return 22;
+    return dtype == PLUMB_INT8 ? 13 : 0;
+}
+
 plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool **out)
 {
     const step_list *steps = &e->program->steps;
@@ -50,20 +59,22 @@ plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool 
 }
 
 typedef struct {
-    bool low;       /* What it holds now. */
-    bool read_high; /* For a constant: its float32 form is still needed. */
-    bool counts;    /* It is computed from wide integers alone. */
-    bool exact;     /* And is made an integer or a size again. */
-    op_slot *other; /* The same in the other precision. */
+    bool low;         /* What it holds now. */
+    bool read_high;   /* For a constant: its float32 form is still needed. */
+    bool wanted_high; /* By a node that stays float32, or as an output. */
+    bool counts;      /* It is computed from wide integers alone. */
+    bool exact;       /* And is made an integer or a size again. */
+    op_slot *other;   /* The same in the other precision. */
 } slot_state;
 
 typedef struct {
     editor *e;
     const plumb_precision_options *options;
+    const step_choice *choice;
     const char *suffix;
     inference *found;
     slot_state *states;
-    bool *kept;
+    bool *kept; /* For each step. */
     size_t lowered, clamped;
     const char *first_clamped;
 } lowering;
@@ -214,11 +225,46 @@ static bool can_lower(const lowering *l, const op_step *step)
     return any && depends & (ON_DATA | ON_CHANCE);
 }
 
+static plumb_error *choose_steps(lowering *l, const op_block *block)
+{
+    for (size_t i = 0; i < block->steps.count; i++) {
+        const op_step *step = block->steps.items[i];
+        bool *kept = &l->kept[step->index],
+             either = step_is(step, "Cast") || step->flags & OP_SHAPE_ONLY;
+        *kept = !can_lower(l, step);
+        if (!*kept && l->choice && !either)
+            TRY(l->choice->keeps(l->choice->context, step, kept));
+        for (size_t k = 0; *kept && !either && k < step->in.count; k++)
+            if (step->in.items[k])
+                l->states[step->in.items[k]->index].wanted_high = true;
+        for (size_t b = 0; b < step->bodies.count; b++)
+            TRY(choose_steps(l, step->bodies.items[b]));
+    }
+    for (size_t i = 0; i < block->outputs.count; i++)
+        l->states[block->outputs.items[i]->index].wanted_high = true;
+    return NULL;
+}
+
+/* A Cast to float32 gives the precision that its readers want, so that no second one follows. */
+static plumb_error *lower_cast(lowering *l, op_step *step)
+{
+    op_slot *from = step->in.items[0], *to = step->out.items[0];
+    if (l->states[to->index].wanted_high)
+        return NULL;
+    l->states[to->index].low = true;
+    if (!l->states[from->index].low)
+        return node_set_int(l->e->model, step->node, "to", l->options->dtype);
+    to->same_as = from;
+    return editor_detach(l->e, to);
+}
+
 static plumb_error *lower_block(lowering *l, op_block *block);
 
 static plumb_error *lower_step(lowering *l, op_step *step)
 {
-    bool low = can_lower(l, step), untied = step_is(step, "Identity") || step_is(step, "Cast");
+    bool low = !l->kept[step->index], untied = step_is(step, "Identity");
+    if (low && step_is(step, "Cast"))
+        return lower_cast(l, step);
     for (size_t i = 0; i < step->in.count; i++) {
         if (!is_float32(l, step->in.items[i]))
             continue;
@@ -232,8 +278,7 @@ static plumb_error *lower_step(lowering *l, op_step *step)
         if (is_float32(l, step->out.items[i]) &&
             (untied || is_free_type(op_output_letter(step->def, i))))
             l->states[step->out.items[i]->index].low = true;
-    if (low && step_is(step, "Cast"))
-        TRY(node_set_int(l->e->model, step->node, "to", l->options->dtype));
+
     l->lowered += low;
     for (size_t b = 0; b < step->bodies.count; b++)
         TRY(lower_block(l, step->bodies.items[b]));
@@ -265,16 +310,17 @@ static plumb_error *lower_block(lowering *l, op_block *block)
 
 static plumb_error *to_half(editor *e, const void *context)
 {
-    const plumb_precision_options *options = context;
-    bool brain = options->dtype == PLUMB_BFLOAT16;
-    lowering l = {e, options, brain ? "_bf16" : "_fp16"};
-    /* Convolutions and many more take bfloat16 only from that opset on. */
-    TRY(raise_opset(e, brain ? 22 : 0));
+    lowering l = *(const lowering *)context;
+    const plumb_precision_options *options = l.options;
+    l.e = e;
+    l.suffix = options->dtype == PLUMB_BFLOAT16 ? "_bf16" : "_fp16";
+    TRY(raise_opset(e, lowering_opset(options->dtype)));
     size_t slots = e->program->slots.count;
     TRY(kept_steps(e, options, &l.kept));
     TRY(ARENA_NEW(&e->pool, l.states, slots));
     TRY(infer_program(&e->pool, e->program, NULL, &l.found));
     keep_indices(&l, e->program->main);
+    TRY(choose_steps(&l, e->program->main));
     TRY(lower_block(&l, e->program->main));
     for (size_t i = 0; i < slots; i++) {
         op_slot *slot = e->program->slots.items[i];
@@ -296,7 +342,7 @@ static plumb_error *to_half(editor *e, const void *context)
 }
 
 plumb_error *model_to_half(const plumb_model *model, const plumb_precision_options *options,
-                           plumb_model **out)
+                           const step_choice *choice, plumb_model **out)
 {
-    return edit_copy(model, to_half, options, out);
+    return edit_copy(model, to_half, &(lowering){.options = options, choice}, out);
 }

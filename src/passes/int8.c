@@ -126,13 +126,16 @@ static plumb_error *to_int8(editor *e, const void *context)
     quantizer q = {e};
     name_list activations = {0};
     step_list targets = {0};
-    TRY(raise_opset(e, 13)); /* For a scale to each channel. */
+    TRY(raise_opset(e, lowering_opset(PLUMB_INT8)));
     TRY(kept_steps(e, how->options, &q.kept));
     TRY(ARENA_NEW(&e->pool, q.states, e->program->slots.count));
     TRY(infer_program(&e->pool, e->program, NULL, &q.found));
     for (size_t i = 0; i < e->program->main->steps.count; i++) {
         op_step *step = e->program->main->steps.items[i];
-        if (!is_target(&q, step))
+        bool kept = !is_target(&q, step);
+        if (!kept && how->choice)
+            TRY(how->choice->keeps(how->choice->context, step, &kept));
+        if (kept)
             continue;
         TRY(LIST_ADD(&e->pool, &targets, step));
         for (size_t k = 0; k < 2; k++) {
@@ -143,7 +146,7 @@ static plumb_error *to_int8(editor *e, const void *context)
             q.states[slot->index].place = activations.count;
         }
     }
-    if (!targets.count)
+    if (!targets.count && !how->choice)
         return error_invalid(
             "there is nothing to quantize: the main graph has no float32 Conv, ConvTranspose, Gemm "
             "or MatMul that is neither kept nor quantized already");

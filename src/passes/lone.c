@@ -1,5 +1,6 @@
 #include "passes/lone.h"
 
+#include "base/digest.h"
 #include "graph/build.h"
 #include "passes/declare.h"
 
@@ -81,15 +82,6 @@ plumb_error *lone_model(arena *pool, const op_program *program, const op_step *s
     return model_index(*out);
 }
 
-static void add_to_hash(void *context, span bytes)
-{
-    uint64_t *halves = context;
-    for (size_t i = 0; i < bytes.size; i++) {
-        halves[0] = (halves[0] ^ bytes.data[i]) * 0x100000001b3;
-        halves[1] = (halves[1] + bytes.data[i] + (halves[1] >> 29)) * 0x9e3779b97f4a7c15;
-    }
-}
-
 static const void *without_large_values(void *context, const pb_schema *schema, const void *message)
 {
     const onnx_tensor *tensor = message;
@@ -103,11 +95,10 @@ static const void *without_large_values(void *context, const pb_schema *schema, 
 
 plumb_error *lone_key(arena *pool, const plumb_model *model, const char **out)
 {
-    uint64_t halves[2] = {0xcbf29ce484222325, 1};
+    digest hash = {0};
     onnx_tensor stand_in;
-    pb_encode(&(pb_encoder){add_to_hash, halves, without_large_values, &stand_in},
+    pb_encode(&(pb_encoder){digest_take, &hash, without_large_values, &stand_in},
               &onnx_model_schema, model->proto);
-    *out = arena_printf(pool, "%llx %llx", (unsigned long long)halves[0],
-                        (unsigned long long)halves[1]);
+    *out = digest_text(pool, &hash);
     return *out ? NULL : error_no_memory();
 }

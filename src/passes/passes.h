@@ -18,9 +18,18 @@ bool is_unbounded_size(const op_step *step, size_t input);
 /* For each step, whether the options keep it in float32. A name that matches nothing is an error.
  */
 plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool **out);
-/* To float16 or bfloat16. */
+/* Is asked, in the graph's order, about each node that would be lowered, and may keep it float32.
+ */
+typedef struct {
+    plumb_error *(*keeps)(void *context, const op_step *step, bool *kept);
+    void *context;
+} step_choice;
+
+/* The opset that a model is raised to for a type. */
+int lowering_opset(plumb_dtype dtype);
+/* To float16 or bfloat16. `choice` may be NULL. */
 plumb_error *model_to_half(const plumb_model *model, const plumb_precision_options *options,
-                           plumb_model **out);
+                           const step_choice *choice, plumb_model **out);
 
 typedef struct {
     const plumb_precision_options *options;
@@ -28,6 +37,7 @@ typedef struct {
     plumb_error *(*calibrate)(void *context, const plumb_model *model, plumb_names tensors,
                               float *scales);
     void *context;
+    const step_choice *choice; /* May be NULL. With it, keeping every node is no error. */
 } quantizing;
 
 plumb_error *model_to_int8(const plumb_model *model, const quantizing *how, plumb_model **out);

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
+#include "report/diagnosis.h"
 #include "report/findings.h"
 #include "report/report.h"
 #include "report/svg.h"
@@ -38,6 +39,16 @@ plumb_error *plumb_findings_save(const plumb_findings *findings, const char *pat
         findings_html(findings, &text);
     else
         findings_json(findings, true, &text);
+    return save_text(NULL, path, &text);
+}
+
+plumb_error *plumb_diagnosis_save(const plumb_diagnosis *diagnosis, const char *path)
+{
+    buffer text = {0};
+    TRY(report_check_path(path));
+    void *locale = text_locale_enter();
+    (is_html(path) ? diagnosis_html : diagnosis_json)(diagnosis, &text);
+    text_locale_leave(locale);
     return save_text(NULL, path, &text);
 }
 

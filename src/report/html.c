@@ -51,38 +51,44 @@ static const char script[] =
     "}));\n"
     "</script>\n";
 
-static void element(buffer *out, const char *open, const char *text, const char *close)
+void html_element(buffer *out, const char *open, const char *text, const char *close)
 {
     buffer_puts(out, open);
     markup_text(out, text ? text : "");
     buffer_puts(out, close);
 }
 
-/* Frees the text. */
-static void phrase_in_element(buffer *out, const char *open, buffer *text, const char *close)
+void html_phrase(buffer *out, const char *open, buffer *text, const char *close)
 {
-    element(out, open, buffer_text(text), close);
+    html_element(out, open, buffer_text(text), close);
     out->failed |= text->failed;
     buffer_free(text);
 }
 
 static void add_fact(void *context, const char *label, const char *text)
 {
-    element(context, "<dt>", label, "</dt>");
-    element(context, "<dd>", text, "</dd>\n");
+    html_element(context, "<dt>", label, "</dt>");
+    html_element(context, "<dd>", text, "</dd>\n");
 }
 
 void html_begin(buffer *out, bool passed, const char *subject)
 {
     const char *verdict = passed ? "PASSED" : "FAILED";
     buffer_printf(out, "%s<title>%s: ", head, verdict);
-    element(out, "", subject, "</title></head><body>\n");
+    html_element(out, "", subject, "</title></head><body>\n");
     buffer_printf(out, "<h1 class='%s'>%s</h1>", passed ? "passed" : "failed", verdict);
 }
 
 void html_end(buffer *out)
 {
     buffer_puts(out, "<p>Made by Plumb " PLUMB_VERSION ".</p></body></html>\n");
+}
+
+void html_warnings(buffer *out, plumb_names warnings)
+{
+    for (size_t i = 0; i < warnings.count; i++)
+        html_element(out, i ? "<li>" : "<ul><li>", warnings.items[i], "</li>\n");
+    buffer_puts(out, warnings.count ? "</ul>\n" : "\n");
 }
 
 static void add_summary(buffer *out, const plumb_result *result)
@@ -99,42 +105,41 @@ static void add_summary(buffer *out, const plumb_result *result)
         add_fact(out, "Model", result->model);
     for (size_t i = 0; i < result->series.count; i++) {
         const series_row *series = &result->series.items[i];
-        element(out, "<dt>Results</dt><dd>", series->name, ": ");
-        element(out, "", series->runtime ? series->runtime : "loaded", "</dd>\n");
+        html_element(out, "<dt>Results</dt><dd>", series->name, ": ");
+        html_element(out, "", series->runtime ? series->runtime : "loaded", "</dd>\n");
         for (size_t k = 0; k < series->handed_over.count; k++)
             add_fact(out, "By ONNX Runtime", series->handed_over.items[k]);
     }
     for (const pair_row *pair = result->pairs.items;
          pair && pair < result->pairs.items + result->pairs.count; pair++) {
-        element(out, "<dt>Pass rate</dt><dd>", result->series.items[pair->a].name, " against ");
-        element(out, "", result->series.items[pair->b].name, "");
+        html_element(out, "<dt>Pass rate</dt><dd>", result->series.items[pair->a].name,
+                     " against ");
+        html_element(out, "", result->series.items[pair->b].name, "");
         buffer_printf(out, ": %zu of %zu %s", pair->passed_samples, pair->samples,
                       pair->samples == pair->iterations ? "iterations" : "rows");
         if (result->min_pass_rate > 0)
             buffer_printf(out, ", where %.6g%% are needed", 100 * result->min_pass_rate);
         buffer_puts(out, "</dd>\n");
     }
-    buffer_puts(out, result->warnings.count ? "</dl><ul>" : "</dl>");
-    for (size_t i = 0; i < result->warnings.count; i++)
-        element(out, "<li>", result->warnings.items[i], "</li>\n");
-    buffer_puts(out, result->warnings.count ? "</ul>\n" : "\n");
+    buffer_puts(out, "</dl>");
+    html_warnings(out, names_of(&result->warnings));
 }
 
 static void add_hints(buffer *out, const plumb_result *result)
 {
     buffer text = {0};
     phrase_passing_all(&text, result);
-    phrase_in_element(out, "<p>", &text, "</p>\n");
+    html_phrase(out, "<p>", &text, "</p>\n");
     const tensor_row *row = result_first_mismatch(result);
     if (!row && result->tensors.count)
         row = result->tensors.items[result->tensors.count - 1];
     if (row && row->distances) {
         buffer_printf(&text, "In '%s', ", row->summary.name);
         phrase_closeness(&text, result, row);
-        phrase_in_element(out, "<p>", &text, ".</p>\n");
+        html_phrase(out, "<p>", &text, ".</p>\n");
     }
     for (size_t i = 0; i < result->hints.count; i++)
-        element(out, "<p>", result->hints.items[i], "</p>\n");
+        html_element(out, "<p>", result->hints.items[i], "</p>\n");
 }
 
 static plumb_error *add_failures(buffer *out, const plumb_result *result)
@@ -143,18 +148,18 @@ static plumb_error *add_failures(buffer *out, const plumb_result *result)
                      *invalid = result_first_invalid(result);
     buffer text = {0};
     if (mismatch) {
-        element(out, "<h2>First mismatch: ", mismatch->summary.name, "</h2>\n");
+        html_element(out, "<h2>First mismatch: ", mismatch->summary.name, "</h2>\n");
         phrase_verdict(&text, mismatch);
-        phrase_in_element(out, "<p class='failed'>", &text, "</p><dl>");
+        html_phrase(out, "<p class='failed'>", &text, "</p><dl>");
         TRY(mismatch_facts(result, mismatch, add_fact, out));
         buffer_puts(out, "</dl>\n");
         if (mismatch->diff && mismatch->diff->detail)
             svg_histogram(out, "", mismatch->diff->detail);
     }
     if (invalid) {
-        element(out, "<h2>First NaN or Inf: ", invalid->summary.name, "</h2>\n");
+        html_element(out, "<h2>First NaN or Inf: ", invalid->summary.name, "</h2>\n");
         phrase_invalid(&text, result, invalid);
-        phrase_in_element(out, "<p class='failed'>", &text, "</p>\n");
+        html_phrase(out, "<p class='failed'>", &text, "</p>\n");
     }
     return NULL;
 }
@@ -181,13 +186,13 @@ static void add_row(buffer *out, const tensor_row *row, size_t index)
     number_cell(out, "%.0f", (double)index, 0);
     buffer_puts(out, row->summary.passed ? "<td class='passed'>passed</td>"
                                          : "<td class='failed'>failed</td>");
-    element(out, "<td class='name'>", row->summary.name, "</td>");
-    element(out, "<td title='", row->summary.node, "'>");
-    element(out, "", row->summary.op, "</td>");
+    html_element(out, "<td class='name'>", row->summary.name, "</td>");
+    html_element(out, "<td title='", row->summary.node, "'>");
+    html_element(out, "", row->summary.op, "</td>");
     number_cell(out, "%.0f", row->summary.op ? (double)row->depth : NAN, 0);
     if (row->diff)
         tensor_describe(&text, row->diff->pair.a);
-    phrase_in_element(out, "<td>", &text, "</td>");
+    html_phrase(out, "<td>", &text, "</td>");
     number_cell(out, "%.0f", row->diff ? (double)row->diff->figures.mismatches : NAN, worst);
     number_cell(out, "%.3g", row->summary.max_abs_diff, worst);
     number_cell(out, "%.3g", row->summary.max_rel_diff, worst);

@@ -109,28 +109,17 @@ plumb_error *phrase_element(buffer *out, const tensor_diff *diff, size_t positio
     return tensor_element_text(out, diff->pair.b, position);
 }
 
-static void add_rounded_up(buffer *out, double value)
-{
-    char digits[32];
-    snprintf(digits, sizeof digits, "%.2g", value);
-    for (double raised = value; strtod(digits, NULL) < value;) {
-        raised = nextafter(raised * 1.004, INFINITY);
-        snprintf(digits, sizeof digits, "%.2g", raised);
-    }
-    buffer_puts(out, digits);
-}
-
-static void phrase_tolerances(buffer *out, double atol, double rtol)
+void phrase_tolerances(buffer *out, double atol, double rtol)
 {
     /* A relative tolerance of 1 passes anything that is too small, which is no advice. */
     bool relative = rtol < 1;
     if (isfinite(atol)) {
         buffer_puts(out, "--atol ");
-        add_rounded_up(out, atol);
+        text_rounded_up(out, atol);
     }
     if (relative) {
         buffer_puts(out, isfinite(atol) ? " or --rtol " : "--rtol ");
-        add_rounded_up(out, rtol);
+        text_rounded_up(out, rtol);
     }
 }
 

@@ -12,6 +12,8 @@ void phrase_invalid(buffer *out, const plumb_result *result, const tensor_row *r
 void phrase_node(buffer *out, const tensor_row *row);
 /* "at (0, 3): 0.5 against 0.4". */
 plumb_error *phrase_element(buffer *out, const tensor_diff *diff, size_t position);
+/* "--atol 0.3 or --rtol 0.01", leaving out what is no help. */
+void phrase_tolerances(buffer *out, double atol, double rtol);
 /* The tolerances that would mend every failure. Adds nothing if there is but one, or none would. */
 void phrase_passing_all(buffer *out, const plumb_result *result);
 /* Which series is closer to the unrounded reference. The row must have distances. */

@@ -21,6 +21,10 @@ plumb_error *report_html(const plumb_result *result, buffer *out);
 /* What every page starts and ends with. */
 void html_begin(buffer *out, bool passed, const char *subject);
 void html_end(buffer *out);
+/* Puts a user's text, which may be NULL, between two pieces of markup. The second also frees it. */
+void html_element(buffer *out, const char *open, const char *text, const char *close);
+void html_phrase(buffer *out, const char *open, buffer *text, const char *close);
+void html_warnings(buffer *out, plumb_names warnings);
 /* Refuses a name that says neither .json nor .html. */
 plumb_error *report_check_path(const char *path);
 

@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "report/phrases.h"
 
-#define PASS_COLOUR "#2a7ab9"
-#define FAIL_COLOUR "#d1342f"
 #define GRID_COLOUR "#dde1e6"
 
 void markup_text(buffer *out, const char *text)
@@ -41,32 +39,32 @@ enum { GAP = 22 }; /* Between the log scale and the lines for zero and for what 
 typedef struct {
     int low, high; /* Decades. */
     size_t deepest;
-    bool by_depth, any_odd;
+    bool any_odd;
 } scales;
 
-static size_t x_value(const scales *s, const tensor_row *row, size_t index)
+static void take_in(scales *s, double value)
 {
-    return s->by_depth ? row->depth : index;
+    if (value > 0 && isfinite(value)) {
+        s->low = MIN(s->low, (int)floor(log10(value)));
+        s->high = MAX(s->high, (int)floor(log10(value)) + 1);
+    }
 }
 
-static scales measure(const plumb_result *result)
+static scales measure(const chart *c)
 {
-    scales s = {.low = INT16_MAX, .high = INT16_MIN, .deepest = 1};
-    for (size_t i = 0; i < result->tensors.count; i++)
-        s.by_depth |= result->tensors.items[i]->summary.op != NULL;
-    for (size_t i = 0; i < result->tensors.count; i++) {
-        double error = result->tensors.items[i]->summary.max_abs_diff;
-        s.deepest = MAX(s.deepest, x_value(&s, result->tensors.items[i], i));
-        s.any_odd |= !isfinite(error);
-        if (error > 0 && isfinite(error)) {
-            s.low = MIN(s.low, (int)floor(log10(error)));
-            s.high = MAX(s.high, (int)floor(log10(error)) + 1);
-        }
+    scales s = {.low = INT16_MAX, .high = INT16_MIN, .deepest = MAX(c->marker_x, 1)};
+    for (size_t i = 0; i < c->count; i++) {
+        chart_point point = c->point(c->context, i);
+        s.deepest = MAX(s.deepest, point.x);
+        s.any_odd |= point.series >= 0 && !isfinite(point.y);
+        take_in(&s, point.series >= 0 ? point.y : 0);
     }
     if (s.low > s.high) {
         s.low = -7;
         s.high = -3;
     }
+    for (size_t i = 0; i < COUNT_OF(c->limits); i++)
+        take_in(&s, c->limits[i].y);
     return s;
 }
 
@@ -75,12 +73,13 @@ static double x_at(const scales *s, size_t value)
     return LEFT + 8 + (RIGHT - LEFT - 16) * (double)value / (double)s->deepest;
 }
 
-static double y_at(const scales *s, double error)
+static double y_at(const scales *s, double value)
 {
     int top = s->any_odd ? TOP + GAP : TOP;
-    if (error == 0 || !isfinite(error))
-        return error == 0 ? BOTTOM : TOP;
-    return BOTTOM - GAP - (BOTTOM - GAP - top) * (log10(error) - s->low) / (s->high - s->low);
+    if (value == 0 || !isfinite(value))
+        return value == 0 ? BOTTOM : TOP;
+    return fmin(BOTTOM - GAP - (BOTTOM - GAP - top) * (log10(value) - s->low) / (s->high - s->low),
+                BOTTOM - GAP / 2.0);
 }
 
 /* Leaves the label's element open. */
@@ -92,7 +91,7 @@ static void grid_line(buffer *out, double y)
                   LEFT, y, RIGHT, LEFT - 6, y + 4);
 }
 
-static void draw_axes(buffer *out, const scales *s)
+static void draw_axes(buffer *out, const chart *c, const scales *s)
 {
     size_t step = 1;
     for (int decade = s->low; decade <= s->high; decade += (s->high - s->low) / 12 + 1) {
@@ -103,49 +102,96 @@ static void draw_axes(buffer *out, const scales *s)
     buffer_puts(out, "0</text>\n");
     if (s->any_odd) {
         grid_line(out, TOP);
-        buffer_puts(out, "no figure</text>\n");
+        buffer_printf(out, "%s</text>\n", c->odd);
     }
     for (int i = 0; s->deepest / step > 12; i++)
         step = i % 3 == 1 ? step * 5 / 2 : step * 2;
     for (size_t value = 0; value <= s->deepest; value += step)
         buffer_printf(out, "<text x='%.1f' y='%d' text-anchor='middle'>%zu</text>", x_at(s, value),
                       BOTTOM + 20, value);
-    buffer_printf(out, "<text x='%d' y='%d' text-anchor='middle'>%s</text>\n", (LEFT + RIGHT) / 2,
-                  HEIGHT - 8,
-                  s->by_depth ? "Depth: nodes on the longest path from an input"
-                              : "Position among the outputs");
     buffer_printf(out,
-                  "<text x='%d' y='18' text-anchor='end'><tspan fill='" PASS_COLOUR "'>&#9675; "
-                  "passed</tspan><tspan dx='12' fill='" FAIL_COLOUR
-                  "'>&#9679; failed</tspan></text>",
-                  RIGHT);
+                  "<text x='%d' y='%d' text-anchor='middle'>%s</text>\n<text x='%d' y='18' "
+                  "text-anchor='end'>",
+                  (LEFT + RIGHT) / 2, HEIGHT - 8, c->x_title, RIGHT);
+    for (const chart_series *series = c->series; series < c->series + COUNT_OF(c->series); series++)
+        if (series->label)
+            buffer_printf(out, "<tspan dx='12' fill='%s'>&#%d; %s</tspan>", series->colour,
+                          series->filled ? 9679 : 9675, series->label);
+    buffer_puts(out, "</text>\n");
+}
+
+static void draw_point(buffer *out, const scales *s, chart_point point, const chart_series *series)
+{
+    double x = x_at(s, point.x), y = y_at(s, point.y);
+    if (point.low > 0)
+        buffer_printf(out, "<path d='M%.1f %.1fV%.1f' stroke='%s' opacity='%s'/>", x, y,
+                      y_at(s, point.low), series->colour, series->filled ? ".7" : ".25");
+    buffer_printf(out, "<circle cx='%.1f' cy='%.1f' r='3.5' %s='%s'><title>", x, y,
+                  series->filled ? "fill-opacity='.8' fill" : "fill='transparent' stroke",
+                  series->colour);
+    markup_text(out, point.name);
+    buffer_printf(out, ": %.3g</title></circle>\n", point.y);
+}
+
+void svg_chart(buffer *out, const chart *c)
+{
+    scales s = measure(c);
+    double x = x_at(&s, c->marker_x);
+    begin(out, WIDTH, HEIGHT, c->title, "");
+    draw_axes(out, c, &s);
+    if (c->marker)
+        buffer_printf(out,
+                      "<path d='M%.1f %dV%d' stroke='" FAIL_COLOUR "' stroke-dasharray='3 3'/>"
+                      "<text x='%.1f' y='%d' text-anchor='%s' fill='" FAIL_COLOUR "'>%s</text>",
+                      x, TOP - 6, BOTTOM, x, TOP - 10, 2 * x > WIDTH ? "end" : "start", c->marker);
+    for (size_t i = 0; i < c->count; i++) {
+        chart_point point = c->point(c->context, i);
+        if (point.series >= 0)
+            draw_point(out, &s, point, &c->series[point.series]);
+    }
+    for (const chart_limit *limit = c->limits;
+         limit < c->limits + COUNT_OF(c->limits) && limit->label; limit++)
+        buffer_printf(
+            out,
+            "<path d='M%d %.1fH%d' stroke='#333' stroke-dasharray='6 3'/><text x='%d' y='%.1f' "
+            "paint-order='stroke' stroke='#fff' stroke-width='3'>%s, %.5g</text>\n",
+            LEFT, y_at(&s, limit->y), RIGHT, LEFT + 4, y_at(&s, limit->y) - 4, limit->label,
+            limit->y);
+    buffer_puts(out, "</svg>\n");
+}
+
+typedef struct {
+    const plumb_result *result;
+    bool by_depth;
+} result_chart;
+
+static chart_point result_point(const void *context, size_t index)
+{
+    const result_chart *r = context;
+    const tensor_row *row = r->result->tensors.items[index];
+    return (chart_point){row->comparisons ? !row->summary.passed : -1,
+                         r->by_depth ? row->depth : index, row->summary.max_abs_diff, NAN,
+                         row->summary.name};
 }
 
 void svg_error_by_depth(buffer *out, const plumb_result *result)
 {
-    scales s = measure(result);
     const tensor_row *first = result_first_mismatch(result);
-    begin(out, WIDTH, HEIGHT, "Largest absolute error of each tensor", "");
-    draw_axes(out, &s);
+    result_chart r = {result};
+    size_t marker = 0;
     for (size_t i = 0; i < result->tensors.count; i++) {
-        const tensor_row *row = result->tensors.items[i];
-        double x = x_at(&s, x_value(&s, row, i));
-        if (row == first)
-            buffer_printf(out,
-                          "<path d='M%.1f %dV%d' stroke='" FAIL_COLOUR "' stroke-dasharray='3 3'/>"
-                          "<text x='%.1f' y='%d' text-anchor='%s' fill='" FAIL_COLOUR "'>first "
-                          "failure</text>",
-                          x, TOP - 6, BOTTOM, x, TOP - 10, 2 * x > WIDTH ? "end" : "start");
-        if (!row->comparisons)
-            continue;
-        buffer_printf(out, "<circle cx='%.1f' cy='%.1f' r='3.5' %s><title>", x,
-                      y_at(&s, row->summary.max_abs_diff),
-                      row->summary.passed ? "fill='transparent' stroke='" PASS_COLOUR "'"
-                                          : "fill='" FAIL_COLOUR "' fill-opacity='.8'");
-        markup_text(out, row->summary.name);
-        buffer_printf(out, ": %.3g</title></circle>\n", row->summary.max_abs_diff);
+        r.by_depth |= result->tensors.items[i]->summary.op != NULL;
+        marker = result->tensors.items[i] == first ? i : marker;
     }
-    buffer_puts(out, "</svg>\n");
+    svg_chart(out, &(chart){"Largest absolute error of each tensor",
+                            r.by_depth ? DEPTH_TITLE : "Position among the outputs",
+                            {{"passed", PASS_COLOUR, false}, {"failed", FAIL_COLOUR, true}},
+                            result_point,
+                            &r,
+                            result->tensors.count,
+                            "no figure",
+                            first ? "first failure" : NULL,
+                            first ? result_point(&r, marker).x : 0});
 }
 
 void svg_histogram(buffer *out, const char *name, const diff_detail *detail)

@@ -34,8 +34,16 @@ plumb_error *host_open(module_host *host, const char *module_path, const char *l
     return NULL;
 }
 
+static void unload(module_host *host)
+{
+    if (host->loaded && host->module.unload)
+        host->module.unload(host->model);
+    host->loaded = false;
+}
+
 plumb_error *host_load(module_host *host, const plumb_load_request *request)
 {
+    unload(host);
     TRY(host->module.load(host->runtime, request, &host->model));
     host->loaded = true;
     return NULL;
@@ -43,11 +51,10 @@ plumb_error *host_load(module_host *host, const plumb_load_request *request)
 
 void host_close(module_host *host)
 {
-    if (host->loaded && host->module.unload)
-        host->module.unload(host->model);
+    unload(host);
     if (host->opened && host->module.close)
         host->module.close(host->runtime);
-    host->loaded = host->opened = false;
+    host->opened = false;
 }
 
 plumb_error *host_context_new(const module_host *host, void **context)

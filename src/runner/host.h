@@ -17,6 +17,7 @@ typedef struct {
 plumb_error *module_load(const char *path, plumb_module *out);
 
 plumb_error *host_open(module_host *host, const char *module_path, const char *library);
+/* Takes the place of any model that it has. */
 plumb_error *host_load(module_host *host, const plumb_load_request *request);
 void host_close(module_host *host);
 

@@ -74,7 +74,8 @@ static plumb_error *infer_once(inference_run *run, const plumb_tensors *inputs,
                            .fall_back = ref->falls_back ? fall_back : NULL,
                            ref->shown.count ? watch : NULL,
                            .context = run,
-                           given->observer};
+                           given->observer,
+                           .stop = given->stop};
     interpreter machine;
     TRY(ARENA_NEW(&run->pool, run->seen, ref->shown.count));
     TRY(interpreter_open(&run->pool, ref->program, &options, &machine));

@@ -10,30 +10,30 @@ struct plumb_context {
     void *state;
 };
 
-static plumb_error *lower_for(plumb_runner *runner, const char *precision,
-                              const plumb_model **model)
+plumb_error *runner_choose_model(arena *pool, runner_spec *spec, const plumb_observer *observer,
+                                 const plumb_model **model)
 {
-    plumb_precision_options options = {.observer = runner->options.observer};
-    if (strcmp(precision, "fp32") == 0 || !*model)
+    const char *other = spec_take(spec, "model"), *precision = spec_take(spec, "precision");
+    plumb_precision_options options = {.observer = observer};
+    if (other)
+        TRY(model_load_in(pool, other, NULL, (plumb_model **)model));
+    if (!precision || strcmp(precision, "fp32") == 0 || !*model)
         return NULL;
     if (strcmp(precision, "fp16") != 0 && strcmp(precision, "bf16") != 0)
         return error_invalid("precision= takes fp32, fp16 or bf16, not '%s'; for int8, calibrate "
                              "with `plumb convert --int8` and name the result with model=FILE",
                              precision);
     options.dtype = *precision == 'b' ? PLUMB_BFLOAT16 : PLUMB_FLOAT16;
-    TRY(model_to_half(*model, &options, (plumb_model **)model));
-    return model_keep(&runner->pool, (plumb_model *)*model);
+    TRY(model_to_half(*model, &options, NULL, (plumb_model **)model));
+    return model_keep(pool, (plumb_model *)*model);
 }
 
 static plumb_error *open_kind(const runner_registry *registry, runner_spec *spec,
                               const plumb_model *model, plumb_runner *runner)
 {
-    const char *other = spec_take(spec, "model"), *precision = spec_take(spec, "precision");
     name_list known = {0};
-    if (other)
-        TRY(model_load_in(&runner->pool, other, NULL, (plumb_model **)&model));
-    if (precision)
-        TRY(lower_for(runner, precision, &model));
+    runner->kept = registry->kept;
+    TRY(runner_choose_model(&runner->pool, spec, runner->options.observer, &model));
     for (size_t i = 0; i < registry->count; i++) {
         if (strcmp(registry->kinds[i].name, spec->name) == 0)
             return registry->kinds[i].open(spec, model, runner);

@@ -13,6 +13,14 @@ typedef struct {
     plumb_error *(*run)(void *context, const plumb_tensors *inputs, plumb_tensors *outputs);
 } runner_methods;
 
+/* A runtime that stays open from one runner to the next, which saves starting it. Only the newest
+ * of those runners may be used. Starts as {0}; free its pool when done. */
+typedef struct {
+    arena pool;
+    const char *name, *library;
+    struct runtime *opened;
+} kept_runtime;
+
 struct plumb_runner {
     arena pool; /* Owns the state. */
     const runner_methods *methods;
@@ -21,6 +29,7 @@ struct plumb_runner {
     unsigned capabilities;
     name_list handed_over; /* The nodes that it has had ONNX Runtime compute for it. */
     plumb_runner_options options;
+    kept_runtime *kept; /* May be NULL. */
 };
 
 /* Takes its keys out of `spec`, and fills in the runner. `model` may be NULL. */
@@ -36,10 +45,15 @@ typedef struct {
 typedef struct {
     const runner_kind *kinds;
     size_t count;
+    kept_runtime *kept; /* May be NULL. */
 } runner_registry;
 
 runner_opener reference_runner_open, saved_runner_open, tensorrt_runner_open, module_runner_open;
 
+/* Takes the keys model= and precision= out of a spec, and puts the model that they ask for in the
+ * place of *model. The arena owns it. */
+plumb_error *runner_choose_model(arena *pool, runner_spec *spec, const plumb_observer *observer,
+                                 const plumb_model **model);
 /* The same from the text of a spec, for a runner that the arena frees. */
 plumb_error *runner_open_in(arena *pool, const runner_registry *registry, const char *spec,
                             const plumb_model *model, const plumb_runner_options *options,

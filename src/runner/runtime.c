@@ -84,6 +84,27 @@ static plumb_error *load_model(runtime *opened, const runner_spec *spec, const p
     return err;
 }
 
+static plumb_error *open_or_reuse(plumb_runner *runner, const char *name, const char *library,
+                                  runtime **out)
+{
+    kept_runtime *kept = runner->kept;
+    if (!kept)
+        return runtime_open(&runner->pool, name, library, &runner->options, out);
+    *out = kept->opened;
+    if (*out && strcmp(kept->name, name) == 0 &&
+        strcmp(kept->library, library ? library : "") == 0 &&
+        (!(*out)->child || worker_reuse((*out)->child, &runner->options)))
+        return NULL;
+    arena_free(&kept->pool);
+    *kept = (kept_runtime){0};
+    kept->name = arena_string(&kept->pool, name);
+    if (!(kept->library = arena_string(&kept->pool, library ? library : "")) || !kept->name)
+        return error_no_memory();
+    TRY(runtime_open(&kept->pool, name, library, &runner->options, out));
+    kept->opened = *out;
+    return NULL;
+}
+
 plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plumb_runner *runner)
 {
     static const runner_methods local = {local_context_new, local_context_free, local_run};
@@ -93,8 +114,7 @@ plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plu
     if (!model)
         return error_invalid("there is no model to run; name one first, before any flag");
     TRY(spec_take_number(spec, "threads", 1, &threads));
-    TRY(runtime_open(&runner->pool, spec->name, spec_take(spec, "library"), &runner->options,
-                     &opened));
+    TRY(open_or_reuse(runner, spec->name, spec_take(spec, "library"), &opened));
     const char *version = opened->info.version ? opened->info.version : "";
     runner->runtime =
         arena_printf(&runner->pool, "%s%s%s", opened->module.title, *version ? " " : "", version);

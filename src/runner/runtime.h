@@ -4,7 +4,7 @@
 
 #include "runner/worker.h"
 
-typedef struct {
+typedef struct runtime {
     plumb_module module; /* Cleared if the module could not be loaded. */
     const char *library;
     plumb_runtime_info info;

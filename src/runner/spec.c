@@ -82,3 +82,20 @@ void spec_text_add(buffer *text, const char *key, const char *value)
     for (; *value; value++)
         buffer_printf(text, "%s%c", *value == ',' || *value == '\\' ? "\\" : "", *value);
 }
+
+const char *spec_get(const runner_spec *spec, const char *key)
+{
+    for (size_t i = spec->options.count; i-- > 0;)
+        if (strcmp(spec->options.items[i].key, key) == 0)
+            return spec->options.items[i].value;
+    return NULL;
+}
+
+const char *spec_text(arena *pool, const runner_spec *spec)
+{
+    buffer text = {0};
+    buffer_puts(&text, spec->name);
+    for (size_t i = 0; i < spec->options.count; i++)
+        spec_text_add(&text, spec->options.items[i].key, spec->options.items[i].value);
+    return buffer_finish(&text, pool);
+}

@@ -24,6 +24,8 @@ static plumb_error *report_end(worker *child, plumb_code code, const char *task)
          tries++)
         clock_sleep(0.005);
     process_stop(&child->process);
+    /* Ctrl-C reaches the worker too. */
+    TRY(error_if_stopped(child->options.stop));
     if (code == PLUMB_TIMED_OUT) {
         buffer_printf(
             &text, "the runtime was stopped after %g s of %s; raise --timeout if it needs longer",
@@ -44,7 +46,8 @@ static bool wait_for_reply(worker *child, const char *task)
 {
     const double tick = 0.2, limit = child->options.timeout_s, start = clock_seconds();
     while (!process_poll(&child->process, limit > 0 ? MIN(tick, limit) : tick)) {
-        if (limit > 0 && clock_seconds() - start >= limit)
+        if ((limit > 0 && clock_seconds() - start >= limit) ||
+            (child->options.stop && *child->options.stop))
             return false;
         observe_progress(child->options.observer, task, 0, 0);
     }
@@ -112,6 +115,12 @@ plumb_error *worker_start(arena *pool, const char *module_path, const char *libr
                                  parcel_text(reply, "needs_file") != NULL};
     *out = child;
     return NULL;
+}
+
+bool worker_reuse(worker *child, const plumb_runner_options *options)
+{
+    child->options = *options;
+    return !process_has_ended(&child->process);
 }
 
 static plumb_error *send_load(arena *pool, worker *child, const plumb_load_request *request)

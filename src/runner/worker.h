@@ -11,6 +11,9 @@ typedef struct worker worker;
 plumb_error *worker_start(arena *pool, const char *module_path, const char *library,
                           const plumb_runner_options *options, plumb_runtime_info *info,
                           worker **out);
+/* Gives it other options. False if it has ended. */
+bool worker_reuse(worker *child, const plumb_runner_options *options);
+/* Takes the place of any model that it has. */
 plumb_error *worker_load(worker *child, const plumb_load_request *request);
 /* Takes a worker. Calls from several threads take turns. */
 plumb_error *worker_run(void *context, const plumb_tensors *inputs, plumb_tensors *outputs);

@@ -9,6 +9,7 @@ enum { TRIM_EVERY = 32 << 20 };
 typedef struct {
     module_host host;
     void *context;
+    bool has_context;
 } server;
 
 static plumb_error *serve_open(server *s, const plumb_tensors *request, parcel *reply)
@@ -43,8 +44,13 @@ static plumb_error *serve_load(server *s, plumb_tensors *request)
     load.threads = *(const int32_t *)threads;
     load.options = options;
     load.option_count = keys.count;
+    if (s->has_context)
+        host_context_free(&s->host, s->context);
+    s->has_context = false;
     TRY(host_load(&s->host, &load));
-    return host_context_new(&s->host, &s->context);
+    TRY(host_context_new(&s->host, &s->context));
+    s->has_context = true;
+    return NULL;
 }
 
 static plumb_error *add_output(void *context, const plumb_view *view)

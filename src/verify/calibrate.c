@@ -184,6 +184,10 @@ static plumb_error *calibrate(void *context, const plumb_model *model, plumb_nam
 {
     calibrator *c = context;
     const char *cache = c->options.calibration_cache;
+    if ((unsigned)c->options.calibration >= COUNT_OF(methods) ||
+        !(c->options.quantile >= 0 && c->options.quantile <= 1))
+        return error_invalid(
+            "the calibration must be max, percentile or entropy, and a quantile from 0 to 1");
     if (cache && access(cache, F_OK) == 0)
         return plumb_error_wrap(take_from_cache(c, names, scales), "reading %s", cache);
     if (!c->options.inputs)
@@ -195,6 +199,16 @@ static plumb_error *calibrate(void *context, const plumb_model *model, plumb_nam
                  : NULL;
 }
 
+plumb_error *calibrate_with(const runner_registry *registry, const plumb_model *model,
+                            const plumb_precision_options *options, plumb_names tensors,
+                            float *scales)
+{
+    calibrator c = {.registry = registry, .options = *options};
+    plumb_error *err = calibrate(&c, model, tensors, scales);
+    arena_free(&c.pool);
+    return err;
+}
+
 plumb_error *lower_with(const runner_registry *registry, const plumb_model *model,
                         const plumb_precision_options *options, plumb_model **out)
 {
@@ -202,14 +216,11 @@ plumb_error *lower_with(const runner_registry *registry, const plumb_model *mode
     *out = NULL;
     TRY(options_copy(&c.options, sizeof c.options, options));
     if (c.options.dtype == PLUMB_FLOAT16 || c.options.dtype == PLUMB_BFLOAT16)
-        return model_to_half(model, &c.options, out);
+        return model_to_half(model, &c.options, NULL, out);
     if (c.options.dtype != PLUMB_INT8)
         return error_invalid("a model can be lowered to float16, bfloat16 or int8, and not to %s",
                              plumb_dtype_name(c.options.dtype));
-    if ((unsigned)c.options.calibration >= COUNT_OF(methods) ||
-        !(c.options.quantile >= 0 && c.options.quantile <= 1))
-        return error_invalid(
-            "the calibration must be max, percentile or entropy, and a quantile from 0 to 1");
+
     plumb_error *err = model_to_int8(model, &(quantizing){&c.options, calibrate, &c}, out);
     arena_free(&c.pool);
     return err;

@@ -8,4 +8,9 @@
 plumb_error *lower_with(const runner_registry *registry, const plumb_model *model,
                         const plumb_precision_options *options, plumb_model **out);
 
+/* Gives each of the model's tensors its scale, from the options' inputs or their cache. */
+plumb_error *calibrate_with(const runner_registry *registry, const plumb_model *model,
+                            const plumb_precision_options *options, plumb_names tensors,
+                            float *scales);
+
 #endif

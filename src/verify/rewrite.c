@@ -230,7 +230,7 @@ plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
     return plumb_criteria_set(criteria, name, PLUMB_RTOL, share);
 }
 
-static double usual_snr(plumb_dtype dtype)
+double usual_snr(plumb_dtype dtype)
 {
     if (dtype == PLUMB_FLOAT16)
         return 35;

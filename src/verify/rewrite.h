@@ -17,4 +17,7 @@ plumb_error *sample_tensors(arena *pool, const runner_registry *registry, const 
 plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
                                const plumb_tensor *tensor, double share);
 
+/* In dB: what a model in that precision is asked for, unless the user says otherwise. */
+double usual_snr(plumb_dtype dtype);
+
 #endif

@@ -43,7 +43,7 @@ static plumb_error *load_marked(job *j, const char *path, const plumb_model_opti
         TRY(model_to_half(
             *out,
             &(plumb_precision_options){.dtype = j->options.precision, .observer = j->observer},
-            out));
+            NULL, out));
         TRY(model_keep(&j->pool, *out));
     }
     if (!j->options.marks)
@@ -246,8 +246,7 @@ static plumb_error *add_hints(job *j)
                      "If the saved results came from other inputs, give those with --load-inputs"));
     if (result_first_mismatch(result) && live > 1 && !any_runner(j, "ref", &(size_t){0}))
         TRY(add_hint(j, "To learn which runner is closer to the exact result, add --ref"));
-    if (!result->passed && !marked && live && (live > 1 || result_first_invalid(result)) &&
-        j->model->proto->graph->nodes.count > 1)
+    if (!marked && live && result_first_invalid(result) && j->model->proto->graph->nodes.count > 1)
         TRY(add_hint(j, "To find the first tensor that goes wrong, add --onnx-outputs mark all"));
     return NULL;
 }

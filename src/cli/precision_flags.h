@@ -1,0 +1,14 @@
+/* The flags that say how precision is lowered. */
+#ifndef CLI_PRECISION_FLAGS_H
+#define CLI_PRECISION_FLAGS_H
+
+#include "cli/args.h"
+#include "plumb/rewrite.h"
+
+/* The last is of those that are refused, since they are for building an engine. */
+extern const flag_group lowering_flags, calibration_flags, engine_flags;
+
+/* The type is PLUMB_UNDEFINED if no flag gives one. */
+plumb_error *read_lowering(arguments *args, plumb_precision_options *out);
+
+#endif

@@ -1,0 +1,130 @@
+/* What the files of `debug blame` share. */
+#ifndef DEBUG_BLAME_H
+#define DEBUG_BLAME_H
+
+#include "debug/part.h"
+#include "debug/rounding.h"
+#include "debug/search.h"
+
+enum { TRUSTED, SUSPECT };
+
+/* The search in one graph: the model, or a body of it as a model of its own.
+ *
+ * A unit is a node of the suspect's graph that gives a tensor for which the trusted runner has a
+ * value. The nodes between units go along with the units that read from them. */
+typedef struct {
+    arena pool;
+    search *s;
+    const char *specs[2];
+    part_source sources[2];
+    plumb_dtype rounding;
+    bool refusals_count; /* The suspect fails to run the whole, so a part that it refuses is at
+                            fault. */
+    const char *inside;  /* NULL for the model itself. */
+    digest identity;
+    kept_runtime kept; /* The trusted runner's. */
+    plumb_model *marked;
+    bool quantized; /* Only the suspect's graph is. */
+    bool *cleared;  /* For each step: it has been blamed, and is left out from here on. */
+
+    /* For the iteration at hand. The arrays have an item for each of the suspect's slots. */
+    arena sample;
+    size_t iteration;
+    digest sample_identity;
+    const plumb_tensors *inputs;
+    plumb_tensors *truth;
+    const char **true_names; /* NULL where the trusted runner has no value. */
+    bool *cut;               /* It has one, and that is a tensor. */
+    const plumb_tensor **frozen;
+    step_list units;
+    double timeout_s;
+} hunt;
+
+static inline const part_source *suspect_of(const hunt *h)
+{
+    return &h->sources[SUSPECT];
+}
+
+static inline bool has_two_models(const hunt *h)
+{
+    return h->sources[TRUSTED].model != h->sources[SUSPECT].model;
+}
+
+/* Some units, to be run by the suspect on the trusted runner's values. */
+typedef struct {
+    const hunt *h;
+    step_list units;
+    bool apart; /* Each is fed those values, and not what the others give. */
+    bool probed;
+    const char *spec; /* NULL is the suspect's. */
+} group;
+
+/* A trial's figures are these, for each tensor that it judged. */
+typedef struct {
+    double slot;
+    double error, allowed; /* NaN if it cannot be judged. */
+    double largest, scale;
+} verdict;
+
+static inline size_t verdict_count(const trial *t)
+{
+    return t->result.figures.count / (sizeof(verdict) / sizeof(double));
+}
+
+verdict verdict_at(const trial *t, size_t index);
+/* NULL if the figures, which may come from a file, name none. */
+op_slot *verdict_slot(const hunt *h, verdict v);
+
+/* blame_truth.c */
+
+/* The caller has set all up to `inside`, but for the sources. */
+plumb_error *hunt_open(hunt *h, const plumb_model *trusted, const plumb_model *suspect);
+/* Has the trusted runner give every tensor of an iteration. */
+plumb_error *hunt_take_sample(hunt *h, size_t iteration, const plumb_tensors *trusted,
+                              const plumb_tensors *suspect);
+void hunt_close(hunt *h);
+
+/* blame_trial.c */
+
+/* The group must last until the trial has run. */
+trial group_trial(arena *pool, const group *g);
+bool trial_shows_fault(const hunt *h, const trial *t);
+
+typedef struct {
+    part p;
+    part_model built;
+    plumb_tensors *inputs;
+    bool *unfit; /* For each slot: it is fed, and overflows the type that the suspect takes. */
+} fed_part;
+
+plumb_error *group_build(arena *pool, const group *g, fed_part *out);
+
+/* blame_hunt.c */
+
+typedef struct {
+    double largest; /* The distance that is left at the outputs, once the culprits are mended. */
+    double allowed; /* The error there that rounding explains. */
+    bool partial;   /* Some of the model could not be judged. */
+} hunt_rest;
+
+/* Adds the faults that the iteration shows. Unless `thorough`, none is looked for if the whole
+ * graph is within rounding. `alone`, which may be NULL, gets each slot's error from its own node.
+ */
+plumb_error *hunt_faults(hunt *h, bool thorough, double *alone, hunt_rest *out);
+
+/* blame_body.c */
+
+/* Hunts in the bodies of a unit that is wrong alone. */
+plumb_error *hunt_inside(hunt *h, op_step *step);
+
+/* blame_fault.c */
+
+/* Adds the fault that a group's trial has shown. */
+plumb_error *fault_add(hunt *h, const group *g, const trial *t);
+
+/* blame_optimizer.c */
+
+/* If the suspect is ONNX Runtime, finds which of its optimizations bring the fault in. */
+plumb_error *fault_find_optimizer(const group *g, fault *f);
+
+#endif

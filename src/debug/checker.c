@@ -1,0 +1,229 @@
+#include "debug/checker.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/command.h"
+#include "base/path.h"
+#include "base/writer.h"
+
+static void release_pattern(void *pattern)
+{
+    pcre2_code_free(pattern);
+}
+
+static void release_match(void *match)
+{
+    pcre2_match_data_free(match);
+}
+
+static plumb_error *add_pattern(checker *c, const char *text)
+{
+    PCRE2_UCHAR message[200];
+    PCRE2_SIZE place;
+    int code;
+    pcre2_code *pattern =
+        pcre2_compile((PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED,
+                      PCRE2_UTF | PCRE2_UCP | PCRE2_MATCH_INVALID_UTF, &code, &place, NULL);
+    if (!pattern) {
+        pcre2_get_error_message(code, message, sizeof message);
+        return error_invalid("the pattern '%s' is no regular expression: %s, at character %zu",
+                             text, message, place);
+    }
+    TRY(arena_own(&c->s->pool, release_pattern, pattern));
+    return LIST_ADD(&c->s->pool, &c->patterns, pattern);
+}
+
+/* The length of a path without its extension. */
+static int stem_size(const char *path)
+{
+    const char *name = path_name(path), *dot = strrchr(name, '.');
+    return (int)(dot && dot > name ? (size_t)(dot - path) : strlen(path));
+}
+
+const char *artifact_stamp(arena *pool)
+{
+    char stamp[32] = "";
+    /* NOLINTNEXTLINE(clang-diagnostic-format-y2k): the form is Polygraphy's. */
+    strftime(stamp, sizeof stamp, "%m-%d-%y_%H-%M-%S",
+             localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    return arena_string(pool, stamp);
+}
+
+plumb_error *checker_open(search *s, bool candidates, checker *out)
+{
+    plumb_debug_check *o = &out->options;
+    *out = (checker){s, .stamp = artifact_stamp(&s->pool)};
+    TRY(options_copy(o, sizeof *o, s->options.check));
+    if (!o->command.count && !o->ask)
+        return error_invalid("the search needs a check: a command, or a function that asks");
+    o->candidate = o->candidate ? o->candidate : "polygraphy_debug.onnx";
+    o->artifacts_dir = o->artifacts_dir ? o->artifacts_dir : "polygraphy_artifacts";
+    for (size_t i = 0; i < o->fail_patterns.count; i++)
+        TRY(add_pattern(out, o->fail_patterns.items[i]));
+    if (candidates && access(o->candidate, F_OK) == 0)
+        return error_invalid("%s is there already, and each candidate would replace it; remove it, "
+                             "or name another file with --iter-artifact",
+                             o->candidate);
+    if (!out->stamp || !(out->own_data = arena_printf(&s->pool, "%s.data", o->candidate)))
+        return error_no_memory();
+    out->own_data = access(out->own_data, F_OK) == 0 ? NULL : out->own_data;
+    if (!s->loop.path)
+        return NULL;
+    out->skipping = arena_printf(&s->pool, "%.*s_skip_current%s", stem_size(s->loop.path),
+                                 s->loop.path, s->loop.path + stem_size(s->loop.path));
+    return out->skipping ? NULL : error_no_memory();
+}
+
+static bool is_listed(int code, const int *codes, size_t count)
+{
+    while (count && codes[count - 1] != code)
+        count--;
+    return count > 0;
+}
+
+static plumb_error *find_pattern(const checker *c, arena *scratch, const command_end *end,
+                                 bool *found)
+{
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    uint8_t *text;
+    TRY(match ? arena_own(scratch, release_match, match) : error_no_memory());
+    TRY(ARENA_NEW(scratch, text, end->out.size + end->err.size));
+    memcpy(text, end->out.data, end->out.size);
+    memcpy(text + end->out.size, end->err.data, end->err.size);
+    *found = false;
+    for (size_t i = 0; i < c->patterns.count && !*found; i++) {
+        int result = pcre2_match(c->patterns.items[i], text, end->out.size + end->err.size, 0, 0,
+                                 match, NULL);
+        if (result < PCRE2_ERROR_NOMATCH)
+            return error_invalid(
+                "the pattern '%s' takes too long on what the check printed; simplify it",
+                c->options.fail_patterns.items[i]);
+        *found = result >= 0;
+    }
+    return NULL;
+}
+
+static plumb_error *run_command(checker *c, arena *scratch, trial_outcome *out)
+{
+    const plumb_debug_check *o = &c->options;
+    command_end end;
+    TRY(plumb_error_wrap(command_run(scratch, o->command, o->timeout_s, c->s->options.stop, &end),
+                         "the check"));
+    bool bad = o->fail_code_count ? is_listed(end.code, o->fail_codes, o->fail_code_count)
+                                  : end.code || c->patterns.count;
+    if (bad && c->patterns.count)
+        TRY(find_pattern(c, scratch, &end, &bad));
+    bad &= !is_listed(end.code, o->good_codes, o->good_code_count);
+    *out = bad ? TRIAL_BAD : TRIAL_GOOD;
+    *out = end.timed_out ? TRIAL_HUNG : *out;
+    if (o->show)
+        o->show(o->context, *out == TRIAL_GOOD,
+                (plumb_string){(const char *)end.out.data, end.out.size},
+                (plumb_string){(const char *)end.err.data, end.err.size});
+    if (*out != TRIAL_BAD || o->fail_code_count || c->patterns.count ||
+        !strcmp(c->s->d->command, "repeat"))
+        return NULL;
+    if (c->any_bad && end.code != c->first_bad_code)
+        observe_log(c->s->observer, PLUMB_LOG_WARNING,
+                    "The check has exited with %d and with %d, which may be two faults. To follow "
+                    "only the first, add --fail-code %d",
+                    c->first_bad_code, end.code, c->first_bad_code);
+    c->first_bad_code = c->any_bad ? c->first_bad_code : end.code;
+    c->any_bad = true;
+    return NULL;
+}
+
+plumb_error *artifact_path(arena *pool, const char *folder, bool good, const char *name,
+                           const char *stamp, const char *label, const char **out)
+{
+    const char *sorted = arena_printf(pool, "%s/%s", folder, good ? "good" : "bad");
+    name = path_name(name);
+    TRY(sorted ? path_make_folders(sorted) : error_no_memory());
+    *out = arena_printf(pool, "%s/%.*s_%s%s%s", sorted, stem_size(name), name, stamp, label,
+                        name + stem_size(name));
+    for (size_t copy = 2; *out && access(*out, F_OK) == 0; copy++)
+        *out = arena_printf(pool, "%s/%.*s_%s%s_%zu%s", sorted, stem_size(name), name, stamp, label,
+                            copy, name + stem_size(name));
+    return *out ? NULL : error_no_memory();
+}
+
+static plumb_error *sort_artifact(const checker *c, arena *scratch, const char *path, bool good,
+                                  const char *label)
+{
+    const char *target;
+    blob *bytes;
+    if (access(path, F_OK) != 0) {
+        observe_log(c->s->observer, PLUMB_LOG_WARNING,
+                    "The artifact %s is not there after an iteration", path);
+        return NULL;
+    }
+    TRY(artifact_path(scratch, c->options.artifacts_dir, good, path, c->stamp, label, &target));
+    if (rename(path, target) == 0)
+        return NULL;
+    if (errno != EXDEV)
+        return error_errno("cannot move %s to %s", path, target);
+    TRY(blob_open(path, &bytes));
+    TRY(blob_keep(scratch, bytes));
+    TRY(file_save(target, bytes->data, bytes->size));
+    unlink(path);
+    return NULL;
+}
+
+static plumb_error *iterate(checker *c, trial *t, arena *scratch, const plumb_model *candidate,
+                            const char *label)
+{
+    const plumb_debug_check *o = &c->options;
+    const char *info = arena_printf(scratch, "{\n    \"iteration\": %zu\n}", t->result.iteration);
+    replay_entry skipped = t->result;
+    trial_outcome outcome = TRIAL_BAD;
+    bool good = false;
+    if (candidate)
+        TRY(plumb_model_save(candidate, o->candidate, o->save_options));
+    if (o->iteration_info)
+        TRY(info ? file_save(o->iteration_info, info, strlen(info)) : error_no_memory());
+    skipped.key = t->key;
+    skipped.outcome = TRIAL_BAD;
+    if (c->skipping && !t->fleeting)
+        TRY(replay_save(&c->s->loop.known, &skipped, c->skipping));
+    TRY(o->command.count ? run_command(c, scratch, &outcome)
+                         : o->ask(o->context, candidate ? o->candidate : NULL, &good));
+    t->result.outcome = (int)(good ? TRIAL_GOOD : outcome);
+    for (size_t i = 0; i < o->artifacts.count; i++)
+        TRY(sort_artifact(c, scratch, o->artifacts.items[i], !t->result.outcome, label));
+    return NULL;
+}
+
+plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const plumb_model *candidate,
+                           const char *label)
+{
+    const plumb_debug_check *o = &c->options;
+    plumb_error *err = iterate(c, t, scratch, candidate, label);
+    if (candidate && !o->keep_candidate) {
+        unlink(o->candidate);
+        if (c->own_data)
+            unlink(c->own_data);
+    }
+    if (o->iteration_info)
+        unlink(o->iteration_info);
+    return err;
+}
+
+plumb_error *checker_confirm(checker *c, const trial *t)
+{
+    trial again = {t->key, t->run, t->subject, true, .result = {.iteration = t->result.iteration}};
+    if (t->recalled || !c->options.command.count)
+        return NULL;
+    TRY(trials_run(&c->s->loop, &again, 1));
+    if ((outcome_of(&again) == TRIAL_GOOD) == (outcome_of(t) == TRIAL_GOOD))
+        return NULL;
+    return error_invalid("the check called one model %s and then %s, so a search would go astray. "
+                         "Make it repeatable, as with fixed inputs; `plumb debug repeat --until "
+                         "20` shows how often it fails",
+                         trial_outcome_name(outcome_of(t)), trial_outcome_name(outcome_of(&again)));
+}

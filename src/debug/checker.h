@@ -1,0 +1,34 @@
+/* A trial that the user's command, or the user, judges. */
+#ifndef DEBUG_CHECKER_H
+#define DEBUG_CHECKER_H
+
+#include "debug/search.h"
+
+typedef struct {
+    search *s;
+    plumb_debug_check options;
+    LIST(void *) patterns; /* Compiled. */
+    const char *stamp;     /* When the search began. */
+    const char *skipping; /* Where the state is saved with the trial at hand as bad. May be NULL. */
+    const char *own_data; /* The candidate's external data, unless a file of that name was there. */
+    int first_bad_code;
+    bool any_bad;
+} checker;
+
+/* With `candidates`, refuses to start if a file is in the candidate's place. */
+plumb_error *checker_open(search *s, bool candidates, checker *out);
+/* One iteration, which sets the trial's outcome. `candidate` may be NULL. The label goes into the
+ * names of the artifacts. */
+plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const plumb_model *candidate,
+                           const char *label);
+/* Runs a trial once more, and fails if the command gives another answer. */
+plumb_error *checker_confirm(checker *c, const trial *t);
+
+/* The time now, as artifacts' names have it. NULL if memory ran out. */
+const char *artifact_stamp(arena *pool);
+/* FOLDER/good or bad/STEM_STAMPLABEL.EXT, with a number added if that is taken. Makes the folders.
+ */
+plumb_error *artifact_path(arena *pool, const char *folder, bool good, const char *name,
+                           const char *stamp, const char *label, const char **out);
+
+#endif

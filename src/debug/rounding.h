@@ -1,0 +1,44 @@
+/* How far a tensor is from the truth, and how far rounding alone could have taken it. */
+#ifndef DEBUG_ROUNDING_H
+#define DEBUG_ROUNDING_H
+
+#include "ops/program.h"
+#include "tensor/data.h"
+
+/* An element's error is its distance from the true one, over that one's size plus `scale`. For what
+ * is not floating-point, `mean` is the share of elements that differ. */
+typedef struct {
+    double worst, mean; /* The second is the root of the mean square. */
+    double largest; /* Distance. Infinite for NaN against a number, and NaN for another shape. */
+    double scale;   /* The usual size of a true element. */
+} deviation;
+
+/* Of `a` from `b`, in the sizes of `truth`, which may be `b`. */
+plumb_error *deviation_of(const plumb_tensor *a, const plumb_tensor *b, const plumb_tensor *truth,
+                          deviation *out);
+/* The least and the largest magnitude that is finite and not 0, or NaN. */
+plumb_error *tensor_magnitudes(const plumb_tensor *tensor, double *least, double *most);
+/* Makes a true value the type that the suspect takes. *fits is false if that overflows. */
+plumb_error *tensor_narrow(arena *pool, const plumb_tensor *tensor, plumb_dtype dtype,
+                           const plumb_tensor **out, bool *fits);
+
+/* Half the distance between a floating-point type's numbers at 1. 0 for any other type. */
+double unit_roundoff(plumb_dtype dtype);
+/* An error that needs no closer look, after that many nodes in a type. */
+double plain_rounding(plumb_dtype dtype, size_t depth);
+
+typedef struct {
+    plumb_dtype assumed; /* What float32 is really computed in, or PLUMB_UNDEFINED. */
+    bool narrowed;       /* The truth was computed in wider types. */
+    bool quantized;      /* And without quantizing. */
+    const volatile int *stop;
+    double timeout_s;
+} noise_options;
+
+/* Runs a model twice on the reference, with each node's rounding errors played up at random, and in
+ * the second run reversed. The two differ by more than rounding can do to the model on these
+ * inputs, through any cancellation or tie. The arena owns the outputs. */
+plumb_error *rounding_noise(arena *pool, const plumb_model *model, const plumb_tensors *inputs,
+                            const noise_options *options, plumb_tensors *out[2]);
+
+#endif

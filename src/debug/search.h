@@ -1,0 +1,58 @@
+/* What every search starts from and ends with. */
+#ifndef DEBUG_SEARCH_H
+#define DEBUG_SEARCH_H
+
+#include "base/digest.h"
+#include "debug/diagnosis.h"
+#include "verify/result.h"
+
+typedef struct {
+    arena pool;
+    const runner_registry *registry;
+    plumb_search_options options;
+    plumb_runner_options running;
+    plumb_result *notes; /* Collects the warnings. */
+    const plumb_observer *observer;
+    trial_loop loop;
+    plumb_diagnosis *d;
+} search;
+
+typedef plumb_error *search_body(search *s, const plumb_model *model, const void *options);
+
+/* Opens a search, and closes it after the body. If that is stopped, the diagnosis is what the body
+ * has put into it by then. `model` may be NULL. */
+plumb_error *search_run(const runner_registry *registry, const char *command,
+                        const plumb_search_options *options, search_body *body,
+                        const plumb_model *model, const void *body_options, plumb_diagnosis **out);
+
+/* Takes how a search has ended. Calls `conclude` if it ran to its end, or was stopped with a
+ * result. */
+plumb_error *search_conclude(plumb_error *err, const bool *has_result,
+                             plumb_error *(*conclude)(void *context), void *context);
+
+/* The options' inputs, fitted to the model. With `infer`, generated ones follow the graph. */
+plumb_error *search_inputs(search *s, const plumb_model *model, bool infer, plumb_data **out);
+/* Runs every iteration, into a new set of results that the search owns. Notes the runtime in the
+ * diagnosis, on that side. */
+plumb_error *search_collect(search *s, int side, const char *spec, const plumb_model *model,
+                            const plumb_data *inputs, plumb_data **out);
+/* Judges `found` against `expected`, each the first series of its data. The arena owns the result.
+ */
+plumb_error *search_judge(arena *pool, const plumb_judge_options *options, const plumb_data *found,
+                          const plumb_data *expected, plumb_result **out);
+
+/* These tell one search's trials from another's. Large weights count by their files' sizes and
+ * times. */
+void digest_add_model(digest *hash, const plumb_model *model);
+plumb_error *digest_add_tensors(digest *hash, const plumb_tensors *tensors);
+
+plumb_error *blame_with(const runner_registry *registry, const plumb_model *model,
+                        const plumb_blame_options *options, plumb_diagnosis **out);
+plumb_error *precision_with(const runner_registry *registry, const plumb_model *model,
+                            const plumb_precision_search_options *options, plumb_diagnosis **out);
+plumb_error *reduce_with(const runner_registry *registry, const plumb_model *model,
+                         const plumb_reduce_options *options, plumb_diagnosis **out);
+plumb_error *repeat_with(const runner_registry *registry, const plumb_repeat_options *options,
+                         plumb_diagnosis **out);
+
+#endif

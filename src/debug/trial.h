@@ -1,0 +1,69 @@
+/* The loop that every search runs its trials in: on all cores, each once, and kept in a file. */
+#ifndef DEBUG_TRIAL_H
+#define DEBUG_TRIAL_H
+
+#include <pthread.h>
+
+#include "format/replay.h"
+#include "runner/runner.h"
+
+typedef enum { TRIAL_GOOD, TRIAL_BAD, TRIAL_REFUSED, TRIAL_CRASHED, TRIAL_HUNG } trial_outcome;
+
+/* "good" and so on. */
+const char *trial_outcome_name(trial_outcome outcome);
+
+/* One thread's means. Its runtime stays open from trial to trial. */
+typedef struct {
+    arena scratch; /* Lasts for one trial. */
+    kept_runtime kept;
+    runner_registry registry;
+    plumb_runner_options options;
+    int threads; /* That a runtime may use. 0 leaves that to it. */
+} trial_lane;
+
+typedef struct trial trial;
+struct trial {
+    const char *key; /* Equal keys are equal trials. */
+    /* Fills the result, with memory from the lane. Several may be called at once. */
+    plumb_error *(*run)(trial *t, trial_lane *lane);
+    const void *subject;
+    bool fleeting; /* It is neither looked up nor kept. */
+    bool recalled; /* It was not run this time. */
+    replay_entry result;
+};
+
+static inline trial_outcome outcome_of(const trial *t)
+{
+    return (trial_outcome)t->result.outcome;
+}
+
+typedef struct {
+    arena pool;
+    const char *task; /* For the progress line. */
+    trial_lane *lanes;
+    size_t lane_count, count; /* The second is of the different trials asked for. */
+    plumb_observer progress;
+    const volatile int *stop;
+    replay known;
+    name_map asked;
+    const char *path; /* Of the state. May be NULL. */
+    double saved_at;
+    pthread_mutex_t lock;
+} trial_loop;
+
+/* `options` are the runners'. Free the loop's pool when done, on failure too. */
+plumb_error *trials_open(trial_loop *loop, const runner_registry *registry,
+                         const plumb_runner_options *options, int jobs);
+/* Results stay until the loop is freed. PLUMB_STOPPED if the search is to end. */
+plumb_error *trials_run(trial_loop *loop, trial *trials, size_t count);
+/* Saves the state, if there is a path for it. */
+plumb_error *trials_save(trial_loop *loop);
+
+/* Opens a runner for as long as the trial lasts. */
+plumb_error *lane_open(trial_lane *lane, const char *spec, const plumb_model *model,
+                       plumb_runner **out);
+/* Takes an error. A runtime's refusal, crash or hang becomes the trial's outcome, and any other
+ * error is returned. */
+plumb_error *trial_failed(trial *t, trial_lane *lane, plumb_error *err);
+
+#endif

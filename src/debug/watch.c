@@ -1,0 +1,49 @@
+#include "debug/watch.h"
+
+#include "base/process.h"
+#include "runner/exchange.h"
+#include "runner/fallback.h"
+
+typedef struct {
+    plumb_runner owner;
+    fallback other;
+    interpreter machine;
+    watcher *watch;
+    void *context;
+} watched;
+
+static plumb_error *fall_back(void *context, op_call *c, const char *cause)
+{
+    return fallback_run(&((watched *)context)->other, c, cause);
+}
+
+static plumb_error *around(void *context, op_call *c, bool after)
+{
+    watched *w = context;
+    return w->watch(w->context, &w->machine.frame, c, after);
+}
+
+static plumb_error *run(watched *w, const op_program *program, const plumb_tensors *inputs)
+{
+    const plumb_runner_options *given = &w->owner.options;
+    run_options options = {.deadline =
+                               given->timeout_s > 0 ? clock_seconds() + given->timeout_s : 0,
+                           .fall_back = fall_back,
+                           .context = w,
+                           given->observer,
+                           around,
+                           given->stop};
+    TRY(fallback_open(&w->owner, program, (name_list){0}, &w->other));
+    TRY(interpreter_open(&w->owner.pool, program, &options, &w->machine));
+    TRY(frame_feed(&w->machine.frame, inputs));
+    return interpreter_run(&w->machine);
+}
+
+plumb_error *run_watched(const op_program *program, const plumb_tensors *inputs,
+                         const plumb_runner_options *options, watcher *watch, void *context)
+{
+    watched w = {{.options = *options}, .watch = watch, context};
+    plumb_error *err = run(&w, program, inputs);
+    arena_free(&w.owner.pool);
+    return err;
+}

@@ -1,0 +1,165 @@
+/* A fault as a folder that a runtime's makers can use without Plumb. */
+#include <sys/utsname.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/writer.h"
+#include "format/json.h"
+#include "report/diagnosis.h"
+
+static const char script_start[] = "\"\"\"Runs model.onnx on inputs.npz, and exits 1 if the "
+                                   "results are not those in expected.npz.\"\"\"\n\n"
+                                   "import sys\nfrom pathlib import Path\n\nimport numpy as np\n\n"
+                                   "HERE = Path(__file__).resolve().parent\n";
+
+static const char onnxruntime_function[] =
+    "def run(path, inputs):\n"
+    "    import onnxruntime as ort\n\n"
+    "    print(\"ONNX Runtime\", ort.__version__)\n"
+    "    levels = {\"none\": \"DISABLE_ALL\", \"basic\": \"ENABLE_BASIC\", \"extended\": "
+    "\"ENABLE_EXTENDED\"}\n"
+    "    level = levels.get(KEYS.get(\"opt\", \"\").lower(), \"ENABLE_ALL\")\n"
+    "    options = ort.SessionOptions()\n"
+    "    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, \"ORT_\" + level)\n"
+    "    options.intra_op_num_threads = int(KEYS.get(\"threads\", 0))\n"
+    "    if \"custom_ops\" in KEYS:\n"
+    "        options.register_custom_ops_library(KEYS[\"custom_ops\"])\n"
+    "    own = {key[9:]: value for key, value in KEYS.items() if key.startswith(\"provider.\")}\n"
+    "    for key, value in KEYS.items():\n"
+    "        if \".\" in key and not key.startswith(\"provider.\"):\n"
+    "            options.add_session_config_entry(key, value)\n"
+    "    providers = [\n"
+    "        next(name for name in ort.get_available_providers() if part.lower() in name.lower())\n"
+    "        for part in KEYS.get(\"providers\", \"cpu\").split(\"+\")\n"
+    "    ]\n"
+    "    session = ort.InferenceSession(path, options, [(providers[0], own), *providers[1:]])\n"
+    "    return dict(zip([out.name for out in session.get_outputs()], session.run(None, "
+    "inputs)))\n";
+
+static const char openvino_function[] =
+    "def run(path, inputs):\n"
+    "    import openvino as ov\n\n"
+    "    print(\"OpenVINO\", ov.get_version())\n"
+    "    config = {key: value for key, value in KEYS.items() if key.isupper()}\n"
+    "    config.setdefault(\"INFERENCE_PRECISION_HINT\", \"f32\")\n"
+    "    results = ov.Core().compile_model(path, KEYS.get(\"device\", \"CPU\"), config)(inputs)\n"
+    "    return {name: value for port, value in results.items() for name in port.get_names()}\n";
+
+static const char script_end[] =
+    "\n\nfound = run(str(HERE / \"model.onnx\"), dict(np.load(HERE / \"inputs.npz\")))\n"
+    "wrong = False\n"
+    "for name, expected in np.load(HERE / \"expected.npz\").items():\n"
+    "    value = np.asarray(found[name])\n"
+    "    if value.shape != expected.shape:\n"
+    "        print(f\"{name}: the shape is {value.shape}, and should be {expected.shape}\")\n"
+    "        wrong = True\n"
+    "        continue\n"
+    "    if expected.dtype.kind == \"f\":\n"
+    "        off = ~np.isclose(value.astype(float), expected.astype(float), RTOL, ATOL, "
+    "equal_nan=True)\n"
+    "    else:\n"
+    "        off = value != expected\n"
+    "    print(f\"{name}: {off.sum()} of {off.size} elements are wrong\")\n"
+    "    if off.any():\n"
+    "        print(\"  found   \", value[off][:5], \"\\n  expected\", expected[off][:5])\n"
+    "        wrong = True\n"
+    "sys.exit(int(wrong))\n";
+
+static void add_script(buffer *out, const fault *f, const runner_spec *suspect)
+{
+    bool openvino = strcmp(suspect->name, "openvino") == 0, trt = strcmp(suspect->name, "trt") == 0;
+    bool known = openvino || trt || strcmp(suspect->name, "onnxrt") == 0;
+    buffer_printf(out, "%sRTOL, ATOL = %.3g, %.3g  # What rounding explains.\nKEYS = {%s",
+                  script_start, f->rtol, f->atol, trt ? "\"providers\": \"Tensorrt\", " : "");
+    for (size_t i = 0; known && i < suspect->options.count; i++) {
+        buffer_puts(out, i ? ", " : "");
+        json_add_string(out, suspect->options.items[i].key);
+        buffer_puts(out, ": ");
+        json_add_string(out, suspect->options.items[i].value);
+    }
+    buffer_printf(
+        out, "}\n\n\n%s%s%s",
+        known ? ""
+              : "# The fault showed on another runtime than this one. Put a call of that here.\n",
+        openvino ? openvino_function : onnxruntime_function, script_end);
+}
+
+static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
+{
+    const fault *f = &d->faults.items[index];
+    struct utsname machine = {0};
+    buffer text = {0};
+    uname(&machine);
+    buffer_printf(&text, "%s is wrong in ", d->runtimes[1]);
+    phrase_culprits(&text, d, index);
+    buffer_printf(&text, ".\n\nOn inputs.npz, %s.\n", f->finding);
+    phrase_optimizer(&text, f);
+    buffer_printf(&text,
+                  "%s\nTo see it: python reproduce.py\n\nmodel.onnx    cut from %s\ninputs.npz    "
+                  "what those nodes are given there\nexpected.npz  what they give on %s\n\n",
+                  f->level ? ".\n" : "", path_name(d->model), d->runtimes[0]);
+    buffer_printf(&text,
+                  "Suspect       %s (%s)\nTrusted       %s (%s)\nSystem        %s %s %s\nMade by   "
+                  "    Plumb " PLUMB_VERSION "\n",
+                  d->runtimes[1], d->specs[1], d->runtimes[0], d->specs[0], machine.sysname,
+                  machine.release, machine.machine);
+    for (const char *line = buffer_text(&text); *line; line += strcspn(line, "\n") + 1) {
+        text_printable(out, line, strcspn(line, "\n"));
+        buffer_puts(out, "\n");
+    }
+    out->failed |= text.failed;
+    buffer_free(&text);
+}
+
+static plumb_error *save_tensors(arena *pool, const plumb_tensors *tensors, const char *path)
+{
+    plumb_data *data;
+    TRY(data_new_in(pool, PLUMB_DATA_INPUTS, &data));
+    TRY(plumb_data_add_iteration(data, tensors));
+    return plumb_data_save(data, path);
+}
+
+static plumb_error *save_fault(arena *pool, const plumb_diagnosis *d, size_t index,
+                               const char *folder)
+{
+    static const char *const names[] = {"model.onnx", "inputs.npz", "expected.npz", "reproduce.py",
+                                        "README.txt"};
+    const fault *f = &d->faults.items[index];
+    const char *paths[COUNT_OF(names)];
+    runner_spec suspect;
+    if (index && !(folder = arena_printf(pool, "%s/fault-%zu", folder, index + 1)))
+        return error_no_memory();
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!(paths[i] = arena_printf(pool, "%s/%s", folder, names[i])))
+            return error_no_memory();
+        if (model_uses_file(f->model, paths[i]) || path_same_file(d->model, paths[i]))
+            return error_invalid("the bug report would replace %s; name another folder", paths[i]);
+    }
+    TRY(spec_parse(pool, d->specs[1], &suspect));
+    TRY(path_make_folders(folder));
+    TRY(plumb_model_save(f->model, paths[0], NULL));
+    TRY(save_tensors(pool, f->inputs, paths[1]));
+    TRY(save_tensors(pool, f->expected, paths[2]));
+    for (size_t i = 3; i < COUNT_OF(names); i++) {
+        buffer text = {0};
+        if (i == 3)
+            add_script(&text, f, &suspect);
+        else
+            add_notes(&text, d, index);
+        const char *whole = buffer_finish(&text, pool);
+        TRY(whole ? file_save(paths[i], whole, strlen(whole)) : error_no_memory());
+    }
+    return NULL;
+}
+
+plumb_error *plumb_diagnosis_save_faults(const plumb_diagnosis *diagnosis, const char *folder)
+{
+    arena pool = {0};
+    plumb_error *err = NULL;
+    void *locale = text_locale_enter();
+    for (size_t i = 0; i < diagnosis->faults.count && !err; i++)
+        err = save_fault(&pool, diagnosis, i, folder);
+    text_locale_leave(locale);
+    arena_free(&pool);
+    return err;
+}

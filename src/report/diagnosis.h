@@ -1,0 +1,20 @@
+/* The renderings of what a search found. */
+#ifndef REPORT_DIAGNOSIS_H
+#define REPORT_DIAGNOSIS_H
+
+#include "debug/diagnosis.h"
+#include "report/page.h"
+
+/* Past verbosity 0, every fault and node is listed. */
+void diagnosis_terminal(const plumb_diagnosis *d, int verbosity, page *out);
+void diagnosis_json(const plumb_diagnosis *d, buffer *out);
+void diagnosis_html(const plumb_diagnosis *d, buffer *out);
+
+/* "'a' (Relu) and 'b' (Gemm)", and where they are if that is inside a body. */
+void phrase_culprits(buffer *out, const plumb_diagnosis *d, size_t index);
+/* What brings a fault into ONNX Runtime. Adds nothing if that is not known. */
+void phrase_optimizer(buffer *out, const fault *f);
+/* "It would pass with --atol 0.01". Adds nothing unless only rounding is to blame. */
+void phrase_remedy(buffer *out, const plumb_diagnosis *d);
+
+#endif

@@ -21,7 +21,7 @@ test: all sanitized $(ENV)/tests.stamp
 	@$(CMAKE) --build build --target test-programs
 	$(PYTHON) -m pytest $(ARGS)
 
-bench: all models $(ENV)/peers.stamp
+bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp
 	@$(CMAKE) --build build --target bench-programs
 	$(PYTHON) bench/run.py $(ONLY)
 
@@ -66,3 +66,6 @@ $(DEPS)/models/bert.onnx: | $(ENV)/runtimes.stamp
 	$(PYTHON) -m venv $(DEPS)/export
 	$(DEPS)/export/bin/python $(PIP) -r bench/requirements.txt
 	$(DEPS)/export/bin/python bench/models.py $(@D) minilm resnet50 bert
+
+$(DEPS)/models/t5.onnx: | $(DEPS)/models/bert.onnx
+	$(DEPS)/export/bin/python bench/models.py $(@D) t5

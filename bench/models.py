@@ -13,6 +13,10 @@ from pathlib import Path
 from typing import Any
 
 TOKEN_AXES = {0: "batch", 1: "sequence"}
+T5_SENTENCES = {
+    "Translate to German: The ferry leaves the harbour at seven.": "Die Fähre verlässt den Hafen",
+    "Answer the question: what do bees make?": "Bees make honey",
+}
 
 
 def export(model: Any, inputs: dict[str, Any], output: str, path: Path) -> None:
@@ -28,6 +32,8 @@ def export(model: Any, inputs: dict[str, Any], output: str, path: Path) -> None:
             return getattr(self.model(**dict(zip(inputs, values, strict=True))), output)
 
     axes = {name: TOKEN_AXES if v.ndim == 2 else {0: "batch"} for name, v in inputs.items()}
+    if "decoder_input_ids" in axes:
+        axes["decoder_input_ids"] = {0: "batch", 1: "answer"}
     torch.onnx.export(
         OneOutput().eval(),
         tuple(inputs.values()),
@@ -57,6 +63,29 @@ def export_encoder(name: str, inputs: list[str], path: Path) -> None:
     export(model, tokens, "last_hidden_state", path)
 
 
+def export_t5(path: Path) -> None:
+    """Encoder and decoder in one graph, with some sentences to run it on beside it."""
+    import numpy as np
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    name = "google/flan-t5-small"
+    model = AutoModelForSeq2SeqLM.from_pretrained(
+        name, attn_implementation="eager", use_cache=False
+    )
+    tokenize = AutoTokenizer.from_pretrained(name)
+    asked = tokenize(list(T5_SENTENCES), padding=True, return_tensors="pt")
+    answers = tokenize(
+        [f"<pad> {text}" for text in T5_SENTENCES.values()], padding=True, return_tensors="pt"
+    )
+    inputs = {
+        "input_ids": asked["input_ids"],
+        "attention_mask": asked["attention_mask"],
+        "decoder_input_ids": answers["input_ids"],
+    }
+    np.savez(path.with_suffix(".npz"), **{key: value.numpy() for key, value in inputs.items()})
+    export(model, inputs, "logits", path)
+
+
 def fetch_minilm(path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
@@ -69,6 +98,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "bert": lambda path: export_encoder(
         "google-bert/bert-base-uncased", ["input_ids", "attention_mask", "token_type_ids"], path
     ),
+    "t5": export_t5,
     "vit": lambda path: export_classifier("google/vit-base-patch16-224", path),
     "gpt2": lambda path: export_encoder("openai-community/gpt2", ["input_ids"], path),
 }

@@ -24,8 +24,8 @@ OTHER_SETTINGS = {
     "Softmax": ["axis=2"],
     "ReduceMean": ["axes=1"],
     "Gemm": ["alpha=1.01", "beta=0.0"],
-    "Conv": ["pads=2 2 0 0", "pads=1 0 1 2"],
-    "MaxPool": ["pads=2 2 0 0"],
+    "Conv": ["pads=2+2+0+0", "pads=1+0+1+2"],
+    "MaxPool": ["pads=2+2+0+0"],
 }
 WEIGHT_CHANGES = [("scale", "1.001"), ("scale", "1.05"), ("element", "0.05"), ("element", "1.0")]
 
@@ -91,7 +91,7 @@ def plant_in(model: onnx.ModelProto, plant: Plant, folder: Path) -> None:
         node.op_type = plant.argument
     elif plant.kind == "set":
         name, text = plant.argument.split("=")
-        numbers = [float(word) if "." in word else int(word) for word in text.split()]
+        numbers = [float(word) if "." in word else int(word) for word in text.split("+")]
         others = [attribute for attribute in node.attribute if attribute.name != name]
         value = numbers if name in ("pads", "axes") else numbers[0]
         del node.attribute[:]

@@ -5,77 +5,34 @@ Usage: run.py [NAME...]
 
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from statistics import median
 
 import onnx
 import onnxruntime
-
-ROOT = Path(__file__).resolve().parent.parent
-MODELS = ROOT / ".deps/models"
-WORK = ROOT / "build/bench/work"
-PLUMB = [str(ROOT / "build/bin/plumb")]
-PEER = [sys.executable, str(Path(sys.executable).with_name("polygraphy"))]
-BERT = f"{MODELS}/bert.onnx --input-shapes " + " ".join(
-    f"{name}:[1,128]" for name in ("input_ids", "attention_mask", "token_type_ids")
+from harness import (
+    BERT,
+    MODELS,
+    PEER,
+    PLUMB,
+    ROOT,
+    WORK,
+    Figures,
+    Ratio,
+    alternate,
+    measure,
+    output_of,
+    peak_of,
+    show,
+    timer,
 )
+from searches import blame, faults, precision
+
 RESNET = f"{MODELS}/resnet50.onnx --onnx-outputs mark all --input-shapes pixel_values:[4,3,224,224]"
 TOLERANCES = "--atol 1e-3 --rtol 1e-3"
-MEMORY_RUNS = 2
-
-
-@dataclass
-class Figures:
-    seconds: float
-    peak: float
-
-
-@dataclass
-class Ratio:
-    what: str
-    value: float
-    target: float
-    at_most: bool = False
-
-    def met(self) -> bool:
-        return self.value <= self.target if self.at_most else self.value >= self.target
-
-
-def output_of(command: list[str]) -> str:
-    with (WORK / "last.log").open("w") as log:
-        done = subprocess.run(command, cwd=WORK, stdout=subprocess.PIPE, stderr=log, check=True)
-    return done.stdout.decode()
-
-
-def measure(kind: str, tool: list[str], arguments: str) -> Figures:
-    words = output_of([str(ROOT / "build/bench/measure"), kind, *tool, *arguments.split()]).split()
-    if words[0] != "0":
-        sys.exit(f"`{tool[-1]} {arguments}` exited {words[0]}; see {WORK}/last.log")
-    return Figures(float(words[1]), float(words[2]))
-
-
-def peak_of(tool: list[str], arguments: str) -> float:
-    return median(measure("memory", tool, arguments).peak for _ in range(MEMORY_RUNS))
-
-
-def alternate(runs: int, *jobs: Callable[[], float]) -> list[float]:
-    """The median of each job, run in turn after one round that warms the caches."""
-    rounds = [[job() for job in jobs] for _ in range(runs + 1)]
-    return [median(column) for column in zip(*rounds[1:], strict=True)]
-
-
-def timer(tool: list[str], arguments: str) -> Callable[[], float]:
-    return lambda: measure("time", tool, arguments).seconds
-
-
-def show(name: str, figures: Figures) -> None:
-    print(f"  {name:<12}{figures.seconds:9.4f} s {figures.peak / 1e6:8.1f} MB")
 
 
 @cache
@@ -290,6 +247,9 @@ BENCHMARKS = {
         lint,
         reference,
         scaling,
+        faults,
+        blame,
+        precision,
     )
 }
 
@@ -301,6 +261,7 @@ def main(names: list[str]) -> int:
     WORK.mkdir(parents=True, exist_ok=True)
     # Both tools get their runtime from one wheel.
     os.environ["PLUMB_ONNXRUNTIME"] = str(Path(onnxruntime.__file__).with_name("capi"))
+    os.environ["PLUMB_MODULE_PATH"] = str(ROOT / "build/tests/modules")
     print(f"Polygraphy {version('polygraphy')}, ONNX Runtime {version('onnxruntime')}")
     missed = 0
     for name in names or BENCHMARKS:

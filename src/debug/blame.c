@@ -19,6 +19,8 @@ typedef struct {
     const plumb_model *models[2];
     plumb_data *inputs[2], *outputs[2];
     const char *failure; /* Why the suspect gave no outputs, or NULL. */
+    bool
+        from_marked; /* The trusted runner's outputs are those of a run with every tensor marked. */
     hunt_rest rest;
     const char *unexplained;
 } blaming;
@@ -83,13 +85,9 @@ static plumb_error *check_suspect_runs(blaming *b)
         "the suspect cannot run even a model of one node");
 }
 
-static plumb_error *run_both(blaming *b)
+static plumb_error *run_suspect(blaming *b)
 {
     search *s = b->h.s;
-    TRY(plumb_error_wrap(search_collect(s, TRUSTED, b->h.specs[TRUSTED], b->models[TRUSTED],
-                                        b->inputs[TRUSTED], &b->outputs[TRUSTED]),
-                         "the trusted runner, %s, cannot run the model",
-                         s->options.runners.items[TRUSTED]));
     plumb_error *err = search_collect(s, SUSPECT, b->h.specs[SUSPECT], b->models[SUSPECT],
                                       b->inputs[SUSPECT], &b->outputs[SUSPECT]);
     plumb_code code = err ? plumb_error_code(err) : PLUMB_INVALID;
@@ -99,6 +97,69 @@ static plumb_error *run_both(blaming *b)
     plumb_error_free(err);
     b->h.refusals_count = true;
     return b->failure ? check_suspect_runs(b) : error_no_memory();
+}
+
+/* Gives the verdict that `run` would. */
+static plumb_error *judge_sides(blaming *b)
+{
+    search *s = b->h.s;
+    plumb_judge_options judging;
+    plumb_result *result;
+    if (b->failure)
+        return NULL;
+    TRY(options_copy(&judging, sizeof judging, s->options.judge_options));
+    judging.observer = s->observer;
+    TRY(search_judge(&s->pool, &judging, b->outputs[TRUSTED], b->outputs[SUSPECT], &result));
+    s->d->passing_atol = result->passed ? NAN : result->passing_atol;
+    s->d->passing_rtol = result->passed ? NAN : result->passing_rtol;
+    s->d->passed = result->passed;
+    return NULL;
+}
+
+static plumb_error *run_trusted(blaming *b)
+{
+    search *s = b->h.s;
+    b->from_marked = false;
+    TRY(plumb_error_wrap(search_collect(s, TRUSTED, b->h.specs[TRUSTED], b->models[TRUSTED],
+                                        b->inputs[TRUSTED], &b->outputs[TRUSTED]),
+                         "the trusted runner, %s, cannot run the model",
+                         s->options.runners.items[TRUSTED]));
+    return judge_sides(b);
+}
+
+static plumb_error *take_sample(blaming *b, size_t iteration)
+{
+    if (b->h.units.count && b->h.iteration == iteration)
+        return NULL;
+    return hunt_take_sample(&b->h, iteration,
+                            plumb_data_iteration(b->inputs[TRUSTED], 0, iteration),
+                            plumb_data_iteration(b->inputs[SUSPECT], 0, iteration));
+}
+
+/* With one iteration, the run that gives every tensor gives the outputs too. That will do for as
+ * long as they differ and a fault is found to explain it. */
+static plumb_error *compare(blaming *b)
+{
+    search *s = b->h.s;
+    plumb_names names = plumb_model_outputs(b->models[TRUSTED]);
+    plumb_tensors *outputs;
+    if (plumb_data_iteration_count(b->inputs[TRUSTED], 0) > 1)
+        return run_trusted(b);
+    plumb_error *err = take_sample(b, 0);
+    if (err && (error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED))
+        return err;
+    if (err) {
+        plumb_error_free(err);
+        return run_trusted(b);
+    }
+    TRY(data_new_in(&s->pool, PLUMB_DATA_RESULTS, &b->outputs[TRUSTED]));
+    TRY(plumb_data_add_series(b->outputs[TRUSTED], b->h.specs[TRUSTED]));
+    TRY(data_next_iteration(b->outputs[TRUSTED], &outputs));
+    for (size_t i = 0; i < names.count; i++)
+        TRY(tensors_pick(b->h.truth, names.items[i], true, outputs, NULL));
+    b->from_marked = true;
+    TRY(judge_sides(b));
+    return s->d->passed ? run_trusted(b) : NULL;
 }
 
 static plumb_error *worst_error(const plumb_tensors *found, const plumb_tensors *expected,
@@ -205,6 +266,8 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
     const slot_list *outputs = &suspect_of(h)->program->main->outputs;
     const op_slot *invalid;
     double unsteady;
+    if (b->from_marked)
+        TRY(run_trusted(b));
     for (size_t i = 0; i < outputs->count; i++)
         if (outputs->items[i]->depends & ON_CHANCE)
             return diagnosis_say(d, &b->unexplained,
@@ -245,9 +308,7 @@ static plumb_error *hunt_sample(blaming *b, ranked_sample sample, bool first)
     size_t slots = suspect_of(h)->program->slots.count;
     double *alone = NULL;
     hunt_rest rest;
-    TRY(hunt_take_sample(h, sample.iteration,
-                         plumb_data_iteration(b->inputs[TRUSTED], 0, sample.iteration),
-                         plumb_data_iteration(b->inputs[SUSPECT], 0, sample.iteration)));
+    TRY(take_sample(b, sample.iteration));
     if (first && b->options.charts)
         TRY(ARENA_NEW(&h->sample, alone, slots));
     for (size_t i = 0; alone && i < slots; i++)
@@ -273,7 +334,7 @@ static plumb_error *hunt_samples(blaming *b)
                             plumb_data_iteration(b->outputs[TRUSTED], 0, i), &samples[i].error));
     }
     qsort(samples, count, sizeof *samples, worse_first);
-    TRY(hunt_open(&b->h, b->models[TRUSTED], b->models[SUSPECT]));
+
     for (size_t i = 0; i < count && (!i || samples[i].error > plain_rounding(PLUMB_FLOAT32, 1));
          i++)
         TRY(hunt_sample(b, samples[i], i == 0));
@@ -284,6 +345,13 @@ static plumb_error *conclude(const blaming *b)
 {
     plumb_diagnosis *d = b->h.s->d;
     size_t count = d->faults.count;
+    d->passed &= !count;
+    if (d->passed) {
+        d->verdict = "sound";
+        return diagnosis_say(
+            d, &d->summary,
+            "The two runners agree on these inputs, so there is nothing to search for");
+    }
     if (count && b->rest.partial)
         return diagnosis_say(
             d, &d->summary,
@@ -309,31 +377,17 @@ static plumb_error *conclude(const blaming *b)
 static plumb_error *blame(blaming *b, const plumb_model *model)
 {
     search *s = b->h.s;
-    plumb_diagnosis *d = s->d;
-    plumb_judge_options judging;
-    plumb_result *result;
     TRY(choose_sides(b, model));
-    TRY(run_both(b));
-    TRY(options_copy(&judging, sizeof judging, s->options.judge_options));
-    judging.observer = s->observer;
-    if (!b->failure) {
-        /* In `run`'s order, so that the two give one verdict. */
-        TRY(search_judge(&s->pool, &judging, b->outputs[TRUSTED], b->outputs[SUSPECT], &result));
-        d->passing_atol = result->passed ? NAN : result->passing_atol;
-        d->passing_rtol = result->passed ? NAN : result->passing_rtol;
-        d->passed = result->passed;
+    TRY(run_suspect(b));
+    TRY(hunt_open(&b->h, b->models[TRUSTED], b->models[SUSPECT]));
+    TRY(compare(b));
+    if (!s->d->passed) {
+        observe_log(s->observer, PLUMB_LOG_INFO, "%s %s %s; searching",
+                    s->options.runners.items[SUSPECT],
+                    b->failure ? "fails on a model that runs on" : "does not agree with",
+                    s->options.runners.items[TRUSTED]);
+        TRY(hunt_samples(b));
     }
-    if (d->passed) {
-        d->verdict = "sound";
-        return diagnosis_say(
-            d, &d->summary,
-            "The two runners agree on these inputs, so there is nothing to search for");
-    }
-    observe_log(s->observer, PLUMB_LOG_INFO, "%s %s %s; searching",
-                s->options.runners.items[SUSPECT],
-                b->failure ? "fails on a model that runs on" : "does not agree with",
-                s->options.runners.items[TRUSTED]);
-    TRY(hunt_samples(b));
     return conclude(b);
 }
 

@@ -25,6 +25,7 @@ typedef struct {
     kept_runtime kept; /* The trusted runner's. */
     plumb_model *marked;
     bool quantized; /* Only the suspect's graph is. */
+    bool wary;      /* Haste has misled it, or would. */
     bool *cleared;  /* For each step: it has been blamed, and is left out from here on. */
 
     /* For the iteration at hand. The arrays have an item for each of the suspect's slots. */
@@ -56,6 +57,7 @@ typedef struct {
     step_list units;
     bool apart; /* Each is fed those values, and not what the others give. */
     bool probed;
+    bool hasty; /* An error far past plain rounding counts without the costly measuring of noise. */
     const char *spec; /* NULL is the suspect's. */
 } group;
 

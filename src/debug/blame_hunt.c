@@ -102,10 +102,19 @@ static plumb_error *probe(hunt *h, group *g, trial *shown)
     return NULL;
 }
 
+/* Where haste was wrong, nothing is cleared, and the caller comes to the group again. */
 static plumb_error *convict(hunt *h, group g, trial shown)
 {
     size_t before = h->s->d->faults.count;
+    g.hasty |= !h->wary && !g.apart && g.units.count > 1;
     TRY(shrink(h, &g, &shown));
+    if (g.hasty) {
+        g.hasty = false;
+        TRY(try_one(h, &g, &shown));
+        h->wary |= !trial_shows_fault(h, &shown);
+        if (!trial_shows_fault(h, &shown))
+            return NULL;
+    }
     TRY(probe(h, &g, &shown));
     if (g.units.count == 1 && g.units.items[0]->bodies.count)
         TRY(hunt_inside(h, g.units.items[0]));
@@ -186,7 +195,7 @@ static plumb_error *take_outcome(sweep *w, range r, const group *g, const trial 
     if (w->apart)
         TRY(convict_each(h, t, &settled));
     /* The fault may be the one that has just been found in the window before. */
-    if (!settled && !holds_cleared(h, g))
+    if (!settled && !holds_cleared(h, g) && !(g->hasty && h->wary))
         TRY(convict(h, *g, *t));
     return settled ? NULL : LIST_ADD(&h->sample, &w->again, r);
 }
@@ -200,7 +209,7 @@ static plumb_error *sweep_once(sweep *w, const range_list *ranges)
     TRY(ARENA_NEW(&h->sample, groups, ranges->count));
     TRY(ARENA_NEW(&h->sample, trials, ranges->count));
     for (size_t i = 0; i < ranges->count; i++) {
-        groups[count] = (group){h, .apart = w->apart};
+        groups[count] = (group){h, .apart = w->apart, .hasty = !w->apart && !h->wary};
         TRY(select_units(h, &h->units, ranges->items[i].first, ranges->items[i].end, true,
                          &groups[count].units));
         trials[count] = group_trial(&h->sample, &groups[count]);

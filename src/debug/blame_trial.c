@@ -152,6 +152,7 @@ typedef struct {
     trial *t;
     trial_lane *lane;
     const hunt *h;
+    bool hasty;
     fed_part f;
     plumb_tensors *found;
     cone *cones;
@@ -226,6 +227,9 @@ static plumb_error *allow_for_noise(judging *j)
     for (size_t i = 0; i < outputs->count; i++)
         if (is_past(j->errors[i], j->allowed[i]))
             TRY(LIST_ADD(&j->lane->scratch, &doubtful, outputs->items[i]));
+    for (size_t i = 0; j->hasty && i < outputs->count; i++)
+        if (j->errors[i].worst > BLIND_MARGIN * j->allowed[i].worst)
+            return NULL;
     if (!doubtful.count)
         return NULL;
     TRY(narrow_to(j, &doubtful, &f));
@@ -349,7 +353,7 @@ static plumb_error *run_suspect(judging *j, const group *g)
 static plumb_error *run_group(trial *t, trial_lane *lane)
 {
     const group *g = t->subject;
-    judging j = {t, lane, g->h};
+    judging j = {t, lane, g->h, g->hasty};
     plumb_error *err = run_suspect(&j, g);
     return err ? trial_failed(t, lane, err) : judge_outputs(&j);
 }
@@ -358,7 +362,7 @@ trial group_trial(arena *pool, const group *g)
 {
     digest hash = g->h->sample_identity;
     digest_add_text(&hash, g->spec ? g->spec : "");
-    digest_add_number(&hash, 2U * g->probed + (g->apart && g->units.count > 1));
+    digest_add_number(&hash, 4U * g->hasty + 2U * g->probed + (g->apart && g->units.count > 1));
     for (size_t i = 0; i < g->units.count; i++)
         digest_add_number(&hash, g->units.items[i]->index);
     return (trial){digest_text(pool, &hash), run_group, g, .result = {.nodes = g->units.count}};

@@ -35,10 +35,10 @@ plumb_error *hunt_open(hunt *h, const plumb_model *trusted, const plumb_model *s
     if (trusted != suspect)
         TRY(source_open(&h->pool, trusted, &h->sources[TRUSTED]));
     h->quantized = quantizing_steps(suspect_of(h)) > quantizing_steps(&h->sources[TRUSTED]);
+    h->wary = h->quantized;
     for (int side = 0; side < 2; side++) {
         digest_add_model(&h->identity, h->sources[side].model);
         digest_add_text(&h->identity, h->specs[side]);
-        digest_add_text(&h->identity, h->s->d->runtimes[side]);
     }
     digest_add_number(&h->identity, h->rounding);
     TRY(ARENA_NEW(&h->pool, h->cleared, suspect_of(h)->program->steps.count));
@@ -57,11 +57,21 @@ static plumb_error *run_trusted(hunt *h, const plumb_tensors *inputs)
     runner_registry registry = *h->s->registry;
     plumb_runner_options options = h->s->running;
     plumb_runner *runner;
+    runner_spec spec;
     double began = clock_seconds();
     registry.kept = &h->kept;
     options.observer = &h->s->loop.progress;
-    TRY(runner_open_in(&h->sample, &registry, h->specs[TRUSTED], h->marked, &options, &runner));
+    TRY(spec_parse(&h->sample, h->specs[TRUSTED], &spec));
+    /* Packing the weights takes longer than the one run that it would speed up. */
+    if (strcmp(spec.name, "onnxrt") == 0)
+        TRY(spec_add_default(&h->sample, &spec, "session.disable_prepacking", "1"));
+    const char *text = spec_text(&h->sample, &spec);
+    TRY(text ? runner_open_in(&h->sample, &registry, text, h->marked, &options, &runner)
+             : error_no_memory());
     TRY(runner_run_once(&h->sample, runner, inputs, &h->truth));
+    TRY(search_note_runner(h->s, TRUSTED, h->specs[TRUSTED], runner));
+    observe_log(h->s->observer, PLUMB_LOG_DETAIL, "The trusted runner gave %zu tensors in %.3f s",
+                h->truth->names.count, clock_seconds() - began);
     /* Each trial that hangs costs this much. Compiling for a GPU can take far longer than running.
      */
     double patience = (h->refusals_count ? 5 : 120) + 20 * (clock_seconds() - began);
@@ -151,6 +161,8 @@ plumb_error *hunt_take_sample(hunt *h, size_t iteration, const plumb_tensors *tr
     TRY(digest_add_tensors(&h->sample_identity, trusted));
     TRY(plumb_error_wrap(run_trusted(h, trusted),
                          "the trusted runner cannot give every tensor; try --ref in its place"));
+    for (int side = 0; side < 2; side++)
+        digest_add_text(&h->sample_identity, h->s->d->runtimes[side]);
     for (size_t i = 0; i < trusted->names.count; i++)
         if (!plumb_tensors_find(h->truth, trusted->names.items[i]))
             TRY(plumb_tensors_set(h->truth, trusted->names.items[i], trusted->values.items[i]));

@@ -84,15 +84,16 @@ static int more_urgent_first(const void *a, const void *b, void *context)
     return (left > right) - (left < right);
 }
 
-/* From the least urgent on, in runs that grow while they can go and shrink when they cannot. */
-static plumb_error *drop_runs(searcher *x, size_t size)
+/* From the least urgent on, in runs that grow while they can go. It ends at the layers that
+ * overflow, of which few can. */
+static plumb_error *drop_runs(searcher *x, size_t overflowing)
 {
-    for (size_t end = x->best.count; end > 0;) {
+    for (size_t end = x->best.count, size = 1; end > overflowing;) {
         bool passed;
-        size = MIN(MAX(size, 1), end);
+        size = MIN(size, end - overflowing);
         TRY(try_without(x, &x->best, end - size, end, &passed));
         end -= passed || size == 1 ? size : 0;
-        size = passed ? 2 * size : size / 2;
+        size = passed ? 2 * size : 1;
     }
     return NULL;
 }
@@ -104,14 +105,15 @@ static plumb_error *drop_singles(searcher *x)
     mix *mixes;
     TRY(ARENA_NEW(&x->m.s->pool, mixes, lanes));
     for (size_t next = 0, needed = 0; needed < x->best.count;) {
-        size_t count = MIN(lanes, x->best.count - needed), failed = 0;
-        for (size_t i = 0; i < count; i++)
-            TRY(mix_of(x, &x->best, (next + i) % x->best.count, (next + i) % x->best.count + 1,
-                       &mixes[i]));
+        size_t kept = x->best.count, count = MIN(lanes, kept - needed), failed = 0;
+        for (size_t i = 0; i < count; i++) {
+            size_t place = kept - 1 - (next + i) % kept;
+            TRY(mix_of(x, &x->best, place, place + 1, &mixes[i]));
+        }
         TRY(mixes_try(mixes, count, false));
         while (failed < count && outcome_of(&mixes[failed].t) != TRIAL_GOOD)
             failed++;
-        next = (next + failed) % x->best.count;
+        next = (next + failed) % kept;
         needed = failed < count ? 0 : needed + count;
         if (failed < count)
             TRY(accept(x, x->best, &mixes[failed]));
@@ -122,18 +124,24 @@ static plumb_error *drop_singles(searcher *x)
 static plumb_error *search_any_set(searcher *x, place_list *order)
 {
     const layer *layers = x->m.layers.list.items;
-    size_t count = 0, failed = 0;
+    size_t overflowing = 0, failed = 0;
     bool passed;
     qsort_r(order->items, order->count, sizeof *order->items, more_urgent_first, (void *)layers);
     TRY(try_first(x, order, 0, &passed));
-    while (count < order->count && strcmp(layers[order->items[count]].reason, "overflow") == 0)
-        count++;
-    for (count = MAX(count, 1); !passed && failed < order->count;
-         count = MIN(2 * count, order->count)) {
+    while (overflowing < order->count &&
+           strcmp(layers[order->items[overflowing]].reason, "overflow") == 0)
+        overflowing++;
+    for (size_t more = !overflowing; !passed && failed < order->count; more = MAX(2 * more, 1)) {
+        size_t count = MIN(overflowing + more, order->count);
         TRY(try_first(x, order, count, &passed));
         failed = passed ? failed : count;
     }
-    TRY(drop_runs(x, (x->best.count - MIN(failed, x->best.count)) / 2));
+    while (failed && x->best.count > failed + 1) {
+        size_t count = (failed + x->best.count) / 2;
+        TRY(try_first(x, order, count, &passed));
+        failed = passed ? failed : count;
+    }
+    TRY(drop_runs(x, overflowing));
     return drop_singles(x);
 }
 

@@ -102,23 +102,27 @@ plumb_error *search_inputs(search *s, const plumb_model *model, bool infer, plum
     return inputs_generate_in(&s->pool, model, &drawing, false, out);
 }
 
-static plumb_error *collect(search *s, arena *pool, int side, const char *spec,
-                            const plumb_model *model, const plumb_data *inputs, plumb_data *into)
+plumb_error *search_note_runner(search *s, int side, const char *spec, const plumb_runner *runner)
 {
-    plumb_runner *runner;
-    TRY(diagnosis_say(s->d, &s->d->specs[side], "%s", spec));
-    TRY(runner_open_in(pool, &s->loop.lanes->registry, spec, model, &s->running, &runner));
-    TRY(diagnosis_say(s->d, &s->d->runtimes[side], "%s", runner->runtime));
     if (!(runner->capabilities & PLUMB_CAN_RUN_GRAPHS))
         return error_invalid(
             "a search needs a runner that computes any graph, such as --ref or --onnxrt");
-    TRY(plumb_runner_collect(runner, inputs, 0, spec, into));
     for (size_t i = 0; i < MIN(runner->handed_over.count, 3); i++)
         observe_log(s->observer, PLUMB_LOG_WARNING,
                     "The reference had ONNX Runtime compute %s, so a fault of that runtime there "
                     "does not show",
                     runner->handed_over.items[i]);
-    return NULL;
+    TRY(diagnosis_say(s->d, &s->d->specs[side], "%s", spec));
+    return diagnosis_say(s->d, &s->d->runtimes[side], "%s", runner->runtime);
+}
+
+static plumb_error *collect(search *s, arena *pool, int side, const char *spec,
+                            const plumb_model *model, const plumb_data *inputs, plumb_data *into)
+{
+    plumb_runner *runner;
+    TRY(runner_open_in(pool, &s->loop.lanes->registry, spec, model, &s->running, &runner));
+    TRY(plumb_runner_collect(runner, inputs, 0, spec, into));
+    return search_note_runner(s, side, spec, runner);
 }
 
 plumb_error *search_collect(search *s, int side, const char *spec, const plumb_model *model,

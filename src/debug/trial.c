@@ -24,6 +24,7 @@ plumb_error *trials_open(trial_loop *loop, const runner_registry *registry,
 {
     size_t count = (size_t)(jobs > 0 ? MIN(jobs, parallel_threads()) : parallel_threads());
     *loop = (trial_loop){.task = "Trials",
+                         .observer = options->observer,
                          .stop = options->stop,
                          .saved_at = clock_seconds(),
                          .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -125,7 +126,11 @@ plumb_error *trials_run(trial_loop *loop, trial *trials, size_t count)
             TRY(LIST_ADD(&loop->pool, &b.waiting, t));
     }
     b.lanes = MIN(loop->lane_count, b.waiting.count);
+    double began = clock_seconds();
     parallel_for(b.lanes, work_in_lane, &b);
+    if (b.done)
+        observe_log(loop->observer, PLUMB_LOG_DETAIL, "%s: %zu in %.3f s", loop->task, b.done,
+                    clock_seconds() - began);
     return b.err;
 }
 

@@ -42,7 +42,8 @@ typedef struct {
     const char *task; /* For the progress line. */
     trial_lane *lanes;
     size_t lane_count, count; /* The second is of the different trials asked for. */
-    plumb_observer progress;
+    const plumb_observer *observer;
+    plumb_observer progress; /* The same, but deaf to messages. */
     const volatile int *stop;
     replay known;
     name_map asked;

@@ -4,7 +4,7 @@
  *   KIND  scale    its first float32 weight is multiplied by ARGUMENT
  *         element  ARGUMENT is added to one element of that weight
  *         op       it becomes the operator ARGUMENT
- *         set      it gets the attribute NAME=VALUE, where a list has spaces between its items
+ *         set      it gets the attribute NAME=VALUE, where a list has + between its items
  *         crash, hang, refuse
  *   WHEN  always
  *         hidden   only while its result is no output of the graph
@@ -84,7 +84,7 @@ static plumb_error *set_attribute(plumb_model *model, onnx_node *node, plant p)
     char *rest = arena_string(&model->pool, p.argument), *name = strsep(&rest, "=");
     name_list words = {0};
     while (rest)
-        TRY(LIST_ADD(&model->pool, &words, strsep(&rest, " ")));
+        TRY(LIST_ADD(&model->pool, &words, strsep(&rest, "+")));
     bool is_list = words.count > 1 || (onnx_find_attribute(node, name) &&
                                        onnx_find_attribute(node, name)->type == ATTRIBUTE_INTS);
     return node_set_words(model, node, name, names_of(&words), is_list, false);

@@ -1,0 +1,66 @@
+"""What the benchmarks share: where things are, and how a command is timed."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+ROOT = Path(__file__).resolve().parent.parent
+MODELS = ROOT / ".deps/models"
+WORK = ROOT / "build/bench/work"
+PLUMB = [str(ROOT / "build/bin/plumb")]
+PEER = [sys.executable, str(Path(sys.executable).with_name("polygraphy"))]
+BERT = f"{MODELS}/bert.onnx --input-shapes " + " ".join(
+    f"{name}:[1,128]" for name in ("input_ids", "attention_mask", "token_type_ids")
+)
+MEMORY_RUNS = 2
+
+
+@dataclass
+class Figures:
+    seconds: float
+    peak: float
+
+
+@dataclass
+class Ratio:
+    what: str
+    value: float
+    target: float
+    at_most: bool = False
+
+    def met(self) -> bool:
+        return self.value <= self.target if self.at_most else self.value >= self.target
+
+
+def output_of(command: list[str]) -> str:
+    with (WORK / "last.log").open("w") as log:
+        done = subprocess.run(command, cwd=WORK, stdout=subprocess.PIPE, stderr=log, check=True)
+    return done.stdout.decode()
+
+
+def measure(kind: str, tool: list[str], arguments: str, code: int = 0) -> Figures:
+    words = output_of([str(ROOT / "build/bench/measure"), kind, *tool, *arguments.split()]).split()
+    if int(words[0]) != code:
+        sys.exit(f"`{tool[-1]} {arguments}` exited {words[0]}; see {WORK}/last.log")
+    return Figures(float(words[1]), float(words[2]))
+
+
+def peak_of(tool: list[str], arguments: str) -> float:
+    return median(measure("memory", tool, arguments).peak for _ in range(MEMORY_RUNS))
+
+
+def alternate(runs: int, *jobs: Callable[[], float]) -> list[float]:
+    """The median of each job, run in turn after one round that warms the caches."""
+    rounds = [[job() for job in jobs] for _ in range(runs + 1)]
+    return [median(column) for column in zip(*rounds[1:], strict=True)]
+
+
+def timer(tool: list[str], arguments: str, code: int = 0) -> Callable[[], float]:
+    return lambda: measure("time", tool, arguments, code).seconds
+
+
+def show(name: str, figures: Figures) -> None:
+    print(f"  {name:<12}{figures.seconds:9.4f} s {figures.peak / 1e6:8.1f} MB")

@@ -66,3 +66,18 @@ def test_the_reference_runs_an_optimised_transformer(release):
         """run fused.onnx --onnxrt --runner ref:fallback=none --infer-inputs
           --input-shapes input_ids:[3,16] --atol 1e-4"""
     )
+
+
+def test_a_fault_that_hides_is_named_in_minilm(release):
+    path = ROOT / ".deps/models/minilm.onnx"
+    if not path.exists():
+        pytest.skip("`make models` has not been run")
+    hidden, plain = (
+        "/encoder/layer.1/output/dense/Add",
+        "/encoder/layer.4/attention/self/key/MatMul",
+    )
+    faults = f"plant={hidden}|scale|1.05|hidden,plant={plain}|scale|1.001|always"
+    report = release.report(f"debug blame {path} --ref --runner planted:{faults} {TEXT}", 1)
+    assert {culprit["node"] for culprit in report["culprits"]} == {hidden, plain}
+    clean = f"debug blame {path} --onnxrt --openvino {TEXT} --atol 0 --rtol 0"
+    assert release.report(clean, 1)["verdict"] == "rounding"

@@ -13,8 +13,7 @@ static plumb_error *start(const char *const *argv, const int printed[2], pid_t *
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    process_attributes_init(&attributes, POSIX_SPAWN_SETPGROUP);
     /* Outside the terminal's group, reading from it would put the command to sleep. */
     if (isatty(STDIN_FILENO))
         posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
+
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -43,21 +43,33 @@ static const char **environment_with(const char *variable)
     return all;
 }
 
+void process_attributes_init(posix_spawnattr_t *attributes, short flags)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_init(attributes);
+    posix_spawnattr_setsigmask(attributes, &none);
+    posix_spawnattr_setflags(attributes, (short)(flags | POSIX_SPAWN_SETSIGMASK));
+}
+
 static plumb_error *spawn(const char *const *argv, const char *variable, int channel, process *out)
 {
     const char **environment = environment_with(variable);
     if (!environment)
         return error_no_memory();
     posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    process_attributes_init(&attributes, 0);
     posix_spawn_file_actions_init(&actions);
     if (out->output >= 0) {
         posix_spawn_file_actions_adddup2(&actions, out->output, STDOUT_FILENO);
         posix_spawn_file_actions_adddup2(&actions, out->output, STDERR_FILENO);
     }
     posix_spawn_file_actions_adddup2(&actions, channel, PROCESS_CHANNEL_FD);
-    int failure = posix_spawnp(&out->pid, argv[0], &actions, NULL, (char *const *)argv,
+    int failure = posix_spawnp(&out->pid, argv[0], &actions, &attributes, (char *const *)argv,
                                (char *const *)environment);
     posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
     memory_free((void *)environment);
     out->ended = failure != 0;
     errno = failure;

@@ -2,6 +2,7 @@
 #ifndef BASE_PROCESS_H
 #define BASE_PROCESS_H
 
+#include <spawn.h>
 #include <sys/types.h>
 
 #include "base/buffer.h"
@@ -20,6 +21,8 @@ typedef struct {
 double clock_seconds(void);
 void clock_sleep(double seconds);
 
+/* With those flags, and no signal blocked, as all are on the pool's threads. */
+void process_attributes_init(posix_spawnattr_t *attributes, short flags);
 /* Looks argv[0] up in PATH. With `capture`, the child's output is kept from the terminal.
  * `variable`, if not NULL, is a NAME=VALUE that the child gets unless NAME is already set. */
 plumb_error *process_start(const char *const *argv, bool capture, const char *variable,

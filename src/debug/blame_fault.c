@@ -115,6 +115,25 @@ static plumb_error *add_expected(const hunt *h, const fed_part *shown, const tri
     return NULL;
 }
 
+/* If the reference is as far from the trusted runner as the suspect is, trust may be misplaced. */
+static plumb_error *ask_reference(hunt *h, const group *g, const fault *f)
+{
+    group third = *g;
+    third.spec = "ref";
+    trial t = group_trial(&h->sample, &third);
+    if (f->outcome != TRIAL_BAD || has_two_models(h) || strncmp(h->specs[TRUSTED], "ref", 3) == 0 ||
+        strncmp(h->specs[SUSPECT], "ref", 3) == 0)
+        return NULL;
+    h->s->loop.task = "Asking the reference";
+    TRY(trials_run(&h->s->loop, &t, 1));
+    if (outcome_of(&t) == TRIAL_BAD)
+        observe_log(h->s->observer, PLUMB_LOG_WARNING,
+                    "At '%s' the reference does not agree with the trusted runner either, so that "
+                    "may be the one at fault; try --ref in its place",
+                    step_label(g->units.items[0]));
+    return NULL;
+}
+
 plumb_error *fault_add(hunt *h, const group *g, const trial *t)
 {
     plumb_diagnosis *d = h->s->d;
@@ -141,7 +160,8 @@ plumb_error *fault_add(hunt *h, const group *g, const trial *t)
     TRY(draw_around(h, guilty, &f.around));
     TRY(LIST_ADD(&d->pool, &d->faults, f));
     d->verdict = "fault";
-    return d->faults.count <= MOST_EXPLAINED
-               ? fault_find_optimizer(g, &d->faults.items[d->faults.count - 1])
-               : NULL;
+    if (d->faults.count > MOST_EXPLAINED)
+        return NULL;
+    TRY(ask_reference(h, g, &f));
+    return fault_find_optimizer(g, &d->faults.items[d->faults.count - 1]);
 }

@@ -87,10 +87,11 @@ plumb_error *deviation_of(const plumb_tensor *a, const plumb_tensor *b, const pl
                           deviation *out)
 {
     double x[TENSOR_BLOCK], y[TENSOR_BLOCK], z[TENSOR_BLOCK], sum = 0;
+    truth = tensor_same_shape(b, truth) ? truth : b;
     const double *sizes = truth == b ? y : z;
     bool same, real = is_float(truth->dtype);
     *out = (deviation){INFINITY, INFINITY, NAN, 1};
-    if (!tensor_same_shape(a, b) || !tensor_same_shape(a, truth))
+    if (!tensor_same_shape(a, b))
         return NULL;
     TRY(same_bytes(a, b, &same));
     *out = (deviation){!same, !same, !same, 1};

@@ -39,10 +39,14 @@ plumb_error *source_open(arena *pool, const plumb_model *model, part_source *out
 void source_learn(const part_source *source, const op_slot *slot, const plumb_tensor *tensor)
 {
     op_value *value = inferred_value(source->found, slot);
+    bool fits = value->rank == tensor->rank;
     value->kind = VALUE_TENSOR;
     value->dtype = value->dtype ? value->dtype : tensor->dtype;
-    if (value->rank >= 0 || tensor->rank > OP_MAX_RANK)
+    for (int axis = 0; fits && axis < value->rank; axis++)
+        fits = !dim_differ(value->dims[axis], tensor->dims[axis]);
+    if (fits || tensor->rank > OP_MAX_RANK)
         return;
+    value_release(value);
     value->rank = tensor->rank;
     for (int axis = 0; axis < value->rank; axis++)
         value->dims[axis] = DIM_UNKNOWN;

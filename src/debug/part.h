@@ -15,7 +15,8 @@ typedef struct {
 } part_source;
 
 plumb_error *source_open(arena *pool, const plumb_model *model, part_source *out);
-/* Fills in from a tensor what is not known of a slot's type and rank. */
+/* Declares a slot so that a tensor fits it: with that one's type if none is known, and if its shape
+ * is not known or is another, with open sizes. */
 void source_learn(const part_source *source, const op_slot *slot, const plumb_tensor *tensor);
 /* Declares a slot with the sizes of a tensor, or if this is not the first with those that all
  * share. */

@@ -13,7 +13,7 @@ typedef struct {
     double scale;   /* The usual size of a true element. */
 } deviation;
 
-/* Of `a` from `b`, in the sizes of `truth`, which may be `b`. */
+/* Of `a` from `b`, in the sizes of `truth` if that has their shape. It may be `b`. */
 plumb_error *deviation_of(const plumb_tensor *a, const plumb_tensor *b, const plumb_tensor *truth,
                           deviation *out);
 /* The least and the largest magnitude that is finite and not 0, or NaN. */

@@ -241,7 +241,42 @@ TEST(failed_marking_changes_nothing)
     plumb_model_free(model);
 }
 
-RUN_TESTS(cmocka_unit_test(chosen_pairs_replace_neighbours),
+typedef struct {
+    int asked;
+    volatile int stop;
+} patience;
+
+static plumb_error *call_all_bad(void *context, const char *candidate, bool *good)
+{
+    patience *p = context;
+    assert_string_equal(candidate, "candidate.onnx");
+    *good = false;
+    p->stop = ++p->asked == 3;
+    return NULL;
+}
+
+TEST(a_stopped_search_gives_its_best_so_far)
+{
+    patience p = {0};
+    plumb_debug_check check = {sizeof check, .ask = call_all_bad, .context = &p,
+                               .candidate = "candidate.onnx"};
+    plumb_search_options search = {sizeof search, .check = &check, .stop = &p.stop};
+    plumb_diagnosis *found;
+    plumb_model *model;
+    ok(plumb_model_load(DIGITS, NULL, &model));
+    ok(plumb_debug_reduce(model, &(plumb_reduce_options){sizeof(plumb_reduce_options), &search},
+                          &found));
+    plumb_model_free(model);
+    assert_true(plumb_diagnosis_stopped(found) && !plumb_diagnosis_passed(found));
+    assert_string_equal(plumb_diagnosis_node(found, 5)->op, "MaxPool");
+    assert_null(plumb_diagnosis_node(found, 6));
+    assert_string_equal(plumb_model_outputs(plumb_diagnosis_model(found)).items[0],
+                        "/MaxPool_output_0");
+    plumb_diagnosis_free(found);
+}
+
+RUN_TESTS(cmocka_unit_test(a_stopped_search_gives_its_best_so_far),
+          cmocka_unit_test(chosen_pairs_replace_neighbours),
           cmocka_unit_test(callers_compare_function_decides),
           cmocka_unit_test(one_output_must_match_all_it_is_mapped_to),
           cmocka_unit_test(compare_gives_figures_and_honours_an_older_struct),

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/writer.h"
 #include "check.h"
+#include "plumb/debug.h"
 #include "report/inspect.h"
 #include "report/report.h"
 
@@ -215,6 +216,65 @@ TEST(rewriting_survives_each_failed_allocation)
     fail_each(FAULT_ALLOC, lint_sample);
 }
 
+static plumb_error *save_found(plumb_diagnosis *found)
+{
+    plumb_error *err = plumb_diagnosis_save(found, "found.json");
+    if (!err && !(err = plumb_diagnosis_save(found, "found.html")))
+        err = plumb_diagnosis_save_faults(found, "bug");
+    plumb_diagnosis_free(found);
+    return err;
+}
+
+static plumb_error *call_bad(void *context, const char *candidate, bool *good)
+{
+    (void)context, (void)candidate;
+    *good = false;
+    return NULL;
+}
+
+static plumb_error *search_in(const plumb_model *model)
+{
+    plumb_input_range large = {NULL, 300, 400};
+    plumb_search_options search = {
+        sizeof search,
+        {(const char *[]){"ref", "ref:precision=fp16"}, 2},
+        .input_options = &(plumb_input_options){sizeof(plumb_input_options), .ranges = &large, 1},
+        .save_state = "state.json",
+        .jobs = 1};
+    plumb_precision_options half = {sizeof half, PLUMB_FLOAT16};
+    plumb_diagnosis *found;
+    TRY(plumb_debug_blame(
+        model, &(plumb_blame_options){sizeof(plumb_blame_options), &search, .charts = true},
+        &found));
+    TRY(save_found(found));
+    search.runners.count = 1;
+    search.load_state = search.save_state;
+    TRY(plumb_debug_precision(
+        model,
+        &(plumb_precision_search_options){sizeof(plumb_precision_search_options), &search, &half},
+        &found));
+    TRY(save_found(found));
+    search.check = &(plumb_debug_check){sizeof(plumb_debug_check), .ask = call_bad};
+    TRY(plumb_debug_reduce(model, &(plumb_reduce_options){sizeof(plumb_reduce_options), &search},
+                           &found));
+    return save_found(found);
+}
+
+static plumb_error *search_sample(void)
+{
+    plumb_model *model;
+    TRY(plumb_model_load(SAMPLES "squares.onnx", NULL, &model));
+    plumb_error *err = search_in(model);
+    plumb_model_free(model);
+    return err;
+}
+
+TEST(searching_survives_each_failed_allocation_and_write)
+{
+    fail_each(FAULT_ALLOC, search_sample);
+    fail_each(FAULT_WRITE, search_sample);
+}
+
 TEST(each_failed_write_is_reported)
 {
     fail_each(FAULT_WRITE, run_model);
@@ -278,6 +338,7 @@ RUN_TESTS(cmocka_unit_test(comparing_saved_results_survives_each_failed_allocati
           cmocka_unit_test(an_isolated_run_survives_each_failed_allocation),
           cmocka_unit_test(inspecting_survives_each_failed_allocation),
           cmocka_unit_test(rewriting_survives_each_failed_allocation),
+          cmocka_unit_test(searching_survives_each_failed_allocation_and_write),
           cmocka_unit_test(each_failed_write_is_reported),
           cmocka_unit_test(a_failed_save_leaves_the_old_file),
           cmocka_unit_test(damaged_models_do_no_harm),

@@ -154,14 +154,15 @@ def test_a_hang_is_an_outcome(release, net):
     assert groups(report) == [{"second"}] and report["faults"][0]["outcome"] == "hung"
 
 
-CONTROL = """(float[4] x, bool c) => (y) { [outer] y = Loop(five, , x) <body = turn
+CONTROL = """(float[4] x, bool c) => (y) { [outer] y = Loop(five, "", x) <body = turn
   (int64 i, bool go, float[4] v) => (bool on, float[4] next) { on = Identity(go)
     [lower] u = Sub(v, step) [choose] next = If(c) <then_branch = a () => (float[4] t) {
-      s = Add(u, x) [inner] t = Relu(s) }, else_branch = b () => (float[4] e) { e = Neg(u) }> }> }"""
+      s = Add(u, x) [inner] t = Relu(s) },
+      else_branch = b () => (float[4] e) { e = Neg(u) }> }> }"""
 
 
 def test_it_enters_bodies_at_the_turn_that_fails(plumb):
-    model(CONTROL.replace(", , ", ', "", '), five=np.int64(5), step=f32(1.5))
+    model(CONTROL, five=np.int64(5), step=f32(1.5))
     np.savez("in.npz", x=f32(1, 1, 1, 1), c=np.bool_(True))
     report = blame(plumb, f"--ref {planted('inner|op|Abs|always')} -o bug")
     assert groups(report) == [{"inner"}]

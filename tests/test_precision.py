@@ -147,12 +147,9 @@ def test_saved_outputs_or_another_runner_may_be_the_truth(plumb, squares):
 
 
 def test_a_check_may_judge(plumb, squares):
-    check = (
-        f"{plumb.program} run model.onnx --runner ref:model=polygraphy_debug.onnx --ref {squares}"
-    )
-    plumb(
-        f"debug precision model.onnx --fp16 --load-inputs large.npz --save-report r.json --check {check}"
-    )
+    check = f"{plumb.program} run model.onnx --runner ref:model=polygraphy_debug.onnx --ref"
+    line = "debug precision model.onnx --fp16 --load-inputs large.npz --save-report r.json"
+    plumb(f"{line} --check {check} {squares}")
     assert json.loads(Path("r.json").read_text())["kept"] == ["square", "mean"]
     assert not Path("polygraphy_debug.onnx").exists()
 

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from support import checked, dims_of, f32, i64, model, normal, runtime
 
-GRAPH = """(float[N,2] x) => (float[N,2] y, float[N,2] z) { [n_stem] a = Abs(x) [n_left] b = Sub(three, a)
-  [n_right] c = Exp(x) [n_gap] d = Sub(b, c) [n_root] e = Sqrt(d) [n_head] y = Tanh(e) [n_side] z = Neg(b) }"""
+GRAPH = """(float[N,2] x) => (float[N,2] y, float[N,2] z) { [n_stem] a = Abs(x)
+  [n_left] b = Sub(three, a) [n_right] c = Exp(x) [n_gap] d = Sub(b, c) [n_root] e = Sqrt(d)
+  [n_head] y = Tanh(e) [n_side] z = Neg(b) }"""
 REDUCE = "debug reduce model.onnx -o small.onnx"
 
 
@@ -116,9 +117,9 @@ def test_a_file_in_the_candidates_place_is_not_lost(plumb, name):
 
 def test_artifacts_are_sorted_and_never_overwritten(plumb):
     script = "cp info.json out.txt; grep -q '[02]$' info.json"
-    line = f"debug repeat --iter-info info.json --artifacts out.txt --art-dir kept --until %s --check sh -c {shlex.quote(script)}"
+    line = "debug repeat --iter-info info.json --artifacts out.txt --art-dir kept"
     for until in (3, 3, "bad", "good"):
-        plumb(line % until)
+        plumb(f"{line} --until {until} --check sh -c {shlex.quote(script)}")
     found = {
         kind: sorted(json.loads(p.read_text())["iteration"] for p in Path("kept", kind).iterdir())
         for kind in ("good", "bad")
@@ -195,7 +196,9 @@ def interrupt(plumb, line, ready, group):
 
 @pytest.mark.parametrize("group", [True, False], ids=["terminal", "alone"])
 def test_ctrl_c_leaves_the_best_model_and_the_search_goes_on(plumb, group):
-    script = "grep -q n_root polygraphy_debug.onnx || exit 0; grep -q n_stem polygraphy_debug.onnx || test -e stuck || { touch stuck; sleep 600 & sleep 600; }; exit 1"
+    script = """grep -q n_root polygraphy_debug.onnx || exit 0
+      grep -q n_stem polygraphy_debug.onnx || test -e stuck || { touch stuck; sleep 99 & sleep 99; }
+      exit 1"""
     line = f"{REDUCE} --state state.json --check sh -c {shlex.quote(script)}"
     assert "--state state.json" in interrupt(plumb, line, Path("stuck").exists, group)
     assert nodes_of("small.onnx") == ["stem", "left", "right", "gap", "root"]
@@ -209,7 +212,8 @@ def test_ctrl_c_leaves_the_best_model_and_the_search_goes_on(plumb, group):
 @pytest.mark.parametrize("group", [True, False], ids=["terminal", "alone"])
 def test_ctrl_c_leaves_the_culprits_so_far_and_blames_no_killed_worker(plumb, group):
     faults = "plant=n_stem|op|Neg|always,plant=n_right|hang||n_gap"
-    line = f"debug blame model.onnx --ref --runner planted:{faults} --timeout 3 -v --log-file log --save-report r.json"
+    line = f"debug blame model.onnx --ref --runner planted:{faults} --timeout 3"
+    line += " -v --log-file log --save-report r.json"
 
     def ready():
         return (

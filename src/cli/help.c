@@ -41,8 +41,11 @@ void print_command_help(const command *chosen)
     printf("\nExamples:\n%s", chosen->examples);
     for (const flag_group *const *group = chosen->groups; *group && *group != &unlisted_groups;
          group++) {
-        if ((*group)->title)
-            printf("\n%s:\n", (*group)->title);
+        char title[256];
+        if ((*group)->title && snprintf(title, sizeof title, "%s:", (*group)->title) > 0) {
+            putchar('\n');
+            print_wrapped(title, 0, 0);
+        }
         for (const flag *f = (*group)->flags; f->names; f++)
             if (f->help && f->kind != REFUSED)
                 print_flag(f);

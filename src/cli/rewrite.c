@@ -160,8 +160,7 @@ plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code)
     if (!passed && keeps)
         console_printf(
             TONE_INFO,
-            "To find the first tensor that goes wrong, run it beside the original: --runner "
-            "ref:model=FILE --ref --onnx-outputs mark all. --keep leaves nodes in float32");
+            "`plumb debug precision` with the same flags finds the nodes that must stay float32");
     else if (!passed)
         console_printf(TONE_BAD, "Nothing was saved. If the runner may be at fault, verify on "
                                  "another, such as --ref; --no-verify saves it all the same");

@@ -205,7 +205,7 @@ static plumb_error *run_marked(blaming *b, plumb_tensors **out)
     return runner_run_once(&h->sample, runner, h->inputs, out);
 }
 
-static plumb_error *add_points(blaming *b, const double *alone)
+static plumb_error *add_points(blaming *b)
 {
     hunt *h = &b->h;
     plumb_diagnosis *d = h->s->d;
@@ -228,7 +228,7 @@ static plumb_error *add_points(blaming *b, const double *alone)
         if (found && plumb_tensors_find(found, slot->name))
             TRY(deviation_of(plumb_tensors_find(found, slot->name), truth, truth, &whole));
         tensor_point point = {NULL, source->depths[slot->index], h->cleared[slot->producer->index],
-                              alone[slot->index], whole.worst};
+                              h->errors[slot->index], whole.worst};
         d->limits = unit_roundoff(dtype) > unit_roundoff(d->limits) && dtype_of(dtype)->bits > 8
                         ? dtype
                         : d->limits;
@@ -306,19 +306,18 @@ static plumb_error *hunt_sample(blaming *b, ranked_sample sample, bool first)
 {
     hunt *h = &b->h;
     size_t slots = suspect_of(h)->program->slots.count;
-    double *alone = NULL;
     hunt_rest rest;
     TRY(take_sample(b, sample.iteration));
     if (first && b->options.charts)
-        TRY(ARENA_NEW(&h->sample, alone, slots));
-    for (size_t i = 0; alone && i < slots; i++)
-        alone[i] = NAN;
-    TRY(hunt_faults(h, first, alone, &rest));
+        TRY(ARENA_NEW(&h->sample, h->errors, slots));
+    for (size_t i = 0; h->errors && i < slots; i++)
+        h->errors[i] = NAN;
+    TRY(hunt_faults(h, first, &rest));
     b->rest = (hunt_rest){fmax(b->rest.largest, rest.largest),
                           .partial = b->rest.partial || rest.partial};
     if (!h->s->d->faults.count && !b->unexplained)
         TRY(look_for_other_causes(b, sample, rest));
-    return alone ? add_points(b, alone) : NULL;
+    return h->errors ? add_points(b) : NULL;
 }
 
 static plumb_error *hunt_samples(blaming *b)

@@ -38,6 +38,7 @@ typedef struct {
     bool *cut;               /* It has one, and that is a tensor. */
     const plumb_tensor **frozen;
     step_list units;
+    double *errors; /* From its own node, or from the culprits that give it. May be NULL. */
     double timeout_s;
 } hunt;
 
@@ -77,6 +78,9 @@ verdict verdict_at(const trial *t, size_t index);
 /* NULL if the figures, which may come from a file, name none. */
 op_slot *verdict_slot(const hunt *h, verdict v);
 
+/* Puts the errors of a trial into the hunt's `errors`. */
+void note_errors(const hunt *h, const trial *t);
+
 /* blame_truth.c */
 
 /* The caller has set all up to `inside`, but for the sources. */
@@ -110,9 +114,8 @@ typedef struct {
 } hunt_rest;
 
 /* Adds the faults that the iteration shows. Unless `thorough`, none is looked for if the whole
- * graph is within rounding. `alone`, which may be NULL, gets each slot's error from its own node.
- */
-plumb_error *hunt_faults(hunt *h, bool thorough, double *alone, hunt_rest *out);
+ * graph is within rounding.  */
+plumb_error *hunt_faults(hunt *h, bool thorough, hunt_rest *out);
 
 /* blame_body.c */
 

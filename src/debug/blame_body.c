@@ -127,7 +127,7 @@ static plumb_error *hunt_turns(const hunt *outer, const recorder *r,
         for (int side = 0; side < 2; side++)
             TRY(inputs_for(r->pool, models[side], r->samples.items[i].inputs, &inputs[side]));
         TRY(hunt_take_sample(h, outer->iteration, inputs[TRUSTED], inputs[SUSPECT]));
-        TRY(hunt_faults(h, i == 0, NULL, &rest));
+        TRY(hunt_faults(h, i == 0, &rest));
     }
     return NULL;
 }

@@ -116,6 +116,7 @@ static plumb_error *convict(hunt *h, group g, trial shown)
             return NULL;
     }
     TRY(probe(h, &g, &shown));
+    note_errors(h, &shown);
     if (g.units.count == 1 && g.units.items[0]->bodies.count)
         TRY(hunt_inside(h, g.units.items[0]));
     if (h->s->d->faults.count == before)
@@ -153,7 +154,7 @@ typedef LIST(range) range_list;
 typedef struct {
     hunt *h;
     bool apart;
-    double *alone;
+
     range_list again;
     bool partial;
 } sweep;
@@ -187,9 +188,8 @@ static plumb_error *take_outcome(sweep *w, range r, const group *g, const trial 
 {
     hunt *h = w->h;
     bool settled = false;
-    for (size_t i = 0; w->alone && i < verdict_count(t); i++)
-        if (verdict_slot(h, verdict_at(t, i)))
-            w->alone[verdict_slot(h, verdict_at(t, i))->index] = verdict_at(t, i).error;
+    if (w->apart)
+        note_errors(h, t);
     if (!trial_shows_fault(h, t))
         return outcome_of(t) == TRIAL_REFUSED ? split(w, r, g, t) : NULL;
     if (w->apart)
@@ -259,7 +259,7 @@ static hunt_rest what_is_left(const hunt *h, const trial *t)
     return rest;
 }
 
-plumb_error *hunt_faults(hunt *h, bool thorough, double *alone, hunt_rest *out)
+plumb_error *hunt_faults(hunt *h, bool thorough, hunt_rest *out)
 {
     group all;
     trial t = {0};
@@ -267,7 +267,7 @@ plumb_error *hunt_faults(hunt *h, bool thorough, double *alone, hunt_rest *out)
     if (!thorough && !has_enough(h))
         TRY(try_all(h, &all, &t));
     if (thorough || trial_shows_fault(h, &t)) {
-        TRY(sweep_all((sweep){h, true, alone}, UNITS_APART, UNITS_APART));
+        TRY(sweep_all((sweep){h, true}, UNITS_APART, UNITS_APART));
         TRY(sweep_all((sweep){h}, WINDOW, WINDOW / 2));
     }
     while (!has_enough(h)) {

@@ -24,6 +24,13 @@ op_slot *verdict_slot(const hunt *h, verdict v)
     return slot && slot->producer ? slot : NULL;
 }
 
+void note_errors(const hunt *h, const trial *t)
+{
+    for (size_t i = 0; h->errors && i < verdict_count(t); i++)
+        if (verdict_slot(h, verdict_at(t, i)))
+            h->errors[verdict_slot(h, verdict_at(t, i))->index] = verdict_at(t, i).error;
+}
+
 bool trial_shows_fault(const hunt *h, const trial *t)
 {
     return outcome_of(t) != TRIAL_GOOD && (outcome_of(t) != TRIAL_REFUSED || h->refusals_count);

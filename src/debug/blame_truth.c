@@ -157,6 +157,7 @@ plumb_error *hunt_take_sample(hunt *h, size_t iteration, const plumb_tensors *tr
     h->iteration = iteration;
     h->inputs = suspect;
     h->units = (step_list){0};
+    h->errors = NULL;
     h->sample_identity = h->identity;
     TRY(digest_add_tensors(&h->sample_identity, trusted));
     TRY(plumb_error_wrap(run_trusted(h, trusted),

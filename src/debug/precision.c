@@ -84,16 +84,20 @@ static int more_urgent_first(const void *a, const void *b, void *context)
     return (left > right) - (left < right);
 }
 
-/* From the least urgent on, in runs that grow while they can go. It ends at the layers that
- * overflow, of which few can. */
+/* Tries halves, then quarters and so on, from the least urgent, for as long as that pays. The
+ * layers that overflow are left for later, since few of them can go. */
 static plumb_error *drop_runs(searcher *x, size_t overflowing)
 {
-    for (size_t end = x->best.count, size = 1; end > overflowing;) {
-        bool passed;
-        size = MIN(size, end - overflowing);
-        TRY(try_without(x, &x->best, end - size, end, &passed));
-        end -= passed || size == 1 ? size : 0;
-        size = passed ? 2 * size : 1;
+    enum { FEWEST_RUNS = 8 };
+    for (size_t size = SIZE_MAX; x->best.count > overflowing + 1;) {
+        size_t before = x->best.count;
+        size = MIN(size, before - overflowing) / 2;
+        for (size_t end = before; size && end > overflowing; end -= MIN(size, end - overflowing)) {
+            bool passed;
+            TRY(try_without(x, &x->best, end - MIN(size, end - overflowing), end, &passed));
+        }
+        if (size < 4 || (x->best.count == before && FEWEST_RUNS * size <= before - overflowing))
+            break;
     }
     return NULL;
 }

@@ -138,8 +138,7 @@ static void add_charts(buffer *out, const plumb_diagnosis *d)
     dtype_limits(d->limits, &lowest, &highest);
     buffer_printf(out, "<h2>Error against depth</h2><p>%s</p>\n",
                   blame ? "Each tensor's largest error, as a share of its values. A node's own "
-                          "error is what it makes of the trusted runner's values; with every "
-                          "tensor an output, a fault of a fusion shows in neither."
+                          "error is what it makes of the trusted runner's values."
                         : "The error of each node's result, as a share of it, if that node alone "
                           "were lowered.");
     svg_chart(out, &(chart){"Relative error",

@@ -350,3 +350,84 @@ def test_a_fault_that_changes_a_shape_is_not_passed_on(plumb):
         groups(report) == [{"mean"}]
         and "should be float32 (4, 1)" in report["faults"][0]["finding"]
     )
+
+
+def test_a_fault_in_what_prepares_a_weight_is_not_put_on_its_readers(plumb):
+    model(
+        """(float[4,4] x) => (y) { [prepare] t = Tanh(w) [turn] u = Transpose(t) a = MatMul(x, u)
+      [after] b = Sin(a) y = Mul(b, t) }""",
+        w=normal(4, 4),
+    )
+    runners = f"--ref {planted('prepare|op|Sigmoid|always', 'after|op|Cos|always')}"
+    assert groups(blame(plumb, runners, inputs="")) == [{"prepare"}, {"after"}]
+
+
+@pytest.mark.parametrize(("large", "suspect"), [(640, "ref:precision=fp16,"), (9000, "onnxrt:")])
+def test_large_elements_do_not_hide_a_fault_in_small_ones(plumb, large, suspect):
+    graph = "(float[64] x) => (y) { [scale] y = Mul(x, w) }"
+    model(graph, w=np.repeat(f32(large, 1), 32))
+    model(graph, "other.onnx", w=np.repeat(f32(large, 0.9 if large < 1e3 else 0.99), 32))
+    report = blame(plumb, f"--ref --runner {suspect}model=other.onnx", inputs="")
+    assert groups(report) == [{"scale"}]
+
+
+def test_huge_values_are_no_masks_in_float32(plumb):
+    model("(float[4] x) => (y) { [scale] y = Mul(x, w) }", w=f32(1e36))
+    runners = f"--ref {planted('scale|scale|1e-20|always')}"
+    assert groups(blame(plumb, runners, inputs="")) == [{"scale"}]
+
+
+@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
+def test_onnx_runtimes_quantizing_is_rounding_until_a_scale_is_off(release, form):
+    from onnxruntime import quantization as q
+
+    model(
+        """(float[N,64] x) => (float[N,64] y) { [one] a = MatMul(x, w0) [bias] b = Add(a, b0)
+      [act] c = Relu(b) [two] d = MatMul(c, w1) [squash] y = Sigmoid(d) }""",
+        w0=normal(64, 64) / 8,
+        b0=normal(64),
+        w1=normal(64, 64, seed=1) / 8,
+    )
+    np.savez("in.npz", x=normal(16, 64))
+
+    class Samples(q.CalibrationDataReader):
+        def __init__(self):
+            self.get = iter([dict(np.load("in.npz"))])
+
+        def get_next(self):
+            return next(self.get, None)
+
+    # Signed weights overflow 16-bit sums on CPUs without VNNI, which is a real fault.
+    types = {"weight_type": q.QuantType.QUInt8}
+    if form == "dynamic":
+        q.quantize_dynamic("model.onnx", "low.onnx", **types)
+    else:
+        types["activation_type"] = q.QuantType.QUInt8
+        q.quantize_static("model.onnx", "low.onnx", Samples(), q.QuantFormat[form], **types)
+    assert blame(release, "--ref --runner onnxrt:model=low.onnx")["verdict"] == "rounding"
+    same = release.report(
+        "debug blame low.onnx --ref --onnxrt --load-inputs in.npz --atol 0", (0, 1)
+    )
+    assert same["culprits"] == []
+
+    proto = onnx.load("low.onnx")
+    (scale,) = (t for t in proto.graph.initializer if t.name == "w1_scale")
+    wrong = onnx.numpy_helper.to_array(scale) * np.float32(1.25)
+    scale.CopyFrom(onnx.numpy_helper.from_array(np.asarray(wrong), scale.name))
+    onnx.save(proto, "low.onnx")
+    (named,) = groups(blame(release, "--ref --runner onnxrt:model=low.onnx"))
+    assert any(name.startswith("two") for name in named)
+
+
+def test_a_file_that_the_suspect_cannot_read_blames_no_node(plumb):
+    model("(float[4] x) => (y) { y = Relu(x) }", ir=99)
+    plumb.refuses("debug blame model.onnx --ref --onnxrt", "even a model of one node", "IR version")
+
+
+def test_the_script_compares_sequences(release):
+    graph = "(float[2,4] x) => (seq(float[2,2]) s) { [split] s = SplitToSequence<axis=%d>(x, cut) }"
+    model(graph % 1, cut=np.int64(2))
+    model(graph % 1, "other.onnx", cut=np.int64(1))
+    blame(release, "--ref --runner onnxrt:model=other.onnx -o bug", inputs="")
+    shown = reproduce("bug")
+    assert shown.returncode == 1 and "should be (2, 2)" in shown.stdout, shown.stderr

@@ -188,3 +188,16 @@ def test_a_converted_weight_keeps_its_description(plumb, flag):
     onnx.save(proto, "model.onnx")
     plumb(f"convert model.onnx {flag} -o low.onnx")
     assert "trained on cats" in [t.doc_string for t in checked("low.onnx").graph.initializer]
+
+
+def test_decomposed_layer_norms_load_with_onnx_runtimes_optimizer(plumb):
+    def norm(x, y):
+        return f"""{y}p = Pow({x}, two) {y}v = ReduceMean<axes=[-1]>({y}p) {y}e = Add({y}v, tiny)
+          {y}s = Sqrt({y}e) {y}d = Div({x}, {y}s) {y} = Mul({y}d, gain)"""
+
+    weights = {"two": np.float32(2), "tiny": np.float32(1e-3), "gain": normal(8)}
+    nodes = f"n = Neg(x) {norm('n', 'a')} b = Sin(a) {norm('b', 'c')} y = Sin(c)"
+    model(f"(float[2,8] x) => (float[2,8] y) {{ {nodes} }}", opset=11, ir=6, **weights)
+    plumb("convert model.onnx --fp16 -o half.onnx")
+    checked("half.onnx")
+    plumb("run model.onnx --runner onnxrt:model=half.onnx --onnxrt --atol 0.02")

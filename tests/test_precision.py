@@ -183,3 +183,38 @@ def test_bad_requests_are_refused(plumb, squares):
     plumb.refuses(f"{line} --fp16 --check {sys.executable} flip.py", "bad and then good")
     model("(int64[2] x) => (y) { y = Neg(x) }")
     plumb.refuses(f"{line} --fp16", "nothing to search")
+
+
+def test_branches_that_reuse_names_are_told_apart_and_give_their_results_as_they_are(plumb):
+    model(
+        """(float[8] x) => (y) { m = ReduceMax(x) c = Less(m, zero) r = If(c) <
+      then_branch = a () => (float[8] o) { [never] h = Relu(x) o = Neg(h) },
+      else_branch = b () => (float[8] o) { [up] h = Mul(x, k) [down] g = Div(h, k) o = Sin(g) }>
+      y = Cos(r) }""",
+        zero=f32(0),
+        k=f32(6e4),
+    )
+    assert search(plumb, "--fp16 --atol 0.01 --val-range [2,3]")["kept"] == ["up", "down"]
+    assert ops_in(checked("mixed.onnx").graph).count("Cast") == 3
+    plumb("run model.onnx --runner onnxrt:model=mixed.onnx --onnxrt --atol 0.01")
+
+
+def test_a_loop_carries_and_scans_in_the_lower_precision(plumb):
+    model(
+        """(float[8] x) => (y, z) { v, s = Loop(two, "", x) <body = b (int64 i, bool go, float[8] u)
+      => (bool on, float[8] w, float[8] t) { on = Identity(go) w = Sin(u) t = Cos(u) }>
+      h = Cast<to=10>(v) y = Neg(h) z = Neg(s) }""",
+        two=np.int64(2),
+    )
+    assert search(plumb, "--fp16 --atol 0.01")["kept"] == []
+    assert ops_in(checked("mixed.onnx").graph).count("Cast") == 2
+    plumb("run model.onnx --runner onnxrt:model=mixed.onnx --onnxrt --atol 0.01")
+
+
+def test_no_model_passes_on_a_stale_state_or_a_check_that_did_not_run(plumb, squares):
+    line = "debug precision model.onnx --fp16 -o mixed.onnx --state state.json"
+    check = f"--check {plumb.program} run polygraphy_debug.onnx --ref --validate --load-inputs"
+    assert "could not run" in plumb(f"{line} --fail-code 1 {check} typo.npz", 2)
+    assert not Path("mixed.onnx").exists()
+    plumb(f"{line} --mode linear --check true")
+    assert "another search" in plumb(f"{line} --mode linear --check false", 2)

@@ -225,3 +225,28 @@ def test_ctrl_c_leaves_the_culprits_so_far_and_blames_no_killed_worker(plumb, gr
     assert report["stopped"] and not report["passed"]
     assert [culprit["node"] for culprit in report["culprits"]] == ["n_stem"]
     assert "crashed" not in Path("polygraphy_debug_replay.json").read_text()
+
+
+@pytest.mark.parametrize("name", ["log", "turn", "product", "dead"])
+def test_nodes_on_weights_and_dead_nodes_are_cut_like_others(plumb, name):
+    model(
+        """(float[2,2] x) => (y) { [n_log] a = Log(w) [n_turn] b = Transpose(a) c = Relu(x)
+      [n_dead] d = Cos(c) [n_product] e = MatMul(c, b) y = Neg(e) }""",
+        w=normal(2, 2),
+    )
+    plumb(f"{REDUCE} {holds(name)}")
+    assert nodes_of("small.onnx") == [name]
+
+
+def test_a_stale_state_is_found_out(plumb):
+    plumb(f"{REDUCE} --state state.json {holds('root')}")
+    plumb.refuses(f"{REDUCE} --state state.json --check true", "another search")
+
+
+def test_no_other_file_is_written_over(plumb):
+    Path("mine").write_text("mine")
+    plumb.refuses("debug repeat --until 1 --iter-info mine --check true", "there already")
+    line = "debug reduce model.onnx -o out/small.onnx --external-data-size-threshold 0"
+    plumb(f"{line} --save-external-data mine {holds('left')}")
+    plumb.refuses(f"{line} --save-external-data w --min-good g.onnx --check false", "share")
+    assert Path("mine").read_text() == "mine" and nodes_of("out/small.onnx") == ["left"]

@@ -27,7 +27,6 @@ typedef struct {
     void *context;
 
     const char *candidate; /* Where the model is put for it. Default: polygraphy_debug.onnx. */
-    const plumb_save_options *save_options;
     bool keep_candidate;
     const char *iteration_info; /* A file that says which iteration it is. May be NULL. */
     plumb_names artifacts;      /* Files that are moved after each iteration, */
@@ -45,7 +44,8 @@ typedef struct {
     const plumb_input_options *input_options;
     const plumb_judge_options *judge_options;
     const plumb_debug_check *check;
-    /* Trials that are found in the first file are not run again. The two may be one file. */
+    /* Trials that are found in the first file are not run again. If the two are one file, the
+     * result is checked once more. */
     const char *load_state, *save_state;
     bool save_only_if_stopped;
     int jobs; /* How many trials may run at once. Default: one for each core. */
@@ -59,8 +59,7 @@ typedef struct plumb_diagnosis plumb_diagnosis;
 typedef struct {
     size_t size;
     const plumb_search_options *search; /* With two runners. */
-    /* PLUMB_FLOAT16 or PLUMB_BFLOAT16 if the suspect computes in that where the graph says float32.
-     */
+    /* A type that the suspect computes in where the graph says a wider one. */
     plumb_dtype rounding;
     const plumb_marks *marks; /* The outputs that are compared, in the place of the model's own. */
     bool charts; /* Also measure what an HTML report draws, at the cost of one more run. */

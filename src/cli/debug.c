@@ -165,7 +165,7 @@ static plumb_error *read_check(debugging *job)
                                  ask_user,
                                  show_output,
                                  args,
-                                 .save_options = &job->saving,
+
                                  .iteration_info = args_text(args, "--iter-info"),
                                  args_values(args, "--artifacts"),
                                  args_text(args, "--art-dir")};
@@ -173,8 +173,6 @@ static plumb_error *read_check(debugging *job)
         check->candidate = args_text(args, "--iter-artifact");
         check->keep_candidate = args_has(args, "--no-remove-intermediate");
     }
-    if (check->iteration_info && job->model && model_uses_file(job->model, check->iteration_info))
-        return error_invalid("--iter-info would replace the model; name another file");
     job->search.check = check;
     TRY(read_codes(args, "--fail-code", &check->fail_codes, &check->fail_code_count));
     return read_codes(args, "--ignore-fail-code", &check->good_codes, &check->good_code_count);

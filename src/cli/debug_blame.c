@@ -15,8 +15,8 @@ static const flag_group blame_flags = {
     (const flag[]){
         {"--output|-o", TAKES_ONE, "DIR",
          "Write a bug report that stands alone: the small model, its data and a script."},
-        {"--rounding", TAKES_ONE, "fp16|bf16|tf32",
-         "What the suspect computes in where the graph says float32."},
+        {"--rounding", TAKES_ONE, "fp16|bf16|tf32|fp32",
+         "What the suspect computes in where the graph says a wider type."},
         {"--input-shapes|--inputs|--input-shape", TAKES_SOME, "NAME:[SHAPE]",
          "Sizes for open dimensions, which are otherwise 1."},
         {"--onnx-outputs", TAKES_SOME, "NAME",
@@ -34,10 +34,11 @@ static plumb_error *read_rounding(const arguments *args, plumb_dtype *out)
     *out = args_has(args, "--bf16") ? PLUMB_BFLOAT16 : *out;
     if (!args_has(args, "--rounding"))
         return NULL;
-    TRY(plumb_error_wrap(
-        parse_choice(args_text(args, "--rounding"), CHOICES("bf16", "fp16", "tf32"), &chosen),
-        "--rounding"));
-    *out = chosen ? PLUMB_FLOAT16 : PLUMB_BFLOAT16;
+    TRY(plumb_error_wrap(parse_choice(args_text(args, "--rounding"),
+                                      CHOICES("bf16", "fp16", "tf32", "fp32"), &chosen),
+                         "--rounding"));
+    *out =
+        (const plumb_dtype[]){PLUMB_BFLOAT16, PLUMB_FLOAT16, PLUMB_FLOAT16, PLUMB_FLOAT32}[chosen];
     return NULL;
 }
 
@@ -72,9 +73,7 @@ static plumb_error *blame(arguments *args, int *exit_code)
     TRY(debug_show(&job, plumb_debug_blame(job.model, &options, &job.found)));
     if (folder && job.found->faults.count) {
         TRY(plumb_diagnosis_save_faults(job.found, folder));
-        console_printf(TONE_INFO,
-                       "Saved the bug report to %s; its reproduce.py shows the fault without Plumb",
-                       folder);
+        console_printf(TONE_INFO, "Saved the bug report to %s", folder);
     } else if (job.found->faults.count) {
         console_printf(TONE_INFO, "-o DIR writes a bug report that stands alone");
     }

@@ -59,6 +59,9 @@ static plumb_error *reduce(arguments *args, int *exit_code)
                                         ? args_text(args, "--iter-inputs")
                                         : "polygraphy_debug_inputs.npz"};
     TRY(debug_begin(args, true, &job));
+    if (bad && good && job.saving.external_data && *job.saving.external_data)
+        return error_invalid(
+            "the two models cannot share one file of weights; give --save-external-data no name");
     TRY(debug_check_target(&job, bad));
     TRY(debug_check_target(&job, good));
     TRY(debug_check_target(&job, inputs));

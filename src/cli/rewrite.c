@@ -158,9 +158,8 @@ plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code)
     if (keeps)
         TRY(save(job));
     if (!passed && keeps)
-        console_printf(
-            TONE_INFO,
-            "`plumb debug precision` with the same flags finds the nodes that must stay float32");
+        console_printf(TONE_INFO, "`plumb debug precision` with the same flags finds the nodes "
+                                  "that must stay float32, and --keep names them");
     else if (!passed)
         console_printf(TONE_BAD, "Nothing was saved. If the runner may be at fault, verify on "
                                  "another, such as --ref; --no-verify saves it all the same");

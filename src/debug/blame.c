@@ -32,9 +32,8 @@ static plumb_error *choose_sides(blaming *b, const plumb_model *model)
     if (s->options.runners.count != 2)
         return error_invalid(
             "blame takes two runners, the trusted one first, such as --ref --onnxrt");
-    if (b->options.rounding && b->options.rounding != PLUMB_FLOAT16 &&
-        b->options.rounding != PLUMB_BFLOAT16)
-        return error_invalid("the rounding must be that of float16 or bfloat16");
+    if (b->options.rounding && unit_roundoff(b->options.rounding) == 0)
+        return error_invalid("the rounding must be that of a floating-point type");
     TRY(search_inputs(s, model, false, &inputs));
     if (b->options.marks) {
         TRY(model_copy_in(&s->pool, model, (plumb_model **)&model));
@@ -57,18 +56,21 @@ static plumb_error *choose_sides(blaming *b, const plumb_model *model)
     return NULL;
 }
 
-/* A runtime that cannot run even one Neg would have every node blamed. */
+/* A runtime that cannot run even one Neg, in the model's versions, would have every node blamed. */
 static plumb_error *check_suspect_runs(blaming *b)
 {
     search *s = b->h.s;
-    onnx_model proto = {.ir_version = 7, .graph = &(onnx_graph){.name = "control"}};
+    onnx_model proto = {.ir_version = b->models[SUSPECT]->proto->ir_version,
+                        .opsets = b->models[SUSPECT]->proto->opsets,
+                        .graph = &(onnx_graph){.name = "control"}};
     plumb_model *model;
     plumb_data *inputs, *outputs;
     onnx_node *node;
     TRY(model_copy(b->models[SUSPECT], &proto, &model));
     TRY(model_keep(&s->pool, model));
     onnx_graph *graph = model->proto->graph;
-    TRY(model_set_opset(model, "", 13));
+    if (!onnx_opset_version(&proto.opsets, ""))
+        TRY(model_set_opset(model, "", 13));
     TRY(node_new(model, "Neg", "", &node));
     TRY(LIST_ADD(&model->pool, &graph->nodes, node));
     for (int end = 0; end < 2; end++) {
@@ -172,7 +174,7 @@ static plumb_error *worst_error(const plumb_tensors *found, const plumb_tensors 
         deviation d = {0};
         a = !a && found->names.count == expected->names.count ? found->values.items[i] : a;
         if (a)
-            TRY(deviation_of(a, b, b, &d));
+            TRY(deviation_of(a, b, b, (measuring){0}, &d));
         *out = MAX(*out, d.worst);
     }
     return NULL;
@@ -226,7 +228,8 @@ static plumb_error *add_points(blaming *b)
         if (!truth || (unit_roundoff(dtype) == 0 && !h->cleared[slot->producer->index]))
             continue;
         if (found && plumb_tensors_find(found, slot->name))
-            TRY(deviation_of(plumb_tensors_find(found, slot->name), truth, truth, &whole));
+            TRY(deviation_of(plumb_tensors_find(found, slot->name), truth, truth,
+                             (measuring){.clamped = has_two_models(h)}, &whole));
         tensor_point point = {NULL, source->depths[slot->index], h->cleared[slot->producer->index],
                               h->errors[slot->index], whole.worst};
         d->limits = unit_roundoff(dtype) > unit_roundoff(d->limits) && dtype_of(dtype)->bits > 8
@@ -273,6 +276,20 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
             return diagnosis_say(d, &b->unexplained,
                                  "the output '%s' is random, so no two runs agree on it",
                                  outputs->items[i]->name);
+    for (size_t i = 0; !b->failure && i < outputs->count; i++) {
+        const plumb_tensor *truth = plumb_tensors_find(h->truth, outputs->items[i]->name),
+                           *found = plumb_tensors_find(
+                               plumb_data_iteration(b->outputs[SUSPECT], 0, sample.iteration),
+                               outputs->items[i]->name);
+        deviation change = {0};
+        if (!outputs->items[i]->producer && truth && found)
+            TRY(deviation_of(found, truth, truth, (measuring){0}, &change));
+        if (change.worst > 0)
+            return diagnosis_say(
+                d, &b->unexplained,
+                "the output '%s' differs, and is a weight or an input, which no node computes",
+                outputs->items[i]->name);
+    }
     if (b->failure)
         return diagnosis_say(
             d, &b->unexplained,
@@ -296,7 +313,8 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
     if (invalid && !isfinite(d->passing_atol))
         return diagnosis_say(d, &b->unexplained,
                              "both runners give NaN or infinities, first in '%s' from '%s' (%s), "
-                             "so the model or its inputs are at fault",
+                             "and those never match. If they are meant to be there, add "
+                             "--infinities-compare-equal or --nans-compare-equal",
                              invalid->name, step_label(invalid->producer),
                              invalid->producer->node->op);
     return NULL;

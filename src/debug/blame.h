@@ -38,6 +38,9 @@ typedef struct {
     bool *cut;               /* It has one, and that is a tensor. */
     const plumb_tensor **frozen;
     step_list units;
+    step_list
+        constants;  /* Those that follow from weights alone. Their readers go on computing them. */
+    size_t mended;  /* How many of those have been blamed, and are frozen at their true values. */
     double *errors; /* From its own node, or from the culprits that give it. May be NULL. */
     double timeout_s;
 } hunt;
@@ -88,6 +91,8 @@ plumb_error *hunt_open(hunt *h, const plumb_model *trusted, const plumb_model *s
 /* Has the trusted runner give every tensor of an iteration. */
 plumb_error *hunt_take_sample(hunt *h, size_t iteration, const plumb_tensors *trusted,
                               const plumb_tensors *suspect);
+/* Leaves a unit out from here on. */
+void hunt_clear(hunt *h, const op_step *step);
 void hunt_close(hunt *h);
 
 /* blame_trial.c */

@@ -63,7 +63,7 @@ static plumb_error *record_turns(const hunt *h, const part_source *source,
 {
     r->body->steps.items[0]->live = true;
     program_mark_live(source->program);
-    return run_watched(source->program, inputs, &h->s->running, record, r);
+    return run_watched(source->program, inputs, &h->s->running, record, r, NULL);
 }
 
 /* *out is NULL if the body needs a value that was not recorded. */

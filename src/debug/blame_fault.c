@@ -12,13 +12,17 @@ static plumb_error *name_step(plumb_diagnosis *d, const op_step *step, const cha
     return diagnosis_say(d, op, "%s", step->node->op);
 }
 
-/* A Cast between units is one that lowering has put in, and only does as it is told. */
-static bool is_guilty(const group *g, const op_step *step)
+/* A Cast that only the suspect's graph has does as it is told, unless there is nothing else. */
+static bool is_guilty(const hunt *h, const step_list *steps, const op_step *step)
 {
-    for (size_t i = 0; i < g->units.count; i++)
-        if (g->units.items[i] == step)
-            return true;
-    return !step_is(step, "Cast");
+    const op_slot *twin = step_is(step, "Cast") && step->out.items[0]
+                              ? program_find(h->sources[TRUSTED].program, step->out.items[0]->name)
+                              : NULL;
+    bool only_casts = true;
+    for (size_t i = 0; i < steps->count; i++)
+        only_casts &= step_is(steps->items[i], "Cast");
+    return only_casts || !step_is(step, "Cast") ||
+           (twin && twin->producer && step_is(twin->producer, "Cast"));
 }
 
 enum { ABOVE = 1, BELOW = 2, GUILTY = ABOVE | BELOW };
@@ -103,10 +107,12 @@ static plumb_error *add_expected(const hunt *h, const fed_part *shown, const tri
         const plumb_tensor *truth =
             plumb_tensors_find(h->truth, h->true_names[shown->p.outputs.items[i]->index]);
         verdict v = i < verdict_count(t) ? verdict_at(t, i) : (verdict){0};
-        if (truth && (outcome_of(t) != TRIAL_BAD || v.error > v.allowed))
-            TRY(plumb_tensors_set(f->expected, shown->built.outputs.items[i], truth));
-        if (!truth || chosen || !(v.error > v.allowed) ||
-            dtype_of(truth->dtype)->kind != KIND_FLOAT)
+        if (outcome_of(t) != TRIAL_BAD || v.error > v.allowed)
+            TRY(truth ? plumb_tensors_set(f->expected, shown->built.outputs.items[i], truth)
+                      : tensors_pick(h->truth, shown->built.outputs.items[i], true, f->expected,
+                                     NULL));
+        if (chosen || !(v.error > v.allowed) ||
+            (truth && dtype_of(truth->dtype)->kind != KIND_FLOAT))
             continue;
         chosen = true;
         f->rtol = v.allowed;
@@ -151,7 +157,7 @@ plumb_error *fault_add(hunt *h, const group *g, const trial *t)
         TRY(diagnosis_say(d, &f.inside, "%s", h->inside));
     for (size_t i = 0; i < shown.p.steps.count; i++) {
         plumb_named_node node = {.fault = d->faults.count, .detail = f.finding};
-        if (!is_guilty(g, shown.p.steps.items[i]))
+        if (!is_guilty(h, &shown.p.steps, shown.p.steps.items[i]))
             continue;
         TRY(name_step(d, shown.p.steps.items[i], &node.node, &node.op));
         TRY(LIST_ADD(&d->pool, &d->nodes, node));

@@ -102,10 +102,50 @@ static plumb_error *probe(hunt *h, group *g, trial *shown)
     return NULL;
 }
 
+static bool is_named(const op_step *step, const char *op)
+{
+    return step && strcmp(step->node->op, op) == 0;
+}
+
+/* Whether a unit is, or ends, the DequantizeLinear before one of the group or the QuantizeLinear
+ * after. */
+static bool wraps(const group *g, const op_step *unit)
+{
+    const op_step *before = is_named(unit, "DequantizeLinear") ? unit->in.items[0]->producer : unit;
+    const op_step *quantized =
+        is_named(before, "QuantizeLinear") ? before->in.items[0]->producer : NULL;
+    for (size_t i = 0; i < g->units.count; i++) {
+        const op_step *step = g->units.items[i];
+        bool reads = false;
+        for (size_t k = 0; k < step->in.count; k++)
+            reads |= step->in.items[k] && step->in.items[k]->producer == unit;
+        if (step == unit || step == quantized || (reads && is_named(unit, "DequantizeLinear")))
+            return true;
+    }
+    return false;
+}
+
+/* Cut out of its quantizing nodes, a product gets a kernel that the model never runs. */
+static plumb_error *shows_when_wrapped(hunt *h, const group *g, bool *shows)
+{
+    group wrapped = {h};
+    trial t;
+    *shows = true;
+    for (size_t i = 0; i < h->units.count; i++)
+        if (!h->cleared[h->units.items[i]->index] && wraps(g, h->units.items[i]))
+            TRY(LIST_ADD(&h->sample, &wrapped.units, h->units.items[i]));
+    if (wrapped.units.count <= g->units.count || step_quantizes(g->units.items[g->units.count - 1]))
+        return NULL;
+    TRY(try_one(h, &wrapped, &t));
+    *shows = outcome_of(&t) != TRIAL_GOOD;
+    return NULL;
+}
+
 /* Where haste was wrong, nothing is cleared, and the caller comes to the group again. */
 static plumb_error *convict(hunt *h, group g, trial shown)
 {
     size_t before = h->s->d->faults.count;
+    bool real;
     g.hasty |= !h->wary && !g.apart && g.units.count > 1;
     TRY(shrink(h, &g, &shown));
     if (g.hasty) {
@@ -115,14 +155,15 @@ static plumb_error *convict(hunt *h, group g, trial shown)
         if (!trial_shows_fault(h, &shown))
             return NULL;
     }
+    TRY(shows_when_wrapped(h, &g, &real));
     TRY(probe(h, &g, &shown));
     note_errors(h, &shown);
     if (g.units.count == 1 && g.units.items[0]->bodies.count)
         TRY(hunt_inside(h, g.units.items[0]));
-    if (h->s->d->faults.count == before)
+    if (real && h->s->d->faults.count == before)
         TRY(fault_add(h, &g, &shown));
     for (size_t i = 0; i < g.units.count; i++)
-        h->cleared[g.units.items[i]->index] = true;
+        hunt_clear(h, g.units.items[i]);
     return NULL;
 }
 
@@ -153,6 +194,7 @@ typedef LIST(range) range_list;
 
 typedef struct {
     hunt *h;
+    const step_list *units;
     bool apart;
 
     range_list again;
@@ -210,7 +252,7 @@ static plumb_error *sweep_once(sweep *w, const range_list *ranges)
     TRY(ARENA_NEW(&h->sample, trials, ranges->count));
     for (size_t i = 0; i < ranges->count; i++) {
         groups[count] = (group){h, .apart = w->apart, .hasty = !w->apart && !h->wary};
-        TRY(select_units(h, &h->units, ranges->items[i].first, ranges->items[i].end, true,
+        TRY(select_units(h, w->units, ranges->items[i].first, ranges->items[i].end, true,
                          &groups[count].units));
         trials[count] = group_trial(&h->sample, &groups[count]);
         ranges->items[count] = ranges->items[i];
@@ -226,8 +268,8 @@ static plumb_error *sweep_once(sweep *w, const range_list *ranges)
 static plumb_error *sweep_all(sweep w, size_t size, size_t stride)
 {
     hunt *h = w.h;
-    for (size_t first = 0; !first || first + size - stride < h->units.count; first += stride)
-        TRY(LIST_ADD(&h->sample, &w.again, (range){first, MIN(first + size, h->units.count)}));
+    for (size_t first = 0; !first || first + size - stride < w.units->count; first += stride)
+        TRY(LIST_ADD(&h->sample, &w.again, (range){first, MIN(first + size, w.units->count)}));
     while (w.again.count && !has_enough(h)) {
         range_list ranges = w.again;
         w.again = (range_list){0};
@@ -267,8 +309,9 @@ plumb_error *hunt_faults(hunt *h, bool thorough, hunt_rest *out)
     if (!thorough && !has_enough(h))
         TRY(try_all(h, &all, &t));
     if (thorough || trial_shows_fault(h, &t)) {
-        TRY(sweep_all((sweep){h, true}, UNITS_APART, UNITS_APART));
-        TRY(sweep_all((sweep){h}, WINDOW, WINDOW / 2));
+        TRY(sweep_all((sweep){h, &h->constants, true}, UNITS_APART, UNITS_APART));
+        TRY(sweep_all((sweep){h, &h->units, true}, UNITS_APART, UNITS_APART));
+        TRY(sweep_all((sweep){h, &h->units}, WINDOW, WINDOW / 2));
     }
     while (!has_enough(h)) {
         TRY(try_all(h, &all, &t));

@@ -9,6 +9,8 @@ enum {
     BLIND_MARGIN = 32, /* Over plain rounding, where the reference cannot measure the noise. */
 };
 
+static const double BLIND_QUANTIZING = 0.25;
+
 verdict verdict_at(const trial *t, size_t index)
 {
     verdict v;
@@ -116,12 +118,26 @@ typedef struct {
     size_t depth;
     bool blind; /* Chance, or a value that could not be fed. */
     bool quantizes;
+    bool mixes; /* An element's error may come from others that are larger. */
 } cone;
 
 static plumb_dtype coarser(const hunt *h, plumb_dtype a, plumb_dtype b)
 {
-    b = b == PLUMB_FLOAT32 && h->rounding ? h->rounding : b;
+    b = coarser_type(b, h->rounding);
     return unit_roundoff(b) > unit_roundoff(a) && dtype_of(b)->bits > 8 ? b : a;
+}
+
+static bool narrows(const hunt *h)
+{
+    return has_two_models(h) || h->rounding;
+}
+
+/* A sum is rounded like a product only if it is given the true terms. */
+static bool errs_in_proportion(const hunt *h, const op_step *step, size_t depth)
+{
+    bool sums = step_is(step, "Add") || step_is(step, "Sub");
+    return step->flags & (OP_MOVES | OP_VIEW) || step_is(step, "Mul") || step_is(step, "Div") ||
+           step_is(step, "Cast") || (sums && !depth && !narrows(h));
 }
 
 static plumb_error *find_cones(arena *pool, const hunt *h, const fed_part *f, cone **out)
@@ -130,7 +146,7 @@ static plumb_error *find_cones(arena *pool, const hunt *h, const fed_part *f, co
     TRY(ARENA_NEW(pool, *out, source->program->slots.count));
     for (size_t i = 0; i < f->p.steps.count; i++) {
         const op_step *step = f->p.steps.items[i];
-        cone own = {.blind = step->flags & OP_RANDOM, .quantizes = step->flags & OP_QUANTIZES};
+        cone own = {.blind = step->flags & OP_RANDOM, .quantizes = step_quantizes(step)};
         for (size_t k = 0; k < step_read_count(step); k++) {
             const op_slot *slot = step_read(step, k);
             if (!slot)
@@ -141,9 +157,11 @@ static plumb_error *find_cones(arena *pool, const hunt *h, const fed_part *f, co
             own.depth = MAX(own.depth, before.depth);
             own.blind |= before.blind || f->unfit[slot->index];
             own.quantizes |= before.quantizes || (slot_is_constant(slot) && slot->producer &&
-                                                  slot->producer->flags & OP_QUANTIZES);
+                                                  step_quantizes(slot->producer));
+            own.mixes |= before.mixes ||
+                         (slot_is_constant(slot) && slot->producer && slot->producer->in.count);
         }
-        own.depth++;
+        own.mixes |= !errs_in_proportion(h, step, own.depth++);
         for (size_t k = 0; k < step->out.count; k++) {
             if (!step->out.items[k])
                 continue;
@@ -170,6 +188,8 @@ typedef struct {
 static plumb_error *deviation_in(const judging *j, const op_slot *slot, const char *name,
                                  const plumb_tensors *a, const plumb_tensors *b, deviation *out)
 {
+    const cone *behind = &j->cones[slot->index];
+    measuring how = {!behind->mixes, narrows(j->h) && behind->coarsest == PLUMB_FLOAT16};
     arena *pool = &j->lane->scratch;
     const char *true_name = j->h->true_names[slot->index];
     plumb_tensors *truths;
@@ -185,7 +205,13 @@ static plumb_error *deviation_in(const judging *j, const op_slot *slot, const ch
             return error_no_memory();
         if (plumb_tensors_find(a, whole) && (!b || plumb_tensors_find(b, whole)))
             TRY(deviation_of(plumb_tensors_find(a, whole), b ? plumb_tensors_find(b, whole) : truth,
-                             truth, &one));
+                             truth, how, &one));
+        /* A fault that makes the values larger would make their noise so too. */
+        deviation own = one;
+        if (b && j->h->quantized && isfinite(one.mean))
+            TRY(deviation_of(plumb_tensors_find(a, whole), plumb_tensors_find(b, whole),
+                             plumb_tensors_find(b, whole), how, &own));
+        one.mean = fmin(one.mean, own.mean);
         *out = !i || one.worst > out->worst ? one : *out;
     }
     return NULL;
@@ -226,8 +252,8 @@ static plumb_error *allow_for_noise(judging *j)
 {
     const hunt *h = j->h;
     const slot_list *outputs = &j->f.p.outputs;
-    noise_options options = {h->rounding, has_two_models(h) || h->rounding, h->quantized,
-                             j->lane->options.stop, h->s->running.timeout_s};
+    noise_options options = {h->rounding, narrows(h), h->quantized, h->s->running};
+    options.running.observer = NULL;
     slot_list doubtful = {0};
     plumb_tensors *shaken[2];
     fed_part f;
@@ -259,10 +285,15 @@ static plumb_error *allow_for_noise(judging *j)
             usable ? MAX(allowed->worst, MARGIN * noise.worst) : BLIND_MARGIN * allowed->worst;
         allowed->mean =
             usable ? MAX(allowed->mean, MARGIN * noise.mean) : BLIND_MARGIN * allowed->mean;
-        /* Calibration clips outliers on purpose. */
-        if (h->quantized && j->cones[outputs->items[i]->index].quantizes &&
-            isfinite(j->errors[i].worst))
-            allowed->worst = INFINITY;
+        if (!h->quantized || !j->cones[outputs->items[i]->index].quantizes ||
+            !isfinite(j->errors[i].worst))
+            continue;
+        /* That noise is not played up, and is steady over many elements. Calibration clips the
+         * worst ones. */
+        const plumb_tensor *found = plumb_tensors_find(j->found, j->f.built.outputs.items[i]);
+        allowed->worst = INFINITY;
+        allowed->mean =
+            usable ? allowed->mean * (found && found->count >= 64 ? 0.4 : 0.8) : BLIND_QUANTIZING;
     }
     return NULL;
 }
@@ -369,6 +400,7 @@ trial group_trial(arena *pool, const group *g)
 {
     digest hash = g->h->sample_identity;
     digest_add_text(&hash, g->spec ? g->spec : "");
+    digest_add_number(&hash, g->h->mended);
     digest_add_number(&hash, 4U * g->hasty + 2U * g->probed + (g->apart && g->units.count > 1));
     for (size_t i = 0; i < g->units.count; i++)
         digest_add_number(&hash, g->units.items[i]->index);

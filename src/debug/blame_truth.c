@@ -6,8 +6,13 @@ static size_t quantizing_steps(const part_source *source)
 {
     size_t count = 0;
     for (size_t i = 0; i < source->program->steps.count; i++)
-        count += (source->program->steps.items[i]->flags & OP_QUANTIZES) != 0;
+        count += step_quantizes(source->program->steps.items[i]);
     return count;
+}
+
+static bool computes(const op_step *step)
+{
+    return !step_is_constant(step) || (!step_is(step, "Constant") && !step_is(step, "Identity"));
 }
 
 static plumb_error *mark_tensors(hunt *h)
@@ -20,7 +25,7 @@ static plumb_error *mark_tensors(hunt *h)
         const op_value *value = inferred_value(source->found, slot);
         bool tensor =
             !value->optional && (value->kind == VALUE_TENSOR || value->kind == VALUE_UNKNOWN);
-        if (slot->is_output || (slot->producer && slot->live && tensor && !slot_is_constant(slot)))
+        if (slot->is_output || (slot->producer && slot->live && tensor && computes(slot->producer)))
             TRY(LIST_ADD(&h->pool, &names, slot->name));
     }
     TRY(model_copy_in(&h->pool, source->model, &h->marked));
@@ -121,6 +126,21 @@ static const char *true_name(const hunt *h, const op_slot *slot)
     return given && plumb_tensors_find(h->truth, given->name) ? given->name : NULL;
 }
 
+void hunt_clear(hunt *h, const op_step *step)
+{
+    h->cleared[step->index] = true;
+    for (size_t i = 0; step_is_constant(step) && i < step->out.count; i++) {
+        const op_slot *slot = step->out.items[i];
+        const plumb_tensor *truth = slot && h->true_names[slot->index]
+                                        ? plumb_tensors_find(h->truth, h->true_names[slot->index])
+                                        : NULL;
+        if (truth && truth->dtype == inferred_value(suspect_of(h)->found, slot)->dtype) {
+            h->frozen[slot->index] = truth;
+            h->mended++;
+        }
+    }
+}
+
 static plumb_error *match_slots(hunt *h)
 {
     const part_source *source = suspect_of(h);
@@ -130,12 +150,14 @@ static plumb_error *match_slots(hunt *h)
         bool is_unit = false;
         for (size_t k = 0; step->live && k < step->out.count; k++) {
             const op_slot *slot = step->out.items[k];
-            const char *name = slot && !slot_is_constant(slot) ? true_name(h, slot) : NULL;
+            const char *name = slot && computes(step) ? true_name(h, slot) : NULL;
             const plumb_tensor *truth = name ? plumb_tensors_find(h->truth, name) : NULL;
             if (!name)
                 continue;
             is_unit = true;
             h->true_names[slot->index] = name;
+            if (step_is_constant(step))
+                continue;
             /* The suspect's runtime folds the same, and its fusions may count on that. */
             if (truth && value_is_constant(inferred_value(source->found, slot)) &&
                 truth->dtype == inferred_value(source->found, slot)->dtype)
@@ -144,7 +166,9 @@ static plumb_error *match_slots(hunt *h)
                 source_learn(source, slot, truth);
         }
         if (is_unit)
-            TRY(LIST_ADD(&h->sample, &h->units, step));
+            TRY(LIST_ADD(&h->sample, step_is_constant(step) ? &h->constants : &h->units, step));
+        if (h->cleared[step->index])
+            hunt_clear(h, step);
     }
     return NULL;
 }
@@ -156,7 +180,8 @@ plumb_error *hunt_take_sample(hunt *h, size_t iteration, const plumb_tensors *tr
     arena_free(&h->sample);
     h->iteration = iteration;
     h->inputs = suspect;
-    h->units = (step_list){0};
+    h->units = h->constants = (step_list){0};
+    h->mended = 0;
     h->errors = NULL;
     h->sample_identity = h->identity;
     TRY(digest_add_tensors(&h->sample_identity, trusted));

@@ -55,6 +55,15 @@ const char *artifact_stamp(arena *pool)
     return arena_string(pool, stamp);
 }
 
+plumb_error *checker_claim(const char *path, const char *flag)
+{
+    if (!path || access(path, F_OK) != 0)
+        return NULL;
+    return error_invalid("%s is there already, and each iteration would replace it; remove it, or "
+                         "name another file with %s",
+                         path, flag);
+}
+
 plumb_error *checker_open(search *s, bool candidates, checker *out)
 {
     plumb_debug_check *o = &out->options;
@@ -66,13 +75,11 @@ plumb_error *checker_open(search *s, bool candidates, checker *out)
     o->artifacts_dir = o->artifacts_dir ? o->artifacts_dir : "polygraphy_artifacts";
     for (size_t i = 0; i < o->fail_patterns.count; i++)
         TRY(add_pattern(out, o->fail_patterns.items[i]));
-    if (candidates && access(o->candidate, F_OK) == 0)
-        return error_invalid("%s is there already, and each candidate would replace it; remove it, "
-                             "or name another file with --iter-artifact",
-                             o->candidate);
-    if (!out->stamp || !(out->own_data = arena_printf(&s->pool, "%s.data", o->candidate)))
+    if (!out->stamp || !(out->data = arena_printf(&s->pool, "%s.data", o->candidate)))
         return error_no_memory();
-    out->own_data = access(out->own_data, F_OK) == 0 ? NULL : out->own_data;
+    TRY(checker_claim(candidates ? o->candidate : NULL, "--iter-artifact"));
+    TRY(checker_claim(candidates ? out->data : NULL, "--iter-artifact"));
+    TRY(checker_claim(o->iteration_info, "--iter-info"));
     if (!s->loop.path)
         return NULL;
     out->skipping = arena_printf(&s->pool, "%.*s_skip_current%s", stem_size(s->loop.path),
@@ -122,10 +129,23 @@ static plumb_error *run_command(checker *c, arena *scratch, trial_outcome *out)
     bad &= !is_listed(end.code, o->good_codes, o->good_code_count);
     *out = bad ? TRIAL_BAD : TRIAL_GOOD;
     *out = end.timed_out ? TRIAL_HUNG : *out;
+    /* Codes past 1 are how most programs say that they could not do their work. */
+    bool doubtful = *out == TRIAL_GOOD && (end.code < 0 || end.code > 1) &&
+                    !is_listed(end.code, o->good_codes, o->good_code_count);
     if (o->show)
-        o->show(o->context, *out == TRIAL_GOOD,
+        o->show(o->context, *out == TRIAL_GOOD && !(doubtful && !c->any_doubtful),
                 (plumb_string){(const char *)end.out.data, end.out.size},
                 (plumb_string){(const char *)end.err.data, end.err.size});
+    c->any_doubtful |= doubtful;
+    if (doubtful && c->must_run && strcmp(path_name(o->command.items[0]), "plumb") == 0)
+        return error_invalid("the check could not run (exit code %d), which is no sign that the "
+                             "candidate is good; mend its command line",
+                             end.code);
+    if (doubtful)
+        observe_log(
+            c->s->observer, PLUMB_LOG_WARNING,
+            "The check has exited with %d, which these flags call good. See that it did run",
+            end.code);
     if (*out != TRIAL_BAD || o->fail_code_count || c->patterns.count ||
         !strcmp(c->s->d->command, "repeat"))
         return NULL;
@@ -143,6 +163,11 @@ plumb_error *artifact_path(arena *pool, const char *folder, bool good, const cha
                            const char *stamp, const char *label, const char **out)
 {
     const char *sorted = arena_printf(pool, "%s/%s", folder, good ? "good" : "bad");
+    size_t size = strlen(name);
+    while (size > 1 && name[size - 1] == '/')
+        size--;
+    if (!(name = arena_text(pool, name, size)))
+        return error_no_memory();
     name = path_name(name);
     TRY(sorted ? path_make_folders(sorted) : error_no_memory());
     *out = arena_printf(pool, "%s/%.*s_%s%s%s", sorted, stem_size(name), name, stamp, label,
@@ -184,7 +209,7 @@ static plumb_error *iterate(checker *c, trial *t, arena *scratch, const plumb_mo
     trial_outcome outcome = TRIAL_BAD;
     bool good = false;
     if (candidate)
-        TRY(plumb_model_save(candidate, o->candidate, o->save_options));
+        TRY(plumb_model_save(candidate, o->candidate, NULL));
     if (o->iteration_info)
         TRY(info ? file_save(o->iteration_info, info, strlen(info)) : error_no_memory());
     skipped.key = t->key;
@@ -206,8 +231,7 @@ plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const plumb_mod
     plumb_error *err = iterate(c, t, scratch, candidate, label);
     if (candidate && !o->keep_candidate) {
         unlink(o->candidate);
-        if (c->own_data)
-            unlink(c->own_data);
+        unlink(c->data);
     }
     if (o->iteration_info)
         unlink(o->iteration_info);
@@ -217,11 +241,16 @@ plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const plumb_mod
 plumb_error *checker_confirm(checker *c, const trial *t)
 {
     trial again = {t->key, t->run, t->subject, true, .result = {.iteration = t->result.iteration}};
-    if (t->recalled || !c->options.command.count)
+    if (!c->options.command.count)
         return NULL;
     TRY(trials_run(&c->s->loop, &again, 1));
     if ((outcome_of(&again) == TRIAL_GOOD) == (outcome_of(t) == TRIAL_GOOD))
         return NULL;
+    if (t->recalled)
+        return error_invalid("%s has a model as %s that the check calls %s, so it is of another "
+                             "search; remove it, or name another file",
+                             c->s->options.load_state, trial_outcome_name(outcome_of(t)),
+                             trial_outcome_name(outcome_of(&again)));
     return error_invalid("the check called one model %s and then %s, so a search would go astray. "
                          "Make it repeatable, as with fixed inputs; `plumb debug repeat --until "
                          "20` shows how often it fails",

@@ -10,11 +10,15 @@ typedef struct {
     LIST(void *) patterns; /* Compiled. */
     const char *stamp;     /* When the search began. */
     const char *skipping; /* Where the state is saved with the trial at hand as bad. May be NULL. */
-    const char *own_data; /* The candidate's external data, unless a file of that name was there. */
+    const char *data;     /* Where the weights of a candidate over 2 GB go. */
     int first_bad_code;
-    bool any_bad;
+    bool any_bad, any_doubtful;
+    bool must_run; /* A good candidate is a result, so Plumb as the check may not just fail to run.
+                    */
 } checker;
 
+/* Refuses a file that is there, since it would be written and removed. Accepts NULL. */
+plumb_error *checker_claim(const char *path, const char *flag);
 /* With `candidates`, refuses to start if a file is in the candidate's place. */
 plumb_error *checker_open(search *s, bool candidates, checker *out);
 /* One iteration, which sets the trial's outcome. `candidate` may be NULL. The label goes into the

@@ -19,6 +19,11 @@ double unit_roundoff(plumb_dtype dtype)
     return is_float(dtype) ? ldexp(1, -dtype_of(dtype)->mantissa_bits - 1) : 0;
 }
 
+plumb_dtype coarser_type(plumb_dtype dtype, plumb_dtype assumed)
+{
+    return is_float(dtype) && unit_roundoff(assumed) > unit_roundoff(dtype) ? assumed : dtype;
+}
+
 /* The wide types' kernels sum in their own type and approximate functions to a few units. Those of
  * the narrow types do both in float32, and round once. */
 double plain_rounding(plumb_dtype dtype, size_t depth)
@@ -72,19 +77,19 @@ static plumb_error *usual_size(const plumb_tensor *truth, double *out)
     return NULL;
 }
 
-static double distance_of(double a, double b)
+static double distance_of(double a, double b, bool clamped)
 {
     double distance = fabs(a - b);
     if (distance < MASK_FLOOR)
         return distance < FLT_MIN ? 0 : distance; /* Runtimes may flush those to zero. */
     if (a == b || (isnan(a) && isnan(b)) ||
-        (fabs(b) >= STAND_IN && isfinite(b) && a * copysign(1, b) >= MASK_FLOOR))
+        (clamped && fabs(b) >= STAND_IN && isfinite(b) && a * copysign(1, b) >= MASK_FLOOR))
         return 0;
     return isnan(distance) ? INFINITY : distance;
 }
 
 plumb_error *deviation_of(const plumb_tensor *a, const plumb_tensor *b, const plumb_tensor *truth,
-                          deviation *out)
+                          measuring how, deviation *out)
 {
     double x[TENSOR_BLOCK], y[TENSOR_BLOCK], z[TENSOR_BLOCK], sum = 0;
     truth = tensor_same_shape(b, truth) ? truth : b;
@@ -99,13 +104,14 @@ plumb_error *deviation_of(const plumb_tensor *a, const plumb_tensor *b, const pl
         return NULL;
     *out = (deviation){0};
     TRY(usual_size(truth, &out->scale));
+    out->scale /= how.relative ? 256 : 1;
     for (size_t done = 0; done < a->count; done += TENSOR_BLOCK) {
         size_t count = MIN(a->count - done, TENSOR_BLOCK);
         if (!tensor_block_doubles(a, done, count, x) || !tensor_block_doubles(b, done, count, y) ||
             (truth != b && !tensor_block_doubles(truth, done, count, z)))
             return error_damaged_tensor();
         for (size_t i = 0; i < count; i++) {
-            double distance = distance_of(x[i], y[i]), size = fabs(sizes[i]);
+            double distance = distance_of(x[i], y[i], how.clamped), size = fabs(sizes[i]);
             double error =
                 real ? distance / ((size <= DBL_MAX ? size : 0) + out->scale) : distance > 0;
             out->largest = MAX(out->largest, distance);

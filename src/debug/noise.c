@@ -2,10 +2,8 @@
  * off by a few units in their last place, and rounds that. */
 #include <math.h>
 
-#include "base/process.h"
 #include "debug/rounding.h"
-#include "ops/interpret.h"
-#include "runner/exchange.h"
+#include "debug/watch.h"
 
 /* Given equal inputs these have one right answer, ties and all. */
 static const char *const exact_ops[] = {
@@ -90,8 +88,7 @@ static bool has_elements(const op_value *value)
 
 static plumb_dtype real_type(const noise *n, const op_value *value)
 {
-    return value->dtype == PLUMB_FLOAT32 && n->options->assumed ? n->options->assumed
-                                                                : value->dtype;
+    return coarser_type(value->dtype, n->options->assumed);
 }
 
 /* `terms` is how many went into each element's sum. */
@@ -113,32 +110,18 @@ static plumb_error *shake(noise *n, op_value *value, size_t terms, bool approxim
     return NULL;
 }
 
-/* Moves elements by up to half of one of `levels` steps across their range. */
-static plumb_error *coarsen(noise *n, op_value *value, double levels)
+/* Moves elements by up to half a step. A step counts only up to a few times the least that would
+ * span their range, so that a scale that is far too large explains nothing. */
+static plumb_error *coarsen(noise *n, op_value *value, double step, double levels)
 {
+    enum { WIDEST = 4 };
     double most = 0;
     TRY(make_own(value));
     for (size_t i = 0; i < value->count; i++)
-        most = isfinite(value_real(value, i)) ? MAX(most, fabs(value_real(value, i))) : most;
-    for (size_t i = 0; i < value->count; i++) {
-        double by = draw(n) * most / levels / 2;
-        if (value_is_float(value))
-            value->f64[i] += by;
-        else
-            value->i64[i] += (int64_t)by;
-    }
-    return NULL;
-}
-
-/* Moves that share of the integers to a neighbour. */
-static plumb_error *flip(noise *n, op_value *value, double share)
-{
-    TRY(make_own(value));
-    for (size_t i = 0; i < value->count; i++) {
-        double by = draw(n);
-        value->i64[i] +=
-            fabs(by) < MAX(share, 4.0 / (double)value->count) ? (by > 0) - (by < 0) : 0;
-    }
+        most = isfinite(value->f64[i]) ? MAX(most, fabs(value->f64[i])) : most;
+    step = isnan(step) ? most / levels : MIN(step, WIDEST * most / levels);
+    for (size_t i = 0; i < value->count; i++)
+        value->f64[i] += draw(n) * step / 2;
     return NULL;
 }
 
@@ -148,22 +131,63 @@ static bool is_small_integer(const op_value *value)
            dtype_of(value->dtype)->bits <= 8;
 }
 
-static plumb_error *quantizing(noise *n, op_call *c, bool after)
+/* Moves that share of the integers to a neighbour. One in twelve is as much error as rounding
+ * makes. */
+static plumb_error *flip(noise *n, op_value *value, double share)
 {
-    bool restores = strstr(c->node->op, "Dequantize") != NULL;
-    int bits = restores ? dtype_of(c->in[0].dtype)->bits : 8;
-    bits = strstr(c->node->op, "NBits") ? 4 : bits;
-    if (!n->options->quantized)
-        return after && is_small_integer(c->out) ? flip(n, c->out, 1.0 / 64) : NULL;
-    if (!after)
-        return !restores && is_small_integer(c->in) ? flip(n, c->in, 0.25) : NULL;
-    if (!has_elements(c->out) || dtype_of(c->out[0].dtype)->bits <= 8)
-        return NULL;
-    return coarsen(n, c->out, restores && value_is_float(c->in) ? 15 : ldexp(1, bits - 1) - 1);
+    long double lowest, highest;
+    dtype_limits(value->dtype, &lowest, &highest);
+    TRY(make_own(value));
+    for (size_t i = 0; i < value->count; i++) {
+        double by = draw(n);
+        int64_t moved = value->i64[i] + (by > 0) - (by < 0);
+        if (fabs(by) < MAX(share, 4.0 / (double)value->count) && moved >= lowest &&
+            moved <= highest)
+            value->i64[i] = moved;
+    }
+    return NULL;
 }
 
-static plumb_error *around(void *context, op_call *c, bool after)
+bool step_quantizes(const op_step *step)
 {
+    const char *op = step->node->op;
+    return step->flags & OP_QUANTIZES ||
+           (!step->def &&
+            ((op[0] == 'Q' && op[1] >= 'A' && op[1] <= 'Z') || strstr(op, "Quantize")));
+}
+
+static double root_mean_square(const op_value *value)
+{
+    double sum = 0;
+    for (size_t i = 0; value->cells && i < value->count; i++)
+        sum += value_real(value, i) * value_real(value, i);
+    return value->cells ? sqrt(sum / (double)value->count) : NAN;
+}
+
+static plumb_error *quantizing(noise *n, op_call *c, bool after)
+{
+    bool restores = strstr(c->node->op, "Dequantize") != NULL, integers = is_small_integer(c->in);
+    int bits = restores ? dtype_of(c->in[0].dtype)->bits : 8;
+    if (!n->options->quantized)
+        return after && is_small_integer(c->out) ? flip(n, c->out, 1.0 / 64) : NULL;
+    /* The zero points are the short ones. */
+    for (size_t i = 0; !after && !restores && i < c->inputs; i++)
+        if (is_small_integer(&c->in[i]) && (!i || c->in[i].rank > 1))
+            TRY(flip(n, &c->in[i], 1.0 / 12));
+    if (!after || !has_elements(c->out) || !value_is_float(c->out) ||
+        dtype_of(c->out[0].dtype)->bits <= 8 || (integers && !restores))
+        return NULL;
+    if (restores && !value_is_float(c->in))
+        return coarsen(n, c->out, root_mean_square(&c->in[1]),
+                       bits > 8 ? 1 : ldexp(1, bits - 1) - 1);
+    /* Float8, and kernels that quantize inside themselves, are only known to be about this coarse.
+     */
+    return coarsen(n, c->out, NAN, restores || strstr(c->node->op, "NBits") ? 7 : 31);
+}
+
+static plumb_error *around(void *context, op_frame *frame, op_call *c, bool after)
+{
+    (void)frame;
     noise *n = context;
     const op_step *step = c->step;
     const char *op = c->node->op;
@@ -175,7 +199,7 @@ static plumb_error *around(void *context, op_call *c, bool after)
     if (step->flags & (OP_MOVES | OP_VIEW | OP_SHAPE_ONLY) || step->bodies.count ||
         is_among(op, exact_ops, COUNT_OF(exact_ops)) || (cast && !after))
         return NULL;
-    if (step->flags & OP_QUANTIZES)
+    if (step_quantizes(step))
         TRY(quantizing(n, c, after));
     if (!after)
         return shake(n, c->in, 0, false);
@@ -183,24 +207,6 @@ static plumb_error *around(void *context, op_call *c, bool after)
         if (!cast || (n->options->narrowed && dtype_of(c->out[i].dtype)->bits < 32))
             TRY(shake(n, &c->out[i], c->in[0].count / MAX(c->out[i].count, 1),
                       is_among(op, approximated_ops, COUNT_OF(approximated_ops))));
-    return NULL;
-}
-
-static plumb_error *run_shaken(arena *pool, const op_program *program, const plumb_tensors *inputs,
-                               noise *n, plumb_tensors *into)
-{
-    double limit = n->options->timeout_s;
-    run_options options = {true, limit > 0 ? clock_seconds() + limit : 0, .context = n,
-                           .around = around, n->options->stop};
-    interpreter machine;
-    TRY(interpreter_open(pool, program, &options, &machine));
-    TRY(frame_feed(&machine.frame, inputs));
-    TRY(interpreter_run(&machine));
-    for (size_t i = 0; i < program->main->outputs.count; i++) {
-        const op_slot *slot = program->main->outputs.items[i];
-        TRY(value_to_tensors(pool, &machine.frame.values[slot->index], slot->name,
-                             (exchange_form){true}, into));
-    }
     return NULL;
 }
 
@@ -212,7 +218,8 @@ plumb_error *rounding_noise(arena *pool, const plumb_model *model, const plumb_t
     program_mark_live(program);
     for (int side = 0; side < 2; side++) {
         TRY(tensors_new_in(pool, &out[side]));
-        TRY(run_shaken(pool, program, inputs, &(noise){options, side ? -1 : 1, 1}, out[side]));
+        TRY(run_watched(program, inputs, &options->running, around,
+                        &(noise){options, side ? -1 : 1, 1}, out[side]));
     }
     return NULL;
 }

@@ -1,6 +1,7 @@
 /* `debug precision`: which candidates to try. */
 #include "debug/precision.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -12,7 +13,8 @@ typedef struct {
     mixer m;
     place_list best; /* The layers of the smallest mix that has passed, the most urgent first. */
     bool found;
-    double atol; /* That it needs. */
+    double atol;  /* That it needs. */
+    mix deciding; /* That one, or if there is none the last. */
 } searcher;
 
 /* The layers of a list, but for a range of it. */
@@ -34,6 +36,7 @@ static plumb_error *accept(searcher *x, place_list places, const mix *passed)
         if (passed->kept[places.items[i]])
             TRY(LIST_ADD(&x->m.s->pool, &x->best, places.items[i]));
     x->found = true;
+    x->deciding = *passed;
     x->atol = passed->t.result.figures.count ? passed->t.result.figures.items[0] : NAN;
     return NULL;
 }
@@ -46,6 +49,7 @@ static plumb_error *try_without(searcher *x, const place_list *places, size_t fi
     TRY(mix_of(x, places, first, end, &candidate));
     TRY(mixes_try(&candidate, 1, x->m.options.mode != PLUMB_SEARCH_USUAL));
     *passed = outcome_of(&candidate.t) == TRIAL_GOOD;
+    x->deciding = x->found ? x->deciding : candidate;
     return *passed ? accept(x, *places, &candidate) : NULL;
 }
 
@@ -130,6 +134,7 @@ static plumb_error *search_any_set(searcher *x, place_list *order)
     const layer *layers = x->m.layers.list.items;
     size_t overflowing = 0, failed = 0;
     bool passed;
+    assert(order->items);
     qsort_r(order->items, order->count, sizeof *order->items, more_urgent_first, (void *)layers);
     TRY(try_first(x, order, 0, &passed));
     while (overflowing < order->count &&
@@ -157,9 +162,14 @@ static plumb_error *run_search(searcher *x)
     for (size_t i = 0; i < count; i++)
         TRY(LIST_ADD(&x->m.s->pool, &order, options->reverse ? count - 1 - i : i));
     if (options->mode == PLUMB_SEARCH_USUAL)
-        return search_any_set(x, &order);
-    return options->mode == PLUMB_SEARCH_LINEAR ? search_linear(x, &order)
-                                                : search_bisect(x, &order);
+        TRY(search_any_set(x, &order));
+    else
+        TRY(options->mode == PLUMB_SEARCH_LINEAR ? search_linear(x, &order)
+                                                 : search_bisect(x, &order));
+    /* A state cannot know whether the check has changed. */
+    x->deciding.t.subject = &x->deciding;
+    return x->m.spec || !x->deciding.t.recalled ? NULL
+                                                : checker_confirm(&x->m.check, &x->deciding.t);
 }
 
 static plumb_error *conclude(void *context)
@@ -185,22 +195,21 @@ static plumb_error *conclude(void *context)
     if (!x->found) {
         d->passing_atol = d->log.count ? d->log.items[d->log.count - 1].atol : NAN;
         return diagnosis_say(d, &d->summary,
-                             "Nothing passes, not even with all %zu nodes in %s, so %s is not the "
+                             "Nothing passes, not even with every node in %s, so %s is not the "
                              "cause. `plumb debug blame` finds where two runners part",
-                             layers->list.count, wide, type);
+                             wide, type);
     }
     TRY(mix_build(&d->pool, &best, NULL, &d->result));
     d->passed = true;
     d->verdict = "found";
     d->passing_atol = x->atol;
     if (!best.count)
-        return diagnosis_say(d, &d->summary, "The model passes with all %zu nodes in %s",
-                             layers->list.count, type);
-    if (best.count == layers->list.count)
+        return diagnosis_say(d, &d->summary, "The model passes with every node in %s", type);
+    if (best.count == layers->list.count && x->m.options.mode == PLUMB_SEARCH_USUAL)
         return diagnosis_say(
             d, &d->summary,
-            "The model passes only with all %zu nodes in %s: at this tolerance none can be %s",
-            best.count, wide, type);
+            "The model passes only with every node in %s: at this tolerance none can be %s", wide,
+            type);
     if (x->m.options.mode != PLUMB_SEARCH_USUAL)
         return diagnosis_say(d, &d->summary, "The model passes with the %s %zu of %zu nodes in %s",
                              x->m.options.reverse ? "last" : "first", best.count,

@@ -82,7 +82,8 @@ plumb_error *mix_build(arena *pool, const mix *x, const plumb_observer *observer
 
 static plumb_error *raise_for(editor *e, const void *dtype)
 {
-    TRY(raise_opset(e, lowering_opset(*(const plumb_dtype *)dtype)));
+    TRY(raise_opset(e, lowering_opset(e->program, *(const plumb_dtype *)dtype)));
+    TRY(editor_name_apart(e)); /* Layers go by the names of their outputs. */
     return editor_commit(e, true);
 }
 
@@ -231,6 +232,7 @@ plumb_error *mixer_open(mixer *m, const plumb_model *model)
             "a check judges the candidates alone; drop the runners and saved outputs");
     if (s->options.check)
         TRY(checker_open(s, true, &m->check));
+    m->check.must_run = true;
     TRY(search_inputs(s, model, true, &m->inputs));
     if (!s->options.inputs && !s->options.load_inputs.count)
         observe_log(s->observer, PLUMB_LOG_WARNING,
@@ -348,5 +350,7 @@ plumb_error *mixes_try(mix *mixes, size_t count, bool numbered)
         if (fresh[i])
             TRY(log_trial(&mixes[i]));
     }
-    return !m->spec && s->d->log.count == 1 ? checker_confirm(&m->check, trials) : NULL;
+    return !m->spec && s->d->log.count == 1 && *fresh && !trials->recalled
+               ? checker_confirm(&m->check, trials)
+               : NULL;
 }

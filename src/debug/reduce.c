@@ -5,6 +5,7 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "base/text.h"
 #include "debug/checker.h"
 
@@ -164,7 +165,11 @@ static plumb_error *run_passes(reducer *red)
     if (!red->options.keep_inputs)
         TRY(cut_one_end(red, true));
     TRY(drop_single_nodes(red));
-    return red->shown.key ? checker_confirm(&red->check, &red->shown) : NULL;
+    const plumb_search_options *o = &red->s->options;
+    /* Polygraphy's replay is taken at its word. A file that is gone on with may be a stale one. */
+    bool doubted =
+        !red->shown.recalled || (o->save_state && path_same_file(o->load_state, o->save_state));
+    return red->shown.key && doubted ? checker_confirm(&red->check, &red->shown) : NULL;
 }
 
 /* The largest that is smaller than the bad one, or else the smallest. */
@@ -196,7 +201,7 @@ static plumb_error *conclude(void *context)
     }
     d->passed = true;
     d->verdict = "found";
-    if (!red->good.count && red->whole.nodes > 1)
+    if (!red->good.count && d->log.count > 2)
         observe_log(red->s->observer, PLUMB_LOG_WARNING,
                     "The check called every candidate bad. See that it reads %s, and fails for the "
                     "reason that you are after",
@@ -208,12 +213,8 @@ static plumb_error *conclude(void *context)
 static plumb_error *reduce(search *s, const plumb_model *model, const void *options)
 {
     reducer red = {s, *(const plumb_reduce_options *)options};
-    const char *path = red.options.candidate_inputs;
     TRY(checker_open(s, true, &red.check));
-    if (path && access(path, F_OK) == 0)
-        return error_invalid("%s is there already, and each candidate's inputs would replace it; "
-                             "remove it, or name another file with --iter-inputs",
-                             path);
+    TRY(checker_claim(red.options.candidate_inputs, "--iter-inputs"));
     TRY(reducible_open(s, model, &red.r));
     TRY(candidate_whole(&red.r, red.options.fix_input_shapes, &red.whole));
     if (!red.whole.nodes)

@@ -12,9 +12,10 @@ typedef struct {
     const plumb_data *inputs;
     plumb_data *values;          /* NULL if nothing can run the model. */
     const plumb_tensor **steady; /* For each slot: its value, if every iteration has the same. */
+    bool *from_weights;          /* For each step: no input reaches it. */
 } reducible;
 
-/* Its steps are in order, and none is constant. */
+/* Its steps are in order, and none is a Constant. */
 typedef struct {
     part p;
     size_t nodes; /* In its model. 0 if it cannot be built. */

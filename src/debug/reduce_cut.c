@@ -14,8 +14,7 @@ static plumb_error *run_marked(search *s, reducible *r)
     name_list names = {0};
     plumb_model *marked;
     for (size_t i = 0; i < slots->count; i++)
-        if (slots->items[i]->producer && slots->items[i]->live &&
-            !slot_is_constant(slots->items[i]))
+        if (slots->items[i]->producer && !slot_is_constant(slots->items[i]))
             TRY(LIST_ADD(r->pool, &names, slots->items[i]->name));
     TRY(model_copy_in(r->pool, r->source.model, &marked));
     TRY(plumb_model_mark_outputs(marked,
@@ -51,8 +50,24 @@ static plumb_error *learn_slot(const reducible *r, const op_slot *slot)
         if (tensor)
             source_fix_shape(&r->source, slot, tensor, i == 0);
         if (tensor && *steady)
-            TRY(deviation_of(tensor, *steady, *steady, &change));
+            TRY(deviation_of(tensor, *steady, *steady, (measuring){0}, &change));
         *steady = !i || (tensor && *steady && change.mean == 0) ? tensor : NULL;
+    }
+    return NULL;
+}
+
+/* A node that follows from weights alone may be the faulty one, and so is cut like any other. Its
+ * result is then frozen, as a shape is. */
+static plumb_error *detach_constants(reducible *r)
+{
+    const step_list *steps = &r->source.program->main->steps;
+    TRY(ARENA_NEW(r->pool, r->from_weights, r->source.program->steps.count));
+    for (size_t i = 0; i < steps->count; i++) {
+        const op_step *step = steps->items[i];
+        r->from_weights[step->index] = step_is_constant(step) && !step_is(step, "Constant");
+        for (size_t k = 0; r->from_weights[step->index] && k < step->out.count; k++)
+            if (step->out.items[k])
+                step->out.items[k]->depends = ON_SHAPES;
     }
     return NULL;
 }
@@ -64,6 +79,7 @@ plumb_error *reducible_open(search *s, const plumb_model *model, reducible *out)
         return error_invalid("reducing takes at most one runner, for the values of what is cut; "
                              "the check does the comparing");
     TRY(source_open(out->pool, model, &out->source));
+    TRY(detach_constants(out));
     TRY(search_inputs(s, model, false, (plumb_data **)&out->inputs));
     TRY(run_marked(s, out));
     const op_program *program = out->source.program;
@@ -159,6 +175,13 @@ plumb_error *candidate_whole(const reducible *r, bool fixed_sizes, candidate *ou
             TRY(LIST_ADD(r->pool, &out->p.outputs, slot));
         listed[slot->index] = true;
     }
+    /* A runtime may fail on a node that no output needs. */
+    for (size_t i = 0; i < main->slots.count; i++) {
+        op_slot *slot = main->slots.items[i];
+        if (slot->producer && !slot->producer->live && !slot->last_reader &&
+            !slot_is_constant(slot))
+            TRY(LIST_ADD(r->pool, &out->p.outputs, slot));
+    }
     TRY(take_needed(r, &main->steps, NULL, out));
     return count_nodes(r, out);
 }
@@ -208,13 +231,21 @@ plumb_error *candidate_from(const reducible *r, const candidate *from, size_t pl
     bool *open, *reached;
     TRY(slot_marks(r, &open));
     TRY(slot_marks(r, &reached));
-    mark_read(from->p.steps.items[place], open);
-    mark_read(from->p.steps.items[place], reached);
+    const op_step *first = from->p.steps.items[place];
+    for (size_t i = 0; i < step_read_count(first); i++) {
+        const op_slot *slot = step_read(first, i);
+        if (slot && !slot_is_constant(slot) &&
+            !(slot->producer && r->from_weights[slot->producer->index]))
+            open[slot->index] = reached[slot->index] = true;
+    }
+    /* What prepares a weight stays, since a fault may need it, as in a pair of quantizing nodes. */
     for (size_t i = 0; i < from->p.steps.count; i++) {
-        if (i != place && !reads_any(from->p.steps.items[i], reached))
-            continue;
-        mark_given(from->p.steps.items[i], reached);
-        TRY(LIST_ADD(r->pool, &following, from->p.steps.items[i]));
+        op_step *step = from->p.steps.items[i];
+        bool follows = i == place || reads_any(step, reached);
+        if (follows)
+            mark_given(step, reached);
+        if (follows || r->from_weights[step->index])
+            TRY(LIST_ADD(r->pool, &following, step));
     }
     *out = *from;
     out->p.outputs = (slot_list){0};

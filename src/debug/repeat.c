@@ -29,12 +29,13 @@ static plumb_error *repeat(search *s, const plumb_model *model, const void *cont
         observe_log(s->observer, PLUMB_LOG_INFO, "Iteration %zu | %s%s", done,
                     trial_outcome_name(outcome_of(&t)), t.recalled ? ", from the replay" : "");
         bad += outcome_of(&t) != TRIAL_GOOD;
+        TRY(diagnosis_say(d, &d->summary, "%zu iteration%s: %zu good, %zu bad", done + 1,
+                          text_plural(done + 1), done + 1 - bad, bad));
         met = outcome_of(&t) == TRIAL_GOOD ? options->until_good : options->until_bad;
     }
     d->passed = true;
     d->verdict = "found";
-    return diagnosis_say(d, &d->summary, "%zu iteration%s: %zu good, %zu bad", done,
-                         text_plural(done), done - bad, bad);
+    return NULL;
 }
 
 plumb_error *repeat_with(const runner_registry *registry, const plumb_repeat_options *options,

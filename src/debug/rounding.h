@@ -3,6 +3,7 @@
 #define DEBUG_ROUNDING_H
 
 #include "ops/program.h"
+#include "plumb/runner.h"
 #include "tensor/data.h"
 
 /* An element's error is its distance from the true one, over that one's size plus `scale`. For what
@@ -13,9 +14,14 @@ typedef struct {
     double scale;   /* The usual size of a true element. */
 } deviation;
 
+typedef struct {
+    bool relative; /* Each element is computed apart from the others, so their size excuses less. */
+    bool clamped;  /* A mask's stand-in for infinity may have become a narrower type's. */
+} measuring;
+
 /* Of `a` from `b`, in the sizes of `truth` if that has their shape. It may be `b`. */
 plumb_error *deviation_of(const plumb_tensor *a, const plumb_tensor *b, const plumb_tensor *truth,
-                          deviation *out);
+                          measuring how, deviation *out);
 /* The least and the largest magnitude that is finite and not 0, or NaN. */
 plumb_error *tensor_magnitudes(const plumb_tensor *tensor, double *least, double *most);
 /* Makes a true value the type that the suspect takes. *fits is false if that overflows. */
@@ -27,12 +33,16 @@ double unit_roundoff(plumb_dtype dtype);
 /* An error that needs no closer look, after that many nodes in a type. */
 double plain_rounding(plumb_dtype dtype, size_t depth);
 
+/* `dtype`, or `assumed` if that is a coarser floating-point type. */
+plumb_dtype coarser_type(plumb_dtype dtype, plumb_dtype assumed);
+/* Also knows those of other domains that the table lacks. */
+bool step_quantizes(const op_step *step);
+
 typedef struct {
-    plumb_dtype assumed; /* What float32 is really computed in, or PLUMB_UNDEFINED. */
+    plumb_dtype assumed; /* What wider types are really computed in, or PLUMB_UNDEFINED. */
     bool narrowed;       /* The truth was computed in wider types. */
     bool quantized;      /* And without quantizing. */
-    const volatile int *stop;
-    double timeout_s;
+    plumb_runner_options running;
 } noise_options;
 
 /* Runs a model twice on the reference, with each node's rounding errors played up at random, and in

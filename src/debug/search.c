@@ -46,9 +46,10 @@ static plumb_error *close_search(search *s, plumb_error *err)
     d->passed &= !d->stopped;
     if (d->stopped) {
         s->loop.path = s->options.save_state;
-        TRY(diagnosis_say(d, &d->summary, "The search was stopped%s",
-                          d->result || d->nodes.count ? "; this is the best result so far"
-                                                      : " before it had a result"));
+        if (d->result || d->nodes.count || !d->summary)
+            TRY(diagnosis_say(d, &d->summary, "The search was stopped%s",
+                              d->result || d->nodes.count ? "; this is the best result so far"
+                                                          : " before it had a result"));
     }
     TRY(trials_save(&s->loop));
     if (s->loop.path)

@@ -297,7 +297,7 @@ plumb_error *survey_layers(search *s, const plumb_model *model, const plumb_data
                          NAN,   NAN,     NAN};
     }
     for (size_t i = 0; !err && (given = plumb_data_iteration(inputs, 0, i)); i++)
-        err = run_watched(source.program, given, &s->running, watch, &v);
+        err = run_watched(source.program, given, &s->running, watch, &v, NULL);
     if (err && (error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED))
         return err;
     if (err)

@@ -23,10 +23,12 @@ static plumb_error *around(void *context, op_call *c, bool after)
     return w->watch(w->context, &w->machine.frame, c, after);
 }
 
-static plumb_error *run(watched *w, const op_program *program, const plumb_tensors *inputs)
+static plumb_error *run(watched *w, const op_program *program, const plumb_tensors *inputs,
+                        plumb_tensors *outputs)
 {
     const plumb_runner_options *given = &w->owner.options;
-    run_options options = {.deadline =
+    run_options options = {.unrounded = outputs != NULL,
+                           .deadline =
                                given->timeout_s > 0 ? clock_seconds() + given->timeout_s : 0,
                            .fall_back = fall_back,
                            .context = w,
@@ -36,14 +38,21 @@ static plumb_error *run(watched *w, const op_program *program, const plumb_tenso
     TRY(fallback_open(&w->owner, program, (name_list){0}, &w->other));
     TRY(interpreter_open(&w->owner.pool, program, &options, &w->machine));
     TRY(frame_feed(&w->machine.frame, inputs));
-    return interpreter_run(&w->machine);
+    TRY(interpreter_run(&w->machine));
+    for (size_t i = 0; outputs && i < program->main->outputs.count; i++) {
+        const op_slot *slot = program->main->outputs.items[i];
+        TRY(value_to_tensors(&w->owner.pool, &w->machine.frame.values[slot->index], slot->name,
+                             (exchange_form){true}, outputs));
+    }
+    return NULL;
 }
 
 plumb_error *run_watched(const op_program *program, const plumb_tensors *inputs,
-                         const plumb_runner_options *options, watcher *watch, void *context)
+                         const plumb_runner_options *options, watcher *watch, void *context,
+                         plumb_tensors *outputs)
 {
     watched w = {{.options = *options}, .watch = watch, context};
-    plumb_error *err = run(&w, program, inputs);
+    plumb_error *err = run(&w, program, inputs, outputs);
     arena_free(&w.owner.pool);
     return err;
 }

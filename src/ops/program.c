@@ -1,5 +1,7 @@
 #include "ops/program.h"
 
+#include <assert.h>
+
 #include "base/text.h"
 #include "ops/rule.h"
 
@@ -383,6 +385,7 @@ static plumb_error *add_body(builder *b, op_step *step, const char *attribute, o
     TRY(LIST_ADD(b->pool, &step->bodies, block));
     if (graph)
         return read_graph(b, block);
+    assert(function);
     for (size_t i = 0; i < function->inputs.count; i++)
         TRY(add_input(b, block, function->inputs.items[i], NULL));
     TRY(add_nodes(b, block, &function->nodes));

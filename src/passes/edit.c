@@ -209,6 +209,18 @@ void slots_swap_names(op_slot *a, op_slot *b)
     b->declared = was.declared;
 }
 
+plumb_error *editor_name_apart(editor *e)
+{
+    TRY(count_names(e));
+    for (size_t i = 0; i < e->program->slots.count; i++) {
+        op_slot *slot = e->program->slots.items[i];
+        if (slot->producer && slot->block->owner && !slot->block->call &&
+            map_get(&e->value_names, slot->name) > 1)
+            TRY(unique_name(e, &e->value_names, slot->name, "", &slot->name));
+    }
+    return NULL;
+}
+
 /* Sibling bodies and the calls of one function reuse names. */
 static plumb_error *make_names_unique(editor *e, const op_block *body)
 {

@@ -50,6 +50,8 @@ plumb_error *editor_detach(editor *e, op_slot *slot);
 /* Swaps the names and declarations of two slots of one block. */
 void slots_swap_names(op_slot *a, op_slot *b);
 
+/* Renames each value in a body whose name another value has too. */
+plumb_error *editor_name_apart(editor *e);
 /* Puts a body's nodes in the place of its step. */
 plumb_error *editor_splice(editor *e, op_step *step, op_block *body);
 /* Does so for every call of a function, and commits. */

@@ -30,13 +30,16 @@ static plumb_error *no_such_step(editor *e, const char *word, bool by_op)
     return error_unknown_name(by_op ? "operator in the model" : "node", word, names_of(&names));
 }
 
-int lowering_opset(plumb_dtype dtype)
+/* From the first, Conv and many more take bfloat16. From the second, each channel can have a scale.
+ * From the third, an exponent may stay float32. */
+int lowering_opset(const op_program *program, plumb_dtype dtype)
 {
-    /* From the first, Conv and many more take bfloat16. From the second, each channel can have a
-     * scale. */
-    if (dtype == PLUMB_BFLOAT16)
-        return 22;
-    return dtype == PLUMB_INT8 ? 13 : 0;
+    if (dtype != PLUMB_FLOAT16)
+        return dtype == PLUMB_BFLOAT16 ? 22 : 13;
+    for (size_t i = 0; i < program->steps.count; i++)
+        if (step_is(program->steps.items[i], "Pow") && program->steps.items[i]->opset >= 9)
+            return 12;
+    return 0;
 }
 
 plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool **out)
@@ -59,12 +62,14 @@ plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool 
 }
 
 typedef struct {
-    bool low;         /* What it holds now. */
-    bool read_high;   /* For a constant: its float32 form is still needed. */
-    bool wanted_high; /* By a node that stays float32, or as an output. */
-    bool counts;      /* It is computed from wide integers alone. */
-    bool exact;       /* And is made an integer or a size again. */
-    op_slot *other;   /* The same in the other precision. */
+    bool low;                /* What it holds now. */
+    bool read_high;          /* For a constant: its float32 form is still needed. */
+    bool wanted_high;        /* By a node that stays float32, or as an output. */
+    bool given, given_twice; /* As an output of its graph. */
+    bool leaves_low;         /* And it is not cast back for that. */
+    bool counts;             /* It is computed from wide integers alone. */
+    bool exact;              /* And is made an integer or a size again. */
+    op_slot *other;          /* The same in the other precision. */
 } slot_state;
 
 typedef struct {
@@ -168,8 +173,8 @@ static void keep_indices(lowering *l, const op_block *block)
         for (size_t k = 0; k < step->in.count; k++) {
             const op_slot *slot = step->in.items[k];
             any |= slot && l->states[slot->index].counts;
-            all &=
-                !is_float32(l, slot) || !(slot->depends & ON_DATA) || l->states[slot->index].counts;
+            all &= !slot || !is_float32(l, slot) || !(slot->depends & ON_DATA) ||
+                   l->states[slot->index].counts;
         }
         for (size_t k = 0; k < step->out.count; k++)
             if (is_float32(l, step->out.items[k]))
@@ -240,22 +245,69 @@ static plumb_error *choose_steps(lowering *l, const op_block *block)
         for (size_t b = 0; b < step->bodies.count; b++)
             TRY(choose_steps(l, step->bodies.items[b]));
     }
-    for (size_t i = 0; i < block->outputs.count; i++)
-        l->states[block->outputs.items[i]->index].wanted_high = true;
+    for (size_t i = 0; i < block->outputs.count; i++) {
+        slot_state *state = &l->states[block->outputs.items[i]->index];
+        state->given_twice = state->given;
+        state->wanted_high = state->given = true;
+    }
     return NULL;
 }
 
-/* A Cast to float32 gives the precision that its readers want, so that no second one follows. */
+/* A Cast to float32 gives the precision that its readers want, so that no second one follows. One
+ * that is left with nothing to do goes. */
 static plumb_error *lower_cast(lowering *l, op_step *step)
 {
     op_slot *from = step->in.items[0], *to = step->out.items[0];
-    if (l->states[to->index].wanted_high)
-        return NULL;
-    l->states[to->index].low = true;
-    if (!l->states[from->index].low)
-        return node_set_int(l->e->model, step->node, "to", l->options->dtype);
-    to->same_as = from;
-    return editor_detach(l->e, to);
+    plumb_dtype dtype = l->options->dtype;
+    slot_state *state = &l->states[to->index];
+    bool given_low = l->states[from->index].low || inferred_value(l->found, from)->dtype == dtype;
+    state->low = !l->kept[step->index] && !state->wanted_high;
+    l->states[from->index].read_high |= !l->states[from->index].low;
+    if (given_low && !to->is_output &&
+        (state->low || inferred_value(l->found, to)->dtype == dtype)) {
+        to->same_as = from;
+        return editor_detach(l->e, to);
+    }
+    return state->low ? node_set_int(l->e->model, step->node, "to", dtype) : NULL;
+}
+
+static bool will_be_low(const lowering *l, const op_block *body, size_t output)
+{
+    const op_slot *slot = output < body->outputs.count ? body->outputs.items[output] : NULL;
+    const op_step *step = slot && slot->block == body ? slot->producer : NULL;
+    return step && is_float32(l, slot) && !l->kept[step->index] && step->out.count == 1 &&
+           !step_is(step, "Cast") &&
+           (step_is(step, "Identity") || is_free_type(op_output_letter(step->def, 0)));
+}
+
+/* What an If's or a Loop's bodies give in the lower precision leaves them so, and a Loop carries it
+ * so. */
+static plumb_error *lower_ends(lowering *l, op_step *step)
+{
+    bool loop = step_is(step, "Loop");
+    for (size_t i = 0; (loop || step_is(step, "If")) && i < step->out.count; i++) {
+        const op_block *first = step->bodies.items[0];
+        const op_slot *carried = loop && i + 2 < MIN(step->in.count, first->inputs.count)
+                                     ? first->inputs.items[i + 2]
+                                     : NULL;
+        const onnx_type *type = carried ? carried->declared->type : NULL;
+        bool low = is_float32(l, step->out.items[i]) &&
+                   (!carried || (is_float32(l, carried) && is_float32(l, step->in.items[i + 2]) &&
+                                 !l->states[carried->index].wanted_high));
+        for (size_t b = 0; b < step->bodies.count; b++)
+            low &= will_be_low(l, step->bodies.items[b], i + loop) &&
+                   !l->states[step->bodies.items[b]->outputs.items[i + loop]->index].given_twice;
+        if (!low)
+            continue;
+        l->states[step->out.items[i]->index].low = true;
+        for (size_t b = 0; b < step->bodies.count; b++)
+            l->states[step->bodies.items[b]->outputs.items[i + loop]->index].leaves_low = true;
+        if (type && type->tensor)
+            type->tensor->dtype = l->options->dtype;
+        if (carried)
+            l->states[carried->index].low = true;
+    }
+    return NULL;
 }
 
 static plumb_error *lower_block(lowering *l, op_block *block);
@@ -263,16 +315,21 @@ static plumb_error *lower_block(lowering *l, op_block *block);
 static plumb_error *lower_step(lowering *l, op_step *step)
 {
     bool low = !l->kept[step->index], untied = step_is(step, "Identity");
-    if (low && step_is(step, "Cast"))
+    if (step_is(step, "Cast") && step->out.items[0])
         return lower_cast(l, step);
+    TRY(lower_ends(l, step));
     for (size_t i = 0; i < step->in.count; i++) {
         if (!is_float32(l, step->in.items[i]))
             continue;
-        /* These two take either form as it comes. */
-        bool either = step_is(step, "Cast") || step->flags & OP_SHAPE_ONLY;
-        TRY(take_as(l, &step->in.items[i],
-                    either ? l->states[step->in.items[i]->index].low
-                           : low && (untied || is_free_type(op_input_letter(step->def, i)))));
+        bool wanted = low && (untied || is_free_type(op_input_letter(step->def, i)));
+        if (step->flags & OP_SHAPE_ONLY) /* It takes either form as it comes. */
+            wanted = l->states[step->in.items[i]->index].low;
+        /* ONNX Runtime's CPU provider cannot load two layer norms whose exponents are float16. */
+        else if (step_is(step, "Pow") && i && step->opset >= 12 && is_stored(l, step->in.items[i]))
+            wanted = false;
+        else if (step_is(step, "Loop") && i < step->bodies.items[0]->inputs.count)
+            wanted = l->states[step->bodies.items[0]->inputs.items[i]->index].low;
+        TRY(take_as(l, &step->in.items[i], wanted));
     }
     for (size_t i = 0; low && i < step->out.count; i++)
         if (is_float32(l, step->out.items[i]) &&
@@ -291,7 +348,7 @@ static plumb_error *lower_block(lowering *l, op_block *block)
         TRY(lower_step(l, block->steps.items[i]));
     for (size_t i = 0; i < block->outputs.count; i++) {
         op_slot *slot = block->outputs.items[i];
-        if (!is_float32(l, slot))
+        if (!is_float32(l, slot) || l->states[slot->index].leaves_low)
             continue;
         TRY(take_as(l, &block->outputs.items[i], false));
         op_slot *high = block->outputs.items[i];
@@ -314,7 +371,7 @@ static plumb_error *to_half(editor *e, const void *context)
     const plumb_precision_options *options = l.options;
     l.e = e;
     l.suffix = options->dtype == PLUMB_BFLOAT16 ? "_bf16" : "_fp16";
-    TRY(raise_opset(e, lowering_opset(options->dtype)));
+    TRY(raise_opset(e, lowering_opset(e->program, options->dtype)));
     size_t slots = e->program->slots.count;
     TRY(kept_steps(e, options, &l.kept));
     TRY(ARENA_NEW(&e->pool, l.states, slots));

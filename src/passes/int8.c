@@ -126,7 +126,7 @@ static plumb_error *to_int8(editor *e, const void *context)
     quantizer q = {e};
     name_list activations = {0};
     step_list targets = {0};
-    TRY(raise_opset(e, lowering_opset(PLUMB_INT8)));
+    TRY(raise_opset(e, lowering_opset(e->program, PLUMB_INT8)));
     TRY(kept_steps(e, how->options, &q.kept));
     TRY(ARENA_NEW(&e->pool, q.states, e->program->slots.count));
     TRY(infer_program(&e->pool, e->program, NULL, &q.found));

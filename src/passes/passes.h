@@ -26,7 +26,7 @@ typedef struct {
 } step_choice;
 
 /* The opset that a model is raised to for a type. */
-int lowering_opset(plumb_dtype dtype);
+int lowering_opset(const op_program *program, plumb_dtype dtype);
 /* To float16 or bfloat16. `choice` may be NULL. */
 plumb_error *model_to_half(const plumb_model *model, const plumb_precision_options *options,
                            const step_choice *choice, plumb_model **out);

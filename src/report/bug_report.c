@@ -47,9 +47,13 @@ static const char openvino_function[] =
 
 static const char script_end[] =
     "\n\nfound = run(str(HERE / \"model.onnx\"), dict(np.load(HERE / \"inputs.npz\")))\n"
+    "for name, sequence in list(found.items()):\n"
+    "    if isinstance(sequence, list):\n"
+    "        found.update({f\"{name}[{i}]\": part for i, part in enumerate(sequence)})\n"
+    "        found[name + \".length\"] = len(sequence)\n"
     "wrong = False\n"
     "for name, expected in np.load(HERE / \"expected.npz\").items():\n"
-    "    value = np.asarray(found[name])\n"
+    "    value = np.asarray(found.get(name, []))\n"
     "    if value.shape != expected.shape:\n"
     "        print(f\"{name}: the shape is {value.shape}, and should be {expected.shape}\")\n"
     "        wrong = True\n"

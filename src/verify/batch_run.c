@@ -160,7 +160,7 @@ static batch_state state_of(const op_value *values, size_t count)
         return COLLAPSED;
     for (int axis = 0; axis < all->rank; axis++) {
         size_t size = (size_t)all->dims[axis] / MAX(count, 1);
-        for (size_t part = size; part > 0 && (size_t)all->dims[axis] % count == 0; part--)
+        for (size_t part = size; part > 0 && (size_t)all->dims[axis] == size * count; part--)
             if (size % part == 0 &&
                 lies_in_turns(values, count, part * op_count(all, axis + 1, all->rank),
                               1e-6 * largest))

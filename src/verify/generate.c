@@ -157,7 +157,8 @@ static plumb_error *plan_inputs(planner *p)
 static plumb_error *draw_mask(planner *p, const input_plan *plan, twister *random, bool first,
                               plumb_tensor **out)
 {
-    size_t width = (size_t)MAX(plan->dims[plan->rank - 1], 1);
+    size_t width = (size_t)plan->dims[plan->rank - 1];
+    width = width ? width : 1;
     plumb_tensor *lengths;
     uint8_t *data;
     TRY(random_tensor(random, PLUMB_INT64, plan->rank - 1, plan->dims, 1, width, &lengths));

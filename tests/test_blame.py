@@ -431,3 +431,10 @@ def test_the_script_compares_sequences(release):
     blame(release, "--ref --runner onnxrt:model=other.onnx -o bug", inputs="")
     shown = reproduce("bug")
     assert shown.returncode == 1 and "should be (2, 2)" in shown.stdout, shown.stderr
+
+
+def test_a_deep_quantized_model_is_put_down_to_quantizing(release):
+    inputs = f"--load-inputs {DIGITS.with_name('digits_inputs.npz')}"
+    release(f"convert {DIGITS} --int8 {inputs} -o int8.onnx")
+    line = f"debug blame {DIGITS} --onnxrt --runner ref:model=int8.onnx {inputs}"
+    assert "quantizing error" in release.report(line, 1)["summary"]

@@ -10,7 +10,7 @@
 
 typedef struct {
     size_t iteration;
-    double error;
+    deviation error; /* The worst of its outputs. */
 } ranked_sample;
 
 typedef struct {
@@ -165,9 +165,9 @@ static plumb_error *compare(blaming *b)
 }
 
 static plumb_error *worst_error(const plumb_tensors *found, const plumb_tensors *expected,
-                                double *out)
+                                deviation *out)
 {
-    *out = 0;
+    *out = (deviation){0};
     for (size_t i = 0; i < expected->names.count; i++) {
         const plumb_tensor *a = plumb_tensors_find(found, expected->names.items[i]),
                            *b = expected->values.items[i];
@@ -175,7 +175,8 @@ static plumb_error *worst_error(const plumb_tensors *found, const plumb_tensors 
         a = !a && found->names.count == expected->names.count ? found->values.items[i] : a;
         if (a)
             TRY(deviation_of(a, b, b, (measuring){0}, &d));
-        *out = MAX(*out, d.worst);
+        *out = (deviation){MAX(out->worst, d.worst),
+                           .largest = isnan(d.largest) ? INFINITY : MAX(out->largest, d.largest)};
     }
     return NULL;
 }
@@ -183,8 +184,8 @@ static plumb_error *worst_error(const plumb_tensors *found, const plumb_tensors 
 static int worse_first(const void *a, const void *b)
 {
     const ranked_sample *left = a, *right = b;
-    if (left->error != right->error)
-        return left->error < right->error ? 1 : -1;
+    if (left->error.worst != right->error.worst)
+        return left->error.worst < right->error.worst ? 1 : -1;
     return (left->iteration > right->iteration) - (left->iteration < right->iteration);
 }
 
@@ -261,6 +262,12 @@ static plumb_error *first_non_finite(const hunt *h, const op_slot **out)
     return NULL;
 }
 
+/* Whether an error at the outputs is more than the search saw there, and than rounding explains. */
+static bool is_past(deviation error, hunt_rest rest)
+{
+    return error.worst > rest.allowed && error.largest > 4 * rest.largest;
+}
+
 /* "Only rounding" is a claim too, so all that speaks against it is looked for. */
 static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt_rest rest)
 {
@@ -268,7 +275,7 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
     plumb_diagnosis *d = h->s->d;
     const slot_list *outputs = &suspect_of(h)->program->main->outputs;
     const op_slot *invalid;
-    double unsteady;
+    deviation unsteady;
     if (b->from_marked)
         TRY(run_trusted(b));
     for (size_t i = 0; i < outputs->count; i++)
@@ -297,12 +304,12 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
             b->failure);
     TRY(worst_error(h->truth, plumb_data_iteration(b->outputs[TRUSTED], 0, sample.iteration),
                     &unsteady));
-    if (unsteady > rest.allowed && !rest.partial)
+    if (is_past(unsteady, rest) && !rest.partial)
         return diagnosis_say(
             d, &b->unexplained,
             "the trusted runner changes its own answers when its tensors are marked, as a faulty "
             "fusion does; name the runners in the other order");
-    if (rest.partial || sample.error > rest.allowed)
+    if (rest.partial || is_past(sample.error, rest))
         return diagnosis_say(d, &b->unexplained,
                              rest.partial
                                  ? "the suspect does not run the model once it is cut, so it could "
@@ -345,15 +352,15 @@ static plumb_error *hunt_samples(blaming *b)
     ranked_sample *samples;
     TRY(ARENA_NEW(&s->pool, samples, count));
     for (size_t i = 0; i < count; i++) {
-        samples[i] = (ranked_sample){i, INFINITY};
+        samples[i] = (ranked_sample){i, {INFINITY, INFINITY, INFINITY}};
         if (!b->failure)
             TRY(worst_error(plumb_data_iteration(b->outputs[SUSPECT], 0, i),
                             plumb_data_iteration(b->outputs[TRUSTED], 0, i), &samples[i].error));
     }
     qsort(samples, count, sizeof *samples, worse_first);
 
-    for (size_t i = 0; i < count && (!i || samples[i].error > plain_rounding(PLUMB_FLOAT32, 1));
-         i++)
+    for (size_t i = 0;
+         i < count && (!i || samples[i].error.worst > plain_rounding(PLUMB_FLOAT32, 1)); i++)
         TRY(hunt_sample(b, samples[i], i == 0));
     return NULL;
 }

@@ -296,7 +296,7 @@ static hunt_rest what_is_left(const hunt *h, const trial *t)
         if (!verdict_slot(h, v) || !verdict_slot(h, v)->is_output)
             continue;
         rest.largest = fmax(rest.largest, v.largest);
-        rest.allowed = fmax(rest.allowed, fmax(v.allowed, 4 * v.error));
+        rest.allowed = fmax(rest.allowed, v.allowed);
     }
     return rest;
 }

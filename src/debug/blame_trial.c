@@ -288,12 +288,12 @@ static plumb_error *allow_for_noise(judging *j)
         if (!h->quantized || !j->cones[outputs->items[i]->index].quantizes ||
             !isfinite(j->errors[i].worst))
             continue;
-        /* That noise is not played up, and is steady over many elements. Calibration clips the
-         * worst ones. */
+        /* That noise is not played up, and is steady over many elements and few nodes. Calibration
+         * clips the worst ones. */
         const plumb_tensor *found = plumb_tensors_find(j->found, j->f.built.outputs.items[i]);
+        bool steady = found && found->count >= 64 && j->cones[outputs->items[i]->index].depth <= 8;
         allowed->worst = INFINITY;
-        allowed->mean =
-            usable ? allowed->mean * (found && found->count >= 64 ? 0.4 : 0.8) : BLIND_QUANTIZING;
+        allowed->mean = usable ? allowed->mean * (steady ? 0.4 : 0.8) : BLIND_QUANTIZING;
     }
     return NULL;
 }

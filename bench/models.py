@@ -63,6 +63,14 @@ def export_encoder(name: str, inputs: list[str], path: Path) -> None:
     export(model, tokens, "last_hidden_state", path)
 
 
+def export_gpt2(path: Path) -> None:
+    """Its attention masks the future itself, and the library's second mask cannot be traced."""
+    from unittest.mock import patch
+
+    with patch("transformers.models.gpt2.modeling_gpt2.create_causal_mask", return_value=None):
+        export_encoder("openai-community/gpt2", ["input_ids"], path)
+
+
 def export_t5(path: Path) -> None:
     """Encoder and decoder in one graph, with some sentences to run it on beside it."""
     import numpy as np
@@ -100,7 +108,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     ),
     "t5": export_t5,
     "vit": lambda path: export_classifier("google/vit-base-patch16-224", path),
-    "gpt2": lambda path: export_encoder("openai-community/gpt2", ["input_ids"], path),
+    "gpt2": export_gpt2,
 }
 
 

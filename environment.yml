@@ -8,6 +8,7 @@ dependencies:
   - libdeflate=1.26
   - libfyaml=0.9.6
   - ninja=1.13.2
+  - onednn ==3.13.4 omp*
   - onnxruntime-cpp ==1.24.2 *cpu
   - pcre2=10.47
   - pip

@@ -19,6 +19,7 @@ LAYERS = [
     "passes",
     "runner",
     "verify",
+    "engine",
     "debug",
     "report",
     "api",

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
+from engines import build, engine
 from harness import (
     BERT,
     MODELS,
@@ -250,6 +251,8 @@ BENCHMARKS = {
         faults,
         blame,
         precision,
+        engine,
+        build,
     )
 }
 

@@ -116,6 +116,22 @@ PLUMB_API plumb_error *plumb_debug_repeat(const plumb_repeat_options *options,
                                           plumb_diagnosis **out);
 
 typedef struct {
+    size_t size;
+    /* Its last runner is the engine, by default "cpu". Without a check, each build is compared with
+     * its first, by default "ref". A check is given the engine file as its candidate. */
+    const plumb_search_options *search;
+    size_t iterations; /* Default: as many as try every tactic. */
+    bool until_good, until_bad;
+    const char
+        *artifacts_dir; /* The replays go into good/ or bad/ in here. Default: as a check's. */
+} plumb_build_search_options;
+
+/* Each named node is a layer, and its detail the tactic that is wrong for it. */
+PLUMB_API plumb_error *plumb_debug_build(const plumb_model *model,
+                                         const plumb_build_search_options *options,
+                                         plumb_diagnosis **out);
+
+typedef struct {
     const char *node; /* Its name, or if it has none its first output's. */
     const char *op;
     size_t fault; /* For a culprit. Nodes with one number are wrong only together. */

@@ -109,6 +109,7 @@ typedef struct {
     const char *calibration_cache; /* Read if it exists, and else written. May be NULL. */
     const plumb_runner_options *runner_options;
     const plumb_observer *observer;
+    plumb_names only_nodes; /* If there are any, every other node stays as it is. */
 } plumb_precision_options;
 
 /* The inputs and outputs keep their types. */

@@ -2,18 +2,18 @@
 #include "api/api.h"
 
 #include "debug/search.h"
+#include "engine/runner.h"
 #include "verify/calibrate.h"
 #include "verify/findings.h"
 #include "verify/rewrite.h"
 #include "verify/run.h"
 
 static const runner_kind built_in[] = {
-    {"ref", reference_runner_open},
-    {"saved", saved_runner_open},
-    {"trt", tensorrt_runner_open},
+    {"cpu", engine_runner_open},  {"engine", engine_runner_open}, {"ref", reference_runner_open},
+    {"saved", saved_runner_open}, {"trt", tensorrt_runner_open},
 };
 
-const runner_registry built_in_runners = {built_in, COUNT_OF(built_in)};
+const runner_registry built_in_runners = {built_in, COUNT_OF(built_in), engine_runner_open};
 
 const char *plumb_version(void)
 {
@@ -48,7 +48,13 @@ plumb_error *plumb_model_lower(const plumb_model *model, const plumb_precision_o
 plumb_error *plumb_model_verify(const plumb_model *original, const plumb_model *rewritten,
                                 const plumb_verify_options *options, plumb_result **out)
 {
-    return verify_with(&built_in_runners, original, rewritten, options, out);
+    return verify_runner(&built_in_runners, original, rewritten, NULL, options, out);
+}
+
+plumb_error *plumb_engine_verify(plumb_engine *engine, const plumb_model *original,
+                                 const plumb_verify_options *options, plumb_result **out)
+{
+    return engine_verify_with(&built_in_runners, engine, original, options, out);
 }
 
 plumb_error *plumb_check_lint(const char *path, const plumb_check_options *options,
@@ -80,6 +86,12 @@ plumb_error *plumb_debug_reduce(const plumb_model *model, const plumb_reduce_opt
                                 plumb_diagnosis **out)
 {
     return reduce_with(&built_in_runners, model, options, out);
+}
+
+plumb_error *plumb_debug_build(const plumb_model *model, const plumb_build_search_options *options,
+                               plumb_diagnosis **out)
+{
+    return rebuild_with(&built_in_runners, model, options, out);
 }
 
 plumb_error *plumb_debug_repeat(const plumb_repeat_options *options, plumb_diagnosis **out)

@@ -77,15 +77,17 @@ static plumb_error *add_use(arguments *args, const flag *used, const char *name,
         TRY(LIST_ADD(&args->pool, &values, attached));
     for (; used->kind == TAKES_REST && rest->count; rest->count--)
         TRY(LIST_ADD(&args->pool, &values, *rest->items++));
-    size_t most = used->kind == TAKES_SOME ? SIZE_MAX : used->kind != TAKES_NONE;
+    bool several = used->kind == TAKES_SOME || used->kind == TAKES_SOME_EACH;
+    size_t most = several ? SIZE_MAX : used->kind != TAKES_NONE;
     for (; !attached && values.count < most && rest->count && !looks_like_flag(*rest->items);
          rest->count--)
         TRY(LIST_ADD(&args->pool, &values, *rest->items++));
     if (!values.count && most && used->kind != TAKES_MAYBE_ONE)
         return error_invalid("%s needs a value: %s", name, used->value);
     /* No list of values ends in a model, so one that seems to is followed by the operand. */
-    if (used->kind == TAKES_SOME && values.count > 1 &&
-        path_has_extension(values.items[values.count - 1], ".onnx"))
+    if (several && values.count > 1 &&
+        (path_has_extension(values.items[values.count - 1], ".onnx") ||
+         path_has_extension(values.items[values.count - 1], ".plumb")))
         TRY(LIST_ADD(&args->pool, &args->operands, values.items[--values.count]));
     return LIST_ADD(&args->pool, &args->uses, (flag_use){used, names_of(&values)});
 }
@@ -151,6 +153,14 @@ bool flag_is(const flag *candidate, const char *name)
            strncmp(candidate->names, name, strlen(name)) == 0;
 }
 
+bool flag_is_in(const flag *used, const flag_group *group)
+{
+    for (const flag *f = group->flags; f->names; f++)
+        if (f == used)
+            return true;
+    return false;
+}
+
 /* A slip in a name would otherwise drop the user's flag without a word. */
 static const flag *flag_named(const arguments *args, const char *name)
 {
@@ -199,12 +209,11 @@ const char *args_text(const arguments *args, const char *name)
 const char *args_any_of(arguments *args, const flag_group *group)
 {
     for (size_t i = 0; i < args->uses.count; i++) {
-        for (const flag *f = group->flags; f->names; f++) {
-            if (args->uses.items[i].flag != f)
-                continue;
-            const char *name = arena_text(&args->pool, f->names, strcspn(f->names, "|"));
-            return name ? name : f->names;
-        }
+        const flag *f = args->uses.items[i].flag;
+        if (!flag_is_in(f, group))
+            continue;
+        const char *name = arena_text(&args->pool, f->names, strcspn(f->names, "|"));
+        return name ? name : f->names;
     }
     return NULL;
 }

@@ -8,10 +8,11 @@ typedef enum {
     TAKES_NONE,
     TAKES_ONE,
     TAKES_MAYBE_ONE,
-    TAKES_ONE_EACH, /* Every use counts. Of the others, only the last does. */
-    TAKES_SOME,     /* Every word up to the next flag, and at least one. */
-    TAKES_REST,     /* Every word that follows, flags too. */
-    REFUSED,        /* Known, and not offered. */
+    TAKES_ONE_EACH,  /* Every use counts. Of the others, only the last does. */
+    TAKES_SOME,      /* Every word up to the next flag, and at least one. */
+    TAKES_SOME_EACH, /* The same, and every use counts. */
+    TAKES_REST,      /* Every word that follows, flags too. */
+    REFUSED,         /* Known, and not offered. */
 } flag_kind;
 
 typedef struct {
@@ -56,6 +57,7 @@ typedef struct {
 plumb_error *args_parse(const flag_group *const *groups, plumb_names words, arguments *args);
 
 bool flag_is(const flag *candidate, const char *name);
+bool flag_is_in(const flag *used, const flag_group *group);
 /* Whether the command has the group at all. */
 bool args_offers(const arguments *args, const flag_group *group);
 size_t args_count(const arguments *args, const char *name);

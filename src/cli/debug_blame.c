@@ -89,6 +89,7 @@ const command blame_command = {
                "from rounding that has only added up.",
     .groups = (const flag_group *const[]){&blame_flags, &search_flags, &log_flags, &unlisted_groups,
                                           &runner_flags, &input_flags, &compare_flags, &model_flags,
+                                          &profile_flags, &built_precision_flags, &builder_flags,
                                           &tensorrt_flags, &refused_run_flags, NULL},
     .examples =
         "  plumb debug blame model.onnx --ref --onnxrt --load-inputs inputs.npz -o bug\n"
@@ -103,23 +104,17 @@ static int trust_in(const char *spec)
     bool changed = strstr(spec, "model=") || strstr(spec, "precision=");
     bool reference = strncmp(spec, "ref", 3) == 0,
          onnxrt = strncmp(spec, "onnxrt", 6) == 0 && !strstr(spec, "providers=");
-    return 8 * !changed + 4 * reference + 2 * onnxrt + (strstr(spec, "opt=none") != NULL);
+    bool built = strncmp(spec, "cpu", 3) == 0 || strncmp(spec, "engine", 6) == 0;
+    return 8 * !changed + 4 * reference + 2 * onnxrt - built + (strstr(spec, "opt=none") != NULL);
 }
 
 static void add_runner(buffer *text, const char *spec)
 {
     bool own_flag = strcmp(spec, "ref") == 0 || strcmp(spec, "onnxrt") == 0 ||
-                    strcmp(spec, "openvino") == 0 || strcmp(spec, "trt") == 0;
+                    strcmp(spec, "openvino") == 0 || strcmp(spec, "trt") == 0 ||
+                    strcmp(spec, "cpu") == 0;
     buffer_puts(text, own_flag ? " --" : " --runner ");
     text_shell_word(text, spec);
-}
-
-static bool is_in(const flag *used, const flag_group *group)
-{
-    for (const flag *f = group->flags; f->names; f++)
-        if (f == used)
-            return true;
-    return false;
 }
 
 static void add_shared_flags(buffer *text, const arguments *args)
@@ -127,8 +122,8 @@ static void add_shared_flags(buffer *text, const arguments *args)
     static const char *const others[] = {"--input-shapes", "--onnx-outputs",
                                          "--onnx-exclude-outputs", "--timeout"};
     for (const flag_use *use = args->uses.items; use < args->uses.items + args->uses.count; use++) {
-        bool shared = is_in(use->flag, &input_flags) || is_in(use->flag, &compare_flags) ||
-                      is_in(use->flag, &model_flags);
+        bool shared = flag_is_in(use->flag, &input_flags) ||
+                      flag_is_in(use->flag, &compare_flags) || flag_is_in(use->flag, &model_flags);
         for (size_t i = 0; i < COUNT_OF(others); i++)
             shared |= flag_is(use->flag, others[i]);
         if (shared)

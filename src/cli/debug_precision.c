@@ -18,9 +18,6 @@ static const flag_group mixing_flags = {
         {"--save-trials", TAKES_ONE, "DIR", "Keep each candidate, in DIR/good or DIR/bad."},
         {"--input-shapes|--inputs|--input-shape", TAKES_SOME, "NAME:[SHAPE]",
          "Sizes for open dimensions, which are otherwise 1."},
-        /* The types are in the graph, so they are always obeyed. */
-        {"--precision-constraints", TAKES_ONE, "obey"},
-        {"--obey-precision-constraints|--strict-types", TAKES_NONE},
         {0},
     },
 };
@@ -36,11 +33,11 @@ static plumb_error *read_choice(const arguments *args, const char *name, plumb_n
 
 static plumb_error *read_mixing(const arguments *args, plumb_precision_search_options *options)
 {
-    size_t mode, direction, type, constraints;
+    size_t mode, direction, type;
     TRY(read_choice(args, "--mode", CHOICES("bisect", "linear"), &mode));
     TRY(read_choice(args, "--dir", CHOICES("forward", "reverse"), &direction));
     TRY(read_choice(args, "--precision", CHOICES("float32", "float16", "fp32", "fp16"), &type));
-    TRY(read_choice(args, "--precision-constraints", CHOICES("obey", "prefer"), &constraints));
+
     if (args_has(args, "--mode") || args_has(args, "--dir"))
         options->mode = mode ? PLUMB_SEARCH_LINEAR : PLUMB_SEARCH_BISECT;
     options->reverse = direction;
@@ -63,7 +60,11 @@ static plumb_error *precision(arguments *args, int *exit_code)
         return error_invalid(
             "with %s a check judges the candidates, so %s would not be used; give it to the check",
             for_check, args_any_of(args, &compare_flags));
-    TRY(read_lowering(args, &lowering));
+    precisions layers;
+    TRY(read_lowering(args, &lowering, &layers));
+    if (layers.usual.count + layers.halves[0].count + layers.halves[1].count)
+        return error_invalid("in a search --layer-precisions takes only NODE:float32, since the "
+                             "search chooses what is lowered");
     TRY(read_mixing(args, &options));
     TRY(debug_begin(args, for_check != NULL, &job));
     TRY(debug_check_target(&job, target));
@@ -86,7 +87,8 @@ const command precision_command = {
                                           &check_command_flags, &candidate_flags, &search_flags,
                                           &external_data_flags, &log_flags, &unlisted_groups,
                                           &runner_flags, &input_flags, &compare_flags, &model_flags,
-                                          &engine_flags, &refused_run_flags, NULL},
+                                          &profile_flags, &builder_flags, &refused_building_flags,
+                                          &refused_run_flags, NULL},
     .examples =
         "  plumb debug precision model.onnx --fp16 --load-inputs samples.npz --atol 0.02 -o "
         "mixed.onnx\n"

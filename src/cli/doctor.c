@@ -6,8 +6,10 @@
 #include "base/parallel.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cli/builder_flags.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "engine/engine.h"
 #include "runner/locate.h"
 #include "runner/runtime.h"
 #include "runner/spec.h"
@@ -120,6 +122,23 @@ static plumb_error *show_failure(arena *pool, const char *name, const runtime *o
     return NULL;
 }
 
+static bool examine_device(const char *name)
+{
+    plumb_engine e = {0};
+    plumb_error *failure = device_open(&e, name);
+    bool works = !failure;
+    if (works) {
+        console_printf(TONE_GOOD, "%s: Plumb's %s engine, on %s", name, e.api.title,
+                       e.info.version);
+        console_printf(TONE_PLAIN, "    Devices   %s", e.info.hardware);
+    } else {
+        console_printf(TONE_BAD, "%s: %s", name, plumb_error_message(failure));
+    }
+    plumb_error_free(failure);
+    arena_free(&e.pool);
+    return works;
+}
+
 static plumb_error *examine(arena *pool, const char *name, bool *works)
 {
     const plumb_runner_options options = {sizeof options, true, 60, &console_observer};
@@ -146,16 +165,22 @@ static plumb_error *doctor(arguments *args, int *exit_code)
 {
     static const char *const kernels[] = {"portable", "AVX2", "AVX-512"};
     name_list names = args->operands;
-    if (!names.count)
+    if (!names.count) {
         TRY(modules_list(&args->pool, &names));
+        TRY(devices_list(&args->pool, &names));
+    }
     console_printf(TONE_INFO, "Plumb %s | %d core%s | %s kernels", plumb_version(),
                    parallel_cores(), text_plural((size_t)parallel_cores()),
                    kernels[cpu_best_level()]);
     for (size_t i = 0; i < names.count; i++) {
         bool installing = args_has(args, "--install") || may_autoinstall(), works = false;
         arena pool = {0};
-        plumb_error *err = installing ? install_if_missing(&pool, names.items[i]) : NULL;
-        if (!err)
+        bool device;
+        TRY(runner_is_engine(&args->pool, names.items[i], &device));
+        plumb_error *err = installing && !device ? install_if_missing(&pool, names.items[i]) : NULL;
+        if (device)
+            works = examine_device(names.items[i]);
+        else if (!err)
             err = examine(&pool, names.items[i], &works);
         arena_free(&pool);
         TRY(err);

@@ -14,8 +14,12 @@ static const command *const commands[] = {
     &precision_command,
     &reduce_command,
     &repeat_command,
+    &build_command,
     &inspect_model_command,
     &inspect_data_command,
+    &inspect_engine_command,
+    &inspect_tactics_command,
+    &inspect_differences_command,
     &inspect_capability_command,
     &inspect_sparsity_command,
     &lint_command,
@@ -39,11 +43,7 @@ static const command *const commands[] = {
 static const struct {
     const char *name, *why;
 } refused[] = {
-    {"debug build", NOT_YET "`plumb debug repeat` can run a build of your own"},
-    {"debug diff-tactics", NOT_YET "replay files are plain JSON, which `diff` can compare"},
     {"flaky", "is now `plumb debug repeat`"},
-    {"inspect tactics", NOT_YET "a replay file is plain JSON"},
-    {"inspect diff-tactics", NOT_YET "replay files are plain JSON, which `diff` can compare"},
     {"template", "is not offered, as Plumb writes no scripts; call its C API"},
     {"multi-device", "is not offered; shard the model before you export it"},
     {"to-json", "is not offered, as Plumb runs no pickles; save the arrays with numpy.savez"},
@@ -70,6 +70,9 @@ static size_t words_matching(const char *name, plumb_names words)
     size_t first = strcspn(name, " ");
     if (strcmp(name, "debug precision") == 0 && strcmp(words.items[0], "precision") == 0)
         return 1; /* Its older name. */
+    if (strcmp(name, "inspect diff-tactics") == 0 && words.count > 1 &&
+        strcmp(words.items[0], "debug") == 0 && strcmp(words.items[1], "diff-tactics") == 0)
+        return 2; /* Likewise. */
     if (strlen(words.items[0]) != first || strncmp(name, words.items[0], first) != 0)
         return 0;
     if (!name[first])
@@ -87,7 +90,7 @@ static void warn_of_repeats(const arguments *args)
         bool replaced = false;
         for (size_t later = i + 1; use->values.count && later < args->uses.count; later++)
             replaced |= args->uses.items[later].flag == use->flag;
-        if (replaced && use->flag->kind != TAKES_ONE_EACH)
+        if (replaced && use->flag->kind != TAKES_ONE_EACH && use->flag->kind != TAKES_SOME_EACH)
             console_printf(
                 TONE_WARNING, "%.*s %s is not used: of a repeated flag only the last counts%s",
                 (int)strcspn(use->flag->names, "|"), use->flag->names, use->values.items[0],

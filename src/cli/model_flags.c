@@ -24,7 +24,9 @@ const flag_group model_flags = {
 static const struct {
     const char *type, *extensions[2], *advice;
 } other_formats[] = {
-    {"engine", {".engine", ".plan"}, "run the ONNX file that it was built from with --trt"},
+    {"engine",
+     {".engine", ".plan"},
+     "run the ONNX file that it was built from with --trt or --cpu"},
     {"frozen", {".graphdef"}, "convert it to ONNX with tf2onnx"},
     {"keras", {".hdf5", ".h5"}, "export it to ONNX"},
     {"ckpt", {".ckpt"}, "export it to ONNX"},
@@ -46,10 +48,11 @@ plumb_error *read_model_flags(const arguments *args, const char *path, plumb_mod
     if (type)
         TRY(plumb_error_wrap(parse_choice(type, (plumb_names){types, COUNT_OF(types)}, &chosen),
                              "--model-type"));
-    if (chosen)
-        return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "Plumb reads only ONNX, and no model of the type '%s'; %s",
-                               types[chosen], other_formats[chosen - 1].advice);
+    if (chosen && !(path && path_is_engine(path)))
+        return plumb_error_new(
+            PLUMB_UNSUPPORTED,
+            "Plumb reads only ONNX and its own engines, and no model of the type '%s'; %s",
+            types[chosen], other_formats[chosen - 1].advice);
     *out = (plumb_model_options){sizeof *out, args_text(args, "--external-data-dir"),
                                  args_has(args, "--ignore-external-data")};
     return NULL;

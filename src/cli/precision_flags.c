@@ -14,20 +14,22 @@ const flag_group lowering_flags = {
         {"--keep|--keep-nodes", TAKES_SOME, "NODE",
          "Nodes that stay float32, by name or output, with wildcards."},
         {"--keep-ops", TAKES_SOME, "OP", "Operators that do."},
-        {"--layer-precisions", TAKES_SOME, "NODE:float32"},
+        {"--layer-precisions", TAKES_SOME, "NODE:TYPE",
+         "Another type for these nodes, or an engine's layers."},
         {0},
     },
 };
 
-const flag_group engine_flags = {
+const flag_group refused_building_flags = {
     NULL,
     (const flag[]){
-        {"--engine-capability|--direct-io|--tensor-formats|--trt-min-shapes|--trt-opt-shapes|--trt-"
-         "max-shapes|--sparse-weights|--pool-limit|--workspace|--builder-optimization-level|--max-"
-         "aux-streams|--plugins|--trt-outputs",
+        {"--engine-capability|--direct-io|--tensor-formats|--sparse-weights|--pool-limit|--"
+         "workspace|"
+         "--builder-optimization-level|--max-aux-streams|--plugins|--trt-outputs",
          REFUSED, NULL,
-         "is for building an engine, and this release converts only to ONNX; `plumb run MODEL "
-         "--trt` builds and runs with TensorRT"},
+         "is for TensorRT's builder, and means nothing to Plumb's; drop it, or use `plumb run "
+         "MODEL "
+         "--trt`"},
         {0},
     },
 };
@@ -71,28 +73,24 @@ static plumb_error *read_calibration(const arguments *args, plumb_precision_opti
     return options->calibration_cache ? args_check_target(args, options->calibration_cache) : NULL;
 }
 
-static plumb_error *read_kept(arguments *args, plumb_precision_options *options)
+static plumb_error *read_kept(arguments *args, plumb_precision_options *options, precisions *layers)
 {
     plumb_names nodes = args_values(args, "--keep"),
                 typed = args_values(args, "--layer-precisions");
     name_list kept = {0};
+    *layers = (precisions){0};
+    for (size_t i = 0; i < typed.count; i++)
+        TRY(precisions_add(&args->pool, typed.items[i], options->dtype, layers));
     for (size_t i = 0; i < nodes.count; i++)
         TRY(LIST_ADD(&args->pool, &kept, nodes.items[i]));
-    for (size_t i = 0; i < typed.count; i++) {
-        named_value named;
-        TRY(parse_named(&args->pool, typed.items[i], &named));
-        if (!named.name ||
-            (strcasecmp(named.value, "float32") != 0 && strcasecmp(named.value, "fp32") != 0))
-            return error_invalid(
-                "--layer-precisions takes only NODE:float32, which is --keep NODE");
-        TRY(LIST_ADD(&args->pool, &kept, named.name));
-    }
+    for (size_t i = 0; options->dtype && i < layers->kept.count; i++)
+        TRY(LIST_ADD(&args->pool, &kept, layers->kept.items[i]));
     options->keep_nodes = names_of(&kept);
     options->keep_ops = args_values(args, "--keep-ops");
     return NULL;
 }
 
-plumb_error *read_lowering(arguments *args, plumb_precision_options *options)
+plumb_error *read_lowering(arguments *args, plumb_precision_options *options, precisions *layers)
 {
 
     bool half = args_has(args, "--fp16") || args_has(args, "--fp-to-fp16"),
@@ -104,7 +102,7 @@ plumb_error *read_lowering(arguments *args, plumb_precision_options *options)
     options->dtype = half ? PLUMB_FLOAT16 : PLUMB_UNDEFINED;
     options->dtype = brain ? PLUMB_BFLOAT16 : options->dtype;
     options->dtype = bytes ? PLUMB_INT8 : options->dtype;
-    TRY(read_kept(args, options));
+    TRY(read_kept(args, options, layers));
     if (!bytes && args_any_of(args, &calibration_flags))
         return error_invalid("%s applies only with --int8; add that",
                              args_any_of(args, &calibration_flags));

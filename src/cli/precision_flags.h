@@ -3,12 +3,12 @@
 #define CLI_PRECISION_FLAGS_H
 
 #include "cli/args.h"
-#include "plumb/rewrite.h"
+#include "passes/passes.h"
 
-/* The last is of those that are refused, since they are for building an engine. */
-extern const flag_group lowering_flags, calibration_flags, engine_flags;
+/* The last is of those that are refused, since they are for TensorRT's builder. */
+extern const flag_group lowering_flags, calibration_flags, refused_building_flags;
 
 /* The type is PLUMB_UNDEFINED if no flag gives one. */
-plumb_error *read_lowering(arguments *args, plumb_precision_options *out);
+plumb_error *read_lowering(arguments *args, plumb_precision_options *out, precisions *layers);
 
 #endif

@@ -5,6 +5,7 @@
 #include "base/writer.h"
 #include "cli/values.h"
 #include "report/report.h"
+#include "runner/spec.h"
 #include "verify/feed.h"
 
 const flag_group target_flags = {
@@ -26,12 +27,31 @@ const flag_group verify_flags = {
     },
 };
 
+/* Of the runners that `convert` is given, an engine is the job, and any other verifies it. */
+static plumb_error *take_builder(rewrite *job, plumb_run_options *run)
+{
+    name_list others = {0};
+    for (size_t i = 0; args_offers(job->args, &builder_flags) && i < run->runners.count; i++) {
+        runner_spec spec;
+        bool engine;
+        TRY(spec_parse(&job->args->pool, run->runners.items[i], &spec));
+        TRY(runner_is_engine(&job->args->pool, spec.name, &engine));
+        if (engine && !job->builder)
+            job->builder = run->runners.items[i];
+        else
+            TRY(LIST_ADD(&job->args->pool, &others, run->runners.items[i]));
+    }
+    run->runners = job->builder ? names_of(&others) : run->runners;
+    return NULL;
+}
+
 static plumb_error *read_verifying(rewrite *job)
 {
     arguments *args = job->args;
     plumb_run_options run = {0};
     job->verifies = !args_has(args, "--no-verify");
     TRY(read_runners(args, "onnxrt:opt=none", &run));
+    TRY(take_builder(job, &run));
     TRY(read_judging(args, &run));
     TRY(read_inputs(args, &run));
     TRY(list_reports(args, &job->reports));
@@ -97,15 +117,19 @@ static plumb_error *show_verdict(const rewrite *job, plumb_result *result)
 static plumb_error *verify(rewrite *job, bool *passed)
 {
     plumb_result *result;
-    plumb_error *err = plumb_model_verify(job->original, job->rewritten, &job->verifying, &result),
+    plumb_error *err = job->engine ? plumb_engine_verify(job->engine, job->original,
+                                                         &job->verifying, &result)
+                                   : plumb_model_verify(job->original, job->rewritten,
+                                                        &job->verifying, &result),
                 *cause = err;
     if (cause && plumb_error_code(cause) != PLUMB_UNSUPPORTED &&
         plumb_error_code(cause) != PLUMB_RUNTIME)
         return plumb_error_wrap(cause, "verifying (--no-verify skips that)");
     *passed = cause ? plumb_error_code(cause) == PLUMB_UNSUPPORTED : result->passed;
     if (cause) {
-        console_printf(*passed ? TONE_WARNING : TONE_BAD, "The new model is %s: %s",
-                       *passed ? "not verified" : "broken", plumb_error_message(cause));
+        console_printf(*passed ? TONE_WARNING : TONE_BAD, "The %s is %s: %s",
+                       job->engine ? "engine" : "new model", *passed ? "not verified" : "broken",
+                       plumb_error_message(cause));
         err = result_without_run(job, plumb_error_message(cause), &result);
         plumb_error_free(cause);
     } else {
@@ -134,11 +158,16 @@ static plumb_error *save(const rewrite *job)
     size_t nodes = nodes_in(job->rewritten->proto->graph);
     struct stat status;
     buffer size = {0};
-    TRY(plumb_model_save(job->rewritten, job->target, &job->saving));
+    TRY(job->engine ? plumb_engine_save(job->engine, job->target)
+                    : plumb_model_save(job->rewritten, job->target, &job->saving));
     text_bytes(&size, stat(job->target, &status) == 0 ? (uint64_t)status.st_size : 0);
-    console_printf(TONE_INFO, "Saved %s | %s | %zu node%s, where the original has %zu", job->target,
-                   buffer_text(&size), nodes, text_plural(nodes),
-                   nodes_in(job->original->proto->graph));
+    if (job->engine)
+        console_printf(TONE_INFO, "Saved %s | %s | `plumb inspect engine` shows its layers",
+                       job->target, buffer_text(&size));
+    else
+        console_printf(TONE_INFO, "Saved %s | %s | %zu node%s, where the original has %zu",
+                       job->target, buffer_text(&size), nodes, text_plural(nodes),
+                       nodes_in(job->original->proto->graph));
     buffer_free(&size);
     return NULL;
 }
@@ -151,7 +180,8 @@ plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code)
     if (job->verifies)
         TRY(verify(job, &passed));
     else if (args_offers(job->args, &verify_flags))
-        console_printf(TONE_INFO, "The new model is not verified, as asked");
+        console_printf(TONE_INFO, "The %s is not verified, as asked",
+                       job->engine ? "engine" : "new model");
     /* A model in a lower precision that misses is the start of a search, and so is kept. */
     bool keeps =
         passed || (job->verifying.lowered_to && !path_same_file(job->target, job->original->path));
@@ -160,6 +190,10 @@ plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code)
     if (!passed && keeps)
         console_printf(TONE_INFO, "`plumb debug precision` with the same flags finds the nodes "
                                   "that must stay float32, and --keep names them");
+    else if (!passed && job->engine)
+        console_printf(TONE_BAD,
+                       "Nothing was saved. --verify-tactics finds and drops a wrong tactic, --atol "
+                       "and --rtol set another tolerance, and --no-verify saves it all the same");
     else if (!passed)
         console_printf(TONE_BAD, "Nothing was saved. If the runner may be at fault, verify on "
                                  "another, such as --ref; --no-verify saves it all the same");

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run.h"
-#include "plumb/rewrite.h"
+#include "plumb/engine.h"
 
 extern const flag_group target_flags, verify_flags;
 
@@ -22,6 +22,8 @@ typedef struct {
     bool verifies;
     plumb_verify_options verifying;
     name_list reports;
+    const char *builder;  /* The spec of the engine to build from the new model, or NULL. */
+    plumb_engine *engine; /* Is verified and saved in its place. */
 } rewrite;
 
 /* Reads the flags and loads the model. `target` is for a command whose -o may be left out. */

@@ -158,12 +158,14 @@ const command run_command = {
                "part. Saved results can stand in for any of them.",
     .groups = (const flag_group *const[]){&runner_flags, &input_flags, &feeding_flags,
                                           &output_flags, &compare_flags, &report_flags,
-                                          &model_flags, &external_data_flags, &tensorrt_flags,
+                                          &model_flags, &external_data_flags, &profile_flags,
+                                          &built_precision_flags, &builder_flags, &tensorrt_flags,
                                           &log_flags, &refused_run_flags, NULL},
     .examples =
         "  plumb run model.onnx --onnxrt --openvino --input-shapes 'images:[4,3,224,224]'\n"
         "  plumb run model.onnx --onnxrt --openvino --onnx-outputs mark all --save-report "
         "report.html\n"
+        "  plumb run model.onnx --cpu --onnxrt --save-tactics replay.json\n"
         "  plumb run model.onnx --onnxrt --save-inputs in.npz --save-outputs golden.npz\n"
         "  plumb run model.onnx --openvino --load-inputs in.npz --load-outputs golden.npz --atol "
         "1e-4\n"

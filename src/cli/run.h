@@ -2,10 +2,10 @@
 #ifndef CLI_RUN_H
 #define CLI_RUN_H
 
-#include "cli/args.h"
+#include "cli/builder_flags.h"
 #include "plumb/run.h"
 
-extern const flag_group runner_flags, tensorrt_flags, input_flags, compare_flags, refused_run_flags;
+extern const flag_group runner_flags, input_flags, compare_flags, refused_run_flags;
 
 /* `usual` is the runner that flags such as --providers are for when none is named. May be NULL. */
 plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options *out);

@@ -51,10 +51,10 @@ static plumb_error *read_generator(arguments *args, plumb_input_options *out)
     plumb_input_shape *shapes;
     plumb_input_range *ranges;
     size_t seed = 0;
-    /* As in Polygraphy, TensorRT is fed its profile's smallest shapes. */
-    if (!shape_words.count && args_offers(args, &tensorrt_flags) &&
+    /* As in Polygraphy, an engine is fed its profile's smallest shapes. */
+    if (!shape_words.count && args_offers(args, &profile_flags) &&
         !args_has(args, "--load-inputs") && !args_has(args, "--data-loader-script"))
-        shape_words = args_values(args, "--trt-min-shapes");
+        TRY(smallest_shapes(args, &shape_words));
     TRY(ARENA_NEW(&args->pool, shapes, shape_words.count));
     TRY(ARENA_NEW(&args->pool, ranges, range_words.count));
     for (size_t i = 0; i < shape_words.count; i++)

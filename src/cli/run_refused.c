@@ -10,7 +10,7 @@ const flag_group refused_run_flags = {
     (const flag[]){
         {"--pluginref", REFUSED, NULL,
          "is not offered, as Plumb runs no Python plug-ins; use --ref"},
-        {"--cpu|--cuda", REFUSED, NULL, NOT_YET "use --onnxrt, with --providers cuda for a GPU"},
+        {"--cuda", REFUSED, NULL, NOT_YET "use --cpu, or --onnxrt --providers cuda"},
         {"--remote", REFUSED, NULL,
          NOT_YET "save the server's replies as .npz, and use --load-outputs"},
         {"--tf|--tf-outputs|--ckpt|--freeze-graph|--opset|--save-pb|--save-tensorboard|"
@@ -19,19 +19,15 @@ const flag_group refused_run_flags = {
          REFUSED, NULL, NOT_YET "save TensorFlow's outputs as .npz, and use --load-outputs"},
         {"--gen|--gen-script", REFUSED, NULL,
          "is not offered, as Plumb writes no scripts; call its C API"},
-        {"--save-engine|--load-runtime|--optimization-profile|--allocation-strategy|"
-         "--load-timing-cache|--save-timing-cache|--timing-cache|--error-on-timing-cache-miss|"
-         "--save-tactics|--save-tactic-replay|--load-tactics|--load-tactic-replay|"
-         "--tactic-replay|--tactic-sources|--version-compatible|--exclude-lean-runtime|"
+        {"--load-runtime|--allocation-strategy|--tactic-sources|--version-compatible|--exclude-"
+         "lean-runtime|"
          "--refittable|--strip-plan|--use-dla|--allow-gpu-fallback|--weight-streaming|"
          "--weight-streaming-budget|--disable-compilation-cache|--trt-safety-restricted|"
          "--preview-features|--hardware-compatibility-level|--profiling-verbosity|"
          "--runtime-platform|--tiling-optimization-level|--onnx-flags|--plugin-instancenorm",
          REFUSED, NULL, NO_ENGINE PROVIDER_OPTIONS},
-        {"--fp8|--precision-constraints|--strict-types|--obey-precision-constraints|"
-         "--layer-precisions|--tensor-dtypes|--tensor-datatypes|--strongly-typed|"
-         "--calibration-cache|--calib-base-cls|--calibration-base-class|--quantile|"
-         "--regression-cutoff|--quantization-flags",
+        {"--fp8|--tensor-dtypes|--tensor-datatypes|--calib-base-cls|--calibration-base-class|"
+         "--quantile|--regression-cutoff|--quantization-flags",
          REFUSED, NULL,
          NO_ENGINE "put the types in the model, with `plumb convert --fp16` or `--int8`"},
         {"--trt-config-script|--trt-config-func-name|--trt-config-postprocess-script|--trt-cpps|"

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "engine/memory.h"
 #include "graph/build.h"
+#include "verify/calibrate.h"
 #include "verify/feed.h"
 
 typedef struct {
@@ -44,7 +46,8 @@ static plumb_error *choose_sides(blaming *b, const plumb_model *model)
         b->models[side] = model;
         b->inputs[side] = inputs;
         TRY(spec_parse(&s->pool, s->options.runners.items[side], &spec));
-        TRY(runner_choose_model(&s->pool, &spec, s->observer, &b->models[side]));
+        TRY(runner_lower_model(&s->pool, s->registry, &spec, inputs, &s->running,
+                               &b->models[side]));
         if (!(b->h.specs[side] = spec_text(&s->pool, &spec)))
             return error_no_memory();
         if (b->models[side] == model)
@@ -370,6 +373,13 @@ static plumb_error *conclude(const blaming *b)
     plumb_diagnosis *d = b->h.s->d;
     size_t count = d->faults.count;
     d->passed &= !count;
+    for (size_t i = 0; i < d->nodes.count; i++) {
+        const char *where;
+        TRY(tactic_memory_about(b->h.s->registry->tactics, b->h.specs[SUSPECT],
+                                d->nodes.items[i].node, &where));
+        if (where)
+            TRY(diagnosis_hint(d, "In the engine, '%s' is in %s", d->nodes.items[i].node, where));
+    }
     if (d->passed) {
         d->verdict = "sound";
         return diagnosis_say(

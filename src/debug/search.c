@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/writer.h"
+#include "engine/memory.h"
 #include "verify/feed.h"
 
 static void release_result(void *result)
@@ -24,6 +25,11 @@ static plumb_error *open_search(search *s, const char *command, const plumb_sear
     TRY(arena_own(&s->pool, release_result, s->notes));
     s->running.observer = s->observer = &s->notes->observer;
     s->running.stop = o->stop;
+    runner_registry *own;
+    TRY(ARENA_NEW(&s->pool, own, 1));
+    *own = *s->registry;
+    s->registry = own;
+    TRY(tactic_memory_new(&s->pool, &own->tactics));
     TRY(trials_open(&s->loop, s->registry, &s->running, o->jobs));
     if (o->load_state)
         TRY(replay_load(&s->loop.pool, o->load_state, &s->loop.known));

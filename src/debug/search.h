@@ -8,7 +8,7 @@
 
 typedef struct {
     arena pool;
-    const runner_registry *registry;
+    const runner_registry *registry; /* The caller's, with a memory of tactics. */
     plumb_search_options options;
     plumb_runner_options running;
     plumb_result *notes; /* Collects the warnings. */
@@ -53,6 +53,8 @@ plumb_error *precision_with(const runner_registry *registry, const plumb_model *
                             const plumb_precision_search_options *options, plumb_diagnosis **out);
 plumb_error *reduce_with(const runner_registry *registry, const plumb_model *model,
                          const plumb_reduce_options *options, plumb_diagnosis **out);
+plumb_error *rebuild_with(const runner_registry *registry, const plumb_model *model,
+                          const plumb_build_search_options *options, plumb_diagnosis **out);
 plumb_error *repeat_with(const runner_registry *registry, const plumb_repeat_options *options,
                          plumb_diagnosis **out);
 

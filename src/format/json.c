@@ -270,6 +270,24 @@ bool json_to_size(const json *value, size_t *out)
     return *out == value->number;
 }
 
+bool json_to_integer(const json *value, int64_t *out)
+{
+    if (!value || value->type != JSON_NUMBER ||
+        !(value->number >= -0x1p63L && value->number < 0x1p63L) ||
+        value->number != (int64_t)value->number)
+        return false;
+    *out = (int64_t)value->number;
+    return true;
+}
+
+plumb_error *json_copy_text(arena *pool, const json *value, const char **out)
+{
+    *out = NULL;
+    if (!value || value->type != JSON_STRING)
+        return NULL;
+    return (*out = arena_text(pool, value->text.data, value->text.size)) ? NULL : error_no_memory();
+}
+
 void json_add_string(buffer *out, const char *text)
 {
     if (!text) {

@@ -37,6 +37,11 @@ bool json_is_text(const json *value, const char *text);
 /* Whether the value is a whole number from 0 to 2^62. Accepts NULL. */
 bool json_to_size(const json *value, size_t *out);
 
+/* The same for any that int64 holds. Leaves *out alone if it is not. */
+bool json_to_integer(const json *value, int64_t *out);
+/* *out is NULL unless the value is a string. Accepts NULL. */
+plumb_error *json_copy_text(arena *pool, const json *value, const char **out);
+
 /* A quoted string in ASCII, safe inside an HTML script too. NULL becomes null. */
 void json_add_string(buffer *out, const char *text);
 void json_add_strings(buffer *out, plumb_names texts);

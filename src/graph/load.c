@@ -21,6 +21,9 @@ static plumb_error *decode_model(plumb_model *model)
 {
     span bytes = blob_span(model->file.bytes);
     TRY(file_check_content(bytes));
+    if (engine_file_is_likely(bytes, model->path))
+        TRY(engine_file_read(&model->pool, model->file.bytes, (engine_record **)&model->engine,
+                             &bytes));
     if (!(model->proto = pb_new(&model->pool, &onnx_model_schema)))
         return error_no_memory();
     pb_decoder decoder = {&model->pool, model->file.bytes, note_tensor, model};
@@ -161,6 +164,7 @@ plumb_error *model_copy(const plumb_model *model, const onnx_model *proto, plumb
         return error_no_memory();
     *copy = (plumb_model){.references = 1, (plumb_model *)model, model->path, model->file};
     copy->inner_marks = model->inner_marks;
+    copy->engine = model->engine;
     copy->origin->references++;
     plumb_error *err = fill_copy(copy, proto);
     if (err) {

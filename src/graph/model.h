@@ -3,6 +3,7 @@
 #define GRAPH_MODEL_H
 
 #include "base/map.h"
+#include "format/engine_file.h"
 #include "graph/onnx.h"
 #include "plumb/model.h"
 #include "tensor/data.h"
@@ -22,7 +23,8 @@ struct plumb_model {
     name_list value_names;
     value_list declarations;
     name_map value_places;
-    name_list inner_marks; /* Values inside If, Loop and Scan bodies that are to be shown. */
+    const engine_record *engine; /* If it, or its origin, was loaded from an engine file. */
+    name_list inner_marks;       /* Values inside If, Loop and Scan bodies that are to be shown. */
 };
 
 /* Loads a model that the arena frees. */

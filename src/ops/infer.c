@@ -200,7 +200,6 @@ static plumb_error *infer_step(inference *found, const op_step *step, arena *scr
 
 static plumb_error *infer_block(inference *found, const op_block *block, const op_value *in)
 {
-    const infer_options *options = &found->options;
     for (size_t i = 0; i < block->slots.count; i++) {
         const op_slot *slot = block->slots.items[i];
         if (slot->weight || slot->sparse)
@@ -215,26 +214,36 @@ static plumb_error *infer_block(inference *found, const op_block *block, const o
         if (given || (!slot->weight && !slot->sparse))
             put(found, slot, &value);
     }
-    for (size_t i = 0; i < block->steps.count; i++) {
-        arena scratch = {0};
-        plumb_error *err = infer_step(found, block->steps.items[i], &scratch);
-        arena_free(&scratch);
-        TRY(err);
-        if (options->inferred)
-            TRY(options->inferred(options->context, found, block->steps.items[i]));
-    }
+    for (size_t i = 0; i < block->steps.count; i++)
+        TRY(inference_step(found, block->steps.items[i]));
     return NULL;
 }
 
-plumb_error *infer_program(arena *pool, const op_program *program, const infer_options *options,
-                           inference **out)
+plumb_error *inference_step(inference *found, const op_step *step)
+{
+    const infer_options *options = &found->options;
+    arena scratch = {0};
+    plumb_error *err = infer_step(found, step, &scratch);
+    arena_free(&scratch);
+    TRY(err);
+    return options->inferred ? options->inferred(options->context, found, step) : NULL;
+}
+
+plumb_error *inference_open(arena *pool, const op_program *program, const infer_options *options,
+                            inference **out)
 {
     TRY(ARENA_NEW(pool, *out, 1));
     inference *found = *out;
     found->options = options ? *options : (infer_options){0};
     TRY(ARENA_NEW(pool, found->faults, program->steps.count));
-    TRY(frame_open(pool, program, &found->frame));
-    return infer_block(found, program->main, found->options.inputs);
+    return frame_open(pool, program, &found->frame);
+}
+
+plumb_error *infer_program(arena *pool, const op_program *program, const infer_options *options,
+                           inference **out)
+{
+    TRY(inference_open(pool, program, options, out));
+    return infer_block(*out, program->main, (*out)->options.inputs);
 }
 
 const op_step *inference_first_fault(const inference *found)

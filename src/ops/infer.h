@@ -32,6 +32,12 @@ struct inference {
 plumb_error *infer_program(arena *pool, const op_program *program, const infer_options *options,
                            inference **out);
 
+/* For a caller that puts the main graph's weights and inputs into the frame, and goes through its
+ * steps itself. */
+plumb_error *inference_open(arena *pool, const op_program *program, const infer_options *options,
+                            inference **out);
+plumb_error *inference_step(inference *found, const op_step *step);
+
 static inline op_value *inferred_value(const inference *found, const op_slot *slot)
 {
     return &found->frame.values[slot->index];

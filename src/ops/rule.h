@@ -85,6 +85,15 @@ typedef struct {
 
 op_split op_split_at(const op_value *value, int axis);
 size_t op_count(const op_value *value, int from, int to);
+/* What a Slice takes of each axis. */
+typedef struct {
+    int64_t starts[OP_MAX_RANK], steps[OP_MAX_RANK], sizes[OP_MAX_RANK];
+} op_cut;
+
+plumb_error *slice_cut(op_call *c, op_cut *out);
+/* A bit for each axis that a Reduce operator works on. */
+plumb_error *reduced_axes(const op_call *c, unsigned *mask, bool *known);
+
 /* Cleared numbers that last for the call. */
 plumb_error *op_doubles(op_call *c, size_t count, double **out);
 plumb_error *op_integers(op_call *c, size_t count, int64_t **out);

@@ -47,6 +47,11 @@ plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool 
     const step_list *steps = &e->program->steps;
     size_t nodes = options->keep_nodes.count;
     TRY(ARENA_NEW(&e->pool, *out, steps->count));
+    if (options->only_nodes.count) {
+        TRY(kept_steps(e, &(plumb_precision_options){.keep_nodes = options->only_nodes}, out));
+        for (size_t i = 0; i < steps->count; i++)
+            (*out)[i] = !(*out)[i];
+    }
     for (size_t k = 0; k < nodes + options->keep_ops.count; k++) {
         const char *word =
             k < nodes ? options->keep_nodes.items[k] : options->keep_ops.items[k - nodes];

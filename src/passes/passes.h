@@ -31,9 +31,23 @@ int lowering_opset(const op_program *program, plumb_dtype dtype);
 plumb_error *model_to_half(const plumb_model *model, const plumb_precision_options *options,
                            const step_choice *choice, plumb_model **out);
 
+/* Nodes that are given a type of their own, beside the usual one. Starts as {0}. */
 typedef struct {
-    const plumb_precision_options *options;
-    /* Gives each of the tensors, which the model has, its scale. */
+    name_list usual, kept; /* The second are all that have another. */
+    name_list halves[2];   /* Of those, the ones for float16 and for bfloat16. */
+} precisions;
+
+/* `word` is NODE:TYPE, and `usual` PLUMB_UNDEFINED if the model is not lowered. */
+plumb_error *precisions_add(arena *pool, const char *word, plumb_dtype usual, precisions *into);
+/* That the model has each of the nodes. */
+plumb_error *precisions_check(const plumb_model *model, const precisions *given);
+/* Lowers those for the two half types. The arena owns the new model. */
+plumb_error *precisions_apply(arena *pool, const precisions *given, const plumb_observer *observer,
+                              const plumb_model **model);
+
+typedef struct {
+    const plumb_precision_options
+        *options; /* Gives each of the tensors, which the model has, its scale. */
     plumb_error *(*calibrate)(void *context, const plumb_model *model, plumb_names tensors,
                               float *scales);
     void *context;

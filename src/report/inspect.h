@@ -2,6 +2,7 @@
 #ifndef REPORT_INSPECT_H
 #define REPORT_INSPECT_H
 
+#include "format/tactics.h"
 #include "report/page.h"
 #include "verify/capability.h"
 
@@ -17,6 +18,14 @@ void capability_table(const capability *found, const char *const *saved, page *o
 plumb_error *inspect_sparsity(const plumb_model *model, page *out);
 /* The lengths of Range and TopK that the data decides. */
 plumb_error *inspect_unbounded_sizes(const plumb_model *model, page *out);
+
+void inspect_engine(const engine_record *record, int verbosity, page *out);
+void inspect_tactics(const tactic_replay *replay, page *out);
+
+typedef LIST(tactic_replay) replay_list;
+
+/* The good replays come first. */
+plumb_error *inspect_tactic_differences(arena *pool, const replay_list sides[2], page *out);
 
 typedef struct {
     bool all_iterations, values, histogram;

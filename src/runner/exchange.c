@@ -61,7 +61,7 @@ plumb_error *value_to_tensors(arena *pool, const op_value *value, const char *na
                : add_length(pool, name, list ? list->count : 0, into);
 }
 
-static plumb_error *check_fed(const op_value *value, const op_value *declared)
+plumb_error *value_check_fed(const op_value *value, const op_value *declared)
 {
     bool fits = (declared->kind == VALUE_UNKNOWN || value->kind == declared->kind) &&
                 (!declared->dtype || value->dtype == declared->dtype);
@@ -79,24 +79,28 @@ static plumb_error *check_fed(const op_value *value, const op_value *declared)
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 
+plumb_error *value_from_input(arena *pool, const plumb_tensors *inputs, const op_slot *slot,
+                              op_value *value)
+{
+    op_value declared = value_from_type(NULL, slot->declared->type);
+    plumb_error *err = value_from_tensors(pool, inputs, slot->name, value);
+    if (!err && value->kind)
+        err = value_check_fed(value, &declared);
+    else if (!err && declared.optional)
+        *value = (op_value){VALUE_EMPTY, .dtype = declared.dtype, .rank = -1};
+    else if (!err && declared.kind == VALUE_SEQUENCE)
+        err = value_new_sequence(declared.dtype, 0, value);
+    else if (!err && !slot->weight && !slot->sparse)
+        err = error_invalid("it is not fed");
+    value->optional = declared.optional;
+    return plumb_error_wrap(err, "input '%s'", slot->name);
+}
+
 plumb_error *frame_feed(op_frame *frame, const plumb_tensors *inputs)
 {
     const slot_list *slots = &frame->program->main->inputs;
-    for (size_t i = 0; i < slots->count; i++) {
-        const op_slot *slot = slots->items[i];
-        op_value *value = &frame->values[slot->index],
-                 declared = value_from_type(NULL, slot->declared->type);
-        plumb_error *err = value_from_tensors(frame->pool, inputs, slot->name, value);
-        if (!err && value->kind)
-            err = check_fed(value, &declared);
-        else if (!err && declared.optional)
-            *value = (op_value){VALUE_EMPTY, .dtype = declared.dtype, .rank = -1};
-        else if (!err && declared.kind == VALUE_SEQUENCE)
-            err = value_new_sequence(declared.dtype, 0, value);
-        else if (!err && !slot->weight && !slot->sparse)
-            err = error_invalid("it is not fed");
-        value->optional = declared.optional;
-        TRY(plumb_error_wrap(err, "input '%s'", slot->name));
-    }
+    for (size_t i = 0; i < slots->count; i++)
+        TRY(value_from_input(frame->pool, inputs, slots->items[i],
+                             &frame->values[slots->items[i]->index]));
     return NULL;
 }

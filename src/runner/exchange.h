@@ -9,8 +9,12 @@
 /* The value of that name, or VALUE_ABSENT. It needs the tensors to stay. */
 plumb_error *value_from_tensors(arena *pool, const plumb_tensors *tensors, const char *name,
                                 op_value *out);
-/* Puts the inputs of the main graph into a new frame, and checks them against their declarations.
- */
+/* That a value has the type and shape that an input is declared with. */
+plumb_error *value_check_fed(const op_value *value, const op_value *declared);
+/* What is fed to an input of the main graph, checked against its declaration. */
+plumb_error *value_from_input(arena *pool, const plumb_tensors *inputs, const op_slot *slot,
+                              op_value *out);
+/* Puts all of those into a new frame. */
 plumb_error *frame_feed(op_frame *frame, const plumb_tensors *inputs);
 
 typedef struct {

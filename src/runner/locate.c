@@ -54,7 +54,7 @@ plumb_error *worker_locate(arena *pool, const char **out)
     return NULL;
 }
 
-static plumb_error *module_files(arena *pool, name_list *out)
+static plumb_error *module_files(arena *pool, const char *pattern, name_list *out)
 {
     name_list folders = {0};
     const char *own = NULL;
@@ -62,14 +62,14 @@ static plumb_error *module_files(arena *pool, name_list *out)
     TRY(parts_folder(pool, &own));
     TRY(LIST_ADD(pool, &folders, own));
     for (size_t i = 0; i < folders.count; i++)
-        TRY(path_glob(pool, folders.items[i], "*.so", out));
+        TRY(path_glob(pool, folders.items[i], pattern, out));
     return NULL;
 }
 
-plumb_error *modules_list(arena *pool, name_list *out)
+static plumb_error *list_names(arena *pool, const char *pattern, name_list *out)
 {
     name_list files = {0};
-    TRY(module_files(pool, &files));
+    TRY(module_files(pool, pattern, &files));
     for (size_t i = 0; i < files.count; i++) {
         const char *file = path_name(files.items[i]);
         bool hidden = false;
@@ -81,15 +81,39 @@ plumb_error *modules_list(arena *pool, name_list *out)
     return NULL;
 }
 
-plumb_error *module_locate(arena *pool, const char *name, const char **out)
+plumb_error *modules_list(arena *pool, name_list *out)
+{
+    return list_names(pool, "*.so", out);
+}
+
+plumb_error *devices_list(arena *pool, name_list *out)
+{
+    return list_names(pool, "devices/*.so", out);
+}
+
+static plumb_error *find_named(arena *pool, const char *pattern, const char *name, const char **out)
 {
     name_list files = {0};
-    TRY(module_files(pool, &files));
+    TRY(module_files(pool, pattern, &files));
     for (size_t i = 0; i < files.count; i++) {
         const char *file = path_name(*out = files.items[i]);
         if (strncmp(file, name, strlen(name)) == 0 && strcmp(file + strlen(name), ".so") == 0)
             return NULL;
     }
+    *out = NULL;
+    return NULL;
+}
+
+plumb_error *device_locate(arena *pool, const char *name, const char **out)
+{
+    return find_named(pool, "devices/*.so", name, out);
+}
+
+plumb_error *module_locate(arena *pool, const char *name, const char **out)
+{
+    TRY(find_named(pool, "*.so", name, out));
+    if (*out)
+        return NULL;
     return plumb_error_new(PLUMB_NOT_INSTALLED,
                            "this build of Plumb has no module %s.so; `make` builds every module",
                            name);

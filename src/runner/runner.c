@@ -10,22 +10,47 @@ struct plumb_context {
     void *state;
 };
 
-plumb_error *runner_choose_model(arena *pool, runner_spec *spec, const plumb_observer *observer,
-                                 const plumb_model **model)
+static plumb_error *take_precisions(arena *pool, runner_spec *spec, plumb_dtype *usual,
+                                    precisions *out)
 {
-    const char *other = spec_take(spec, "model"), *precision = spec_take(spec, "precision");
-    plumb_precision_options options = {.observer = observer};
+    const char *name = spec_take(spec, "precision");
+    if (name && strcmp(name, "fp32") != 0) {
+        *usual = *name == 'b' ? PLUMB_BFLOAT16 : *name == 'i' ? PLUMB_INT8 : PLUMB_FLOAT16;
+        if (strcmp(name, "fp16") != 0 && strcmp(name, "bf16") != 0 && strcmp(name, "int8") != 0)
+            return error_invalid("precision= takes fp32, fp16, bf16 or int8, not '%s'", name);
+    }
+    for (size_t i = 0; i < spec->options.count; i++)
+        if (strcmp(spec->options.items[i].key, "layer_precision") == 0)
+            TRY(precisions_add(pool, spec->options.items[i].value, *usual, out));
+    spec_take(spec, "layer_precision");
+    return NULL;
+}
+
+plumb_error *runner_choose_model(arena *pool, runner_spec *spec, const plumb_observer *observer,
+                                 const quantizer *int8, const plumb_model **model)
+{
+    const char *other = spec_take(spec, "model");
+    plumb_precision_options options = {sizeof options, .observer = observer};
+    precisions layers = {0};
     if (other)
         TRY(model_load_in(pool, other, NULL, (plumb_model **)model));
-    if (!precision || strcmp(precision, "fp32") == 0 || !*model)
+    TRY(take_precisions(pool, spec, &options.dtype, &layers));
+    if (!*model || (!options.dtype && !layers.kept.count))
         return NULL;
-    if (strcmp(precision, "fp16") != 0 && strcmp(precision, "bf16") != 0)
-        return error_invalid("precision= takes fp32, fp16 or bf16, not '%s'; for int8, calibrate "
-                             "with `plumb convert --int8` and name the result with model=FILE",
-                             precision);
-    options.dtype = *precision == 'b' ? PLUMB_BFLOAT16 : PLUMB_FLOAT16;
-    TRY(model_to_half(*model, &options, NULL, (plumb_model **)model));
-    return model_keep(pool, (plumb_model *)*model);
+    TRY(precisions_check(*model, &layers));
+    options.keep_nodes = names_of(&layers.kept);
+    if (options.dtype == PLUMB_INT8) {
+        if (!int8)
+            return error_invalid("there are no inputs here to calibrate for int8; do that with "
+                                 "`plumb convert --int8`, and name the result with model=FILE");
+        options.calibration_cache = spec_take(spec, "calibration_cache");
+        TRY(int8->quantize(int8->context, *model, &options, (plumb_model **)model));
+    } else if (options.dtype) {
+        TRY(model_to_half(*model, &options, NULL, (plumb_model **)model));
+    }
+    if (options.dtype)
+        TRY(model_keep(pool, (plumb_model *)*model));
+    return precisions_apply(pool, &layers, observer, model);
 }
 
 static plumb_error *open_kind(const runner_registry *registry, runner_spec *spec,
@@ -33,7 +58,8 @@ static plumb_error *open_kind(const runner_registry *registry, runner_spec *spec
 {
     name_list known = {0};
     runner->kept = registry->kept;
-    TRY(runner_choose_model(&runner->pool, spec, runner->options.observer, &model));
+    runner->tactics = registry->tactics;
+    TRY(runner_choose_model(&runner->pool, spec, runner->options.observer, NULL, &model));
     for (size_t i = 0; i < registry->count; i++) {
         if (strcmp(registry->kinds[i].name, spec->name) == 0)
             return registry->kinds[i].open(spec, model, runner);
@@ -43,6 +69,10 @@ static plumb_error *open_kind(const runner_registry *registry, runner_spec *spec
     for (size_t i = 0; i < known.count; i++)
         if (strcmp(known.items[i], spec->name) == 0)
             return module_runner_open(spec, model, runner);
+    TRY(devices_list(&runner->pool, &known));
+    for (size_t i = 0; registry->open_device && i < known.count; i++)
+        if (strcmp(known.items[i], spec->name) == 0)
+            return registry->open_device(spec, model, runner);
     return error_unknown_name("runner", spec->name, names_of(&known));
 }
 

@@ -3,6 +3,7 @@
 #define RUNNER_RUNNER_H
 
 #include "graph/model.h"
+#include "plumb/rewrite.h"
 #include "runner/spec.h"
 
 typedef struct {
@@ -29,7 +30,8 @@ struct plumb_runner {
     unsigned capabilities;
     name_list handed_over; /* The nodes that it has had ONNX Runtime compute for it. */
     plumb_runner_options options;
-    kept_runtime *kept; /* May be NULL. */
+    kept_runtime *kept; /* These two may be NULL. */
+    struct tactic_memory *tactics;
 };
 
 /* Takes its keys out of `spec`, and fills in the runner. `model` may be NULL. */
@@ -41,19 +43,28 @@ typedef struct {
     runner_opener *open;
 } runner_kind;
 
-/* The runners that are built in. Any other name is looked for among the modules. */
+/* The runners that are built in. Any other name is looked for among the modules and devices. */
 typedef struct {
     const runner_kind *kinds;
     size_t count;
-    kept_runtime *kept; /* May be NULL. */
+    runner_opener *open_device;
+    kept_runtime *kept; /* These two may be NULL. */
+    struct tactic_memory *tactics;
 } runner_registry;
 
 runner_opener reference_runner_open, saved_runner_open, tensorrt_runner_open, module_runner_open;
 
-/* Takes the keys model= and precision= out of a spec, and puts the model that they ask for in the
- * place of *model. The arena owns it. */
+/* int8 needs runs on real inputs, which only a caller has. */
+typedef struct {
+    plumb_error *(*quantize)(const void *context, const plumb_model *model,
+                             plumb_precision_options *options, plumb_model **out);
+    const void *context;
+} quantizer;
+
+/* Takes the keys model=, precision= and layer_precision= out of a spec, and puts the model that
+ * they ask for in the place of *model. The arena owns it. `int8` may be NULL. */
 plumb_error *runner_choose_model(arena *pool, runner_spec *spec, const plumb_observer *observer,
-                                 const plumb_model **model);
+                                 const quantizer *int8, const plumb_model **model);
 /* The same from the text of a spec, for a runner that the arena frees. */
 plumb_error *runner_open_in(arena *pool, const runner_registry *registry, const char *spec,
                             const plumb_model *model, const plumb_runner_options *options,

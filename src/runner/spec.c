@@ -99,3 +99,14 @@ const char *spec_text(arena *pool, const runner_spec *spec)
         spec_text_add(&text, spec->options.items[i].key, spec->options.items[i].value);
     return buffer_finish(&text, pool);
 }
+
+void spec_text_add_joined(buffer *spec, const char *key, plumb_names values, const char *separator)
+{
+    buffer joined = {0};
+    for (size_t i = 0; i < values.count; i++)
+        buffer_printf(&joined, "%s%s", i ? separator : "", values.items[i]);
+    if (values.count)
+        spec_text_add(spec, key, buffer_text(&joined));
+    spec->failed |= joined.failed;
+    buffer_free(&joined);
+}

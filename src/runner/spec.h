@@ -20,6 +20,9 @@ plumb_error *spec_add_default(arena *pool, runner_spec *spec, const char *key, c
 /* Appends a key to the text of a spec. */
 void spec_text_add(buffer *text, const char *key, const char *value);
 
+/* The same for several values, if there are any. */
+void spec_text_add_joined(buffer *spec, const char *key, plumb_names values, const char *separator);
+
 /* The last value of a key, or NULL. */
 const char *spec_get(const runner_spec *spec, const char *key);
 /* The text that spec_parse would read it from. NULL if memory ran out. */

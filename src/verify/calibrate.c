@@ -225,3 +225,32 @@ plumb_error *lower_with(const runner_registry *registry, const plumb_model *mode
     arena_free(&c.pool);
     return err;
 }
+
+typedef struct {
+    const runner_registry *registry;
+    const plumb_data *inputs;
+    const plumb_runner_options *running;
+} calibration_source;
+
+/* A model that is quantized already says itself where int8 is wanted. */
+static plumb_error *quantize(const void *context, const plumb_model *model,
+                             plumb_precision_options *options, plumb_model **out)
+{
+    const calibration_source *source = context;
+    const node_list *nodes = &model->proto->graph->nodes;
+    for (size_t i = 0; i < nodes->count; i++)
+        if (strcmp(nodes->items[i]->op, "QuantizeLinear") == 0)
+            return model_copy(model, model->proto, out);
+    options->inputs = source->inputs;
+    options->runner_options = source->running;
+    return lower_with(source->registry, model, options, out);
+}
+
+plumb_error *runner_lower_model(arena *pool, const runner_registry *registry, runner_spec *spec,
+                                const plumb_data *inputs, const plumb_runner_options *running,
+                                const plumb_model **model)
+{
+    calibration_source source = {registry, inputs, running};
+    return runner_choose_model(pool, spec, running->observer, &(quantizer){quantize, &source},
+                               model);
+}

@@ -9,6 +9,9 @@
  */
 plumb_error *inputs_generate_in(arena *pool, const plumb_model *model,
                                 const plumb_input_options *options, bool varied, plumb_data **out);
+/* Has the options give one bound of a profile, wherever they do not name a shape themselves. */
+plumb_error *inputs_within(arena *pool, const profile_record *profile, int bound,
+                           plumb_input_options *options);
 /* The iterations of these files, one after another. */
 plumb_error *inputs_load(arena *pool, plumb_names paths, const plumb_model *model,
                          plumb_data **out);

@@ -214,9 +214,39 @@ static plumb_error *check_memory(const planner *p, size_t iterations)
     return NULL;
 }
 
+plumb_error *inputs_within(arena *pool, const profile_record *profile, int bound,
+                           plumb_input_options *options)
+{
+    LIST(plumb_input_shape) shapes = {0};
+    LIST(plumb_input_range) ranges = {0};
+    for (size_t i = 0; i < profile->inputs.count; i++) {
+        const input_bounds *b = &profile->inputs.items[i];
+        bool ranged = false;
+        for (size_t k = 0; b->values && k < options->range_count; k++)
+            ranged |= options->ranges[k].name && strcmp(options->ranges[k].name, b->name) == 0;
+        /* A scalar has no shape that could stand for its value. */
+        if (b->values && b->count == 1)
+            TRY(LIST_ADD(pool, &ranges,
+                         (plumb_input_range){b->name, *b->sizes[bound], *b->sizes[bound]}));
+        else if (b->count >= 0 && !ranged)
+            TRY(LIST_ADD(pool, &shapes, (plumb_input_shape){b->name, b->count, b->sizes[bound]}));
+    }
+    for (size_t i = 0; i < options->shape_count; i++)
+        TRY(LIST_ADD(pool, &shapes, options->shapes[i]));
+    for (size_t i = 0; i < options->range_count; i++)
+        TRY(LIST_ADD(pool, &ranges, options->ranges[i]));
+    options->shapes = shapes.items;
+    options->shape_count = shapes.count;
+    options->ranges = ranges.items;
+    options->range_count = ranges.count;
+    return NULL;
+}
+
 static plumb_error *generate(planner *p, plumb_data *data)
 {
     size_t iterations = MAX(p->options.iterations, 1);
+    if (p->model->engine && !p->options.shape_count)
+        TRY(inputs_within(&p->pool, p->model->engine->profiles.items, BOUND_MIN, &p->options));
     if (iterations > MOST_ITERATIONS)
         return error_invalid("%zu iterations are past the limit of %d", iterations,
                              MOST_ITERATIONS);

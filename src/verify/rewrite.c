@@ -21,6 +21,7 @@ typedef struct {
     const plumb_model *rewritten;
     plumb_data *inputs, *seen; /* Of the base. */
     const char *runner, *runtime;
+    plumb_runner *own; /* Runs the rewritten model. NULL leaves that to `runner`. */
 } trial;
 
 /* Takes the error. */
@@ -188,13 +189,17 @@ plumb_error *sample_tensors(arena *pool, const runner_registry *registry, const 
 typedef struct {
     name_map random; /* Outputs that differ from run to run. */
     double share;    /* Of a tensor's largest value, that rounding explains. */
+    double snr;      /* If it is not 0, that is asked for instead. */
 } outlook;
 
 static plumb_error *look_over(trial *t, outlook *out)
 {
     op_program *program;
     inference *found;
-    *out = (outlook){.share = 1e-5};
+    bool quantized = false;
+    /* Another runner sums in another order, which a rewrite on one runner does not. */
+    *out = (outlook){.share = t->own ? 1e-4 : 1e-5,
+                     .snr = t->options.lowered_to ? usual_snr(t->options.lowered_to) : 0};
     for (int side = 0; side < 2; side++) {
         TRY(program_read(t->pool, side ? t->rewritten : t->base, &program));
         TRY(infer_program(t->pool, program, NULL, &found));
@@ -204,8 +209,14 @@ static plumb_error *look_over(trial *t, outlook *out)
             plumb_dtype dtype = inferred_value(found, slot)->dtype;
             if (slot->live && slot->producer && (dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16))
                 out->share = fmax(out->share, dtype == PLUMB_FLOAT16 ? 5e-3 : 4e-2);
+            quantized |= slot->live && slot->producer && slot->depends &&
+                         slot->producer->flags & OP_QUANTIZES;
         }
     }
+    /* There, a sum that ends a last bit apart is rounded to a whole step apart, and that spreads.
+     */
+    if (t->own && !out->snr && (quantized || out->share > 1e-4))
+        out->snr = usual_snr(quantized || out->share > 5e-3 ? PLUMB_BFLOAT16 : PLUMB_FLOAT16);
     for (size_t i = 0; i < program->main->outputs.count; i++)
         if (program->main->outputs.items[i]->depends & ON_CHANCE)
             TRY(map_set(t->pool, &out->random, program->main->outputs.items[i]->name, i));
@@ -243,18 +254,30 @@ static plumb_error *usual_criteria(const trial *t, const outlook *view, const pl
     const plumb_tensors *tensors;
     TRY(criteria_new_in(t->pool, out));
     TRY(criteria_accept_non_finite(*out));
-    if (t->options.lowered_to) {
-        buffer_printf(said, "a signal-to-noise ratio of at least %g dB",
-                      usual_snr(t->options.lowered_to));
-        return plumb_criteria_set(*out, NULL, PLUMB_MIN_SNR_DB, usual_snr(t->options.lowered_to));
+    if (view->snr) {
+        buffer_printf(said, "a signal-to-noise ratio of at least %g dB", view->snr);
+        return plumb_criteria_set(*out, NULL, PLUMB_MIN_SNR_DB, view->snr);
     }
     buffer_printf(said, "a tolerance of %g of each output's largest value", view->share);
     TRY(plumb_criteria_set(*out, NULL, PLUMB_ATOL, 0));
-    for (size_t i = 0; (tensors = plumb_data_iteration(both, 1, i)); i++)
+    for (size_t i = 0; (tensors = plumb_data_iteration(both, both->series.count - 1, i)); i++)
         for (size_t k = 0; k < tensors->names.count; k++)
             TRY(criteria_by_scale(*out, tensors->names.items[k], tensors->values.items[k],
                                   view->share));
     return NULL;
+}
+
+plumb_error *criteria_for_engine(arena *pool, const plumb_model *model, const plumb_data *expected,
+                                 const plumb_observer *observer, const plumb_criteria **out)
+{
+    trial t = {pool, .base = (plumb_model *)model, model, .own = &(plumb_runner){.state = NULL}};
+    buffer said = {0};
+    outlook view;
+    TRY(look_over(&t, &view));
+    plumb_error *err = usual_criteria(&t, &view, expected, (plumb_criteria **)out, &said);
+    observe_log(observer, PLUMB_LOG_INFO, "A build is good with %s", buffer_text(&said));
+    buffer_free(&said);
+    return err;
 }
 
 static plumb_error *add_filtered(plumb_data *into, const char *name, const plumb_data *from,
@@ -290,6 +313,9 @@ static plumb_error *run_rewritten(trial *t, plumb_data **out)
     TRY(with_code(PLUMB_UNSUPPORTED, inputs_fit_in(t->pool, t->rewritten, given, NULL, &fitted),
                   "the original's values do not fit the new inputs"));
     TRY(data_new_in(t->pool, PLUMB_DATA_RESULTS, out));
+    if (t->own)
+        return with_code(PLUMB_RUNTIME, plumb_runner_collect(t->own, fitted, 0, "engine", *out),
+                         "the original runs, and the engine does not");
     return with_code(PLUMB_RUNTIME, collect(t, t->runner, t->rewritten, fitted, "rewritten", *out),
                      "the original runs, and the new model does not");
 }
@@ -328,7 +354,9 @@ static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *
     plumb_judge_options judging;
     TRY(options_copy(&judging, sizeof judging, t->options.judge_options));
     buffer_printf(said, "Verifying on %s, with %s inputs ", t->runtime,
-                  t->options.inputs ? "the given" : "generated");
+                  t->own              ? "the profiles'"
+                  : t->options.inputs ? "the given"
+                                      : "generated");
     inputs_describe(said, t->inputs);
     buffer_puts(said, ", and ");
     if (judging.criteria || judging.compare)
@@ -339,7 +367,8 @@ static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *
     judging.exact_names = true;
     TRY(judge_into(result, both, t->rewritten, &judging, false));
     for (size_t i = 0; i < result->series.count; i++)
-        result->series.items[i].runtime = arena_string(&result->pool, t->runtime);
+        result->series.items[i].runtime =
+            arena_string(&result->pool, t->own && !i ? t->own->runtime : t->runtime);
     return result->passed ? check_something_counts(both) : NULL;
 }
 
@@ -365,24 +394,24 @@ static plumb_error *verify(trial *t, const plumb_model *original,
     TRY(feed_and_run_base(t));
     TRY(run_rewritten(t, &theirs));
     TRY(data_new_in(t->pool, PLUMB_DATA_RESULTS, &both));
-    TRY(add_filtered(both, "rewritten", theirs, &compared));
+    TRY(add_filtered(both, t->own ? "engine" : "rewritten", theirs, &compared));
     TRY(add_filtered(both, "original", t->seen, &compared));
     plumb_error *err = judge_both(t, &view, both, result, &said);
     buffer_free(&said);
     return err;
 }
 
-plumb_error *verify_with(const runner_registry *registry, const plumb_model *original,
-                         const plumb_model *rewritten, const plumb_verify_options *options,
-                         plumb_result **out)
+plumb_error *verify_runner(const runner_registry *registry, const plumb_model *original,
+                           const plumb_model *rewritten, plumb_runner *own,
+                           const plumb_verify_options *options, plumb_result **out)
 {
     plumb_verify_options ours;
     arena pool = {0};
     *out = NULL;
     TRY(options_copy(&ours, sizeof ours, options));
     TRY(result_new(ours.observer, out));
-    plumb_error *err =
-        verify(&(trial){&pool, registry, .rewritten = rewritten}, original, options, *out);
+    plumb_error *err = verify(&(trial){&pool, registry, .rewritten = rewritten, .own = own},
+                              original, options, *out);
     arena_free(&pool);
     return result_finish(err, out);
 }

@@ -5,6 +5,7 @@
 #include "base/writer.h"
 #include "passes/declare.h"
 #include "passes/passes.h"
+#include "verify/calibrate.h"
 #include "verify/carry.h"
 #include "verify/closeness.h"
 #include "verify/feed.h"
@@ -161,7 +162,9 @@ static plumb_error *run_one(job *j, const runner_registry *registry, runner_job 
                             plumb_data *results)
 {
     plumb_runner *runner;
-    TRY(runner_open(registry, &planned->spec, planned->model, &j->running, &runner));
+    const plumb_model *model = planned->model;
+    TRY(runner_lower_model(&j->pool, registry, &planned->spec, j->inputs, &j->running, &model));
+    TRY(runner_open(registry, &planned->spec, model, &j->running, &runner));
     plumb_error *err = collect(j, runner, planned, results);
     if (!err)
         err = note_runner(j, runner, planned);
@@ -205,6 +208,8 @@ static plumb_error *find_closest(job *j, const runner_registry *registry)
     TRY(spec_parse(&j->pool, j->options.runners.items[index], &exact.spec));
     spec_take(&exact.spec, "model");
     spec_take(&exact.spec, "precision");
+    spec_take(&exact.spec, "layer_precision");
+    spec_take(&exact.spec, "calibration_cache");
     TRY(LIST_ADD(&j->pool, &exact.spec.options, (plumb_option){"round", "none"}));
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &truth));
     plumb_error *err = run_one(j, registry, &exact, truth);

@@ -73,7 +73,7 @@ static int64_t integer_reduce(reduction how, plumb_dtype dtype, const op_cell *x
 }
 
 /* *known is false if the axes cannot be told. */
-static plumb_error *reduced_axes(const op_call *c, unsigned *mask, bool *known)
+plumb_error *reduced_axes(const op_call *c, unsigned *mask, bool *known)
 {
     op_ints axes = op_either_ints(c, "axes", 1);
     int rank = c->in[0].rank, axis;

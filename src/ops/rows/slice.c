@@ -18,10 +18,6 @@ static plumb_error *listed_axes(const op_ints *axes, size_t count, int rank, int
     return op_axes(axes, rank, places, &mask);
 }
 
-typedef struct {
-    int64_t starts[OP_MAX_RANK], steps[OP_MAX_RANK], sizes[OP_MAX_RANK];
-} cut;
-
 static int64_t bound_of(dim_table *d, int64_t bound, int64_t size, int64_t step)
 {
     int64_t low = step > 0 ? 0 : -1, high = dim_add(d, size, low);
@@ -35,7 +31,7 @@ static int64_t bound_of(dim_table *d, int64_t bound, int64_t size, int64_t step)
     return dim_max(d, dim_add(d, MAX(bound, DIM_BAND_END), size), low);
 }
 
-static plumb_error *slice_cut(op_call *c, cut *out)
+plumb_error *slice_cut(op_call *c, op_cut *out)
 {
     const op_value *x = c->in;
     op_ints starts = op_either_ints(c, "starts", 1), ends = op_either_ints(c, "ends", 2);
@@ -74,7 +70,7 @@ static plumb_error *slice_cut(op_call *c, cut *out)
 
 static plumb_error *slice_shape(op_call *c)
 {
-    cut part;
+    op_cut part;
     TRY(slice_cut(c, &part));
     op_set_shape(c->out, c->in[0].rank, part.sizes);
     return NULL;
@@ -84,7 +80,7 @@ static plumb_error *slice_reference(op_call *c)
 {
     const op_value *x = c->in;
     ptrdiff_t strides[OP_MAX_RANK], first = 0;
-    cut part;
+    op_cut part;
     TRY(slice_cut(c, &part));
     strides_of(x->rank, x->dims, strides);
     for (int i = 0; i < x->rank; i++) {

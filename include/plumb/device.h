@@ -1,0 +1,237 @@
+/* The ABI for devices, on which the builder makes engines. A device is a shared object
+ * devices/NAME.so that exports plumb_device_entry, and is then `--runner NAME`.
+ *
+ * The builder fuses nodes into layers, asks the device for each layer's tactics, times them, and
+ * plans the memory. It never reads through a pointer to the device's memory, and only adds offsets
+ * to one. docs/modules.md is the guide. */
+#ifndef PLUMB_DEVICE_H
+#define PLUMB_DEVICE_H
+
+#include "plumb/module.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PLUMB_DEVICE_ABI 1
+
+enum {
+    PLUMB_OPERAND_RANK = 8,
+    PLUMB_WINDOW_RANK = 3,
+    PLUMB_PROGRAM_INPUTS = 8,
+    PLUMB_PROGRAM_SIZE = 32,
+    PLUMB_MOST_TACTICS = 64,
+    PLUMB_DEVICE_ALIGNMENT = 256, /* Of every offset that the builder adds, but for views. */
+};
+
+/* Axis 1 holds the channels. */
+typedef enum {
+    PLUMB_LINEAR,
+    PLUMB_CHANNELS_LAST,
+    PLUMB_BLOCKED_8, /* Groups of channels are innermost. For whole groups only. */
+    PLUMB_BLOCKED_16,
+    PLUMB_HEADS_INSIDE, /* Axes 1 and 2 change places. */
+    /* The rest are for inputs. */
+    PLUMB_ROWS,    /* Any strides, if the last is 1. */
+    PLUMB_STRIDED, /* Any strides, zero and negative ones too. */
+} plumb_layout;
+
+/* No size is 0. An input that is left out has PLUMB_UNDEFINED. */
+typedef struct {
+    plumb_dtype dtype;
+    int rank;
+    int64_t dims[PLUMB_OPERAND_RANK];
+    int64_t strides[PLUMB_OPERAND_RANK]; /* In elements. With a block, axis 1's is a group's. */
+    int block;                           /* 1, or the channels in a group. */
+    /* A weight in the host's memory, at any alignment and whatever the tactic's layout. It stays
+     * until the device is closed, so its address can be the key to a packed copy. Else NULL. */
+    const void *constant;
+} plumb_operand;
+
+/* These have ONNX's meaning, with `alpha` and `beta` for its attributes. */
+typedef enum {
+    PLUMB_OP_NONE,
+    PLUMB_OP_CAST,
+    PLUMB_OP_WHERE,
+    PLUMB_OP_ADD,
+    PLUMB_OP_SUB,
+    PLUMB_OP_MUL,
+    PLUMB_OP_DIV,
+    PLUMB_OP_POW,
+    PLUMB_OP_MIN,
+    PLUMB_OP_MAX,
+    PLUMB_OP_PRELU,
+    PLUMB_OP_EQUAL,
+    PLUMB_OP_LESS,
+    PLUMB_OP_LESS_OR_EQUAL,
+    PLUMB_OP_AND,
+    PLUMB_OP_OR,
+    PLUMB_OP_XOR,
+    /* From here on they take one value. */
+    PLUMB_OP_NOT,
+    PLUMB_OP_NEG,
+    PLUMB_OP_ABS,
+    PLUMB_OP_AFFINE, /* alpha * x + beta. */
+    PLUMB_OP_EXP,
+    PLUMB_OP_LOG,
+    PLUMB_OP_SQRT,
+    PLUMB_OP_RECIPROCAL,
+    PLUMB_OP_SIN,
+    PLUMB_OP_COS,
+    PLUMB_OP_ERF,
+    PLUMB_OP_FLOOR,
+    PLUMB_OP_CEIL,
+    PLUMB_OP_ROUND,
+    PLUMB_OP_IS_NAN,
+    PLUMB_OP_ELU,
+    PLUMB_OP_SOFTPLUS,
+    /* And from here on they may be the activation of a product. */
+    PLUMB_OP_RELU,
+    PLUMB_OP_LEAKY_RELU,
+    PLUMB_OP_CLIP, /* From alpha to beta. */
+    PLUMB_OP_SIGMOID,
+    PLUMB_OP_TANH,
+    PLUMB_OP_GELU,
+    PLUMB_OP_GELU_TANH,
+    PLUMB_OP_SWISH,
+    PLUMB_OP_HARD_SIGMOID,
+    PLUMB_OP_HARD_SWISH,
+} plumb_op;
+
+/* A program's values are numbered: the layer's inputs from 0, and the instructions' results from
+ * PLUMB_PROGRAM_INPUTS. Each result is rounded to its type, and the last is the program's. */
+typedef struct {
+    plumb_op op;
+    plumb_dtype dtype;
+    int reads[3];
+    float alpha, beta;
+} plumb_instruction;
+
+typedef enum {
+    /* The next three give activation(scale * product + bias + residual). */
+    PLUMB_LAYER_CONVOLUTION,
+    PLUMB_LAYER_DECONVOLUTION,
+    PLUMB_LAYER_MATMUL, /* Of rank 2 or more. The leading axes broadcast. */
+    /* softmax(program(Q K^T)) V, from Q, K and V of one rank, with equal leading axes. The
+     * program's value 0 is the scores, and the inputs after V broadcast to those. */
+    PLUMB_LAYER_ATTENTION,
+    PLUMB_LAYER_ELEMENTWISE, /* The program, on inputs that broadcast. */
+    PLUMB_LAYER_NORM,    /* Over the last `axes`. Then a factor and a shift, each of their size. */
+    PLUMB_LAYER_SOFTMAX, /* Over `axes`. */
+    PLUMB_LAYER_REDUCE,  /* Over `axes`, which the output may keep or drop. */
+    PLUMB_LAYER_POOL,
+    PLUMB_LAYER_GATHER, /* Along `axis`. An index that is out of range is an error of the launch. */
+    PLUMB_LAYER_CONCAT, /* Along `axis`. An input that would be empty is left out. */
+    PLUMB_LAYER_COPY,   /* From any strides and block to any layout. Every device has it. */
+} plumb_layer_kind;
+
+/* The inputs of a product. The bias and the scale are constants, with an element for each channel
+ * or column. */
+enum { PLUMB_SOURCE, PLUMB_WEIGHTS, PLUMB_BIAS, PLUMB_SCALE, PLUMB_RESIDUAL, PLUMB_PRODUCT_INPUTS };
+
+typedef enum {
+    PLUMB_REDUCE_SUM,
+    PLUMB_REDUCE_MEAN,
+    PLUMB_REDUCE_MAX,
+    PLUMB_REDUCE_MIN,
+    PLUMB_REDUCE_PADDED_MEAN, /* A pool whose padding counts. */
+} plumb_reduction;
+
+/* The padding at the end is whatever the output's size takes. */
+typedef struct {
+    int64_t sizes[PLUMB_WINDOW_RANK], strides[PLUMB_WINDOW_RANK], dilations[PLUMB_WINDOW_RANK];
+    int64_t padding[PLUMB_WINDOW_RANK];
+    int64_t groups;
+} plumb_window;
+
+/* Borrowed for the time of a call. What its kind does not use is zero. */
+typedef struct {
+    size_t size;
+    plumb_layer_kind kind;
+    const plumb_operand *inputs;
+    size_t input_count;
+    plumb_operand output;
+    const plumb_instruction *program;
+    size_t program_size;
+    plumb_instruction activation;
+    plumb_window window;
+    plumb_reduction reduction;
+    int axis;
+    unsigned axes;  /* A bit for each. */
+    int zero_point; /* Of a product's source, if that is int8 or uint8. Its weights are int8. */
+    float epsilon;
+    bool centred;   /* A norm subtracts the mean. */
+    bool logarithm; /* Of a softmax. */
+} plumb_layer;
+
+/* One way to compute a layer. The two numbers are what a replay file keeps, so they mean the same
+ * in every process and for every shape. */
+typedef struct {
+    int64_t implementation, tactic;
+    char name[64];
+    plumb_layout inputs[PLUMB_PROGRAM_INPUTS]; /* The last holds for any further ones. */
+    plumb_layout output;
+} plumb_tactic;
+
+typedef struct {
+    size_t size;
+    int threads;                 /* Of the host. */
+    const plumb_option *options; /* Refuse any that mean nothing here. */
+    size_t option_count;
+} plumb_device_request;
+
+/* Filled by `open`. The strings must last until `close`. */
+typedef struct {
+    size_t size;
+    const char *hardware; /* Where this or the next differs, timings do not carry over. */
+    const char *version;
+} plumb_device_info;
+
+/* Addresses in the device's memory. That of a constant or of an absent input is NULL. */
+typedef struct {
+    void *const *inputs;
+    void *output, *scratch;
+} plumb_launch;
+
+/* Several threads may use a device, each with streams and kernels of its own. */
+typedef struct {
+    size_t size;
+    uint32_t abi; /* PLUMB_DEVICE_ABI. */
+    const char *title;
+
+    plumb_error *(*open)(const plumb_host *host, const plumb_device_request *request,
+                         plumb_device_info *info, void **device);
+    void (*close)(void *device);
+
+    /* Lists up to PLUMB_MOST_TACTICS, in one order each time, and none for a layer that is to be
+     * left to the reference. The strides of what is not constant mean nothing yet. */
+    plumb_error *(*tactics)(void *device, const plumb_layer *layer, plumb_tactic *out,
+                            size_t *count);
+    /* For operands in the tactic's layouts. PLUMB_UNSUPPORTED if it does not suit these shapes.
+     * Kernels that pack one weight in one way share the copy. */
+    plumb_error *(*kernel_new)(void *device, const plumb_layer *layer, const plumb_tactic *tactic,
+                               void **kernel, size_t *scratch_size);
+    void (*kernel_free)(void *kernel);
+
+    plumb_error *(*memory_new)(void *device, size_t size, void **memory);
+    void (*memory_free)(void *device, void *memory, size_t size);
+
+    /* A stream does its work in order, and `download` waits for it. */
+    plumb_error *(*stream_new)(void *device, void **stream);
+    void (*stream_free)(void *stream);
+    plumb_error *(*upload)(void *stream, void *to, const void *from, size_t size);
+    plumb_error *(*download)(void *stream, void *to, const void *from, size_t size);
+    plumb_error *(*launch)(void *stream, void *kernel, const plumb_launch *where);
+    /* One launch, waited for. The model has `weight_bytes` in all, which tells whether a run would
+     * find this layer's in a cache. */
+    plumb_error *(*time)(void *stream, void *kernel, const plumb_launch *where, size_t weight_bytes,
+                         double *seconds);
+} plumb_device;
+
+PLUMB_API const plumb_device *plumb_device_entry(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,62 @@
+/* The vector kernels: one text, compiled for each instruction set. All of them pass NaN on. */
+#ifndef ONEDNN_SIMD_H
+#define ONEDNN_SIMD_H
+
+#include "plumb/device.h"
+
+enum { WIDEST_PANEL = 64, TILE_ROWS = 6 };
+
+/* What follows the last partial sum of a product. Either pointer may be NULL. */
+typedef struct {
+    const float *bias;     /* A whole panel of it. */
+    const float *residual; /* Laid out as the result is. */
+    const plumb_instruction *activation;
+} epilogue;
+
+/* C = A B, where B is one panel: `depth` rows of `panel` numbers, aligned and padded. */
+typedef struct {
+    const float *a, *b;
+    float *c;
+    ptrdiff_t a_stride, c_stride;
+    size_t rows, depth, columns;
+    bool adds;           /* To what C holds. */
+    const epilogue *end; /* May be NULL. */
+    const float *next;   /* The panel to fetch meanwhile. */
+} panel_product;
+
+/* One square of Winograd's method, for all channels going in, and a panel of them coming out. The
+ * transformed form has a run of channels for each point, `point_stride` apart. */
+typedef struct {
+    int tile;                     /* The edge of what comes out: 2 or 4. What goes in has 2 more. */
+    ptrdiff_t row, column;        /* Strides in the image. */
+    int top, left, bottom, right; /* The part of the square that is inside the image. */
+    size_t channels;
+    ptrdiff_t point_stride;
+} square;
+
+/* The points of F(4, 3) besides 0 and infinity. They round less than the usual 1 and 2. */
+#define WINOGRAD_A 0.625F
+#define WINOGRAD_B 1.5F
+
+typedef struct {
+    const char *name;
+    size_t lanes, panel;
+    void (*product)(const panel_product *p);
+    /* `first` is the image's pixel at the square's top and left. */
+    void (*square_in)(const square *s, const float *first, float *points);
+    void (*square_out)(const square *s, const float *points, const epilogue *end, float *first);
+    void (*unary)(const plumb_instruction *what, const float *x, float *y, size_t count);
+    void (*binary)(plumb_op op, const float *a, const float *b, float *y, size_t count);
+    void (*where)(const float *chosen, const float *a, const float *b, float *y, size_t count);
+    void (*softmax)(const float *x, float *y, size_t count, bool logarithm);
+    /* `factor` and `shift` may be NULL. */
+    void (*norm)(const plumb_layer *layer, const float *x, const float *factor, const float *shift,
+                 float *y, size_t count);
+    /* For the floating-point types and the integers of up to 16 bits, which float32 holds. */
+    void (*load)(plumb_dtype dtype, const void *from, ptrdiff_t stride, float *to, size_t count);
+    void (*store)(plumb_dtype dtype, const float *from, void *to, ptrdiff_t stride, size_t count);
+} simd;
+
+extern const simd simd_portable, simd_avx2, simd_avx512;
+
+#endif

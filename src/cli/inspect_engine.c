@@ -1,0 +1,145 @@
+/* `plumb inspect engine`, `tactics` and `diff-tactics`. */
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "report/inspect.h"
+
+enum { DEEPEST_FOLDER = 16 };
+
+static const flag_group engine_view_flags = {
+    "What to show; -v lists every node of a long layer",
+    (const flag[]){
+        {"--save-report", TAKES_ONE, "FILE", "All of it, as JSON."},
+        {0},
+    },
+};
+
+static plumb_error *save_record(const arguments *args, const engine_record *record,
+                                const char *path)
+{
+    buffer text = {0};
+    if (!path_has_extension(path, ".json"))
+        return error_invalid("the report on an engine is JSON; end its name in .json");
+    TRY(args_check_target(args, path));
+    engine_record_json(record, &text);
+    plumb_error *err = text.failed ? error_no_memory() : file_save(path, text.data, text.size);
+    buffer_free(&text);
+    return plumb_error_wrap(err, "saving %s", path);
+}
+
+static plumb_error *show_engine(arguments *args, int *exit_code)
+{
+    const char *path = args->operands.items[0], *report = args_text(args, "--save-report");
+    plumb_model *model;
+    (void)exit_code;
+    if (!path_is_engine(path) && access(path, R_OK) == 0)
+        return error_invalid("%s is not an engine of Plumb's; `plumb convert MODEL --cpu -o "
+                             "model.plumb` builds one",
+                             path);
+    TRY(model_load_in(&args->pool, path, NULL, &model));
+    if (report)
+        TRY(save_record(args, model->engine, report));
+    page out = console_page();
+    inspect_engine(model->engine, console_verbosity(), &out);
+    return page_finish(&out, NULL);
+}
+
+const command inspect_engine_command = {
+    .name = "inspect engine",
+    .operands = "ENGINE",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary =
+        "Show an engine's profiles and layers. For each layer that is the nodes fused in it, "
+        "its tactic, layout and type, and the time that was measured.",
+    .groups = (const flag_group *const[]){&engine_view_flags, &log_flags, NULL},
+    .examples = "  plumb inspect engine model.plumb\n",
+    .run = show_engine,
+};
+
+static plumb_error *show_tactics(arguments *args, int *exit_code)
+{
+    tactic_replay replay;
+    (void)exit_code;
+    TRY(tactics_load(&args->pool, args->operands.items[0], &replay));
+    page out = console_page();
+    inspect_tactics(&replay, &out);
+    return page_finish(&out, NULL);
+}
+
+const command inspect_tactics_command = {
+    .name = "inspect tactics",
+    .operands = "REPLAY",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Show the tactics in a replay file. It may be Plumb's, or one that Polygraphy saved "
+               "from a TensorRT build.",
+    .groups = (const flag_group *const[]){&log_flags, NULL},
+    .examples = "  plumb inspect tactics replay.json\n",
+    .run = show_tactics,
+};
+
+static const flag_group difference_flags = {
+    "The replays; each place is a file, or a folder with all below it",
+    (const flag[]){
+        {"--dir", TAKES_ONE, "DIR", "Short for --good DIR/good --bad DIR/bad. Default: here."},
+        {"--good", TAKES_ONE, "PATH", "Those of good builds."},
+        {"--bad", TAKES_ONE, "PATH", "Those of bad ones."},
+        {0},
+    },
+};
+
+/* In a folder, what is no replay is some other artifact. */
+static plumb_error *load_replays(arena *pool, const char *path, int depth, replay_list *out)
+{
+    name_list files = {0};
+    tactic_replay replay;
+    if (!path_is_folder(path)) {
+        plumb_error *err = tactics_load(pool, path, &replay);
+        if (!err || !depth || error_is_out_of_memory(err))
+            return err ? err : LIST_ADD(pool, out, replay);
+        observe_log(&console_observer, PLUMB_LOG_DETAIL, "Skipped: %s", plumb_error_message(err));
+        plumb_error_free(err);
+        return NULL;
+    }
+    if (depth < DEEPEST_FOLDER)
+        TRY(path_glob(pool, path, "*", &files));
+    for (size_t i = 0; i < files.count; i++)
+        TRY(load_replays(pool, files.items[i], depth + 1, out));
+    return NULL;
+}
+
+static plumb_error *show_differences(arguments *args, int *exit_code)
+{
+    const char *folder = args_has(args, "--dir") ? args_text(args, "--dir") : ".";
+    replay_list sides[2] = {{0}};
+    (void)exit_code;
+    for (int bad = 0; bad < 2; bad++) {
+        const char *name = bad ? "--bad" : "--good", *path = args_text(args, name);
+        if (!path && !(path = arena_printf(&args->pool, "%s/%s", folder, name + 2)))
+            return error_no_memory();
+        if (access(path, F_OK) == 0)
+            TRY(load_replays(&args->pool, path, 0, &sides[bad]));
+        if (!sides[bad].count)
+            return error_invalid("there is no replay in %s; name where the %s ones are, with --dir "
+                                 "or %s",
+                                 path, name + 2, name);
+        console_printf(TONE_INFO, "Loaded %zu %s tactic replay%s", sides[bad].count, name + 2,
+                       text_plural(sides[bad].count));
+    }
+    page out = console_page();
+    return page_finish(&out, inspect_tactic_differences(&args->pool, sides, &out));
+}
+
+const command inspect_differences_command = {
+    .name = "inspect diff-tactics",
+    .operands = "",
+    .summary = "List the tactics that bad builds have and no good one has. `plumb debug build` "
+               "makes such replays.",
+    .groups = (const flag_group *const[]){&difference_flags, &log_flags, NULL},
+    .examples = "  plumb inspect diff-tactics --dir polygraphy_artifacts\n",
+    .run = show_differences,
+};

@@ -1,0 +1,31 @@
+/* Engines as runners: `--runner DEVICE[:key=value,...]`. docs/engines.md lists the keys. */
+#ifndef ENGINE_RUNNER_H
+#define ENGINE_RUNNER_H
+
+#include "engine/engine.h"
+#include "plumb/rewrite.h"
+
+/* What a spec asks of a build. */
+typedef struct {
+    plumb_engine_options options;
+    build_hints hints;
+    const char *save_engine, *save_tactics;
+} engine_request;
+
+/* Takes all of the spec's keys; those that the builder does not know are the device's. The request
+ * borrows from the arena. */
+plumb_error *engine_request_read(arena *pool, runner_spec *spec, engine_request *out);
+
+runner_opener engine_runner_open;
+/* A runner on an engine that stays the caller's. The arena frees it. */
+plumb_error *engine_as_runner(arena *pool, plumb_engine *e, plumb_runner **out);
+/* "Plumb's CPU engine, on oneDNN 3.1.0". NULL if memory ran out. */
+const char *engine_title(arena *pool, const plumb_engine *e);
+/* One line on what a build has made. */
+void engine_announce(const plumb_engine *e, double seconds);
+
+plumb_error *engine_verify_with(const runner_registry *registry, plumb_engine *e,
+                                const plumb_model *original, const plumb_verify_options *options,
+                                plumb_result **out);
+
+#endif

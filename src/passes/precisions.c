@@ -1,0 +1,72 @@
+/* A precision for single nodes, as --layer-precisions gives it. */
+#include <strings.h>
+
+#include "passes/passes.h"
+
+static plumb_dtype type_named(const char *name)
+{
+    static const struct {
+        const char *names[2];
+        plumb_dtype dtype;
+    } types[] = {{{"float32", "fp32"}, PLUMB_FLOAT32},
+                 {{"float16", "fp16"}, PLUMB_FLOAT16},
+                 {{"bfloat16", "bf16"}, PLUMB_BFLOAT16},
+                 {{"int8", "int8"}, PLUMB_INT8}};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (strcasecmp(name, types[i].names[0]) == 0 || strcasecmp(name, types[i].names[1]) == 0)
+            return types[i].dtype;
+    return PLUMB_UNDEFINED;
+}
+
+plumb_error *precisions_add(arena *pool, const char *word, plumb_dtype usual, precisions *into)
+{
+    const char *colon = strrchr(word, ':');
+    plumb_dtype dtype = colon && colon > word ? type_named(colon + 1) : PLUMB_UNDEFINED;
+    if (!dtype)
+        return error_invalid("'%s' is no layer precision; write NODE:TYPE, with float32, float16, "
+                             "bfloat16 or int8",
+                             word);
+    if (dtype == PLUMB_INT8 && usual != PLUMB_INT8)
+        return error_invalid("'%s' needs a calibration; add --int8", word);
+    /* An engine's layer is named by its nodes. */
+    for (const char *end; word < colon; word = end + strlen(" + ")) {
+        end = strstr(word, " + ") && strstr(word, " + ") < colon ? strstr(word, " + ") : colon;
+        const char *node = arena_text(pool, word, (size_t)(end - word));
+        TRY(node ? LIST_ADD(pool, dtype == usual ? &into->usual : &into->kept, node)
+                 : error_no_memory());
+        if (dtype != usual && dtype != PLUMB_FLOAT32)
+            TRY(LIST_ADD(pool, &into->halves[dtype == PLUMB_BFLOAT16], node));
+        if (end == colon)
+            break;
+    }
+    return NULL;
+}
+
+plumb_error *precisions_check(const plumb_model *model, const precisions *given)
+{
+    editor e = {0};
+    bool *kept;
+    plumb_error *err = program_read(&e.pool, model, &e.program);
+    for (int i = 0; i < 2 && !err; i++)
+        err = kept_steps(
+            &e,
+            &(plumb_precision_options){.keep_nodes = names_of(i ? &given->kept : &given->usual)},
+            &kept);
+    arena_free(&e.pool);
+    return plumb_error_wrap(err, "the layer precisions");
+}
+
+plumb_error *precisions_apply(arena *pool, const precisions *given, const plumb_observer *observer,
+                              const plumb_model **model)
+{
+    for (int i = 0; i < 2; i++) {
+        plumb_precision_options options = {.dtype = i ? PLUMB_BFLOAT16 : PLUMB_FLOAT16,
+                                           .observer = observer,
+                                           names_of(&given->halves[i])};
+        if (!options.only_nodes.count)
+            continue;
+        TRY(model_to_half(*model, &options, NULL, (plumb_model **)model));
+        TRY(model_keep(pool, (plumb_model *)*model));
+    }
+    return NULL;
+}

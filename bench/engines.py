@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import numpy as np
 import onnx
 from harness import MODELS, PLUMB, ROOT, WORK, Ratio, alternate, measure, output_of, timer
 
@@ -78,7 +77,8 @@ def peer_settings(name: str) -> dict[str, str]:
 
         fused = WORK / f"{name}_fused.onnx"
         if not fused.exists():
-            optimize_model(model, "bert", *TRANSFORMERS[name]).save_model_to_file(str(fused))
+            optimized = optimize_model(model, "bert", *TRANSFORMERS[name], opt_level=0)
+            optimized.save_model_to_file(str(fused))
         settings["onnxrt, transformer optimizer"] = f"onnxrt fixed {fused}"
     return settings
 
@@ -86,9 +86,7 @@ def peer_settings(name: str) -> dict[str, str]:
 def race(name: str, batch: int) -> tuple[dict[str, float], dict[str, float]]:
     """Each runtime's median at its best settings, and its least peak memory at any."""
     model = f"{MODELS}/{name}.onnx --input-shapes {shapes_of(name, batch)}"
-    measure("time", PLUMB, f"run {model} --onnxrt --infer-inputs --save-inputs drawn.npz")
-    drawn = np.load(WORK / "drawn.npz")
-    np.savez(WORK / "in.npz", **{key.split("/")[-1]: drawn[key] for key in drawn if "/" in key})
+    measure("time", PLUMB, f"run {model} --onnxrt --infer-inputs --save-inputs in.npz")
     measure("time", PLUMB, f"convert {model} --cpu -o model.plumb")
     loops = {"plumb": Loop([*ENGINE_LOOP, "model.plumb", "in.npz"])}
     for title, words in peer_settings(name).items():

@@ -182,21 +182,30 @@ bool layer_is_float32(const plumb_layer *layer);
 /* The same layer on float32, if it is on narrower types. `inputs` is room for its operands. */
 bool layer_widen(const plumb_layer *layer, plumb_operand *inputs, plumb_layer *out);
 
-/* product.c */
+/* deal.c */
 
-/* How a product is dealt out: each task is a block of rows and a part of the panels. */
+/* Each task is a block of a matrix's rows and a part of the panels. It goes over those once in each
+ * phase. */
 typedef struct {
-    size_t rows, panels, blocks, parts;
+    size_t matrices, rows, panels, blocks, parts, phases;
 } division;
 
+/* One panel of a task. */
 typedef struct {
-    size_t row, rows, panel, end_panel;
+    size_t matrix, row, rows;
+    size_t phase, panel;
+    size_t first_panel, end_panel; /* Of the task. At the first, the rows are new to the thread. */
 } share;
 
-division divide(size_t rows, size_t most_rows, size_t panels, size_t repeats, int threads);
-share share_of(const division *d, size_t task);
-/* B, with those strides, as panels of `depth` rows each. */
-void pack_panels(const simd *s, plumb_dtype dtype, const void *b, ptrdiff_t down, ptrdiff_t across,
-                 size_t depth, size_t columns, float *out);
+typedef struct dealer dealer;
+typedef void worker(const kernel *k, const plumb_launch *where, dealer *table, int thread,
+                    float *room);
+
+/* In one phase. */
+division divide(size_t rows, size_t most_rows, size_t panels, size_t matrices, int threads);
+/* Calls `work` on each thread, with `room` floats of the scratch memory for each. */
+void deal(const kernel *k, const plumb_launch *where, const division *d, size_t room, worker *work);
+/* False once all is dealt. */
+bool deal_next(dealer *table, int thread, share *out);
 
 #endif

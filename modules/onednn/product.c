@@ -1,6 +1,5 @@
 /* Matrix products, and convolutions as products of their patches. The weights are packed into
  * panels, and each thread copies a block of rows that stays in its second cache. */
-#include <omp.h>
 
 #include "cpu.h"
 
@@ -17,42 +16,6 @@ typedef struct {
     division tasks;
     const float *packed, *bias, *scale;
 } product;
-
-division divide(size_t rows, size_t most_rows, size_t panels, size_t repeats, int threads)
-{
-    size_t team = (size_t)threads;
-    division d = {rows, panels, parts_of(rows, most_rows), 1};
-    /* With many blocks, one more keeps the threads even. With few, they share each. */
-    if (d.blocks >= 2 * team && round_up(d.blocks, team) <= parts_of(rows, TILE_ROWS))
-        d.blocks = round_up(d.blocks, team);
-    while (d.blocks * repeats < 8 * team && d.blocks * repeats * d.parts % team && d.parts < panels)
-        d.parts++;
-    return d;
-}
-
-share share_of(const division *d, size_t task)
-{
-    size_t block = task % d->blocks, part = task / d->blocks, tiles = parts_of(d->rows, TILE_ROWS);
-    size_t first = tiles * block / d->blocks * TILE_ROWS;
-    size_t end = MIN(tiles * (block + 1) / d->blocks * TILE_ROWS, d->rows);
-    return (share){first, end - first, d->panels * part / d->parts,
-                   d->panels * (part + 1) / d->parts};
-}
-
-void pack_panels(const simd *s, plumb_dtype dtype, const void *b, ptrdiff_t down, ptrdiff_t across,
-                 size_t depth, size_t columns, float *out)
-{
-    ptrdiff_t size = (ptrdiff_t)dtype_size(dtype);
-    for (size_t first = 0; first < columns; first += s->panel) {
-        size_t count = MIN(s->panel, columns - first);
-        for (ptrdiff_t k = 0; k < (ptrdiff_t)depth; k++, out += s->panel) {
-            s->load(dtype, (const char *)b + (k * down + (ptrdiff_t)first * across) * size, across,
-                    out, count);
-            if (count < s->panel)
-                memset(out + count, 0, (s->panel - count) * sizeof *out);
-        }
-    }
-}
 
 static void product_offer(const cpu *device, const plumb_layer *layer, offers *out)
 {
@@ -86,9 +49,8 @@ static plumb_error *pack_weights(kernel *k, const void *context, void *bytes)
             ptrdiff_t at = (ptrdiff_t)first * across +
                            (ptrdiff_t)(tap % width) * stride_from_end(weights, 1) +
                            (ptrdiff_t)(tap / width) * stride_from_end(weights, 2);
-            pack_panels(s, weights->dtype, (const char *)weights->constant + at * size, down,
-                        across, run, MIN(s->panel, p->columns - first),
-                        panel + tap * run * s->panel);
+            s->pack(weights->dtype, (const char *)weights->constant + at * size, down, across, run,
+                    MIN(s->panel, p->columns - first), panel + tap * run * s->panel);
         }
         for (size_t row = 0; p->scale && row < p->depth; row++)
             s->binary(PLUMB_OP_MUL, panel + row * s->panel, p->scale + first,
@@ -118,6 +80,7 @@ static plumb_error *product_prepare(kernel *k)
     p->each_depth = round_up(parts_of(p->depth, parts_of(p->depth, most_depth)), 16);
     p->tasks = divide(rows, blockings[k->tactic.tactic].rows, parts_of(p->columns, s->panel),
                       p->matrices, k->device->threads);
+    p->tasks.phases = parts_of(p->depth, p->each_depth);
     /* Rows that are far apart fall on few of a cache's sets. */
     p->copies = p->patches || p->depth > p->each_depth || p->depth % 512 == 0;
     p->room = (blockings[k->tactic.tactic].rows + TILE_ROWS) * (p->each_depth + 16) * p->copies +
@@ -169,10 +132,14 @@ static void copy_patch(const kernel *k, const float *images, size_t pixel, size_
 }
 
 /* Points the step at its rows. */
-static void fetch_rows(const kernel *k, const float *source, size_t row, size_t start, float *room,
+static void fetch_rows(const kernel *k, const plumb_launch *where, const share *part, float *room,
                        panel_product *step)
 {
     const product *p = k->state;
+    const float *source = where->inputs[PLUMB_SOURCE];
+    size_t row = part->row, start = part->phase * p->each_depth;
+    if (p->matrices > 1)
+        source += matrix_offset(k->inputs, &k->layer.output, part->matrix);
     step->a = p->copies ? room : source + row * p->depth;
     step->a_stride = (ptrdiff_t)(p->copies ? p->each_depth + 16 : p->depth);
     for (size_t r = 0; p->copies && r < step->rows; r++, room += step->a_stride) {
@@ -193,59 +160,55 @@ static const float *pack_now(const kernel *k, const plumb_launch *where, size_t 
     ptrdiff_t down = stride_from_end(b, 2), across = stride_from_end(b, 1);
     ptrdiff_t at = matrix_offset(b, &k->layer.output, matrix) + (ptrdiff_t)start * down +
                    (ptrdiff_t)column * across;
-    pack_panels(s, b->dtype,
-                (char *)input_of(k, where, PLUMB_WEIGHTS) + at * (ptrdiff_t)dtype_size(b->dtype),
-                down, across, step->depth, step->columns, room);
+    s->pack(b->dtype,
+            (char *)input_of(k, where, PLUMB_WEIGHTS) + at * (ptrdiff_t)dtype_size(b->dtype), down,
+            across, step->depth, step->columns, room);
     for (size_t row = 0; p->scale && row < step->depth; row++)
         s->binary(PLUMB_OP_MUL, room + row * s->panel, p->scale + column, room + row * s->panel,
                   s->panel);
     return room;
 }
 
-static void run_task(const kernel *k, const plumb_launch *where, size_t matrix, share part,
-                     float *room)
+static const float *packed_at(const product *p, const simd *s, size_t phase, size_t panel)
+{
+    return p->packed + (panel * p->depth + phase * p->each_depth) * s->panel;
+}
+
+static void work(const kernel *k, const plumb_launch *where, dealer *table, int thread, float *room)
 {
     const product *p = k->state;
     const simd *s = k->device->simd;
-    const float *source = where->inputs[PLUMB_SOURCE], *residual = where->inputs[PLUMB_RESIDUAL];
-    size_t first = (matrix * p->tasks.rows + part.row) * p->columns;
-    panel_product step = {.c_stride = (ptrdiff_t)p->columns, .rows = part.rows};
-    if (p->matrices > 1)
-        source += matrix_offset(k->inputs, &k->layer.output, matrix);
-    for (size_t start = 0; start < p->depth; start += p->each_depth) {
+    const float *residual = where->inputs[PLUMB_RESIDUAL];
+    panel_product step = {.c_stride = (ptrdiff_t)p->columns};
+    for (share part; deal_next(table, thread, &part);) {
+        size_t start = part.phase * p->each_depth, column = part.panel * s->panel;
+        size_t first = (part.matrix * p->tasks.rows + part.row) * p->columns + column;
+        epilogue end = {p->bias ? p->bias + column : NULL, residual ? residual + first : NULL,
+                        &k->layer.activation};
+        step.rows = part.rows;
         step.depth = MIN(p->each_depth, p->depth - start);
+        step.columns = MIN(s->panel, p->columns - column);
         step.adds = start > 0;
-        bool ends = start + step.depth == p->depth;
-        fetch_rows(k, source, part.row, start, room + (p->packed ? 0 : p->each_depth * s->panel),
-                   &step);
-        for (size_t panel = part.panel; panel < part.end_panel; panel++) {
-            size_t column = panel * s->panel;
-            epilogue end = {p->bias ? p->bias + column : NULL,
-                            residual ? residual + first + column : NULL, &k->layer.activation};
-            step.columns = MIN(s->panel, p->columns - column);
-            step.c = (float *)where->output + first + column;
-            step.end = ends ? &end : NULL;
-            step.next = step.b = p->packed ? p->packed + column * p->depth + start * s->panel
-                                           : pack_now(k, where, matrix, start, column, &step, room);
-            if (p->packed && panel + 1 < part.end_panel)
-                step.next = step.b + s->panel * p->depth;
-            else if (p->packed)
-                step.next = p->packed +
-                            (part.panel * p->depth + (ends ? 0 : start + step.depth)) * s->panel;
-            s->product(&step);
-        }
+        step.end = part.phase + 1 == p->tasks.phases ? &end : NULL;
+        step.c = (float *)where->output + first;
+        if (part.panel == part.first_panel)
+            fetch_rows(k, where, &part, room + (p->packed ? 0 : p->each_depth * s->panel), &step);
+        step.next = step.b = p->packed
+                                 ? packed_at(p, s, part.phase, part.panel)
+                                 : pack_now(k, where, part.matrix, start, column, &step, room);
+        if (p->packed && part.panel + 1 < part.end_panel)
+            step.next = packed_at(p, s, part.phase, part.panel + 1);
+        else if (p->packed)
+            step.next = packed_at(p, s, step.end ? 0 : part.phase + 1, part.first_panel);
+        s->product(&step);
     }
 }
 
 static plumb_error *product_run(kernel *k, dnnl_stream_t stream, const plumb_launch *where)
 {
     const product *p = k->state;
-    size_t each = p->tasks.blocks * p->tasks.parts;
     (void)stream;
-#pragma omp parallel for schedule(dynamic) if (p->matrices * each > 1)
-    for (size_t task = 0; task < p->matrices * each; task++)
-        run_task(k, where, task / each, share_of(&p->tasks, task % each),
-                 (float *)where->scratch + (size_t)omp_get_thread_num() * p->room);
+    deal(k, where, &p->tasks, p->room, work);
     return NULL;
 }
 

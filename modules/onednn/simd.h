@@ -6,11 +6,12 @@
 
 enum { WIDEST_PANEL = 64, TILE_ROWS = 6 };
 
-/* What follows the last partial sum of a product. Either pointer may be NULL. */
+/* What follows the last partial sum of a product. All but the activation may be NULL. */
 typedef struct {
     const float *bias;     /* A whole panel of it. */
     const float *residual; /* Laid out as the result is. */
     const plumb_instruction *activation;
+    const float *row_factors; /* Come first. Not for Winograd's method. */
 } epilogue;
 
 /* C = A B, where B is one panel: `depth` rows of `panel` numbers, aligned and padded. */
@@ -34,6 +35,16 @@ typedef struct {
     ptrdiff_t point_stride;
 } square;
 
+/* Rows of an attention's scores, `width` apart and padded to that. They are first multiplied by the
+ * scale, and the bias is added, which may be NULL. */
+typedef struct {
+    float *first;
+    size_t rows, count, width;
+    float scale;
+    const float *bias;
+    ptrdiff_t bias_stride;
+} scores;
+
 /* The points of F(4, 3) besides 0 and infinity. They round less than the usual 1 and 2. */
 #define WINOGRAD_A 0.625F
 #define WINOGRAD_B 1.5F
@@ -42,6 +53,9 @@ typedef struct {
     const char *name;
     size_t lanes, panel;
     void (*product)(const panel_product *p);
+    /* B, with those strides and at any alignment, as panels of `depth` rows each. */
+    void (*pack)(plumb_dtype dtype, const void *b, ptrdiff_t down, ptrdiff_t across, size_t depth,
+                 size_t columns, float *out);
     /* `first` is the image's pixel at the square's top and left. */
     void (*square_in)(const square *s, const float *first, float *points);
     void (*square_out)(const square *s, const float *points, const epilogue *end, float *first);
@@ -49,6 +63,8 @@ typedef struct {
     void (*binary)(plumb_op op, const float *a, const float *b, float *y, size_t count);
     void (*where)(const float *chosen, const float *a, const float *b, float *y, size_t count);
     void (*softmax)(const float *x, float *y, size_t count, bool logarithm);
+    /* A softmax, but for the last step: each row is still to be multiplied by its inverse. */
+    void (*weigh)(const scores *s, float *inverses);
     /* `factor` and `shift` may be NULL. */
     void (*norm)(const plumb_layer *layer, const float *x, const float *factor, const float *shift,
                  float *y, size_t count);

@@ -5,8 +5,7 @@
 #define LARGER _mm256_max_ps
 #define SMALLER _mm256_min_ps
 
-#include "simd_convert.h"
 #include "simd_product.h"
 
-const simd simd_avx2 = {"avx2", LANES, PANEL,   product, square_in, square_out, unary,
-                        binary, where, softmax, norm,    load,      store};
+const simd simd_avx2 = {"avx2", LANES, PANEL,   product, pack, square_in, square_out, unary,
+                        binary, where, softmax, weigh,   norm, load,      store};

@@ -91,12 +91,28 @@ INLINE vector truth(mask chosen)
     return (vector)(chosen & (mask)all(1));
 }
 
+typedef float quad __attribute__((vector_size(16)));
+
+INLINE quad quarter_of(vector x, int index)
+{
+    quad part;
+    memcpy(&part, (const char *)&x + (size_t)index * sizeof part, sizeof part);
+    return part;
+}
+
 INLINE float sum_of(vector x)
 {
-    float sum = 0;
-    for (int i = 0; i < LANES; i++)
-        sum += x[i];
-    return sum;
+    quad sum = quarter_of(x, 0);
+    UNROLLED for (int i = 1; i < LANES / 4; i++) sum += quarter_of(x, i);
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+/* It passes over NaN. */
+INLINE float peak_of(vector x)
+{
+    float peak = -INFINITY;
+    UNROLLED for (int i = 0; i < LANES; i++) peak = x[i] > peak ? x[i] : peak;
+    return peak;
 }
 
 /* Adding it leaves a small number's nearest integer in the lowest bits. */
@@ -170,10 +186,45 @@ INLINE vector error_function(vector x)
     return with_sign(pick(size < 0.5F, near * size, 1 - erf_tail(size)), x);
 }
 
+/* One long chain of steps leaves most of a core idle, so these two take several vectors in turn. */
+#define EACH_OF(count) UNROLLED for (int i = 0; i < (count); i++)
+
+/* 2^x in place, for x from -126 to 126. */
+INLINE void powers_of_two(const int count, vector *x)
+{
+    typedef uint32_t bits __attribute__((vector_size(LANES * 4)));
+    static const float terms[] = {0.00967151672F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
+    vector shifted[4], p[4];
+    EACH_OF(count) shifted[i] = x[i] + (ROUNDER + 127);
+    EACH_OF(count) x[i] -= shifted[i] - (ROUNDER + 127);
+    EACH_OF(count) p[i] = all(0.0013264739F);
+    UNROLLED for (int k = 0; k < 5; k++) EACH_OF(count) p[i] = p[i] * x[i] + terms[k];
+    EACH_OF(count) x[i] = p[i] * (vector)((bits)shifted[i] << 23);
+}
+
+/* max(x, 0) less |x| times the normal distribution's tail, whose logarithm is nearly a polynomial.
+ */
+INLINE void gelus(const int count, vector *x)
+{
+    static const float terms[] = {-3.61706843e-05F,
+                                  -0.000479509472F,
+                                  0.00747761503F,
+                                  -0.0527529866F,
+                                  -0.459136248F,
+                                  -1.15111172F,
+                                  -1};
+    vector size[4], tail[4];
+    EACH_OF(count) size[i] = at_most(magnitude(x[i]), all(6));
+    EACH_OF(count) tail[i] = all(6.46582794e-06F);
+    UNROLLED for (int k = 0; k < 7; k++) EACH_OF(count) tail[i] = tail[i] * size[i] + terms[k];
+    powers_of_two(count, tail);
+    EACH_OF(count) x[i] = at_least(x[i], all(0)) - size[i] * tail[i];
+}
+
 INLINE vector gelu(vector x)
 {
-    vector tail = 0.5F * erf_tail(magnitude(x) * 0.70710678F);
-    return x * pick(x < 0.0F, tail, 1 - tail);
+    gelus(1, &x);
+    return x;
 }
 
 INLINE vector hard_sigmoid(vector x, float slope, float middle)

@@ -1,11 +1,20 @@
 /* Matrix products, and Winograd's transforms around them. A tile of the result, TILE_ROWS by
  * VECTORS vectors, stays in registers for the whole depth. */
+#include "simd_convert.h"
 #include "simd_rows.h"
 
 enum { PANEL = LANES * VECTORS };
 
+/* Left to itself, the compiler moves the sums from register to register, and spills some. */
+#if LANES > 4
+#define ADD_PRODUCT(sum, a, b) \
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define ADD_PRODUCT(sum, a, b) ((sum) += (a) * (b))
+#endif
+
 typedef struct {
-    const float *a, *residual;
+    const float *a, *residual, *row_factors;
     float *c;
     const char *ahead; /* Moves through the next panel, `step` bytes at a time. */
     size_t step;
@@ -19,7 +28,7 @@ INLINE void tile_step(const int rows, vector sums[TILE_ROWS][VECTORS], const flo
     UNROLLED for (ptrdiff_t r = 0; r < rows; r++)
     {
         vector x = all(r < 3 ? upper[r * stride] : lower[(r - 3) * stride]);
-        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] += x * across[v];
+        UNROLLED for (int v = 0; v < VECTORS; v++) ADD_PRODUCT(sums[r][v], x, across[v]);
     }
 }
 
@@ -34,6 +43,7 @@ static void finish_narrow(const panel_product *p, const tile_place *at, int rows
             size_t left = p->columns - i;
             vector x = get(sums + r * PANEL + i);
             x = p->adds ? x + get_some(c, left, 0) : x;
+            x = at->row_factors ? x * at->row_factors[r] : x;
             x = bias ? x + get(bias + i) : x;
             x = at->residual ? x + get_some(at->residual + r * p->c_stride + i, left, 0) : x;
             put_some(c, rectifies ? at_least(x, all(0)) : x, left);
@@ -77,6 +87,8 @@ INLINE void tile(const int rows, const panel_product *p, tile_place *at, bool re
     }
     if (p->adds)
         EACH_SUM(sums[r][v] += get(c + r * c_stride + v * LANES));
+    if (at->row_factors)
+        EACH_SUM(sums[r][v] *= at->row_factors[r]);
     if (p->end && p->end->bias)
         EACH_SUM(sums[r][v] += get(p->end->bias + v * LANES));
     if (residual)
@@ -99,6 +111,16 @@ TILE_OF(4)
 TILE_OF(5)
 TILE_OF(6)
 
+static void gelu_tile(float *c, size_t rows, ptrdiff_t stride)
+{
+    for (size_t r = 0; r < rows; r += 4 / VECTORS, c += 4 / VECTORS * stride) {
+        vector x[4];
+        EACH_OF(4) x[i] = get(c + i / VECTORS * stride + (ptrdiff_t)(i % VECTORS) * LANES);
+        gelus(4, x);
+        EACH_OF(4) put(c + i / VECTORS * stride + (ptrdiff_t)(i % VECTORS) * LANES, x[i]);
+    }
+}
+
 static void product(const panel_product *p)
 {
     static void (*const tiles[])(const panel_product *, tile_place *,
@@ -114,9 +136,53 @@ static void product(const panel_product *p)
         at.c = p->c + (ptrdiff_t)row * p->c_stride;
         if (p->end && p->end->residual)
             at.residual = p->end->residual + (ptrdiff_t)row * p->c_stride;
+        if (p->end && p->end->row_factors)
+            at.row_factors = p->end->row_factors + row;
         tiles[rows](p, &at, op == PLUMB_OP_RELU);
-        if (op != PLUMB_OP_NONE && op != PLUMB_OP_RELU)
+        if (op == PLUMB_OP_GELU && p->columns == PANEL && rows * VECTORS % 4 == 0)
+            gelu_tile(at.c, rows, p->c_stride);
+        else if (op != PLUMB_OP_NONE && op != PLUMB_OP_RELU)
             map_rows(p->end->activation, at.c, at.c, rows, p->c_stride, p->columns);
+    }
+}
+
+/* Four columns of B, which lie along the depth, become four rows of four. */
+INLINE void turn(const char *from, ptrdiff_t across, float *to)
+{
+    quad in[4];
+    EACH_OF(4) memcpy(&in[i], from + i * across * (ptrdiff_t)sizeof *to, sizeof(quad));
+    quad low[] = {{in[0][0], in[1][0], in[0][1], in[1][1]},
+                  {in[2][0], in[3][0], in[2][1], in[3][1]}};
+    quad high[] = {{in[0][2], in[1][2], in[0][3], in[1][3]},
+                   {in[2][2], in[3][2], in[2][3], in[3][3]}};
+    quad out[] = {{low[0][0], low[0][1], low[1][0], low[1][1]},
+                  {low[0][2], low[0][3], low[1][2], low[1][3]},
+                  {high[0][0], high[0][1], high[1][0], high[1][1]},
+                  {high[0][2], high[0][3], high[1][2], high[1][3]}};
+    EACH_OF(4) memcpy(to + (ptrdiff_t)i * PANEL, &out[i], sizeof(quad));
+}
+
+static void pack(plumb_dtype dtype, const void *b, ptrdiff_t down, ptrdiff_t across, size_t depth,
+                 size_t columns, float *out)
+{
+    const ptrdiff_t size = dtype == PLUMB_FLOAT32 ? 4
+                           : dtype == PLUMB_INT8  ? 1
+                                                  : 2,
+                    rows = (ptrdiff_t)depth;
+    for (size_t first = 0; first < columns; first += PANEL, out += depth * PANEL) {
+        const char *from = (const char *)b + (ptrdiff_t)first * across * size;
+        size_t count = columns - first < PANEL ? columns - first : PANEL;
+        bool plain = dtype == PLUMB_FLOAT32 && count == PANEL;
+        ptrdiff_t k = 0;
+        for (; plain && across == 1 && k < rows; k++)
+            memcpy(out + k * PANEL, from + k * down * size, sizeof(float[PANEL]));
+        for (; plain && down == 1 && k + 4 <= rows; k += 4)
+            for (ptrdiff_t i = 0; i < PANEL; i += 4)
+                turn(from + (k + i * across) * size, across, out + k * PANEL + i);
+        for (; k < rows; k++) {
+            memset(out + k * PANEL, 0, sizeof(float[PANEL]));
+            load(dtype, from + k * down * size, across, out + k * PANEL, count);
+        }
     }
 }
 

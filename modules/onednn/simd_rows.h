@@ -123,12 +123,10 @@ INLINE vector put_and_give(float *to, vector x, size_t count)
 static void softmax(const float *x, float *y, size_t count, bool logarithm)
 {
     vector peaks = all(-INFINITY);
-    float peak = -INFINITY;
     double sum = 0;
     for (size_t i = 0; i < count; i += LANES)
         peaks = at_least(peaks, get_some(x + i, count - i, -INFINITY));
-    for (int i = 0; i < LANES; i++)
-        peak = peaks[i] > peak ? peaks[i] : peak;
+    float peak = peak_of(peaks);
     if (logarithm) {
         SUM(sum, count, exp_negative(get_some(x + i, count - i, -INFINITY) - peak))
         float offset = (float)log(sum);
@@ -141,6 +139,54 @@ static void softmax(const float *x, float *y, size_t count, bool logarithm)
     float inverse = (float)(1 / sum);
     for (size_t i = 0; i < count; i += LANES)
         put_some(y + i, get_some(y + i, count - i, 0) * inverse, count - i);
+}
+
+/* Powers of two below this count as 0, so that no product with them is subnormal. */
+#define FAINTEST (-100.0F)
+
+INLINE vector weigh_some(const int count, float *row, float peak)
+{
+    vector x[4], sum = all(0);
+    mask faint[4];
+    EACH_OF(count) x[i] = (get(row + (ptrdiff_t)i * LANES) - peak) * 1.44269504F;
+    EACH_OF(count) faint[i] = x[i] < FAINTEST;
+    EACH_OF(count) x[i] = at_least(x[i], all(FAINTEST));
+    powers_of_two(count, x);
+    EACH_OF(count)
+    sum += put_and_give(row + (ptrdiff_t)i * LANES, (vector)(~faint[i] & (mask)x[i]), LANES);
+    return sum;
+}
+
+/* Each pass goes over all the rows, so that one row's last steps overlap with the next one's first.
+ */
+static void weigh(const scores *given, float *inverses)
+{
+    const scores s = *given;
+    const size_t whole = s.count / LANES * LANES;
+    for (size_t r = 0; r < s.rows; r++) {
+        float *row = s.first + r * s.width;
+        const float *bias = s.bias ? s.bias + (ptrdiff_t)r * s.bias_stride : NULL;
+        vector peaks = all(-INFINITY);
+        for (size_t i = 0; i < whole; i += LANES) {
+            vector x = get(row + i) * s.scale;
+            peaks = at_least(peaks, put_and_give(row + i, bias ? x + get(bias + i) : x, LANES));
+        }
+        inverses[r] = peak_of(peaks);
+        for (size_t i = whole; i < s.width; i++) {
+            row[i] = i < s.count ? row[i] * s.scale + (bias ? bias[i] : 0) : -INFINITY;
+            inverses[r] = row[i] > inverses[r] ? row[i] : inverses[r];
+        }
+    }
+    for (size_t r = 0; r < s.rows; r++) {
+        float *row = s.first + r * s.width;
+        vector sum = all(0);
+        size_t i = 0;
+        for (; i + (size_t)4 * LANES <= s.width; i += (size_t)4 * LANES)
+            sum += weigh_some(4, row + i, inverses[r]);
+        for (; i < s.width; i += LANES)
+            sum += weigh_some(1, row + i, inverses[r]);
+        inverses[r] = 1 / sum_of(sum);
+    }
 }
 
 INLINE vector squared(vector x)

@@ -1,6 +1,5 @@
 /* 3x3 convolutions by Winograd's method, which oneDNN lacks on x86-64. An output tile of 4x4 takes
  * a quarter of the multiplications, and one of 2x2 four ninths. */
-#include <omp.h>
 
 #include "cpu.h"
 
@@ -140,47 +139,47 @@ static ptrdiff_t place_square(const winograd *w, const plumb_operand *image, con
            (x + s->left) * s->column;
 }
 
-static void run_task(const kernel *k, const plumb_launch *where, share part, float *room)
+static void run_panel(const kernel *k, const plumb_launch *where, share part, float *room)
 {
     const winograd *w = k->state;
     const simd *s = k->device->simd;
     const float *source = where->inputs[PLUMB_SOURCE], *residual = where->inputs[PLUMB_RESIDUAL];
     float *sums = room + w->points * w->in_stride;
     square in = {.channels = w->in, (ptrdiff_t)w->in_stride};
-    for (size_t i = 0; i < part.rows; i++) {
+    for (size_t i = 0; part.panel == part.first_panel && i < part.rows; i++) {
         ptrdiff_t at =
             place_square(w, k->inputs, k->layer.window.padding, w->tile + 2, part.row + i, &in);
         s->square_in(&in, source + at, room + i * w->in);
     }
-    for (size_t panel = part.panel; panel < part.end_panel; panel++) {
-        size_t column = panel * s->panel;
-        square out = {.channels = MIN(s->panel, w->out - column), (ptrdiff_t)w->out_stride};
-        for (size_t point = 0; point < w->points; point++) {
-            const float *b = w->packed + (panel * w->points + point) * w->in * s->panel;
-            bool last = panel + 1 == part.end_panel && point + 1 == w->points;
-            s->product(&(panel_product){room + point * w->in_stride, b,
-                                        sums + point * w->out_stride, (ptrdiff_t)w->in,
-                                        (ptrdiff_t)s->panel, part.rows, w->in, s->panel,
-                                        .next = last ? b : b + w->in * s->panel});
-        }
-        for (size_t i = 0; i < part.rows; i++) {
-            ptrdiff_t at = (ptrdiff_t)column + place_square(w, &k->layer.output, (int64_t[2]){0},
-                                                            w->tile, part.row + i, &out);
-            epilogue end = {w->bias ? w->bias + column : NULL, residual ? residual + at : NULL,
-                            &k->layer.activation};
-            s->square_out(&out, sums + i * s->panel, &end, (float *)where->output + at);
-        }
+    size_t panel = part.panel, column = panel * s->panel;
+    square out = {.channels = MIN(s->panel, w->out - column), (ptrdiff_t)w->out_stride};
+    for (size_t point = 0; point < w->points; point++) {
+        const float *b = w->packed + (panel * w->points + point) * w->in * s->panel;
+        bool last = panel + 1 == part.end_panel && point + 1 == w->points;
+        s->product(&(panel_product){room + point * w->in_stride, b, sums + point * w->out_stride,
+                                    (ptrdiff_t)w->in, (ptrdiff_t)s->panel, part.rows, w->in,
+                                    s->panel, .next = last ? b : b + w->in * s->panel});
     }
+    for (size_t i = 0; i < part.rows; i++) {
+        ptrdiff_t at = (ptrdiff_t)column + place_square(w, &k->layer.output, (int64_t[2]){0},
+                                                        w->tile, part.row + i, &out);
+        epilogue end = {w->bias ? w->bias + column : NULL, residual ? residual + at : NULL,
+                        &k->layer.activation};
+        s->square_out(&out, sums + i * s->panel, &end, (float *)where->output + at);
+    }
+}
+
+static void work(const kernel *k, const plumb_launch *where, dealer *table, int thread, float *room)
+{
+    for (share part; deal_next(table, thread, &part);)
+        run_panel(k, where, part, room);
 }
 
 static plumb_error *winograd_run(kernel *k, dnnl_stream_t stream, const plumb_launch *where)
 {
     const winograd *w = k->state;
     (void)stream;
-#pragma omp parallel for schedule(dynamic)
-    for (size_t task = 0; task < w->tasks.blocks * w->tasks.parts; task++)
-        run_task(k, where, share_of(&w->tasks, task),
-                 (float *)where->scratch + (size_t)omp_get_thread_num() * w->room);
+    deal(k, where, &w->tasks, w->room, work);
     return NULL;
 }
 

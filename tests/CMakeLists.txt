@@ -13,6 +13,12 @@ if(ONNXRUNTIME_INCLUDE)
   add_dependencies(test-programs triple planted)
 endif()
 
+if(TARGET cpu)
+  add_module(flawed ${CMAKE_CURRENT_BINARY_DIR}/modules/devices modules/flawed.c)
+  target_compile_definitions(flawed PRIVATE CPU_DEVICE="$<TARGET_FILE:cpu>")
+  add_dependencies(test-programs flawed)
+endif()
+
 find_path(CMOCKA_INCLUDE cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_LIBRARY)

@@ -75,6 +75,10 @@ def model(graph, path="model.onnx", opset=21, domains="", ir=10, **weights):
     return proto
 
 
+def layers_of(plumb, path="model.plumb", profile=0):
+    return plumb.report(f"inspect engine {path}")["profiles"][profile]["layers"]
+
+
 def relu():
     return model("(float[N, 3] x) => (float[N, 3] y) { y = Relu(x) }")
 

@@ -74,6 +74,30 @@ def test_shape_rules_agree_with_what_the_tests_produce(release, constant_inputs)
     assert known >= (0.98 if constant_inputs else 0.75) * sizes
 
 
+def with_constant_weights(case):
+    """All inputs but the first, as a real model has them."""
+    proto = onnx.load(case / "model.onnx")
+    proto.ir_version = max(proto.ir_version, 4)
+    for index, value in reversed(list(enumerate(proto.graph.input))[1:]):
+        if value.type.HasField("tensor_type"):
+            tensor = onnx.load_tensor(case / f"test_data_set_0/input_{index}.pb")
+            tensor.name = value.name
+            proto.graph.initializer.append(tensor)
+            del proto.graph.input[index]
+    return proto
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if not is_listed(c)], ids=lambda case: case.name)
+def test_engine(release, case):
+    """The engine sums in float32, so a result near zero is further off than the reference's."""
+    judge = f"--load-inputs {case} --load-outputs {case} {JUDGE.replace('1e-7', '2e-6')}"
+    release(f"run {case}/model.onnx --cpu {judge}")
+    proto = with_constant_weights(case)
+    if len(proto.graph.input) == 1 and proto.graph.initializer:
+        onnx.save(proto, "model.onnx")
+        assert "is wrong" not in release(f"run model.onnx --cpu --verify-tactics {judge}")
+
+
 def test_the_table_has_every_operator_in_every_opset(release):
     """A node without inputs is refused either way, but for another reason if there is no row."""
     names = sorted({s.name for s in onnx.defs.get_all_schemas() if not s.domain})

@@ -42,3 +42,12 @@ def test_lowered_models_are_valid(release, seed, precision):
     release("surgeon sanitize model.onnx --no-verify -o model.onnx")
     release(f"convert model.onnx --{precision} --atol 0.5 --rtol 0.05 -o out.onnx")
     assert all(v.type.tensor_type.elem_type == 1 for v in checked("out.onnx").graph.output)
+
+
+@pytest.mark.parametrize("seed", range(100, 160))
+def test_engines_agree_with_onnx_runtime_at_every_shape(plumb, seed):
+    onnx.save(random_model(seed), "model.onnx")
+    device = "flawed:hasty=none" if seed % 2 else "cpu"
+    shapes = " ".join(f"--min-shapes x:[{batch},4,6]" for batch in sorted(BATCHES))
+    text = plumb(f"convert model.onnx --runner {device} {shapes} --val-range [-1,1] -o model.plumb")
+    assert "Verified" in text

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import ROOT
+from support import ROOT, layers_of
 
 TEXT = "--input-shapes input_ids:[2,16] --val-range input_ids:[0,30000] attention_mask:[1,1]"
 
@@ -81,3 +81,16 @@ def test_a_fault_that_hides_is_named_in_minilm(release):
     assert {culprit["node"] for culprit in report["culprits"]} == {hidden, plain}
     clean = f"debug blame {path} --onnxrt --openvino {TEXT} --atol 0 --rtol 0"
     assert release.report(clean, 1)["verdict"] == "rounding"
+
+
+@pytest.mark.parametrize("name", ["minilm", "resnet50", "bert", "vit", "gpt2"])
+def test_the_engine_matches_the_reference_and_leaves_it_no_node(release, name):
+    path = ROOT / f".deps/models/{name}.onnx"
+    if not path.exists():
+        pytest.skip("`make models` has not been run")
+    shapes = "--min-shapes *:[1,1] --opt-shapes *:[1,16] --max-shapes *:[2,37]"
+    shapes = "--max-shapes *:[2,3,224,224]" if name in ("resnet50", "vit") else shapes
+    assert "Verified" in release(f"convert {path} --cpu --ref {shapes} -o model.plumb")
+    kinds = [layer["kind"] for layer in layers_of(release)]
+    assert "reference" not in kinds and "softmax" not in kinds
+    assert kinds.count("attention") == {"resnet50": 0, "minilm": 6}.get(name, 12)

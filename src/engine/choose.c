@@ -47,8 +47,8 @@ static void track(chooser *c, const op_slot *slot)
 {
     const op_value *value = slot ? inferred_value(c->t->found, slot) : NULL;
     int place = place_of(c, NULL);
-    if (!value || value->rank < 3 || !value_suits_device(value) || !value_has_shape(value) ||
-        place < 0 || place_of(c, slot) >= 0)
+    if (!value || value->rank < 3 || !value_has_elements(value) || place < 0 ||
+        place_of(c, slot) >= 0)
         return;
     c->live[place].slot = slot;
     for (int from = 0; from < LAYOUTS; from++)

@@ -3,14 +3,6 @@
 #include "ops/rule.h"
 #include "ops/window.h"
 
-static bool has_elements(const op_value *value)
-{
-    bool has = value_suits_device(value) && value_has_shape(value);
-    for (int axis = 0; has && axis < value->rank; axis++)
-        has = value->dims[axis] > 0;
-    return has;
-}
-
 static bool describe_input(const layer_input *input, const op_frame *frame, plumb_operand *out)
 {
     const plumb_tensor *constant = input->constant;
@@ -22,7 +14,7 @@ static bool describe_input(const layer_input *input, const op_frame *frame, plum
         value = (op_value){VALUE_TENSOR, .dtype = constant->dtype, 1, {constant->dims[0]}};
     else
         return true;
-    if (!has_elements(&value) || (input->slot && value.rank != input->rank))
+    if (!value_has_elements(&value) || (input->slot && value.rank != input->rank))
         return false;
     *out = operand_of(&value);
     out->constant = constant ? constant->source.stored.data + constant->source.skip : NULL;
@@ -101,7 +93,7 @@ plumb_error *layer_describe(const layer *l, op_frame *frame, arena *pool, plumb_
     *out = l->form;
     *fits = l->role == ROLE_DEVICE;
     for (size_t i = 0; *fits && i < l->steps.count; i++)
-        *fits = has_elements(&frame->values[l->steps.items[i]->out.items[0]->index]);
+        *fits = value_has_elements(&frame->values[l->steps.items[i]->out.items[0]->index]);
     TRY(ARENA_NEW(pool, inputs, l->inputs.count));
     out->inputs = inputs;
     for (size_t i = 0; *fits && i < l->inputs.count; i++) {

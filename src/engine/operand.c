@@ -7,6 +7,14 @@ bool value_suits_device(const op_value *value)
            dtype_of(value->dtype)->bits >= 8;
 }
 
+bool value_has_elements(const op_value *value)
+{
+    bool has = value_suits_device(value) && value_has_shape(value);
+    for (int axis = 0; has && axis < value->rank; axis++)
+        has = value->dims[axis] > 0;
+    return has;
+}
+
 plumb_operand operand_of(const op_value *value)
 {
     plumb_operand operand = {value->dtype, value->rank};

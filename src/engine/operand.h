@@ -13,6 +13,8 @@ typedef struct {
 
 /* Whether a device could hold it, given its sizes. */
 bool value_suits_device(const op_value *value);
+/* The same, and its sizes are known and none is 0. */
+bool value_has_elements(const op_value *value);
 /* Linear. The value suits a device. */
 plumb_operand operand_of(const op_value *value);
 size_t operand_count(const plumb_operand *operand);

@@ -129,7 +129,7 @@ static bool can_view(const stage *s, const layer *l)
 {
     const op_step *step = l->root;
     const op_value *source = inferred_value(s->found, step->in.items[0]);
-    bool can = value_suits_device(source) && value_has_shape(source) && !is_empty(source);
+    bool can = value_has_elements(source);
     for (size_t i = 0; i < (step_is(step, "Split") ? step->out.count : 1); i++) {
         const op_value *value = inferred_value(s->found, step->out.items[i]);
         can &= value_suits_device(value) && value_has_shape(value);

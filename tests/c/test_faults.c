@@ -275,6 +275,42 @@ TEST(searching_survives_each_failed_allocation_and_write)
     fail_each(FAULT_WRITE, search_sample);
 }
 
+static plumb_error *build_and_run(const plumb_model *model)
+{
+    const plumb_input_shape largest = {"x", 2, (int64_t[]){5, 3}};
+    plumb_engine_options options = {sizeof options,
+                                    .threads = 1,
+                                    &(plumb_profile){.max = {&largest, 1}},
+                                    1,
+                                    .save_timing_cache = "timing.json",
+                                    .verify_tactics = true};
+    plumb_result *result = NULL;
+    plumb_engine *engine;
+    TRY(plumb_engine_build(model, &options, &engine));
+    plumb_error *err = plumb_engine_verify(
+        engine, model, &(plumb_verify_options){sizeof(plumb_verify_options), "ref"}, &result);
+    if (!err && !(err = plumb_engine_save_tactics(engine, "replay.json")))
+        err = plumb_engine_save(engine, "model.plumb");
+    plumb_result_free(result);
+    plumb_engine_free(engine);
+    return err;
+}
+
+static plumb_error *build_sample(void)
+{
+    plumb_model *model;
+    TRY(plumb_model_load(SAMPLES "engine-1.plumb", NULL, &model));
+    plumb_error *err = build_and_run(model);
+    plumb_model_free(model);
+    return err;
+}
+
+TEST(building_survives_each_failed_allocation_and_write)
+{
+    fail_each(FAULT_ALLOC, build_sample);
+    fail_each(FAULT_WRITE, build_sample);
+}
+
 TEST(each_failed_write_is_reported)
 {
     fail_each(FAULT_WRITE, run_model);
@@ -339,6 +375,7 @@ RUN_TESTS(cmocka_unit_test(comparing_saved_results_survives_each_failed_allocati
           cmocka_unit_test(inspecting_survives_each_failed_allocation),
           cmocka_unit_test(rewriting_survives_each_failed_allocation),
           cmocka_unit_test(searching_survives_each_failed_allocation_and_write),
+          cmocka_unit_test(building_survives_each_failed_allocation_and_write),
           cmocka_unit_test(each_failed_write_is_reported),
           cmocka_unit_test(a_failed_save_leaves_the_old_file),
           cmocka_unit_test(damaged_models_do_no_harm),

@@ -1,0 +1,296 @@
+"""Building, saving and running engines: profiles, files and precisions."""
+
+import shutil
+import struct
+import subprocess
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import DIGITS, ROOT, SAMPLES, f32, i64, layers_of, model, normal, relu
+
+RANGE = "--min-shapes x:[1,3] --opt-shapes x:[4,3] --max-shapes x:[8,3]"
+DIGIT_INPUTS = f"--load-inputs {ROOT}/examples/digits_inputs.npz"
+
+
+def two_products():
+    model(
+        """(float[N,3] x) => (float[N,2] y) {
+            [first] p = MatMul(x, w)  [bend] r = Relu(p)  [second] y = MatMul(r, v) }""",
+        w=normal(3, 40),
+        v=normal(40, 2),
+    )
+
+
+def test_a_saved_engine_runs_without_its_model(plumb):
+    shutil.copy(DIGITS, "digits.onnx")
+    text = plumb("convert digits.onnx --cpu -o model.plumb --max-shapes *:[500,1,8,8]")
+    assert "Verified" in text and "Saved model.plumb" in text
+    plumb(f"run digits.onnx --onnxrt {DIGIT_INPUTS} --save-outputs golden.npz")
+    Path("digits.onnx").unlink()
+    text = plumb(f"run model.plumb {DIGIT_INPUTS} --load-outputs golden.npz --atol 1e-4")
+    assert "0 tactics timed" in text and "[W]" not in text
+    for other in ("--ref", "--onnxrt", "--cpu --openvino"):
+        assert len(plumb.report(f"run model.plumb {other} --atol 1e-4")["runners"]) == 2
+
+
+def test_inspect_shows_what_was_fused_chosen_and_measured(plumb):
+    two_products()
+    plumb(f"run model.onnx --cpu {RANGE} --save-engine model.plumb")
+    first, second = layers_of(plumb)
+    assert (first["nodes"], second["nodes"]) == (["first", "bend"], ["second"])
+    assert first["seconds"] > 0 and (first["type"], first["layout"]) == ("float32", "linear")
+    text = plumb("inspect engine model.plumb")
+    for words in ("first + bend", first["tactic_name"], " ms", "max (8, 3)", "Verified   no"):
+        assert words in text
+    plumb.refuses("inspect engine model.onnx", "not an engine")
+
+
+def test_the_nodes_that_run_on_the_reference_are_listed(plumb):
+    model("(float[4,3] x) => (y) { r = Relu(x)  [running] s = CumSum(r, a)  y = Neg(s) }", a=i64(1))
+    text = plumb("run model.onnx --cpu --onnxrt --save-engine model.plumb")
+    assert "1 node has no fast kernel" in text and "'running'" in text
+    assert [layer["kind"] for layer in layers_of(plumb)][1] == "reference"
+
+
+def test_what_the_reference_lacks_goes_to_onnx_runtime(plumb):
+    graph = "(float[4,3] x) => (y) { b = ai.onnx.ml.Binarizer<threshold=0.5>(x)  y = Neg(b) }"
+    model(graph, domains=', "ai.onnx.ml": 1')
+    assert "not verified against ONNX Runtime" in plumb("run model.onnx --cpu --onnxrt")
+
+
+def test_a_build_is_verified_at_each_corner_of_each_profile(plumb):
+    two_products()
+    second = "--min-shapes x:[2,3] --trt-max-shapes x:[64,3] --opt-shapes x:[32,3]"
+    text = plumb(f"convert model.onnx -o model.plumb {RANGE} {second}")
+    assert "6 iterations" in text
+    report = plumb.report("inspect engine model.plumb")
+    bounds = [[p["inputs"][0][key][0] for key in ("min", "opt", "max")] for p in report["profiles"]]
+    assert bounds == [[1, 4, 8], [2, 32, 64]] and "6 sets of inputs" in report["verified"]
+    for size in (1, 7, 9, 64):
+        plumb(f"run model.plumb --ref --input-shapes x:[{size},3]")
+    line = "run model.plumb --input-shapes x:[65,3]"
+    plumb.refuses(line, "outside every profile", "'x'", "(65, 3)", "(1, 3) to (8, 3)", "(64, 3)")
+    plumb.refuses("run model.plumb --input-shapes x:[9,3] --optimization-profile 0", "outside")
+    plumb.refuses("run model.plumb --optimization-profile 2", "no profile 2")
+
+
+def test_shapes_carry_forward_as_in_polygraphy(plumb):
+    model("(float[N,M] a, float[N,2] b) => (y, z) { y = Relu(a)  z = Relu(b) }")
+    plumb("convert model.onnx -o model.plumb --input-shapes a:[2,5] --trt-max-shapes a:[8,-1]", 2)
+    plumb("convert model.onnx -o model.plumb --input-shapes a:[2,5] --trt-max-shapes a:[8,6]")
+    a, b = plumb.report("inspect engine model.plumb")["profiles"][0]["inputs"]
+    assert (a["min"], a["opt"], a["max"]) == ([2, 5], [2, 5], [8, 6])
+    assert (b["min"], b["max"]) == ([2, 2], [8, 2])
+    plumb("run model.plumb --save-inputs in.npz")
+    assert np.load("in.npz")["a"].shape == (2, 5)
+    assert "No profile sizes the input 'a'" in plumb("convert model.onnx -o model.plumb")
+
+
+def test_without_a_profile_a_run_takes_whatever_it_is_fed(plumb):
+    two_products()
+    for size in (3, 50, 0):
+        np.savez(f"in{size}.npz", x=normal(size, 3))
+    plumb("run model.onnx --cpu --onnxrt --load-inputs in3.npz in50.npz in0.npz in3.npz")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--min-shapes x:[9,3] --max-shapes x:[8,3]", ["'x'", "min of 9 above its max of 8"]),
+        ("--opt-shapes x:[9,3] --max-shapes x:[8,3]", ["'x'", "opt of 9 above its max of 8"]),
+        ("--min-shapes z:[1,3]", ["Invalid inputs were provided", "'z'", "It has 'x'"]),
+        ("--min-shapes 'z*:[1,3]'", ["'z*'", "It has 'x'"]),
+        ("--min-shapes x:[1,4]", ["'x'", "(1, 4)", "leaves open"]),
+        ("--min-shapes x:[3]", ["'x'", "(3,)"]),
+        ("--max-shapes x:[4000000000000000000,3]", ["'x'"]),
+        ("--threads 0", ["threads"]),
+        ("--sparse-weights", ["TensorRT"]),
+        ("--layer-precisions nobody:float16", ["nobody"]),
+        ("--layer-precisions first:float64", ["NODE:TYPE"]),
+        ("--layer-precisions first:int8", ["--int8"]),
+        ("--save-tactics model.onnx", ["model.onnx"]),
+    ],
+)
+def test_a_bad_request_is_refused_and_saves_nothing(plumb, flags, words):
+    two_products()
+    plumb.refuses(f"convert model.onnx --cpu -o model.plumb {flags}", *words)
+    assert not Path("model.plumb").exists()
+
+
+def test_the_builders_flags_are_never_ignored(plumb):
+    relu()
+    for flag in ("--save-tactics t.json", "--verify-tactics", "--min-shapes x:[1,3]", "--bf16"):
+        plumb.refuses(f"run model.onnx --onnxrt --ref {flag}", flag.split()[0], "--cpu")
+    plumb.refuses("convert model.onnx -o out.onnx --load-tactics t.json", "--cpu")
+    plumb.refuses("convert model.onnx --cpu -o out.onnx", ".plumb")
+    plumb.refuses("convert model.onnx -o out.engine", "--cpu")
+    plumb.refuses("run model.onnx --cpu --cpu --save-engine e.plumb", "2 engines")
+    plumb.refuses("run model.onnx --runner cpu:speed=11", "speed")
+
+
+def test_a_profile_that_the_model_cannot_run_names_its_node(plumb):
+    model("(float[N,3] x) => (y) { [pairs] y = Reshape(x, s) }", s=i64(-1, 2))
+    line = "convert model.onnx -o model.plumb --min-shapes x:[2,3] --max-shapes x:[5,3]"
+    plumb.refuses(line, "max shapes", "'pairs'")
+
+
+def test_a_shape_tensor_is_bounded_by_its_values(plumb):
+    graph = """(float[1,3] x, int64[2] size, int64 count) => (y, z) {
+        e = Expand(x, size)  y = MatMul(e, w)
+        r = Range(zero, count, one)  f = Cast<to=1>(r)  z = Exp(f) }"""
+    model(graph, w=normal(3, 5), zero=np.array(0), one=np.array(1))
+    shapes = "--min-shapes size:[1,3] count:[0] --max-shapes size:[9,3] count:[4]"
+    assert "Verified" in plumb(f"convert model.onnx -o model.plumb {shapes}")
+    assert [layer["kind"] for layer in layers_of(plumb)] == ["matrix product"]
+    for size in (2, 9, 10):
+        np.savez(f"in{size}.npz", x=normal(1, 3), size=i64(size, 3), count=np.array(size % 5))
+    plumb("run model.plumb --onnxrt --load-inputs in2.npz in9.npz in2.npz")
+    plumb.refuses("run model.plumb --load-inputs in10.npz", "'size' holds (10, 3)")
+
+
+def test_layers_after_a_size_that_the_data_decides_stay_on_the_device(plumb):
+    graph = """(float[6,4] x) => (y, total, early) {
+        early = Tanh(x)  top = ReduceMax<keepdims=0>(x, last)  big = Greater(top, limit)
+        found = NonZero(big)  places = Squeeze(found, first)  rows = Gather(early, places)
+        p = MatMul(rows, w)  y = Relu(p)  s = Shape(p)  ones = Expand(limit, s)
+        again = NonZero(ones)  f = Cast<to=1>(again)  total = ReduceSum(f) }"""
+    model(graph, w=normal(4, 20), limit=f32(1), last=i64(1), first=i64(0))
+    for name, x in {
+        "some": normal(6, 4),
+        "none": np.zeros((6, 4)),
+        "all": np.full((6, 4), 2),
+    }.items():
+        np.savez(f"{name}.npz", x=x.astype(np.float32))
+    inputs = "--load-inputs some.npz none.npz all.npz some.npz"
+    plumb(f"run model.onnx --runner flawed:hasty=none --onnxrt {inputs} --save-engine model.plumb")
+    kinds = {layer["nodes"][0]: layer["kind"] for layer in layers_of(plumb)}
+    assert kinds["p"] == "matrix product"
+    assert [node for node, kind in kinds.items() if kind == "reference"] == ["found"]
+
+
+def test_a_cache_may_start_empty(plumb):
+    graph = """(float[1,2,1,4] x, float[1,2,P,4] past) => (float[1,2,Q,4] present, y) {
+        present = Concat<axis=2>(past, x)  k = Transpose<perm=[0,1,3,2]>(present)
+        s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, present) }"""
+    model(graph)
+    shapes = "--min-shapes past:[1,2,0,4] --max-shapes past:[1,2,50,4]"
+    plumb(f"run model.onnx --cpu --onnxrt {shapes} --carry present:past --iterations 40")
+
+
+def test_a_residual_that_broadcasts_at_other_shapes_is_still_right(plumb):
+    model("(float[N,3] x, float[M,5] r) => (y) { p = MatMul(x, w)  y = Add(p, r) }", w=normal(3, 5))
+    plumb("convert model.onnx -o model.plumb --max-shapes x:[4,3] r:[4,5]")
+    assert len(layers_of(plumb)) == 1
+    plumb("run model.plumb --onnxrt --input-shapes x:[1,3] r:[4,5]")
+    plumb("run model.plumb --onnxrt --input-shapes x:[4,3] r:[1,5]")
+
+
+def test_an_index_out_of_range_names_its_node(plumb):
+    model("(int64[2] i) => (y) { [lookup] y = Gather(table, i) }", table=normal(5, 3))
+    plumb.refuses("run model.onnx --cpu --val-range [5,5]", "'lookup'", "index 5")
+
+
+def rewrite_record(old, new):
+    data = bytearray(Path("model.plumb").read_bytes().replace(old, new))
+    data[12:16] = struct.pack("<I", zlib.crc32(data[16:]))
+    Path("model.plumb").write_bytes(data)
+
+
+def test_a_damaged_engine_is_refused(plumb):
+    two_products()
+    plumb("convert model.onnx -o model.plumb")
+    whole = Path("model.plumb").read_bytes()
+    for place in (0, 9, 13, 17, 25, 40, 3000, len(whole) - 1):
+        damaged = bytearray(whole)
+        damaged[place] ^= 0x10
+        Path("bad.plumb").write_bytes(damaged)
+        plumb.refuses("run bad.plumb", "bad.plumb", "damaged")
+    for size in (4, 20, 4096, len(whole) - 1):
+        Path("bad.plumb").write_bytes(whole[:size])
+        plumb.refuses("inspect engine bad.plumb", "bad.plumb", "damaged")
+    Path("bad.plumb").write_bytes(whole[:8] + b"\x02" + whole[9:])
+    plumb.refuses("run bad.plumb", "version 2", "later release")
+    Path("trt.engine").write_bytes(b"ftrt" + bytes(100))
+    plumb.refuses("run trt.engine --cpu", "'engine'", "ONNX file")
+
+
+def test_on_another_machine_it_rebuilds_what_it_must_and_says_so(plumb):
+    model(
+        "(float[1,8,6,6] x) => (y) { c = Conv(x, w)  r = Relu(c)  y = Softmax(r) }",
+        w=normal(8, 8, 3, 3),
+    )
+    plumb("convert model.onnx --runner flawed:without=oneDNN -o model.plumb")
+    text = plumb("run model.plumb --runner flawed:hardware=Elsewhere --ref")
+    assert (
+        "this is Elsewhere" in text and "0 layers get a new" in text and "0 tactics timed" in text
+    )
+    text = plumb("run model.plumb --runner flawed:hardware=Elsewhere,without=panels --ref")
+    assert "1 layer gets a new tactic" in text
+    rewrite_record(b'"library": "oneDNN 3', b'"library": "oneDNN 2')
+    assert "was built for" in plumb("run model.plumb --ref")
+    plumb("convert model.plumb -o model.plumb")
+    assert "was built for" not in plumb("run model.plumb --ref")
+
+
+def test_the_stored_engine_still_runs(plumb):
+    text = plumb(f"run {SAMPLES}/engine-1.plumb --ref --input-shapes x:[3,3]")
+    assert "2 layers for 3 nodes" in text
+    assert len(plumb.report(f"inspect engine {SAMPLES}/engine-1.plumb")["profiles"]) == 2
+
+
+def test_an_engine_holds_the_weights_that_were_external(plumb):
+    two_products()
+    plumb("convert model.onnx -o split.onnx --external-data-size-threshold 0")
+    plumb("convert split.onnx -o model.plumb")
+    Path("split.onnx.data").unlink()
+    plumb("run model.plumb --runner onnxrt:model=model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("flags", "types"),
+    [
+        ("--bf16", ["bfloat16", "bfloat16"]),
+        ("--bf16 --layer-precisions second:float32", ["bfloat16", "float32"]),
+        ("--layer-precisions 'first + bend:float16'", ["float16", "float32"]),
+        (
+            "--fp16 --layer-precisions 'sec*:bf16' --precision-constraints obey",
+            ["float16", "bfloat16"],
+        ),
+        ("--int8 --layer-precisions first:float32", ["float32", "int8"]),
+    ],
+)
+@pytest.mark.parametrize("command", ["run --ref --atol 1 --save-engine", "convert -o"])
+def test_layer_precisions_are_honoured(plumb, command, flags, types):
+    two_products()
+    plumb(f"{command} model.plumb model.onnx --cpu --input-shapes x:[9,3] {flags}")
+    assert [x["type"] for x in layers_of(plumb) if x["kind"] == "matrix product"] == types
+
+
+def test_lowering_applies_to_the_engine_alone(plumb):
+    two_products()
+    assert "--runner cpu:precision=bf16" in plumb("run model.onnx --cpu --onnxrt --bf16", 1)
+
+
+def test_the_precision_search_runs_on_an_engine(plumb):
+    graph = """(float[4,8] x) => (float[4,8] y) {
+        [grow] a = MatMul(x, big)  [shrink] b = MatMul(a, small)  [bend] y = Tanh(b) }"""
+    model(graph, big=np.abs(normal(8, 8)) * 3e4, small=normal(8, 8) * 1e-6)
+    report = plumb.report("debug precision model.onnx --fp16 --cpu --atol 0.01 -o mixed.onnx")
+    assert report["kept"] == ["grow", "shrink"] and "engine" in report["runners"][-1]["runtime"]
+
+
+def test_doctor_lists_the_device(plumb):
+    assert "oneDNN 3" in plumb("doctor cpu")
+
+
+def test_the_installed_copy_builds_engines(release):
+    subprocess.run(
+        [ROOT / ".deps/env/bin/cmake", "--install", release.build, "--prefix", Path.cwd() / "to"],
+        check=True,
+        capture_output=True,
+    )
+    libraries = subprocess.check_output(["ldd", "to/lib/plumb/devices/cpu.so"], text=True)
+    assert "not found" not in libraries and str(ROOT) not in libraries
+    subprocess.run(["to/bin/plumb", "run", DIGITS, "--cpu", "--ref", "-q"], check=True)

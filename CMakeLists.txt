@@ -107,27 +107,7 @@ find_package(OpenMP COMPONENTS C)
 find_path(DNNL_INCLUDE oneapi/dnnl/dnnl.h)
 find_library(DNNL_LIBRARY dnnl)
 if(DNNL_LIBRARY AND DNNL_INCLUDE AND OpenMP_C_FOUND)
-  file(GLOB sources CONFIGURE_DEPENDS modules/onednn/*.c)
-  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    list(FILTER sources EXCLUDE REGEX "simd_avx[0-9]+\\.c$")
-  endif()
-  set(vector_options -ffp-contract=fast -fno-math-errno -fno-trapping-math)
-  set_source_files_properties(modules/onednn/simd_portable.c PROPERTIES
-                              COMPILE_OPTIONS "${vector_options}")
-  set_source_files_properties(modules/onednn/simd_avx2.c PROPERTIES
-                              COMPILE_OPTIONS "${vector_options};-mavx2;-mfma")
-  set_source_files_properties(modules/onednn/simd_avx512.c PROPERTIES
-                              COMPILE_OPTIONS "${vector_options};-mavx512f;-mavx512dq;-mfma")
-  add_module(cpu ${parts_dir}/devices ${sources})
-  target_include_directories(cpu SYSTEM PRIVATE ${DNNL_INCLUDE})
-  # By the flag and not by the library's path, so that it shares the runtime that oneDNN loads.
-  target_compile_options(cpu PRIVATE ${OpenMP_C_FLAGS})
-  target_link_libraries(cpu PRIVATE ${DNNL_LIBRARY} ${OpenMP_C_FLAGS} Threads::Threads m)
-  set_target_properties(cpu PROPERTIES INSTALL_RPATH "$ORIGIN/../deps")
-  install(TARGETS cpu DESTINATION lib/plumb/devices)
-  cmake_path(GET DNNL_LIBRARY PARENT_PATH folder)
-  list(APPEND libraries ${DNNL_LIBRARY} ${folder}/libgomp.so ${folder}/libstdc++.so
-       ${folder}/libgcc_s.so)
+  add_subdirectory(modules/onednn)
 else()
   message(WARNING "oneDNN or OpenMP was not found, so --cpu is left out")
 endif()

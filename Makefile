@@ -28,7 +28,7 @@ bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp
 lint: all $(ENV)/tests.stamp $(ENV)/lint.stamp
 	PATH="$(ENV)/bin:$$PATH" .ci/lint
 
-models: $(DEPS)/models/bert.onnx
+models: $(DEPS)/models/gpt2.onnx
 
 install: all
 	$(CMAKE) --install build --prefix "$(DESTDIR)$(PREFIX)"
@@ -62,10 +62,10 @@ $(ENV)/lint.stamp: .ci/requirements.txt $(ENV)/runtimes.stamp
 	$(PYTHON) $(PIP) -r $<
 	@touch $@
 
-$(DEPS)/models/bert.onnx: | $(ENV)/runtimes.stamp
+$(DEPS)/models/gpt2.onnx: | $(ENV)/runtimes.stamp
 	$(PYTHON) -m venv $(DEPS)/export
 	$(DEPS)/export/bin/python $(PIP) -r bench/requirements.txt
-	$(DEPS)/export/bin/python bench/models.py $(@D) minilm resnet50 bert
+	$(DEPS)/export/bin/python bench/models.py $(@D) minilm resnet50 bert vit gpt2
 
-$(DEPS)/models/t5.onnx: | $(DEPS)/models/bert.onnx
+$(DEPS)/models/t5.onnx: | $(DEPS)/models/gpt2.onnx
 	$(DEPS)/export/bin/python bench/models.py $(@D) t5

@@ -10,6 +10,7 @@ dependencies:
   - ninja=1.13.2
   - onednn ==3.13.4 omp*
   - onnxruntime-cpp ==1.24.2 *cpu
+  - patchelf=0.19.2
   - pcre2=10.47
   - pip
   - python=3.11

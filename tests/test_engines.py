@@ -294,3 +294,7 @@ def test_the_installed_copy_builds_engines(release):
     libraries = subprocess.check_output(["ldd", "to/lib/plumb/devices/cpu.so"], text=True)
     assert "not found" not in libraries and str(ROOT) not in libraries
     subprocess.run(["to/bin/plumb", "run", DIGITS, "--cpu", "--ref", "-q"], check=True)
+
+
+def test_it_loads_beside_a_runtime_that_has_brought_its_own_cxx_library(release):
+    release(f"run {DIGITS} --onnxrt --cpu --openvino --in-process --atol 1e-4")

@@ -73,7 +73,9 @@ static plumb_error *attention_prepare(kernel *k)
     a->room = round_up(a->packed_keys + a->packed_values + QUERIES * (a->width + a->depth), 64);
     size_t rows = (size_t)output->dims[last - 1];
     /* A head's queries are its panels: whoever takes some packs its keys and values. */
-    a->tasks = divide(1, 1, parts_of(rows, QUERIES), a->heads, k->device->threads);
+    a->tasks =
+        divide(1, 1, parts_of(rows, QUERIES), a->heads,
+               threads_for(k->device, 2.0 * (double)operand_count(output) * (double)a->keys));
     k->scratch_size = a->room * sizeof(float) * threads;
     return NULL;
 }

@@ -188,6 +188,7 @@ bool layer_widen(const plumb_layer *layer, plumb_operand *inputs, plumb_layer *o
  * phase. */
 typedef struct {
     size_t matrices, rows, panels, blocks, parts, phases;
+    int threads;
 } division;
 
 /* One panel of a task. */
@@ -201,6 +202,8 @@ typedef struct dealer dealer;
 typedef void worker(const kernel *k, const plumb_launch *where, dealer *table, int thread,
                     float *room);
 
+/* How many threads so many multiplications are worth waking. */
+int threads_for(const cpu *device, double products);
 /* In one phase. */
 division divide(size_t rows, size_t most_rows, size_t panels, size_t matrices, int threads);
 /* Calls `work` on each thread, with `room` floats of the scratch memory for each. */

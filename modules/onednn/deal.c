@@ -8,10 +8,17 @@
 
 #include "cpu.h"
 
+enum { PRODUCTS_A_THREAD = 100000 };
+
+int threads_for(const cpu *device, double products)
+{
+    return (int)MIN(device->threads, products / PRODUCTS_A_THREAD + 1);
+}
+
 division divide(size_t rows, size_t most_rows, size_t panels, size_t matrices, int threads)
 {
     size_t team = (size_t)threads;
-    division d = {matrices, rows, panels, parts_of(rows, most_rows), 1, 1};
+    division d = {matrices, rows, panels, parts_of(rows, most_rows), 1, 1, threads};
     /* With many blocks, one more keeps the threads even. With few, they share each. */
     if (d.blocks >= 2 * team && round_up(d.blocks, team) <= parts_of(rows, TILE_ROWS))
         d.blocks = round_up(d.blocks, team);
@@ -109,7 +116,7 @@ bool deal_next(dealer *table, int thread, share *out)
 
 void deal(const kernel *k, const plumb_launch *where, const division *d, size_t room, worker *work)
 {
-    int team = (int)MIN((size_t)k->device->threads, d->matrices * d->blocks * d->parts);
+    int team = (int)MIN((size_t)d->threads, d->matrices * d->blocks * d->parts);
     hand hands[team];
     dealer table = {d, hands, team};
     memset(hands, 0, sizeof hands);

@@ -42,7 +42,7 @@ static plumb_error *pack_weights(kernel *k, const void *context, void *bytes)
     ptrdiff_t down = weights->strides[convolves], across = weights->strides[!convolves];
     ptrdiff_t size = (ptrdiff_t)dtype_size(weights->dtype);
     size_t width = (size_t)weights->dims[weights->rank - 1];
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(static) if (p->columns > s->panel)
     for (size_t first = 0; first < p->columns; first += s->panel) {
         float *panel = (float *)bytes + first * p->depth;
         for (size_t tap = 0; tap < taps; tap++) {
@@ -78,8 +78,9 @@ static plumb_error *product_prepare(kernel *k)
     size_t rows = operand_count(output) / p->columns / p->matrices;
     size_t most_depth = blockings[k->tactic.tactic].depth;
     p->each_depth = round_up(parts_of(p->depth, parts_of(p->depth, most_depth)), 16);
-    p->tasks = divide(rows, blockings[k->tactic.tactic].rows, parts_of(p->columns, s->panel),
-                      p->matrices, k->device->threads);
+    p->tasks =
+        divide(rows, blockings[k->tactic.tactic].rows, parts_of(p->columns, s->panel), p->matrices,
+               threads_for(k->device, (double)operand_count(output) * (double)p->depth));
     p->tasks.phases = parts_of(p->depth, p->each_depth);
     /* Rows that are far apart fall on few of a cache's sets. */
     p->copies = p->patches || p->depth > p->each_depth || p->depth % 512 == 0;

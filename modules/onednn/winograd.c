@@ -101,8 +101,9 @@ static plumb_error *winograd_prepare(kernel *k)
     w->out = (size_t)output->dims[1];
     w->down = parts_of((size_t)output->dims[2], (size_t)w->tile);
     w->across = parts_of((size_t)output->dims[3], (size_t)w->tile);
-    w->tasks = divide((size_t)output->dims[0] * w->down * w->across, most, parts_of(w->out, panel),
-                      1, k->device->threads);
+    w->tasks =
+        divide((size_t)output->dims[0] * w->down * w->across, most, parts_of(w->out, panel), 1,
+               threads_for(k->device, 4.0 * (double)operand_count(output) * (double)w->in));
     most = parts_of(parts_of(w->tasks.rows, TILE_ROWS), w->tasks.blocks) * TILE_ROWS;
     /* An odd number of cache lines spreads the points over the cache's sets. */
     w->in_stride = round_up(most * w->in, 32) + 16;

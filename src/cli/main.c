@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -182,6 +183,10 @@ int main(int argc, char **argv)
         if (signal(endings[i], end_on_signal) == SIG_IGN)
             signal(endings[i], SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails like any other. */
+    /* By default an engine's threads spin for milliseconds after each layer, and beside any other
+     * busy process each layer then waits out a time slice. OpenMP reads this as it is loaded. */
+    if (!getenv("OMP_WAIT_POLICY"))
+        setenv("GOMP_SPINCOUNT", "10000", false);
     console_start(words);
     plumb_error *err =
         dispatch((plumb_names){words.items + 1, MAX(words.count, 1) - 1}, &args, &exit_code);

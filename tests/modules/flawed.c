@@ -171,7 +171,10 @@ const plumb_device *plumb_device_entry(void)
     const plumb_device *(*entry)(void);
     if (device.size)
         return &device;
-    *(void **)&entry = dlsym(dlopen(CPU_DEVICE, RTLD_NOW), "plumb_device_entry");
+    void *library = dlopen(CPU_DEVICE, RTLD_NOW);
+    if (!library)
+        return NULL;
+    *(void **)&entry = dlsym(library, "plumb_device_entry");
     real = *entry();
     device =
         (plumb_device){sizeof device,     PLUMB_DEVICE_ABI,   "flawed",          flawed_open,

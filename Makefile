@@ -19,7 +19,7 @@ demo: all
 
 test: all sanitized $(ENV)/tests.stamp
 	@$(CMAKE) --build build --target test-programs
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTHON) -m pytest -n auto --maxprocesses 8 $(ARGS)
 
 bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp
 	@$(CMAKE) --build build --target bench-programs

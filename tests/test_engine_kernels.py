@@ -146,9 +146,10 @@ def test_a_changed_constant_is_no_gelu(check):
     assert check() == ["matrix product", "elementwise"]
 
 
-@pytest.mark.parametrize(
-    "op", "Exp Erf Tanh Sigmoid Gelu Softplus Elu Relu Reciprocal Round Sqrt Log IsNaN".split()
-)
+FUNCTIONS = "Exp Erf Tanh Sigmoid Gelu Softplus Elu Relu Reciprocal Round Sqrt Log IsNaN"
+
+
+@pytest.mark.parametrize("op", FUNCTIONS.split())
 def test_functions_are_exact_over_their_whole_range(plumb, op):
     model(f"(float[N] x) => (y) {{ y = {op}(x) }}")
     sizes = np.concatenate([np.logspace(-30, 30, 3000), np.linspace(0, 110, 9000)])
@@ -159,8 +160,8 @@ def test_functions_are_exact_over_their_whole_range(plumb, op):
     plumb(f"run model.onnx --cpu --ref --load-inputs in.npz --rtol 6e-7 --atol {atol} {same}")
 
 
-DECOMPOSED_NORM = """m = ReduceMean(x, last)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, last)
-    e = Add(v, small)  s = Sqrt(e)  n = Div(d, s)  t = Mul(n, g)  y = Add(t, b)"""
+DECOMPOSED_NORM = """m = ReduceMean(x, last)  d = Sub(x, m)  p = Pow(d, two)
+    v = ReduceMean(p, last)  e = Add(v, small)  s = Sqrt(e)  n = Div(d, s)  t = Mul(n, g)  y = Add(t, b)"""
 NORMS = {
     "whole": "y = LayerNormalization<epsilon=0.1>(x, g, b)",
     "decomposed": DECOMPOSED_NORM,
@@ -287,16 +288,16 @@ def test_narrow_types_are_obeyed(plumb, check, flag, dtype):
 @pytest.mark.parametrize("op", ["Conv<pads=[1,1,1,1]>", "MatMul"])
 def test_int8_sums_do_not_saturate(check, dtype, zero, op):
     """Pairs of the largest products overflow 16 bits, which oneDNN's older kernels sum in."""
-    weights = np.random.default_rng(1).choice([127, 125, -128], (32, 32, 3, 3)).astype(np.int8)
+    weights = np.random.default_rng(1).choice([127, 125, -128], (33, 33, 3, 3)).astype(np.int8)
     model(
-        f"""(float[2,32,6,32] x) => (y) {{
+        f"""(float[2,33,6,33] x) => (y) {{
             q = QuantizeLinear(x, scale, zero)  d = DequantizeLinear(q, scale, zero)
             v = DequantizeLinear<axis={int(op == "MatMul")}>(w, scales)
             p = {op}(d, v)  y = Add(p, d) }}""",
         w=weights[:, :, 0, 0].copy() if op == "MatMul" else weights,
         scale=scalar(1 / 64),
         zero=np.array(zero, dtype),
-        scales=np.abs(normal(32)) / 100,
+        scales=np.abs(normal(33)) / 100,
     )
     assert check("--atol 1e-3").count("elementwise") == 2
 
@@ -319,7 +320,8 @@ def test_every_float16_and_bfloat16_is_rounded_to_even(plumb):
     half, brain = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
     model(
         f"""(float[N] x) => (h, y, z) {{
-            h = Cast<to={half}>(x)  y = Cast<to=1>(h)  b = Cast<to={brain}>(x)  z = Cast<to=1>(b) }}"""
+            h = Cast<to={half}>(x)  y = Cast<to=1>(h)
+            b = Cast<to={brain}>(x)  z = Cast<to=1>(b) }}"""
     )
     same = "--nans-compare-equal --infinities-compare-equal --atol 0 --rtol 0"
     plumb(f"run model.onnx --cpu --ref --load-inputs in.npz {same}")

@@ -78,7 +78,8 @@ def test_each_profile_has_its_own_tactics(plumb):
 def test_a_replay_that_does_not_fit_is_refused_by_name(plumb):
     line = "run model.onnx --cpu --load-tactics"
     plumb(
-        "run model.onnx --cpu --save-tactics good.json --save-outputs out.json --save-inputs in.json"
+        """run model.onnx --cpu --save-tactics good.json --save-outputs out.json
+          --save-inputs in.json"""
     )
     replay = read("good.json")
     replay["replay"]["two"]["tactic"] = -7777264329408437953
@@ -87,7 +88,7 @@ def test_a_replay_that_does_not_fit_is_refused_by_name(plumb):
     del replay["replay"]["two"]
     write("bad.json", replay)
     plumb.refuses(f"{line} bad.json", "bad.json", "lacks the layer 'two'")
-    plumb.refuses(f"debug blame model.onnx --ref --cpu --load-tactics bad.json", "lacks the layer")
+    plumb.refuses("debug blame model.onnx --ref --cpu --load-tactics bad.json", "lacks the layer")
     replay["replay"]["last"]["tactic"] = 1.5
     write("bad.json", replay)
     plumb.refuses(f"{line} bad.json", "'last'", "integers")
@@ -171,7 +172,8 @@ def test_debug_build_takes_polygraphys_recipe(plumb):
     text = plumb(
         f"""debug build model.onnx --runner flawed --save-tactics replay.json --until 16
           --artifacts-dir replays --artifacts replay.json --hide-fail-output
-          --check {plumb.program} run polygraphy_debug.engine --load-outputs golden.json --atol 1e-4"""
+          --check {plumb.program} run polygraphy_debug.engine --load-outputs golden.json
+          --atol 1e-4"""
     )
     assert "'hasty'" in text and len(list(Path("replays").glob("*/replay_*_N*.json"))) == 16
     assert {path.name for path in Path().iterdir()} == {"model.onnx", "golden.json", "replays"}

@@ -6,7 +6,7 @@ set(vectors -ffp-contract=fast -fno-math-errno -fno-trapping-math)
 set_source_files_properties(simd_portable.c PROPERTIES COMPILE_OPTIONS "${vectors}")
 set_source_files_properties(simd_avx2.c PROPERTIES COMPILE_OPTIONS "${vectors};-mavx2;-mfma")
 set_source_files_properties(simd_avx512.c PROPERTIES
-                            COMPILE_OPTIONS "${vectors};-mavx512f;-mavx512dq;-mfma")
+                            COMPILE_OPTIONS "${vectors};-mavx512f;-mavx512dq;-mavx512bw;-mfma")
 
 add_module(cpu ${parts_dir}/devices ${sources})
 target_include_directories(cpu SYSTEM PRIVATE ${DNNL_INCLUDE})
@@ -21,20 +21,27 @@ if(folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   return()
 endif()
 
-# A oneDNN from outside the system goes along. It may need a newer C++ library than the one that a
-# host or a runtime has loaded already, so its copy of that gets a name of its own.
+# A oneDNN from outside the system goes along, with its runtimes. bridge/bridge.c says why it is patched.
 set(deps ${parts_dir}/deps)
 set(copies ${deps}/libdnnl.so.3)
 set(steps COMMAND ${CMAKE_COMMAND} -E make_directory ${deps}
           COMMAND ${CMAKE_COMMAND} -E copy ${DNNL_LIBRARY} ${deps}/libdnnl.so.3)
 if(EXISTS ${folder}/libstdc++.so.6)
   find_program(PATCHELF patchelf REQUIRED)
-  list(APPEND copies ${deps}/libplumb-stdc++.so.6 ${deps}/libgomp.so.1 ${deps}/libgcc_s.so.1)
+  foreach(name libstdc++.so.6 libgomp.so.1 libgcc_s.so.1)
+    list(APPEND copies ${deps}/${name})
+    list(APPEND steps COMMAND ${CMAKE_COMMAND} -E copy ${folder}/${name} ${deps})
+  endforeach()
   list(APPEND steps
-       COMMAND ${CMAKE_COMMAND} -E copy ${folder}/libgomp.so.1 ${folder}/libgcc_s.so.1 ${deps}
-       COMMAND ${PATCHELF} --set-soname libplumb-stdc++.so.6 --output ${deps}/libplumb-stdc++.so.6
-               ${folder}/libstdc++.so.6
-       COMMAND ${PATCHELF} --replace-needed libstdc++.so.6 libplumb-stdc++.so.6 ${deps}/libdnnl.so.3)
+       COMMAND ${PATCHELF} --replace-needed libstdc++.so.6 libplumb-cxx.so ${deps}/libdnnl.so.3)
+  add_library(plumb-cxx SHARED bridge/bridge.c)
+  target_link_libraries(plumb-cxx PRIVATE -l:libstdc++.so.6)
+  target_link_options(plumb-cxx PRIVATE -L${folder}
+                      -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bridge/versions.map)
+  set_target_properties(plumb-cxx PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${deps}
+                        BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  add_dependencies(cpu plumb-cxx)
+  install(TARGETS plumb-cxx DESTINATION lib/plumb/deps)
 endif()
 add_custom_command(OUTPUT ${copies} ${steps} DEPENDS ${DNNL_LIBRARY} VERBATIM)
 add_custom_target(onednn-copy DEPENDS ${copies})

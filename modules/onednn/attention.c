@@ -94,7 +94,8 @@ static void adjust_scores(const kernel *k, const plumb_launch *where, size_t hea
                           size_t rows, float *weights)
 {
     const attention *a = k->state;
-    size_t count = k->layer.input_count, each = MAX(PATCH_SIZE / a->keys, 1);
+    size_t count = k->layer.input_count,
+           each = a->width < PATCH_SIZE ? PATCH_SIZE / MAX(a->width, 1) : 1;
     chain c = {k->device->simd, k->program, k->layer.program_size, count};
     patch patches[PLUMB_PROGRAM_INPUTS + 1] = {{0}};
     for (size_t row = 0; c.size && row < rows; row += each) {

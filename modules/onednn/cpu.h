@@ -64,6 +64,11 @@ static inline void *input_of(const kernel *k, const plumb_launch *where, size_t 
     return k->inputs[input].constant ? (void *)k->inputs[input].constant : where->inputs[input];
 }
 
+static inline bool is_quantized(const plumb_layer *layer)
+{
+    return layer->inputs->dtype == PLUMB_INT8 || layer->inputs->dtype == PLUMB_UINT8;
+}
+
 /* module.c */
 
 extern plumb_host host;

@@ -35,7 +35,8 @@ static const simd *best_simd(void)
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
         strcasecmp(limit, "portable") == 0)
         return &simd_portable;
-    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                __builtin_cpu_supports("avx512bw");
     return wide && strcasecmp(limit, "avx2") != 0 ? &simd_avx512 : &simd_avx2;
 #else
     return &simd_portable;

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 /* What changes from launch to launch stands first. */
-enum { ARG_SOURCE, ARG_OUTPUT, ARG_SCRATCH, ARG_RESIDUAL, MOST_ARGS = 8 };
+enum { ARG_SOURCE, ARG_OUTPUT, ARG_SCRATCH, ARG_RESIDUAL };
+enum { MOST_ARGS = 8 };
 
 typedef struct {
     problem p;
@@ -47,6 +48,12 @@ static bool is_slow(const char *name)
     return strncmp(name, "ref", 3) == 0;
 }
 
+/* Its other int8 kernels saturate at 16 bits or halve the weights, on any CPU. */
+static bool sums_bytes_exactly(const char *name)
+{
+    return strstr(name, "vnni") || strstr(name, "amx") || strstr(name, "avx10");
+}
+
 static void offer_layouts(const cpu *device, const plumb_layer *layer, plumb_layout in,
                           plumb_layout layout, bool slow, offers *out)
 {
@@ -57,7 +64,8 @@ static void offer_layouts(const cpu *device, const plumb_layer *layer, plumb_lay
         bool known = false;
         for (size_t i = first; i < out->count; i++)
             known |= out->items[i].tactic == number_of(&p, in, layout);
-        if (!known && (slow || !is_slow(name_of(&p))))
+        if (!known && (slow || !is_slow(name_of(&p))) &&
+            (!is_quantized(layer) || sums_bytes_exactly(name_of(&p))))
             offer(out, number_of(&p, in, layout), layout, layout, "oneDNN %s", name_of(&p))
                 ->inputs[PLUMB_SOURCE] = in;
     }

@@ -18,9 +18,4 @@ bool problem_new(const cpu *device, const plumb_layer *layer, plumb_layout in, p
                  problem *p);
 void problem_free(problem *p);
 
-static inline bool is_quantized(const plumb_layer *layer)
-{
-    return layer->inputs->dtype == PLUMB_INT8 || layer->inputs->dtype == PLUMB_UINT8;
-}
-
 #endif

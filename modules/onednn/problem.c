@@ -64,19 +64,11 @@ static bool add_activation(dnnl_post_ops_t ops, plumb_instruction what)
            dnnl_post_ops_append_eltwise(ops, kinds[what.op], what.alpha, what.beta) == dnnl_success;
 }
 
-/* Without VNNI, oneDNN's int8 kernels saturate at 16 bits or halve the weights. */
-static bool sums_bytes_exactly(void)
-{
-    unsigned isa = dnnl_get_effective_cpu_isa();
-    return (isa & dnnl_cpu_isa_avx2_vnni) == dnnl_cpu_isa_avx2_vnni ||
-           (isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni;
-}
-
 static bool add_epilogue(const plumb_layer *layer, int scale_mask, problem *p)
 {
     dnnl_post_ops_t ops;
     if (is_quantized(layer)) {
-        NEED(sums_bytes_exactly() ? dnnl_success : dnnl_unimplemented);
+
         NEED(dnnl_primitive_attr_set_scales_mask(p->attributes, DNNL_ARG_WEIGHTS, scale_mask));
         if (layer->zero_point)
             NEED(dnnl_primitive_attr_set_zero_points_mask(p->attributes, DNNL_ARG_SRC, 0));

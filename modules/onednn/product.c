@@ -9,10 +9,12 @@ static const struct {
 } blockings[] = {{144, 384}, {48, 1024}, {264, 256}, {96, 768}};
 
 typedef struct {
-    size_t matrices, depth, columns, each_depth;
-    size_t room;  /* Floats of scratch for a thread. */
-    bool patches; /* A row is a window of an image. */
-    bool copies;  /* The rows, before they are used. */
+    size_t matrices, columns;
+    size_t terms, each_cell;  /* Of a sum. A cell is a float, or two of int16. */
+    size_t depth, each_depth; /* In cells. */
+    size_t room;              /* Floats of scratch for a thread. */
+    bool patches;             /* A row is a window of an image. */
+    bool copies;              /* The rows, before they are used. */
     division tasks;
     const float *packed, *bias, *scale;
 } product;
@@ -25,37 +27,69 @@ static void product_offer(const cpu *device, const plumb_layer *layer, offers *o
                         !layer->inputs[PLUMB_WEIGHTS].constant
                   : layer->kind != PLUMB_LAYER_MATMUL)
         return;
+    if (is_quantized(layer)
+            ? device->simd->lanes == 4 || layer->output.dtype != PLUMB_FLOAT32
+            : layer->inputs->dtype != PLUMB_FLOAT32 || layer->output.dtype != PLUMB_FLOAT32)
+        return;
     for (size_t i = 0; i < COUNT_OF(blockings); i++)
-        offer(out, (int64_t)i, layout, layout, "panels:%s %zux%zu", device->simd->name,
-              blockings[i].rows, blockings[i].depth)
+        offer(out, (int64_t)i, layout, layout, "panels:%s%s %zux%zu", device->simd->name,
+              is_quantized(layer) ? " int8" : "", blockings[i].rows, blockings[i].depth)
             ->inputs[PLUMB_WEIGHTS] = PLUMB_STRIDED;
 }
 
-/* A convolution's depth runs over the window, and within each tap over the channels. */
-static plumb_error *pack_weights(kernel *k, const void *context, void *bytes)
+/* A convolution's terms run over the window, and within each tap over the channels. */
+static void pack_panel(const kernel *k, size_t first, float *panel)
 {
-    const product *p = context;
+    const product *p = k->state;
     const plumb_operand *weights = &k->inputs[PLUMB_WEIGHTS];
     const simd *s = k->device->simd;
     bool convolves = k->layer.kind == PLUMB_LAYER_CONVOLUTION;
-    size_t taps = convolves ? dims_product(weights, 2, weights->rank) : 1, run = p->depth / taps;
+    size_t taps = convolves ? dims_product(weights, 2, weights->rank) : 1, run = p->terms / taps;
     ptrdiff_t down = weights->strides[convolves], across = weights->strides[!convolves];
-    ptrdiff_t size = (ptrdiff_t)dtype_size(weights->dtype);
     size_t width = (size_t)weights->dims[weights->rank - 1];
+    for (size_t tap = 0; tap < taps; tap++) {
+        ptrdiff_t at = (ptrdiff_t)first * across +
+                       (ptrdiff_t)(tap % width) * stride_from_end(weights, 1) +
+                       (ptrdiff_t)(tap / width) * stride_from_end(weights, 2);
+        s->pack(weights->dtype,
+                (const char *)weights->constant + at * (ptrdiff_t)dtype_size(weights->dtype), down,
+                across, run, MIN(s->panel, p->columns - first), panel + tap * run * s->panel);
+    }
+}
+
+static plumb_error *pack_floats(kernel *k, const void *context, void *bytes)
+{
+    const product *p = context;
+    const simd *s = k->device->simd;
 #pragma omp parallel for schedule(static) if (p->columns > s->panel)
     for (size_t first = 0; first < p->columns; first += s->panel) {
         float *panel = (float *)bytes + first * p->depth;
-        for (size_t tap = 0; tap < taps; tap++) {
-            ptrdiff_t at = (ptrdiff_t)first * across +
-                           (ptrdiff_t)(tap % width) * stride_from_end(weights, 1) +
-                           (ptrdiff_t)(tap / width) * stride_from_end(weights, 2);
-            s->pack(weights->dtype, (const char *)weights->constant + at * size, down, across, run,
-                    MIN(s->panel, p->columns - first), panel + tap * run * s->panel);
-        }
+        pack_panel(k, first, panel);
         for (size_t row = 0; p->scale && row < p->depth; row++)
             s->binary(PLUMB_OP_MUL, panel + row * s->panel, p->scale + first,
                       panel + row * s->panel, s->panel);
     }
+    return NULL;
+}
+
+static plumb_error *pack_pairs(kernel *k, const void *context, void *bytes)
+{
+    const product *p = context;
+    size_t panel = k->device->simd->panel, size = 2 * p->depth * panel * sizeof(float);
+    float *floats = pages_new(size);
+    int16_t *next = bytes;
+    if (!floats)
+        return no_memory();
+    for (size_t first = 0; first < p->columns; first += panel) {
+        pack_panel(k, first, floats);
+        for (const float *row = floats; row < floats + 2 * p->depth * panel; row += 2 * panel) {
+            for (size_t i = 0; i < panel; i++) {
+                *next++ = (int16_t)row[i];
+                *next++ = (int16_t)row[panel + i];
+            }
+        }
+    }
+    pages_free(floats, size);
     return NULL;
 }
 
@@ -69,8 +103,10 @@ static plumb_error *product_prepare(kernel *k)
     TRY(kernel_state(k, sizeof(product)));
     product *p = k->state;
     p->columns = (size_t)output->dims[convolves ? 1 : output->rank - 1];
-    p->depth = convolves ? dims_product(weights, 1, weights->rank)
+    p->terms = convolves ? dims_product(weights, 1, weights->rank)
                          : (size_t)source->dims[source->rank - 1];
+    p->each_cell = is_quantized(&k->layer) ? 2 : 1;
+    p->depth = parts_of(p->terms, p->each_cell);
     p->matrices = convolves || weights->rank == 2 ? 1 : dims_product(output, 0, output->rank - 2);
     for (int axis = 2; convolves && axis < output->rank; axis++)
         p->patches |= weights->dims[axis] > 1 || output->dims[axis] != source->dims[axis] ||
@@ -83,7 +119,7 @@ static plumb_error *product_prepare(kernel *k)
                threads_for(k->device, (double)operand_count(output) * (double)p->depth));
     p->tasks.phases = parts_of(p->depth, p->each_depth);
     /* Rows that are far apart fall on few of a cache's sets. */
-    p->copies = p->patches || p->depth > p->each_depth || p->depth % 512 == 0;
+    p->copies = p->patches || p->each_cell > 1 || p->depth > p->each_depth || p->depth % 512 == 0;
     p->room = (blockings[k->tactic.tactic].rows + TILE_ROWS) * (p->each_depth + 16) * p->copies +
               (packs ? 0 : p->each_depth * s->panel);
     k->scratch_size = p->room * sizeof(float) * (size_t)k->device->threads;
@@ -91,17 +127,31 @@ static plumb_error *product_prepare(kernel *k)
     TRY(store_floats(k, PLUMB_SCALE, &p->scale));
     packing wanted = {weights,
                       k->inputs[PLUMB_SCALE].constant,
-                      "panels",
+                      p->each_cell > 1 ? "paired" : "panels",
                       6,
                       p->tasks.panels * s->panel * p->depth * sizeof(float),
-                      pack_weights,
+                      p->each_cell > 1 ? pack_pairs : pack_floats,
                       p};
     return packs ? store_get(k, &wanted, (const void **)&p->packed) : NULL;
 }
 
+/* From the source's element `at`, or zeros if that is negative. Returns the end of the copy. */
+static char *copy_terms(const kernel *k, const void *source, ptrdiff_t at, size_t count, char *out)
+{
+    size_t size = count * (is_quantized(&k->layer) ? sizeof(int16_t) : sizeof(float));
+    if (at < 0)
+        memset(out, 0, size);
+    else if (is_quantized(&k->layer))
+        k->device->simd->widen_bytes(k->inputs->dtype, (const char *)source + at,
+                                     k->layer.zero_point, (int16_t *)out, count);
+    else
+        memcpy(out, (const float *)source + at, size);
+    return out + size;
+}
+
 /* The part of one output pixel's window from `start` on, with zeros for the padding. */
-static void copy_patch(const kernel *k, const float *images, size_t pixel, size_t start,
-                       size_t count, float *out)
+static void copy_patch(const kernel *k, const void *images, size_t pixel, size_t start,
+                       size_t count, char *out)
 {
     const plumb_operand *source = k->inputs, *output = &k->layer.output;
     const plumb_window *w = &k->layer.window;
@@ -113,18 +163,15 @@ static void copy_patch(const kernel *k, const float *images, size_t pixel, size_
     int64_t top = last ? line % down * w->strides[0] - w->padding[0] : 0;
     int64_t tap = (int64_t)start / channels, skipped = (int64_t)start % channels;
     int64_t tap_y = tap / w->sizes[last], tap_x = tap % w->sizes[last];
-    images += line / down * height * width * channels;
+    int64_t image = line / down * height * width * channels;
     for (int64_t rest = (int64_t)count; rest > 0; skipped = 0) {
         int64_t y = top + tap_y * w->dilations[0], x = left + tap_x * w->dilations[last];
         bool inside = y >= 0 && y < height && x >= 0 && x < width;
         int64_t taps =
             inside && w->dilations[last] == 1 ? MIN(w->sizes[last] - tap_x, width - x) : 1;
         int64_t run = MIN(taps * channels - skipped, rest);
-        if (inside)
-            memcpy(out, images + (y * width + x) * channels + skipped, (size_t)run * sizeof *out);
-        else
-            memset(out, 0, (size_t)run * sizeof *out);
-        out += run;
+        out = copy_terms(k, images, inside ? image + (y * width + x) * channels + skipped : -1,
+                         (size_t)run, out);
         rest -= run;
         tap_x += taps;
         tap_y += tap_x == w->sizes[last];
@@ -138,16 +185,17 @@ static void fetch_rows(const kernel *k, const plumb_launch *where, const share *
 {
     const product *p = k->state;
     const float *source = where->inputs[PLUMB_SOURCE];
-    size_t row = part->row, start = part->phase * p->each_depth;
+    size_t row = part->row, start = part->phase * p->each_depth * p->each_cell;
+    size_t count = MIN(step->depth * p->each_cell, p->terms - start);
     if (p->matrices > 1)
         source += matrix_offset(k->inputs, &k->layer.output, part->matrix);
     step->a = p->copies ? room : source + row * p->depth;
     step->a_stride = (ptrdiff_t)(p->copies ? p->each_depth + 16 : p->depth);
     for (size_t r = 0; p->copies && r < step->rows; r++, room += step->a_stride) {
         if (p->patches)
-            copy_patch(k, source, row + r, start, step->depth, room);
+            copy_patch(k, source, row + r, start, count, (char *)room);
         else
-            memcpy(room, source + (row + r) * p->depth + start, step->depth * sizeof *room);
+            copy_terms(k, source, (ptrdiff_t)((row + r) * p->terms + start), count, (char *)room);
     }
 }
 
@@ -190,6 +238,7 @@ static void work(const kernel *k, const plumb_launch *where, dealer *table, int 
         step.depth = MIN(p->each_depth, p->depth - start);
         step.columns = MIN(s->panel, p->columns - column);
         step.adds = start > 0;
+        step.pair_scale = p->each_cell > 1 ? p->scale + column : NULL;
         step.end = part.phase + 1 == p->tasks.phases ? &end : NULL;
         step.c = (float *)where->output + first;
         if (part.panel == part.first_panel)
@@ -213,4 +262,4 @@ static plumb_error *product_run(kernel *k, dnnl_stream_t stream, const plumb_lau
     return NULL;
 }
 
-const solver product_solver = {2, false, product_offer, product_prepare, product_run};
+const solver product_solver = {2, true, product_offer, product_prepare, product_run};

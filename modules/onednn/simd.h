@@ -23,6 +23,9 @@ typedef struct {
     bool adds;           /* To what C holds. */
     const epilogue *end; /* May be NULL. */
     const float *next;   /* The panel to fetch meanwhile. */
+    /* If it is not NULL, each number of A and B is two of int16 along the depth, and this has a
+     * factor for each column's sum. Only with more than 4 lanes. */
+    const float *pair_scale;
 } panel_product;
 
 /* One square of Winograd's method, for all channels going in, and a panel of them coming out. The
@@ -68,6 +71,9 @@ typedef struct {
     /* `factor` and `shift` may be NULL. */
     void (*norm)(const plumb_layer *layer, const float *x, const float *factor, const float *shift,
                  float *y, size_t count);
+    /* From int8 or uint8, less the zero point. */
+    void (*widen_bytes)(plumb_dtype dtype, const void *from, int zero_point, int16_t *to,
+                        size_t count);
     /* For the floating-point types and the integers of up to 16 bits, which float32 holds. */
     void (*load)(plumb_dtype dtype, const void *from, ptrdiff_t stride, float *to, size_t count);
     void (*store)(plumb_dtype dtype, const float *from, void *to, ptrdiff_t stride, size_t count);

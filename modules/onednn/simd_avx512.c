@@ -7,5 +7,5 @@
 
 #include "simd_product.h"
 
-const simd simd_avx512 = {"avx512", LANES, PANEL,   product, pack, square_in, square_out, unary,
-                          binary,   where, softmax, weigh,   norm, load,      store};
+const simd simd_avx512 = {"avx512", LANES, PANEL,   product, pack, square_in,   square_out, unary,
+                          binary,   where, softmax, weigh,   norm, widen_bytes, load,       store};

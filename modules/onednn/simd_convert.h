@@ -50,13 +50,13 @@ INLINE int32_t to_integer(float x)
     return (int32_t)(x >= -0x1p31F ? x : 0);
 }
 
-#define BY_STRIDE(statement) \
+#define BY_STRIDE(step) \
     if (stride == 1) \
         for (ptrdiff_t i = 0, at = 0; i < (ptrdiff_t)count; i++, at++) \
-            statement; \
+            (void)(step); \
     else \
         for (ptrdiff_t i = 0, at = 0; i < (ptrdiff_t)count; i++, at += stride) \
-        statement
+        (void)(step)
 
 /* A weight may lie at any address. */
 #define LOAD(dtype, type, result) \
@@ -88,6 +88,15 @@ static void load(plumb_dtype dtype, const void *from, ptrdiff_t stride, float *r
         LOAD(PLUMB_UINT16, uint16_t, (float)x)
         LOAD(PLUMB_INT16, int16_t, (float)x)
     }
+}
+
+static void widen_bytes(plumb_dtype dtype, const void *from, int zero_point, int16_t *restrict to,
+                        size_t count)
+{
+    const uint8_t *bytes = from, flip = dtype == PLUMB_INT8 ? 128 : 0;
+    const int16_t offset = (int16_t)(zero_point + flip);
+    for (size_t i = 0; i < count; i++)
+        to[i] = (int16_t)((bytes[i] ^ flip) - offset);
 }
 
 #define STORE(type, result) \

@@ -9,7 +9,12 @@ enum { PANEL = LANES * VECTORS };
 #if LANES > 4
 #define ADD_PRODUCT(sum, a, b) \
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define ADD_PAIRS(sum, a, b) \
+    __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" \
+                     : "+v"(sum), "=&v"(spare) \
+                     : "v"(a), "v"(b))
 #else
+#define ADD_PAIRS(sum, a, b) __builtin_trap()
 #define ADD_PRODUCT(sum, a, b) ((sum) += (a) * (b))
 #endif
 
@@ -20,15 +25,22 @@ typedef struct {
     size_t step;
 } tile_place;
 
-INLINE void tile_step(const int rows, vector sums[TILE_ROWS][VECTORS], const float *upper,
-                      const float *lower, ptrdiff_t stride, const float *b)
+INLINE void tile_step(const int rows, const bool pairs, vector sums[TILE_ROWS][VECTORS],
+                      const float *upper, const float *lower, ptrdiff_t stride, const float *b)
 {
     vector across[VECTORS];
     UNROLLED for (ptrdiff_t v = 0; v < VECTORS; v++) across[v] = get(b + v * LANES);
     UNROLLED for (ptrdiff_t r = 0; r < rows; r++)
     {
         vector x = all(r < 3 ? upper[r * stride] : lower[(r - 3) * stride]);
-        UNROLLED for (int v = 0; v < VECTORS; v++) ADD_PRODUCT(sums[r][v], x, across[v]);
+        UNROLLED for (int v = 0; v < VECTORS; v++)
+        {
+            __attribute__((unused)) vector spare;
+            if (pairs)
+                ADD_PAIRS(sums[r][v], x, across[v]);
+            else
+                ADD_PRODUCT(sums[r][v], x, across[v]);
+        }
     }
 }
 
@@ -55,7 +67,8 @@ static void finish_narrow(const panel_product *p, const tile_place *at, int rows
     UNROLLED for (ptrdiff_t r = 0; r < rows; r++) UNROLLED for (ptrdiff_t v = 0; v < VECTORS; v++) \
         statement
 
-INLINE void tile(const int rows, const panel_product *p, tile_place *at, bool rectifies)
+INLINE void tile(const int rows, const bool pairs, const panel_product *p, tile_place *at,
+                 bool rectifies)
 {
     const ptrdiff_t a_stride = p->a_stride, c_stride = p->c_stride;
     const float *upper = at->a, *lower = rows > 3 ? upper + 3 * a_stride : upper, *b = p->b;
@@ -72,13 +85,16 @@ INLINE void tile(const int rows, const panel_product *p, tile_place *at, bool re
         __builtin_prefetch(ahead, 0, 2);
         ahead += step;
         UNROLLED for (ptrdiff_t k = 0; k < 4; k++)
-            tile_step(rows, sums, upper + k, lower + k, a_stride, b + k * PANEL);
+            tile_step(rows, pairs, sums, upper + k, lower + k, a_stride, b + k * PANEL);
         upper += 4;
         lower += 4;
     }
     for (size_t k = 0; k < p->depth % 4; k++)
-        tile_step(rows, sums, upper + k, lower + k, a_stride, b + k * PANEL);
+        tile_step(rows, pairs, sums, upper + k, lower + k, a_stride, b + k * PANEL);
     at->ahead = ahead;
+    if (pairs)
+        EACH_SUM(sums[r][v] = __builtin_convertvector((mask)sums[r][v], vector) *
+                              get(p->pair_scale + v * LANES));
     if (p->columns < PANEL) {
         float spilled[TILE_ROWS * PANEL];
         EACH_SUM(put(spilled + r * PANEL + v * LANES, sums[r][v]));
@@ -101,7 +117,11 @@ INLINE void tile(const int rows, const panel_product *p, tile_place *at, bool re
 #define TILE_OF(rows) \
     static void tile_##rows(const panel_product *p, tile_place *at, bool rectifies) \
     { \
-        tile(rows, p, at, rectifies); \
+        tile(rows, false, p, at, rectifies); \
+    } \
+    static void pairs_##rows(const panel_product *p, tile_place *at, bool rectifies) \
+    { \
+        tile(rows, true, p, at, rectifies); \
     }
 
 TILE_OF(1)
@@ -113,18 +133,20 @@ TILE_OF(6)
 
 static void gelu_tile(float *c, size_t rows, ptrdiff_t stride)
 {
-    for (size_t r = 0; r < rows; r += 4 / VECTORS, c += 4 / VECTORS * stride) {
+    for (ptrdiff_t done = 0; done < (ptrdiff_t)rows * VECTORS; done += 4) {
+        float *first = c + done / VECTORS * stride;
         vector x[4];
-        EACH_OF(4) x[i] = get(c + i / VECTORS * stride + (ptrdiff_t)(i % VECTORS) * LANES);
+        EACH_OF(4) x[i] = get(first + i / VECTORS * stride + (ptrdiff_t)(i % VECTORS) * LANES);
         gelus(4, x);
-        EACH_OF(4) put(c + i / VECTORS * stride + (ptrdiff_t)(i % VECTORS) * LANES, x[i]);
+        EACH_OF(4) put(first + i / VECTORS * stride + (ptrdiff_t)(i % VECTORS) * LANES, x[i]);
     }
 }
 
 static void product(const panel_product *p)
 {
-    static void (*const tiles[])(const panel_product *, tile_place *,
-                                 bool) = {NULL, tile_1, tile_2, tile_3, tile_4, tile_5, tile_6};
+    static void (*const tiles[2][TILE_ROWS])(const panel_product *, tile_place *, bool) = {
+        {tile_1, tile_2, tile_3, tile_4, tile_5, tile_6},
+        {pairs_1, pairs_2, pairs_3, pairs_4, pairs_5, pairs_6}};
     plumb_op op = p->end ? p->end->activation->op : PLUMB_OP_NONE;
     size_t count = (p->rows + TILE_ROWS - 1) / TILE_ROWS, step = 4 * sizeof(float[PANEL]) / count;
     tile_place at = {.ahead = (const char *)p->next, step < 64 ? step : 64};
@@ -138,7 +160,7 @@ static void product(const panel_product *p)
             at.residual = p->end->residual + (ptrdiff_t)row * p->c_stride;
         if (p->end && p->end->row_factors)
             at.row_factors = p->end->row_factors + row;
-        tiles[rows](p, &at, op == PLUMB_OP_RELU);
+        tiles[p->pair_scale != NULL][rows - 1](p, &at, op == PLUMB_OP_RELU);
         if (op == PLUMB_OP_GELU && p->columns == PANEL && rows * VECTORS % 4 == 0)
             gelu_tile(at.c, rows, p->c_stride);
         else if (op != PLUMB_OP_NONE && op != PLUMB_OP_RELU)

@@ -98,9 +98,10 @@ plumb_error *layer_describe(const layer *l, op_frame *frame, arena *pool, plumb_
     out->inputs = inputs;
     for (size_t i = 0; *fits && i < l->inputs.count; i++) {
         const layer_input *input = &l->inputs.items[i];
-        const op_value *value = input->slot ? &frame->values[input->slot->index] : NULL;
+
         /* An empty part, such as a cache before the first token, adds nothing. */
-        if (out->kind == PLUMB_LAYER_CONCAT && value && value->dims[out->axis] == 0)
+        if (out->kind == PLUMB_LAYER_CONCAT && input->slot &&
+            frame->values[input->slot->index].dims[out->axis] == 0)
             inputs[out->input_count++] = (plumb_operand){.block = 1};
         else
             *fits = describe_input(input, frame, &inputs[out->input_count++]);

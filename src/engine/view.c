@@ -23,13 +23,14 @@ static plumb_error *rearrange(op_call *c, const plumb_operand *from, placement *
 {
     op_ints order = op_attribute_ints(c, "perm");
     int rank = to->view.rank;
-    op_cut cut;
-    if (step_is(c->step, "Slice"))
+    bool slices = step_is(c->step, "Slice");
+    op_cut cut = {{0}};
+    if (slices)
         TRY(slice_cut(c, &cut));
     for (int axis = 0; axis < rank; axis++) {
         int64_t *stride = &to->view.strides[axis];
         int old = axis - (rank - from->rank);
-        if (step_is(c->step, "Slice")) {
+        if (slices) {
             *stride = from->strides[axis] * cut.steps[axis];
             move_by(to, from->strides[axis] * cut.starts[axis]);
         } else if (step_is(c->step, "Transpose")) {

@@ -282,8 +282,8 @@ static plumb_error *build_and_run(const plumb_model *model)
                                     .threads = 1,
                                     &(plumb_profile){.max = {&largest, 1}},
                                     1,
-                                    .save_timing_cache = "timing.json",
-                                    .verify_tactics = true};
+                                    .load_timing_cache = "timing.json",
+                                    "timing.json"};
     plumb_result *result = NULL;
     plumb_engine *engine;
     TRY(plumb_engine_build(model, &options, &engine));
@@ -307,6 +307,7 @@ static plumb_error *build_sample(void)
 
 TEST(building_survives_each_failed_allocation_and_write)
 {
+    ok(build_sample());
     fail_each(FAULT_ALLOC, build_sample);
     fail_each(FAULT_WRITE, build_sample);
 }

@@ -161,7 +161,7 @@ def test_requests_that_mean_nothing_are_refused(plumb):
     plumb.refuses(INT8, "nothing to quantize")
     plumb.refuses("convert model.onnx --fp16 --int8 -o out.onnx", "one of")
     plumb.refuses("convert model.onnx --fp16 --calibration max -o out.onnx", "--int8")
-    plumb.refuses("convert model.onnx -o model.engine", "only to ONNX")
+    plumb.refuses("convert model.onnx -o model.engine", "not to TensorRT")
 
 
 def test_an_epsilon_does_not_become_zero(plumb):

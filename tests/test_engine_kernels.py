@@ -325,3 +325,36 @@ def test_every_float16_and_bfloat16_is_rounded_to_even(plumb):
     )
     same = "--nans-compare-equal --infinities-compare-equal --atol 0 --rtol 0"
     plumb(f"run model.onnx --cpu --ref --load-inputs in.npz {same}")
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_a_convolution_and_its_transpose_may_share_a_weight(plumb, channels):
+    graph = f"(float[1,{channels},8,8] x) => (y) {{ a = Conv(x, w)  y = ConvTranspose(a, w) }}"
+    model(graph, w=normal(channels, channels, 3, 3))
+    assert " 0 bad" in plumb("debug build model.onnx --threads 1 --until 40")
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (21, "s = Abs(x)  a = Mul(x, s)  y = QuantizeLinear<axis=0>(a, s)"),
+        (21, "s = Neg(x)  a = CastLike(odd, s)  y = Add(a, s)"),
+        (21, "s = Sign(x)  n = Neg(s)  y = Pow(n, odd)"),
+        (7, "y = Clip<min=0.7, max=0.2>(x)"),
+        (
+            21,
+            """r = Reshape(x, row)  far = Add(r, mean)  b = Reshape(far, row)
+            y = BatchNormalization(b, one, one, mean, one)""",
+        ),
+        (
+            21,
+            """r = Reshape(x, line)
+            y = MaxPool<kernel_shape=[2], dilations=[5], pads=[1,1]>(r)""",
+        ),
+    ],
+)
+def test_corners_of_the_elementwise_nodes_and_pools(plumb, opset, nodes):
+    numbers = {"mean": f32(1e4, 2e4, 3e4, 4e4), "one": f32(0.1, 0.2, 0.3, 0.4)}
+    shapes = {"row": i64(1, 4), "line": i64(1, 1, 4), "odd": i64(2**24 + 1)}
+    model(f"(float[4] x) => (y) {{ {nodes} }}", opset=opset, **numbers, **shapes)
+    plumb("run model.onnx --cpu --ref --infinities-compare-equal")

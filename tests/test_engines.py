@@ -64,7 +64,7 @@ def test_a_build_is_verified_at_each_corner_of_each_profile(plumb):
     two_products()
     second = "--min-shapes x:[2,3] --trt-max-shapes x:[64,3] --opt-shapes x:[32,3]"
     text = plumb(f"convert model.onnx -o model.plumb {RANGE} {second}")
-    assert "6 iterations" in text
+    assert "6 sets of inputs" in text
     report = plumb.report("inspect engine model.plumb")
     bounds = [[p["inputs"][0][key][0] for key in ("min", "opt", "max")] for p in report["profiles"]]
     assert bounds == [[1, 4, 8], [2, 32, 64]] and "6 sets of inputs" in report["verified"]
@@ -223,9 +223,7 @@ def test_on_another_machine_it_rebuilds_what_it_must_and_says_so(plumb):
     )
     plumb("convert model.onnx --runner flawed:without=oneDNN -o model.plumb")
     text = plumb("run model.plumb --runner flawed:hardware=Elsewhere --ref")
-    assert (
-        "this is Elsewhere" in text and "0 layers get a new" in text and "0 tactics timed" in text
-    )
+    assert "on Elsewhere" in text and "0 layers get a new" in text and "0 tactics timed" in text
     text = plumb("run model.plumb --runner flawed:hardware=Elsewhere,without=panels --ref")
     assert "1 layer gets a new tactic" in text
     rewrite_record(b'"library": "oneDNN 3', b'"library": "oneDNN 2')
@@ -298,3 +296,69 @@ def test_the_installed_copy_builds_engines(release):
 
 def test_it_loads_beside_a_runtime_that_has_brought_its_own_cxx_library(release):
     release(f"run {DIGITS} --onnxrt --cpu --openvino --in-process --atol 1e-4")
+
+
+def test_a_narrow_output_does_not_loosen_the_check_of_the_others(plumb):
+    model("(float[16,256] x) => (y, h) { y = MatMul(x, w)  h = Cast<to=10>(x) }", w=normal(256, 99))
+    plumb("convert model.onnx --runner flawed:hasty=fast -o model.plumb", 1)
+    plumb("convert model.onnx --cpu -o model.plumb")
+
+
+def test_large_values_are_held_against_their_own_size(plumb):
+    model("(float[64,512] x) => (y) { y = MatMul(x, w) }", w=normal(512, 99) * 1e7)
+    assert "is wrong" not in plumb("convert model.onnx --cpu --verify-tactics -o model.plumb")
+
+
+@pytest.mark.parametrize("fill", [-1e9, 1e9])
+def test_a_masks_fill_excuses_no_error_beside_it(plumb, fill):
+    graph = "(float[4,8] x) => (y) { p = MatMul(x, w)  y = Add(p, mask) }"
+    model(graph, w=normal(8, 3), mask=f32(0, fill, fill))
+    plumb("convert model.onnx --runner flawed:hasty=fast -o model.plumb", 1)
+
+
+def test_given_inputs_make_the_profile_or_must_lie_within_it(plumb):
+    two_products()
+    for size in (3, 7, 2):
+        np.savez(f"in{size}.npz", x=normal(size, 3))
+    line = "convert model.onnx -o model.plumb --load-inputs in3.npz in7.npz in2.npz"
+    plumb.refuses(f"{line} --max-shapes x:[4,3]", "outside every profile", "(7, 3)")
+    plumb(line)
+    (x,) = plumb.report("inspect engine model.plumb")["profiles"][0]["inputs"]
+    assert (x["min"], x["opt"], x["max"]) == ([2, 3], [3, 3], [7, 3])
+
+
+def test_the_chosen_profile_is_fed_its_own_smallest_shapes(plumb):
+    two_products()
+    shapes = f"{RANGE} --max-shapes x:[20,3]"
+    plumb(f"run model.onnx --cpu {shapes} --optimization-profile 1 --save-engine model.plumb")
+    plumb("run model.plumb --optimization-profile 1 --save-inputs in.npz")
+    assert np.load("in.npz")["x"].shape == (8, 3)
+
+
+def test_a_shape_tensor_may_hold_minus_one(plumb):
+    model("(float[N,8] x, int64[2] s) => (y) { r = Reshape(x, s)  y = Relu(r) }")
+    plumb("convert model.onnx -o model.plumb --min-shapes x:[1,8] s:[-1,4] --max-shapes x:[4,8]")
+    plumb("run model.plumb --onnxrt")
+
+
+def test_no_file_is_replaced_by_one_of_another_kind(plumb):
+    two_products()
+    plumb("convert model.onnx -o model.plumb --save-tactics mine.json")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    for line in (
+        "run model.onnx --runner cpu:save_tactics=model.onnx",
+        "run model.plumb --save-engine model.onnx",
+        "surgeon sanitize model.plumb -o model.plumb",
+        "debug build model.onnx --save-tactics model.onnx --check true",
+        "debug build model.onnx --load-tactics mine.json --save-tactics mine.json --check true",
+        "run model.onnx --cpu --tactic-replay mine.json --save-outputs mine.json",
+        "convert model.onnx --cpu --cpu -o model.plumb",
+    ):
+        plumb.refuses(line)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_narrow_model_cannot_be_raised(plumb):
+    two_products()
+    plumb("convert model.onnx --fp16 -o model.plumb")
+    plumb.refuses("run model.plumb --layer-precisions first:float32", "'first'", "float16")

@@ -199,3 +199,24 @@ def test_diff_tactics_needs_both_kinds_of_replay(plumb):
     plumb("run model.onnx --cpu --save-tactics good/deeper/a.json --save-outputs good/out.json")
     plumb.refuses("debug diff-tactics", "bad")
     assert "Could not determine" in plumb("inspect diff-tactics --bad good/deeper/a.json")
+
+
+def test_debug_build_runs_every_profile_and_never_passes_on_nothing(plumb):
+    shapes = "--min-shapes x:[0,16,9,9] --opt-shapes x:[2,16,9,9] --min-shapes x:[5,16,9,9]"
+    report = plumb.report(f"debug build model.onnx --runner flawed --ref {shapes}", 1)
+    assert "'hasty'" in report["nodes"][0]["detail"]
+    model("(float[2,4] x) => (y) { n = Neg(x)  r = Sqrt(n)  y = MatMul(r, w) }", w=normal(4, 4))
+    plumb.refuses("debug build model.onnx --runner flawed", "empty or NaN")
+    line = "convert model.onnx --runner flawed:hasty=fast --verify-tactics -o model.plumb"
+    assert "'y' are not checked" in plumb(f"{line} --no-verify")
+    assert "'hasty'" in " ".join(plumb.report(f"{line} --val-range [-2,-1]")["warnings"])
+
+
+def test_a_tactic_that_is_chosen_only_in_a_run_is_verified_too(plumb):
+    graph = """(float[8] x) => (y) {
+        found = NonZero(x)  f = Cast<to=1>(found)  t = Transpose(f)  y = MatMul(t, w) }"""
+    model(graph, w=normal(1, 4))
+    only_hasty = "--runner flawed:without=n"
+    plumb(f"run model.onnx {only_hasty} --ref", 1)
+    assert "'hasty'" in plumb(f"run model.onnx {only_hasty} --ref --verify-tactics")
+    assert "Not every tactic" in plumb("debug build model.onnx")

@@ -38,6 +38,8 @@ typedef struct {
     /* OUTPUT:INPUT, with wildcards. A run feeds each such output to the next iteration, and inputs
      * are made to fit as a cache grows. */
     plumb_names carry;
+    /* With no shapes, a model from an engine file gets the smallest of this profile. */
+    size_t profile;
 } plumb_input_options;
 
 /* Draws the values that Polygraphy draws, bit for bit. Dimensions of one name get one size, and

@@ -154,10 +154,13 @@ static plumb_error *add_weights(kernel *k)
                       .size = dnnl_memory_desc_get_size(layout), pack_weights, layout};
     const void *packed = NULL;
     TRY(check(dnnl_memory_desc_get_blob(NULL, &wanted.form_size, layout)));
-    uint8_t *form = calloc(1, wanted.form_size);
+    uint8_t *form = calloc(1, wanted.form_size + 1);
     wanted.form = form;
     plumb_error *err =
         form ? check(dnnl_memory_desc_get_blob(form, &wanted.form_size, layout)) : no_memory();
+    /* A deconvolution reads the same weight the other way round, and may want the same layout. */
+    if (form)
+        form[wanted.form_size++] = (uint8_t)k->layer.kind;
     if (!err)
         err = store_get(k, &wanted, &packed);
     free(form);

@@ -182,6 +182,10 @@ static bool pool(const cpu *device, const plumb_layer *layer, problem *p)
     sliding s = sliding_of(&layer->window, layer->inputs, &layer->output);
     dnnl_alg_kind_t kind = layer->reduction == PLUMB_REDUCE_MEAN ? dnnl_pooling_avg_exclude_padding
                                                                  : dnnl_pooling_avg_include_padding;
+    /* It has its own idea of a window that lies wholly in the padding. */
+    for (int i = 0; i < layer->output.rank - 2; i++)
+        if (MAX(s.before[i], s.after[i]) >= (s.gaps[i] ? 1 : s.sizes[i]))
+            return false;
     return dnnl_pooling_forward_primitive_desc_create(
                &p->description, device->engine, dnnl_forward_inference,
                layer->reduction == PLUMB_REDUCE_MAX ? dnnl_pooling_max : kind,

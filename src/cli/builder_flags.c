@@ -127,13 +127,36 @@ static plumb_error *add_precision(arguments *args, buffer *spec)
     return NULL;
 }
 
-/* A file that is saved may be the one that the same setting was loaded from, or an artifact. */
+/* A file that is saved may be the one that its twin loads, or what a check is given or leaves. */
 static plumb_error *check_saved(const arguments *args, const char *name, const char *twin)
 {
-    const char *path = args_text(args, name), *loaded = twin ? args_text(args, twin) : NULL;
-    if (!path || (loaded && path_same_file(path, loaded)) || args->groups == build_command.groups)
-        return NULL;
-    return args_check_target(args, path);
+    const char *path = args_text(args, name);
+    arguments others = *args;
+    flag_use uses[args->uses.count + 1];
+    others.uses.items = uses;
+    others.uses.count = 0;
+    for (const flag_use *use = args->uses.items; use < args->uses.items + args->uses.count; use++)
+        if (!flag_is(use->flag, twin) && !flag_is(use->flag, "--artifacts") &&
+            !flag_is(use->flag, "--check"))
+            uses[others.uses.count++] = *use;
+    return path ? args_check_target(&others, path) : NULL;
+}
+
+static plumb_error *check_files(const arguments *args)
+{
+    static const char *const files[][3] = {
+        {"--tactic-replay", "--save-tactics", "--load-tactics"},
+        {"--timing-cache", "--save-timing-cache", "--load-timing-cache"},
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        if (args_has(args, files[i][0]) &&
+            (args_has(args, files[i][1]) || args_has(args, files[i][2])))
+            return error_invalid("%s stands for both %s and %s; give it or those", files[i][0],
+                                 files[i][2], files[i][1]);
+        TRY(check_saved(args, files[i][0], files[i][0]));
+        TRY(check_saved(args, files[i][1], files[i][2]));
+    }
+    return check_saved(args, "--save-engine", "--save-engine");
 }
 
 plumb_error *add_engine_keys(arguments *args, buffer *spec)
@@ -152,9 +175,7 @@ plumb_error *add_engine_keys(arguments *args, buffer *spec)
         {"--threads", "threads"},
     };
     const char *replay = args_text(args, "--tactic-replay");
-    TRY(check_saved(args, "--save-tactics", "--load-tactics"));
-    TRY(check_saved(args, "--save-timing-cache", "--load-timing-cache"));
-    TRY(check_saved(args, "--save-engine", NULL));
+    TRY(check_files(args));
     if (replay)
         spec_text_add(spec, access(replay, F_OK) == 0 ? "load_tactics" : "save_tactics", replay);
     for (size_t i = 0; i < COUNT_OF(keys); i++)
@@ -201,12 +222,23 @@ plumb_error *check_builder_flags(arguments *args, size_t engines, bool tensorrt)
     return NULL;
 }
 
-plumb_error *smallest_shapes(const arguments *args, plumb_names *out)
+plumb_error *smallest_shapes(arguments *args, plumb_names *out)
 {
-    size_t profile = 0, uses = 0;
+    size_t profile = 0;
+    name_list words = {0};
     TRY(flag_count(args, "--optimization-profile", 0, INT32_MAX, &profile));
-    for (const flag_use *use = args->uses.items; use < args->uses.items + args->uses.count; use++)
-        if (flag_is(use->flag, "--min-shapes") && uses++ == profile)
-            *out = use->values;
+    /* Shapes carry forward, and of several for one input the last counts. */
+    for (size_t step = 0; step <= MIN(profile, args->uses.count) * COUNT_OF(bound_flags); step++) {
+        size_t uses = 0;
+        for (const flag_use *use = args->uses.items; use < args->uses.items + args->uses.count;
+             use++) {
+            if (!flag_is(use->flag, bound_flags[step % COUNT_OF(bound_flags)]) ||
+                uses++ != step / COUNT_OF(bound_flags))
+                continue;
+            for (size_t i = 0; i < use->values.count; i++)
+                TRY(LIST_ADD(&args->pool, &words, use->values.items[i]));
+        }
+    }
+    *out = names_of(&words);
     return NULL;
 }

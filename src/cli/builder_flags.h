@@ -16,6 +16,6 @@ plumb_error *add_tensorrt_keys(arguments *args, buffer *spec);
 /* Refuses the flags that none of the named runners would use. */
 plumb_error *check_builder_flags(arguments *args, size_t engines, bool tensorrt);
 /* The smallest shapes of the profile that is to run. */
-plumb_error *smallest_shapes(const arguments *args, plumb_names *out);
+plumb_error *smallest_shapes(arguments *args, plumb_names *out);
 
 #endif

@@ -25,6 +25,8 @@ plumb_error *read_model_flags(const arguments *args, const char *path, plumb_mod
 /* Loads a model as all those flags say. The arguments own it. */
 plumb_error *load_model_by_flags(arguments *args, const char *path, plumb_model **out);
 plumb_error *read_external_data(const arguments *args, plumb_save_options *out);
+/* Refuses an engine's name for an ONNX file. */
+plumb_error *check_model_name(const char *path);
 /* From the values of an outputs flag, which may be `mark all`, and of one that excludes. */
 plumb_marks marks_from(plumb_names names, plumb_names exclude);
 /* The files of --save-report, which are checked now so that a long run is not lost. */

@@ -31,8 +31,8 @@ static plumb_error *check_format(const rewrite *job)
     bool onnx = format ? strcmp(format, "onnx") == 0 : path_has_extension(job->target, ".onnx");
     if (job->builder && onnx)
         return error_invalid("an engine is no ONNX file; end its name in .plumb, or drop --cpu");
-    if (args_has(job->args, "--save-engine"))
-        return error_invalid("-o names the engine's file here; drop --save-engine");
+    if (job->builder && job->saving.external_data)
+        return error_invalid("an engine file holds its weights; drop the flags for external data");
     if (onnx || (job->builder && (!format || converts_to_engine(job->args))))
         return NULL;
     return plumb_error_new(PLUMB_UNSUPPORTED,
@@ -63,7 +63,13 @@ static plumb_error *build_engine(rewrite *job)
     engine_request request;
     runner_spec spec;
     TRY(spec_parse(pool, job->builder, &spec));
-    TRY(engine_request_read(pool, &spec, &request));
+    TRY(engine_request_read(pool, &spec, job->original, &request));
+    if (request.save_engine)
+        return error_invalid("-o names the engine's file here; drop --save-engine");
+    if (job->verifying.inputs)
+        TRY(inputs_fit_in(pool, job->rewritten, job->verifying.inputs, NULL,
+                          (plumb_data **)&request.hints.samples));
+    request.hints.drawing = job->verifying.input_options;
     request.options.observer = &console_observer;
     request.hints.isolates = job->verifying.runner_options->isolate;
     request.hints.afresh = true;

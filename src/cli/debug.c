@@ -238,6 +238,7 @@ plumb_error *debug_check_target(const debugging *job, const char *path)
     if (!path)
         return NULL;
     TRY(args_check_target(job->args, path));
+    TRY(check_model_name(path));
     path_folder(path, folder);
     TRY(path_make_folders(folder));
     return file_check_writable(path);

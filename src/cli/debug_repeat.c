@@ -3,6 +3,7 @@
 
 #include "cli/debug.h"
 #include "cli/values.h"
+#include "runner/spec.h"
 
 static const flag_group repeat_flags = {
     "Repeating",
@@ -50,6 +51,21 @@ const command repeat_command = {
     .run = repeat,
 };
 
+/* There is no doubt here about which runner is the suspect, so any order will do. */
+static plumb_error *put_engine_last(arguments *args, plumb_names runners)
+{
+    const char **specs = (const char **)runners.items, *last = specs[runners.count - 1];
+    runner_spec spec;
+    bool engine;
+    TRY(spec_parse(&args->pool, last, &spec));
+    TRY(runner_is_engine(&args->pool, spec.name, &engine));
+    if (!engine) {
+        specs[runners.count - 1] = specs[0];
+        specs[0] = last;
+    }
+    return NULL;
+}
+
 static plumb_error *build(arguments *args, int *exit_code)
 {
     static const char *const states[] = {"--state", "--load-debug-replay", "--save-debug-replay",
@@ -68,6 +84,13 @@ static plumb_error *build(arguments *args, int *exit_code)
         checked |= flag_is_in(args->uses.items[i].flag, &check_command_flags) &&
                    !flag_is(args->uses.items[i].flag, "--art-dir") &&
                    !flag_is(args->uses.items[i].flag, "--artifacts");
+    plumb_names artifacts = args_values(args, "--artifacts");
+    for (size_t i = 0; !checked && i < artifacts.count; i++)
+        if (!args_has(args, "--save-tactics") ||
+            strcmp(artifacts.items[i], args_text(args, "--save-tactics")) != 0)
+            return error_invalid(
+                "without --check nothing makes the artifact %s; the replays are sorted anyway",
+                artifacts.items[i]);
     if (checked && args_any_of(args, &compare_flags))
         return error_invalid(
             "a check judges the builds, so %s would not be used; give it to the check",
@@ -75,6 +98,7 @@ static plumb_error *build(arguments *args, int *exit_code)
     TRY(read_until(args, &options.iterations, &options.until_good, &options.until_bad));
     TRY(debug_begin(args, checked, &job));
     job.search.save_state = NULL;
+    TRY(put_engine_last(args, job.search.runners));
     TRY(debug_show(&job, plumb_debug_build(job.model, &options, &job.found)));
     return debug_end(&job, exit_code);
 }

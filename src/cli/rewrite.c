@@ -36,7 +36,10 @@ static plumb_error *take_builder(rewrite *job, plumb_run_options *run)
         bool engine;
         TRY(spec_parse(&job->args->pool, run->runners.items[i], &spec));
         TRY(runner_is_engine(&job->args->pool, spec.name, &engine));
-        if (engine && !job->builder)
+        if (engine && job->builder)
+            return error_invalid("one engine cannot verify another; name one, and at most one "
+                                 "other runner, such as --ref");
+        if (engine)
             job->builder = run->runners.items[i];
         else
             TRY(LIST_ADD(&job->args->pool, &others, run->runners.items[i]));
@@ -83,6 +86,8 @@ plumb_error *rewrite_begin(arguments *args, const char *target, rewrite *out)
     TRY(load_model_by_flags(args, source, &out->original));
     if (args_offers(args, &verify_flags))
         TRY(read_verifying(out));
+    if (!out->builder)
+        TRY(check_model_name(out->target));
     path_folder(out->target, folder);
     TRY(path_make_folders(folder));
     return file_check_writable(out->target);
@@ -109,7 +114,8 @@ static plumb_error *show_verdict(const rewrite *job, plumb_result *result)
     for (size_t i = 0; i < result->tensors.count; i++)
         largest = MAX(largest, result->tensors.items[i]->summary.max_abs_diff);
     console_printf(TONE_GOOD, "Verified: %s %zu output%s; the largest difference is %.3g",
-                   job->verifying.lowered_to ? "close enough in" : "the same answers in",
+                   job->verifying.lowered_to || job->engine ? "close enough in"
+                                                            : "the same answers in",
                    result->tensors.count, text_plural(result->tensors.count), largest);
     return NULL;
 }
@@ -191,9 +197,10 @@ plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code)
         console_printf(TONE_INFO, "`plumb debug precision` with the same flags finds the nodes "
                                   "that must stay float32, and --keep names them");
     else if (!passed && job->engine)
-        console_printf(TONE_BAD,
-                       "Nothing was saved. --verify-tactics finds and drops a wrong tactic, --atol "
-                       "and --rtol set another tolerance, and --no-verify saves it all the same");
+        console_printf(
+            TONE_BAD,
+            "The engine was not saved. --verify-tactics finds and drops a wrong tactic, --atol "
+            "and --rtol set another tolerance, and --no-verify saves it all the same");
     else if (!passed)
         console_printf(TONE_BAD, "Nothing was saved. If the runner may be at fault, verify on "
                                  "another, such as --ref; --no-verify saves it all the same");

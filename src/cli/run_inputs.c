@@ -68,6 +68,8 @@ static plumb_error *read_generator(arguments *args, plumb_input_options *out)
         sizeof *out,       0,      args_has(args, "--seed"), (uint32_t)seed, shapes,
         shape_words.count, ranges, range_words.count};
     out->infer = args_has(args, "--infer-inputs");
+    if (args_offers(args, &builder_flags))
+        TRY(flag_count(args, "--optimization-profile", 0, INT32_MAX, &out->profile));
     TRY(flag_count(args, "--iterations", 1, 1000000, &out->iterations));
     TRY(read_older_range(args, "--int-min", "--int-max", (plumb_input_range){NULL, 1, 25},
                          &out->int_range));

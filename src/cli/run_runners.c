@@ -93,14 +93,18 @@ static plumb_error *read_isolation(arguments *args, plumb_run_options *out)
  * runner, and a search suspects it. */
 static plumb_error *add_implied_engine(arguments *args, runner_list *runners)
 {
-    bool converts = args->groups == convert_command.groups;
+    bool converts = args->groups == convert_command.groups,
+         builds = args->groups == build_command.groups;
+    bool runs = args->groups == run_command.groups;
     bool from_file = args->operands.count && path_is_engine(args->operands.items[0]);
     if (runners->engines || !args_offers(args, &builder_flags) ||
-        !(converts ? converts_to_engine(args) : from_file || args->groups == build_command.groups))
+        !(converts ? converts_to_engine(args) : from_file || builds))
         return NULL;
+    if (!runners->specs.count && !converts && !builds && !runs)
+        TRY(add_runner(args, "ref", runners));
     TRY(add_runner(args, "engine", runners));
     const char **specs = runners->specs.items, *added = specs[runners->specs.count - 1];
-    if (args->groups == run_command.groups) {
+    if (runs) {
         memmove(specs + 1, specs, (runners->specs.count - 1) * sizeof *specs);
         specs[0] = added;
     }

@@ -1,4 +1,5 @@
 /* The flags that say how models and reports are saved. */
+#include "base/path.h"
 #include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/values.h"
@@ -45,4 +46,13 @@ plumb_error *list_reports(arguments *args, name_list *out)
         TRY(LIST_ADD(&args->pool, out, path));
     }
     return NULL;
+}
+
+plumb_error *check_model_name(const char *path)
+{
+    if (!path_has_extension(path, ".plumb"))
+        return NULL;
+    return error_invalid("%s would hold an ONNX model, and no engine; end its name in .onnx, and "
+                         "build from that with `plumb convert`",
+                         path);
 }

@@ -29,8 +29,10 @@ typedef struct {
     plumb_engine *e;
     LIST(place) places;
     size_t rounds; /* That it takes to try every tactic. */
+    size_t fixed;  /* Layers whose tactic is chosen only in a run. */
     checker check;
-    plumb_data *inputs, *expected;
+    engine_tour tour;
+    plumb_data *expected;
     plumb_judge_options judging;
     selection good;
     LIST(selection) bad;
@@ -40,12 +42,11 @@ typedef struct {
 
 static plumb_error *compare(rebuilding *b, trial *t, trial_lane *lane)
 {
-    plumb_runner *runner;
+    plumb_runner runner = tour_runner(&b->tour);
     plumb_result *result;
     plumb_data *found;
-    TRY(engine_as_runner(&lane->scratch, b->e, &runner));
     TRY(data_new_in(&lane->scratch, PLUMB_DATA_RESULTS, &found));
-    plumb_error *err = plumb_runner_collect(runner, b->inputs, 0, "engine", found);
+    plumb_error *err = plumb_runner_collect(&runner, b->tour.inputs, 0, "engine", found);
     /* Inputs that no engine takes are the user's to mend. */
     if (err)
         return plumb_error_code(err) == PLUMB_INVALID ? err : trial_failed(t, lane, err);
@@ -212,16 +213,27 @@ static plumb_error *narrow(rebuilding *b, selection bad)
 static plumb_error *conclude(const rebuilding *b, size_t builds)
 {
     plumb_diagnosis *d = b->s->d;
-    const char *finding = b->good ? "At fault:" : "No build is good, so no tactic is named";
+    const char *finding =
+        b->good ? "A tactic is at fault" : "No build is good, so no tactic is named";
     /* With a check the exit code is Polygraphy's, which says only that the builds were made. */
     d->passed = !b->bad.count || b->s->options.check;
     d->verdict = b->good ? "fault" : "unexplained";
     if (!b->bad.count) {
         d->verdict = "sound";
-        finding = builds > b->rounds ? "Every tactic was tried" : "Not every tactic was tried";
+        finding = builds > b->rounds && !b->fixed ? "Every tactic was tried"
+                                                  : "Not every tactic was tried";
     }
     if (!b->bad.count && builds <= b->rounds)
         TRY(diagnosis_hint(d, "--until %zu tries them all", b->rounds + 1));
+    if (b->fixed)
+        TRY(diagnosis_hint(d,
+                           "%zu layer%s sizes that the data decides, or none, so no build can vary "
+                           "the tactics there; --verify-tactics checks those",
+                           b->fixed, b->fixed == 1 ? " has" : "s have"));
+    if (!b->good && builds <= b->rounds)
+        TRY(diagnosis_hint(d, "Without --until, further builds may find a good one"));
+    else if (!b->good && b->s->options.check)
+        TRY(diagnosis_hint(d, "See that the check can run at all, and passes on a sound engine"));
     if (!b->good)
         TRY(diagnosis_hint(d, "--verify-tactics checks each tactic by itself, and `plumb debug "
                               "blame` tells a fault from a tolerance that is too tight"));
@@ -231,29 +243,41 @@ static plumb_error *conclude(const rebuilding *b, size_t builds)
                          text_plural(builds), builds - b->bad.count, b->bad.count, finding);
 }
 
-static plumb_error *set_up_judge(rebuilding *b, const plumb_model *model)
+static plumb_error *set_up_check(rebuilding *b)
+{
+    const char *saved = b->request.save_tactics, *loaded = b->request.options.load_tactics;
+    TRY(checker_open(b->s, false, &b->check));
+    if (!b->s->options.check->candidate)
+        b->check.options.candidate = "polygraphy_debug.engine";
+    if (b->s->options.runners.count > 1)
+        return error_invalid(
+            "a check judges the builds, so %s would not be used; give it to the check",
+            b->s->options.runners.items[0]);
+    if (saved && loaded && path_same_file(saved, loaded))
+        return error_invalid("each build would replace %s, which is loaded too; name another file",
+                             loaded);
+    return checker_claim(b->check.options.candidate, "--iter-artifact");
+}
+
+static plumb_error *set_up_comparison(rebuilding *b, const plumb_model *model,
+                                      const plumb_data *given)
 {
     search *s = b->s;
     plumb_names runners = s->options.runners;
-    if (s->options.check) {
-        TRY(checker_open(s, false, &b->check));
-        if (!s->options.check->candidate)
-            b->check.options.candidate = "polygraphy_debug.engine";
-        TRY(checker_claim(b->check.options.candidate, "--iter-artifact"));
-    } else {
-        const char *trusted = runners.count > 1 ? runners.items[0] : "ref";
-        b->check = (checker){
-            s, {.artifacts_dir = "polygraphy_artifacts"}, .stamp = artifact_stamp(&s->pool)};
-        TRY(b->check.stamp ? search_collect(s, 0, trusted, model, b->inputs, &b->expected)
-                           : error_no_memory());
-        TRY(options_copy(&b->judging, sizeof b->judging, s->options.judge_options));
-        if (!b->judging.criteria && !b->judging.compare)
-            TRY(criteria_for_engine(&s->pool, model, b->expected, s->observer,
-                                    &b->judging.criteria));
-    }
-    if (b->options.artifacts_dir)
-        b->check.options.artifacts_dir = b->options.artifacts_dir;
-    return NULL;
+    buffer said = {0};
+    outlook view;
+    TRY(tour_plan(&s->pool, b->e, s->options.input_options, given, &b->tour));
+    TRY(search_collect(s, 0, runners.count > 1 ? runners.items[0] : "ref", model, b->tour.inputs,
+                       &b->expected));
+    TRY(check_something_counts(b->expected));
+    TRY(options_copy(&b->judging, sizeof b->judging, s->options.judge_options));
+    if (b->judging.criteria || b->judging.compare)
+        return NULL;
+    TRY(outlook_of(&s->pool, model, model, PLUMB_UNDEFINED, true, &view));
+    plumb_error *err = outlook_criteria(&s->pool, &view, b->expected, &b->judging.criteria, &said);
+    observe_log(s->observer, PLUMB_LOG_INFO, "A build is good with %s", buffer_text(&said));
+    buffer_free(&said);
+    return err;
 }
 
 static plumb_error *build_first(rebuilding *b, const plumb_model *model)
@@ -261,17 +285,29 @@ static plumb_error *build_first(rebuilding *b, const plumb_model *model)
     search *s = b->s;
     plumb_names runners = s->options.runners;
     const char *text = runners.count ? runners.items[runners.count - 1] : "cpu";
+    plumb_data *inputs;
     runner_spec spec;
-    TRY(search_inputs(s, model, true, &b->inputs));
+    if (runners.count > 2)
+        return error_invalid("it takes an engine and one runner to trust, and %zu are named",
+                             runners.count);
+    TRY(search_inputs(s, model, true, &inputs));
     TRY(spec_parse(&s->pool, text, &spec));
-    TRY(runner_lower_model(&s->pool, s->registry, &spec, b->inputs, &s->running, &model));
-    TRY(engine_request_read(&s->pool, &spec, &b->request));
-    TRY(set_up_judge(b, model));
+    TRY(runner_lower_model(&s->pool, s->registry, &spec, inputs, &s->running, &model));
+    TRY(engine_request_read(&s->pool, &spec, model, &b->request));
+    b->check =
+        (checker){s, {.artifacts_dir = "polygraphy_artifacts"}, .stamp = artifact_stamp(&s->pool)};
+    TRY(s->options.check ? set_up_check(b) : b->check.stamp ? NULL : error_no_memory());
+    if (b->options.artifacts_dir)
+        b->check.options.artifacts_dir = b->options.artifacts_dir;
     b->request.options.observer = s->observer;
     b->request.options.stop = s->options.stop;
-    b->request.hints.first_inputs = model->engine ? NULL : plumb_data_iteration(b->inputs, 0, 0);
+    b->request.hints.samples = inputs;
+    b->request.hints.any_shape = !model->engine;
     TRY(engine_build(model, &b->request.options, &b->request.hints, &b->e));
     TRY(engine_keep(&s->pool, b->e));
+    bool given = b->e->any_shape || s->options.inputs || s->options.load_inputs.count;
+    if (!s->options.check)
+        TRY(set_up_comparison(b, model, given ? inputs : NULL));
     TRY(diagnosis_say(s->d, &s->d->specs[1], "%s", text));
     if (!(s->d->runtimes[1] = engine_title(&s->d->pool, b->e)))
         return error_no_memory();
@@ -280,6 +316,7 @@ static plumb_error *build_first(rebuilding *b, const plumb_model *model)
         layer_choice *choice = &l->choices[i / b->e->layers.count];
         if (choice->chosen)
             TRY(LIST_ADD(&s->pool, &b->places, (place){l, choice}));
+        b->fixed += l->role == ROLE_DEVICE && !choice->chosen && !choice->declined;
         b->rounds = MAX(b->rounds, choice->count > 1 ? choice->count : 0);
     }
     return NULL;

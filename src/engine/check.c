@@ -1,9 +1,12 @@
 /* Checking each tactic against the reference, on the values that its layer really gets. */
 #include <math.h>
 
+#include "base/text.h"
+#include "compare/summary.h"
 #include "engine/plan.h"
 #include "engine/tune.h"
 #include "runner/exchange.h"
+#include "verify/tolerance.h"
 
 enum { BLOCK = 1024 };
 
@@ -11,6 +14,8 @@ typedef struct {
     arena pool;
     tuning *t;
     interpreter truth;
+    size_t tactics, layers; /* That were checked. */
+    name_list unchecked;
 } checking;
 
 /* Of a tensor's size, how far rounding can take an element: a long sum in float32, or a few
@@ -30,18 +35,20 @@ static double number_of(const op_value *value, op_cell cell)
     return value_is_float(value) ? cell.real : (double)cell.integer;
 }
 
-/* A mask's stand-in for minus infinity would excuse any error beside it. */
-static double size_of(const op_value *value)
+/* Raises *size to the value's, and sets *counts if it has a number at all. */
+static plumb_error *measure(const op_value *value, double *size, bool *counts)
 {
-    op_cell cells[BLOCK];
-    double size = 0;
-    for (size_t done = 0; done < value->count; done += BLOCK) {
-        value_read(value, done, MIN(BLOCK, value->count - done), cells);
-        for (size_t i = 0; i < MIN(BLOCK, value->count - done); i++)
-            if (fabs(number_of(value, cells[i])) < 1e4)
-                size = fmax(size, fabs(number_of(value, cells[i])));
-    }
-    return size;
+    non_finite_count invalid = {0};
+    plumb_tensor *tensor;
+    double scale = 0;
+    TRY(value_to_tensor(value, value->dtype, &tensor));
+    plumb_error *err = tensor_scale(tensor, &scale);
+    if (!err)
+        err = tensor_count_non_finite(tensor, &invalid);
+    *counts = invalid.nans < tensor->count;
+    *size = fmax(*size, scale);
+    plumb_tensor_free(tensor);
+    return err;
 }
 
 /* The error of the element that is furthest past what is allowed, or 0. */
@@ -82,82 +89,151 @@ static plumb_error *report(checking *c, const layer *l, const plumb_tactic *tact
     return NULL;
 }
 
-static plumb_error *check_layer(checking *c, layer *l)
+static plumb_error *check_tactic(checking *c, layer *l, const plumb_tactic *tactic, double share,
+                                 double floor)
 {
     layer_choice *choice = &l->choices[c->t->profile];
-    const op_frame *frame = &c->truth.frame;
-    const op_value *expected = &frame->values[layer_output(l)->index];
-    double share = value_is_float(expected) ? share_of(l, frame) : 0, size = 0;
-    /* What cancels in a sum, or an activation cuts off, leaves its rounding behind. */
-    for (size_t i = 0; share && i < l->steps.count; i++) {
-        const op_value *value = &frame->values[l->steps.items[i]->out.items[0]->index];
-        if (l->steps.items[i] == l->root ||
-            (l->form.kind <= PLUMB_LAYER_MATMUL && l->steps.items[i] == l->head))
-            size = fmax(size, size_of(value));
-    }
-    double floor = share ? share * size + 1e-30 : step_is(l->root, "QuantizeLinear");
-    for (size_t i = 0; i < choice->count; i++) {
-        op_value found = {0};
-        stage *s;
-        plumb_error *err = stage_of_layer(c->t->e, l, &choice->offered[i], frame, &s);
-        if (!err)
-            err = stage_run_alone(s, layer_output(l), &found);
-        double error = err ? 0 : excess_error(&found, expected, share, floor);
-        stage_free(s);
-        value_release(&found);
-        if (err && plumb_error_code(err) != PLUMB_UNSUPPORTED)
-            return err;
-        plumb_error_free(err);
-        if (error > 0)
-            TRY(report(c, l, &choice->offered[i], error, floor));
-        if (err || error > 0)
+    op_value found = {0};
+    stage *s;
+    plumb_error *err = stage_of_layer(c->t->e, l, tactic, &c->truth.frame, &s);
+    if (!err)
+        err = stage_run_alone(s, layer_output(l), &found);
+    double error =
+        err ? 0
+            : excess_error(&found, &c->truth.frame.values[layer_output(l)->index], share, floor);
+    stage_free(s);
+    value_release(&found);
+    if (err && plumb_error_code(err) != PLUMB_UNSUPPORTED)
+        return err;
+    c->tactics += !err;
+    plumb_error_free(err);
+    if (error == 0)
+        return NULL;
+    for (size_t i = 0; i < choice->count; i++)
+        if (same_tactic(&choice->offered[i], tactic->implementation, tactic->tactic))
             choice->seconds[i] = INFINITY;
-    }
+    TRY(LIST_ADD(&c->t->e->pool, &choice->wrong, *tactic));
+    return report(c, l, tactic, error, floor);
+}
+
+/* The device is asked anew, since only now are the shapes known that the data decides. */
+static plumb_error *check_layer(checking *c, layer *l, arena *scratch)
+{
+    op_frame *frame = &c->truth.frame;
+    const op_value *expected = &frame->values[layer_output(l)->index];
+    const plumb_tactic *tactics;
+    plumb_layer described;
+    double size = 0;
+    bool counts;
+    size_t count;
+    TRY(layer_describe(l, frame, scratch, &described, &counts));
+    /* What cancels in a sum, or an activation cuts off, leaves its rounding behind. */
+    if (counts && l->form.kind <= PLUMB_LAYER_MATMUL)
+        TRY(measure(&frame->values[l->head->out.items[0]->index], &size, &counts));
+    if (counts)
+        TRY(measure(expected, &size, &counts));
+    if (!counts)
+        return LIST_ADD(&c->pool, &c->unchecked, l->name);
+    double share = value_is_float(expected) ? share_of(l, frame) : 0;
+    double floor = share > 0 ? share * size + 1e-30 : step_is(l->root, "QuantizeLinear");
+    TRY(device_tactics(c->t->e, scratch, &described, &tactics, &count));
+    c->layers += count > 0;
+    for (size_t i = 0; i < count; i++)
+        TRY(check_tactic(c, l, &tactics[i], share, floor));
     return NULL;
 }
 
-static plumb_error *run_layer(checking *c, layer *l)
+static plumb_error *run_step(checking *c, const op_step *step)
 {
     const plumb_engine *e = c->t->e;
-    op_value *values = c->truth.frame.values;
-    for (size_t i = 0; i < l->steps.count; i++)
-        TRY(step_error(interpreter_run_step(&c->truth, l->steps.items[i]), l->steps.items[i]));
-    if (l->choices[c->t->profile].count)
-        TRY(step_error(check_layer(c, l), l->head));
-    for (size_t i = 0; i < l->steps.count; i++) {
+    layer *l = e->owners[step->index];
+    arena scratch = {0};
+    /* A quantized weight that the layer takes as it is has not been computed. */
+    for (size_t i = 0; step == l->head && i < l->steps.count; i++)
+        if (!step_varies(e, l->steps.items[i]))
+            TRY(interpreter_run_step(&c->truth, l->steps.items[i]));
+    TRY(interpreter_run_step(&c->truth, step));
+    plumb_error *err =
+        step == l->root && l->role == ROLE_DEVICE ? check_layer(c, l, &scratch) : NULL;
+    arena_free(&scratch);
+    for (size_t i = 0; step == l->root && i < l->steps.count; i++) {
         for (size_t k = 0; k < step_read_count(l->steps.items[i]); k++) {
             const op_slot *slot = step_read(l->steps.items[i], k);
-            if (slot && e->last_use[slot->index] == e->places[l->root->index] + 1)
-                value_release(&values[slot->index]);
+            if (slot && e->last_use[slot->index] == e->places[step->index] + 1)
+                value_release(&c->truth.frame.values[slot->index]);
         }
     }
+    return err;
+}
+
+static plumb_error *feed(checking *c, const plumb_tensors *inputs, op_value *values)
+{
+    const plumb_engine *e = c->t->e;
+    values_release(values, e->inputs.count);
+    for (size_t i = 0; i < e->inputs.count; i++)
+        TRY(value_from_input(&c->pool, inputs, e->inputs.items[i].slot, &values[i]));
     return NULL;
 }
 
-/* Every value starts with its type, since a shape may be asked of one inside a later layer. */
+/* The user's first if it has the usual shapes, at which the tactics are offered, and else drawn. */
+static plumb_error *choose_inputs(checking *c, op_value **out)
+{
+    plumb_engine *e = c->t->e;
+    const plumb_data *samples = e->hints.samples;
+    plumb_data *drawn;
+    TRY(values_new(&c->pool, e->inputs.count, out));
+    for (size_t i = 0; samples && i < plumb_data_iteration_count(samples, 0); i++) {
+        bool usual = true;
+        TRY(feed(c, plumb_data_iteration(samples, 0, i), *out));
+        for (size_t k = 0; k < e->inputs.count; k++) {
+            const op_value *a = &(*out)[k],
+                           *b = inferred_value(c->t->found, e->inputs.items[k].slot);
+            usual &= !input_is_tensor(&e->inputs.items[k]) ||
+                     (a->rank == b->rank &&
+                      memcmp(a->dims, b->dims, (size_t)a->rank * sizeof *a->dims) == 0);
+        }
+        if (usual)
+            return NULL;
+    }
+    TRY(profile_inputs(e, &c->pool, c->t->profile, BOUND_OPT, e->hints.drawing, &drawn));
+    return feed(c, plumb_data_iteration(drawn, 0, 0), *out);
+}
+
+static void conclude(const checking *c)
+{
+    const plumb_observer *observer = c->t->e->options.observer;
+    size_t count = c->unchecked.count;
+    buffer text = {0};
+    observe_log(observer, PLUMB_LOG_INFO,
+                "Checked %zu tactic%s of %zu layer%s against the reference", c->tactics,
+                text_plural(c->tactics), c->layers, text_plural(c->layers));
+    text_list(&text, names_of(&c->unchecked), 3);
+    if (count)
+        observe_log(
+            observer, PLUMB_LOG_WARNING,
+            "The tactics of %s are not checked, since the values there are empty or NaN; give "
+            "real inputs of the opt shapes with --load-inputs",
+            buffer_text(&text));
+    buffer_free(&text);
+}
+
 static plumb_error *check_all(checking *c)
 {
     plumb_engine *e = c->t->e;
-    const plumb_tensors *inputs = e->any_shape ? e->hints.first_inputs : NULL;
-    plumb_data *drawn;
-    if (!inputs) {
-        TRY(profile_inputs(e, &c->pool, c->t->profile, BOUND_OPT, NULL, &drawn));
-        inputs = plumb_data_iteration(drawn, 0, 0);
-    }
+    const step_list *steps = engine_steps(e);
+    op_value *inputs;
+    TRY(choose_inputs(c, &inputs));
     TRY(engine_open_interpreter(e, &c->pool, &c->truth));
-    for (size_t i = 0; i < e->program->main->slots.count; i++) {
-        const op_slot *slot = e->program->main->slots.items[i];
-        const op_value *planned = inferred_value(c->t->found, slot);
-        c->truth.frame.values[slot->index] =
-            e->varies[slot->index] ? value_type(planned) : value_retain(planned);
-    }
+    for (size_t i = 0; i < e->program->slots.count; i++)
+        c->truth.frame.values[i] = value_retain(&e->constants.frame.values[i]);
     for (size_t i = 0; i < e->inputs.count; i++)
-        TRY(value_from_input(&c->pool, inputs, e->inputs.items[i].slot,
-                             &c->truth.frame.values[e->inputs.items[i].slot->index]));
-    for (size_t i = 0; i < e->layers.count; i++) {
-        observe_progress(e->options.observer, "Verifying tactics", i, e->layers.count);
-        TRY(run_layer(c, e->layers.items[i]));
+        frame_put(&c->truth.frame, e->inputs.items[i].slot, &inputs[i]);
+    for (size_t i = 0; i < steps->count; i++) {
+        observe_progress(e->options.observer, "Verifying tactics", i, steps->count);
+        if (step_varies(e, steps->items[i]))
+            TRY(step_error(run_step(c, steps->items[i]), steps->items[i]));
     }
+    conclude(c);
     return NULL;
 }
 

@@ -30,6 +30,7 @@ typedef struct {
     const plumb_tactic *offered;
     size_t count;
     const plumb_tactic *chosen; /* NULL leaves it to the plan. */
+    LIST(plumb_tactic) wrong;   /* Those that differ from the reference. */
     bool declined;              /* The device has no tactic for it, or no right one. */
     double *seconds; /* For each one offered. NaN if not timed, and infinite if dropped. */
 } layer_choice;
@@ -69,10 +70,14 @@ typedef struct {
     /* The graph may be a part of the one that the replay is for, or another precision of it. A
      * layer that it has no tactic for gets the first. */
     bool loose;
-    const plumb_tensors *first_inputs; /* Without profiles, tune for these and take any shapes. */
-    size_t profile;                    /* One more than the only one to use, or 0. */
-    bool afresh;                       /* Take no tactic from an engine file. */
-    bool isolates;                     /* ONNX Runtime, where that stands in for the reference. */
+    /* The user's inputs, or NULL. Tactics are checked on them, and without profiles there is one
+     * that spans them and is tuned for the first. */
+    const plumb_data *samples;
+    bool any_shape;                     /* With that profile, shapes outside it are taken too. */
+    const plumb_input_options *drawing; /* For inputs that are generated. May be NULL. */
+    size_t profile;                     /* One more than the only one to use, or 0. */
+    bool afresh;                        /* Take no tactic from an engine file. */
+    bool isolates;                      /* ONNX Runtime, where that stands in for the reference. */
 } build_hints;
 
 struct plumb_engine {
@@ -204,6 +209,14 @@ static inline plumb_layout tactic_input(const plumb_tactic *tactic, size_t input
 static inline bool same_tactic(const plumb_tactic *tactic, int64_t implementation, int64_t number)
 {
     return tactic->implementation == implementation && tactic->tactic == number;
+}
+
+static inline bool tactic_is_wrong(const layer_choice *choice, const plumb_tactic *tactic)
+{
+    bool wrong = false;
+    for (size_t i = 0; i < choice->wrong.count; i++)
+        wrong |= same_tactic(&choice->wrong.items[i], tactic->implementation, tactic->tactic);
+    return wrong;
 }
 
 /* tune.c */

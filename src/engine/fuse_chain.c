@@ -93,8 +93,8 @@ static bool instruction_of(const lowering *w, const op_step *step, const element
     double low = attribute_real(step, "min", -widest), high = attribute_real(step, "max", widest);
     bool known = is_float(out->dtype) &&
                  (!step_input(step, 1) || scalar_of(w, step_input(step, 1), &low)) &&
-                 (!step_input(step, 2) || scalar_of(w, step_input(step, 2), &high)) && low <= high;
-    out->alpha = known ? (float)low : 0;
+                 (!step_input(step, 2) || scalar_of(w, step_input(step, 2), &high));
+    out->alpha = known ? (float)MIN(low, high) : 0;
     out->beta = known ? (float)high : 0;
     return known;
 }
@@ -141,6 +141,11 @@ bool step_is_elementwise(const lowering *w, const op_step *step)
                is_float(type_of(w, step->in.items[1])->dtype) &&
                (is_float(out) ? dtype_is_integer(in)
                               : is_float(in) && dtype_is_integer(out) && dtype_of(out)->bits <= 16);
+    /* In float32, a large odd exponent would turn even. */
+    double power;
+    if (row->op == PLUMB_OP_POW && !value_is_float(type_of(w, step->in.items[1])) &&
+        !(scalar_of(w, step->in.items[1], &power) && fabs(power) <= 0x1p24))
+        return false;
     /* One node that the device lacks would send a whole chain to the reference. */
     return in != PLUMB_FLOAT64 && out != PLUMB_FLOAT64 &&
            (is_float(in) ||
@@ -252,20 +257,20 @@ static int value_of(emitter *m, op_slot *slot)
     return remember(m, slot, add_input(m, slot, 0));
 }
 
+/* The mean goes first, since it may be far larger than the spread. */
 static int emit_batch_norm(emitter *m, op_step *step, plumb_dtype dtype)
 {
-    int x = value_of(m, step->in.items[0]), terms[2];
+    int x = value_of(m, step->in.items[0]), trailing = type_of(m->w, step->in.items[0])->rank - 2;
     size_t count = (size_t)type_of(m->w, step->in.items[1])->dims[0];
-    double *numbers[2] = {0};
+    double *factors = NULL, *unused;
     if (!m->err)
-        m->err = batch_norm_terms(m->w, step, &numbers[0], &numbers[1]);
-    for (int i = 0; i < 2; i++) {
-        terms[i] = add_input(m, NULL, type_of(m->w, step->in.items[0])->rank - 2);
-        if (!m->err)
-            m->err = weight_from(m->w, numbers[i], count, &m->l->inputs.items[terms[i]].constant);
-    }
-    x = add_op(m, PLUMB_OP_MUL, PLUMB_FLOAT32, x, terms[0]);
-    return add_op(m, PLUMB_OP_ADD, dtype, x, terms[1]);
+        m->err = batch_norm_terms(m->w, step, &factors, &unused);
+    int factor = add_input(m, NULL, trailing);
+    if (!m->err)
+        m->err = weight_from(m->w, factors, count, &m->l->inputs.items[factor].constant);
+    x = add_op(m, PLUMB_OP_SUB, PLUMB_FLOAT32, x, add_input(m, step->in.items[3], trailing));
+    x = add_op(m, PLUMB_OP_MUL, PLUMB_FLOAT32, x, factor);
+    return add_op(m, PLUMB_OP_ADD, dtype, x, add_input(m, step->in.items[2], trailing));
 }
 
 /* The scale or the zero point, lined up with the axis that it is for. */
@@ -393,12 +398,18 @@ static bool has_step(const step_list *steps, const op_step *step)
 
 /* What is smaller than the result would be computed again for each place that it is broadcast to.
  */
-static bool may_join(const lowering *w, const step_list *members, const op_step *reader,
-                     size_t input, const op_slot *result)
+static bool may_join(const lowering *w, const step_list *members, const op_slot *slot,
+                     const op_slot *result)
 {
-    const op_slot *slot = reader->in.items[input];
-    return slot && slot->producer && !(input && reader->flags & OP_QUANTIZES) &&
-           !(input && step_is(reader, "CastLike")) && step_is_elementwise(w, slot->producer) &&
+    /* A scale is read from memory, along its own axis, and of CastLike's second input only the
+     * type. */
+    for (size_t i = 0; i < members->count; i++) {
+        const op_step *member = members->items[i];
+        if ((member->flags & OP_QUANTIZES || step_is(member, "CastLike")) &&
+            (step_input(member, 1) == slot || step_input(member, 2) == slot))
+            return false;
+    }
+    return slot && slot->producer && step_is_elementwise(w, slot->producer) &&
            !has_step(members, slot->producer) && same_shape(w, slot, result) &&
            reads_by(members, slot) == w->uses[slot->index];
 }
@@ -415,7 +426,7 @@ plumb_error *fuse_chain(lowering *w, op_step *root)
     for (size_t i = 0; i < members.count && fits; i++) {
         for (size_t k = 0; k < members.items[i]->in.count && fits; k++) {
             size_t before = members.count;
-            if (!may_join(w, &members, members.items[i], k, result))
+            if (!may_join(w, &members, members.items[i]->in.items[k], result))
                 continue;
             TRY(add_member(w, &members, members.items[i]->in.items[k]->producer));
             TRY(members_fit(w, &members, result, &fits));

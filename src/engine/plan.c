@@ -1,7 +1,5 @@
 #include "engine/plan.h"
 
-#include <math.h>
-
 #include "base/memory.h"
 
 /* What a device would compute is never computed here, even if its inputs are known. */
@@ -96,14 +94,6 @@ static plumb_error *unless_unsuited(plumb_error *err, bool *planned)
     return NULL;
 }
 
-static bool was_dropped(const layer_choice *choice, const plumb_tactic *tactic)
-{
-    for (size_t i = 0; i < choice->count; i++)
-        if (same_tactic(&choice->offered[i], tactic->implementation, tactic->tactic))
-            return isinf(choice->seconds[i]);
-    return false;
-}
-
 /* Where the chosen tactic does not suit the shapes, the first that does stands in. */
 static plumb_error *plan_on_device(stage *s, const layer *l, arena *scratch, bool *planned)
 {
@@ -120,7 +110,7 @@ static plumb_error *plan_on_device(stage *s, const layer *l, arena *scratch, boo
         return NULL;
     TRY(device_tactics(s->e, scratch, &described, &others, &count));
     for (size_t i = 0; i < count && !*planned; i++)
-        if (!was_dropped(choice, &others[i]))
+        if (!tactic_is_wrong(choice, &others[i]))
             TRY(unless_unsuited(plan_tactic(s, l, described, &others[i]), planned));
     return NULL;
 }

@@ -190,6 +190,26 @@ static plumb_error *shapes_of_tensors(plumb_engine *e, const plumb_tensors *fed,
     return NULL;
 }
 
+/* Sets min and max around the profile's opt, so that it holds every iteration. */
+static plumb_error *span_samples(plumb_engine *e, const plumb_data *samples, plumb_profile *profile)
+{
+    size_t count = e->hints.any_shape ? 1 : plumb_data_iteration_count(samples, 0);
+    for (int high = 0; high < 2; high++) {
+        plumb_shapes *bound = high ? &profile->max : &profile->min, more;
+        TRY(shapes_of_tensors(e, plumb_data_iteration(samples, 0, 0), bound));
+        for (size_t i = 1; i < count; i++) {
+            TRY(shapes_of_tensors(e, plumb_data_iteration(samples, 0, i), &more));
+            for (size_t k = 0; k < MIN(bound->count, more.count); k++) {
+                int64_t *sizes = (int64_t *)bound->items[k].dims;
+                for (int axis = 0; axis < MIN(bound->items[k].rank, more.items[k].rank); axis++)
+                    if ((more.items[k].dims[axis] > sizes[axis]) == high)
+                        sizes[axis] = more.items[k].dims[axis];
+            }
+        }
+    }
+    return NULL;
+}
+
 static plumb_error *profiles_of_record(plumb_engine *e, const engine_record *record,
                                        plumb_profile **out)
 {
@@ -218,9 +238,12 @@ plumb_error *profiles_resolve(plumb_engine *e)
     size_t count = e->options.profile_count;
     plumb_profile only = {0};
     carried *all;
-    if (!count && e->hints.first_inputs) {
-        TRY(shapes_of_tensors(e, e->hints.first_inputs, &only.min));
-        e->any_shape = true;
+    const plumb_data *samples =
+        count || (e->source->engine && !e->hints.any_shape) ? NULL : e->hints.samples;
+    if (samples) {
+        TRY(shapes_of_tensors(e, plumb_data_iteration(samples, 0, 0), &only.opt));
+        TRY(span_samples(e, samples, &only));
+        e->any_shape = e->hints.any_shape;
     } else if (!count && e->source->engine) {
         TRY(profiles_of_record(e, e->source->engine, (plumb_profile **)&profiles));
         count = e->source->engine->profiles.count;

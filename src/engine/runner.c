@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/writer.h"
@@ -17,7 +18,7 @@ typedef struct {
     engine_request request;
     const char *spec;
     pthread_mutex_t lock;
-    plumb_engine *engine; /* Without profiles, NULL until the first inputs come. */
+    plumb_engine *engine; /* May be NULL until the first inputs come. */
 } engine_runner;
 
 typedef struct {
@@ -80,7 +81,8 @@ static plumb_error *take_profiles(arena *pool, runner_spec *spec, plumb_engine_o
     return NULL;
 }
 
-plumb_error *engine_request_read(arena *pool, runner_spec *given, engine_request *out)
+plumb_error *engine_request_read(arena *pool, runner_spec *given, const plumb_model *model,
+                                 engine_request *out)
 {
     plumb_engine_options *o = &out->options;
     const char *text = spec_text(pool, given);
@@ -105,9 +107,15 @@ plumb_error *engine_request_read(arena *pool, runner_spec *given, engine_request
     o->device_options = spec.options.items;
     o->device_option_count = spec.options.count;
     const char *targets[] = {o->save_timing_cache, out->save_tactics, out->save_engine};
-    for (size_t i = 0; i < COUNT_OF(targets); i++)
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        if (targets[i] && model_uses_file(model, targets[i]))
+            return error_invalid(
+                "saving would replace %s, which holds the model; name another file", targets[i]);
         if (targets[i])
             TRY(file_check_writable(targets[i]));
+    }
+    if (out->save_engine && path_has_extension(out->save_engine, ".onnx"))
+        return error_invalid("an engine is no ONNX file; end its name in .plumb");
     return NULL;
 }
 
@@ -131,12 +139,26 @@ void engine_announce(const plumb_engine *e, double seconds)
                 text_plural(e->timed));
 }
 
+static bool has_open_size(const plumb_engine *e)
+{
+    bool open = false;
+    for (size_t i = 0; i < e->inputs.count; i++)
+        open |= e->inputs.items[i].is_shape || !value_has_shape(&e->inputs.items[i].declared);
+    return open;
+}
+
 static plumb_error *build(engine_runner *r, const plumb_tensors *inputs)
 {
     engine_request *request = &r->request;
     double start = clock_seconds();
     plumb_engine *built;
-    request->hints.first_inputs = inputs;
+    plumb_data *samples = NULL;
+    if (inputs) {
+        TRY(data_new_in(&r->runner->pool, PLUMB_DATA_INPUTS, &samples));
+        TRY(plumb_data_add_iteration(samples, inputs));
+    }
+    request->hints.samples = samples;
+    request->hints.any_shape = request->hints.loose || !r->model->engine;
     TRY(engine_build(r->model, &request->options, &request->hints, &built));
     TRY(engine_keep(&r->runner->pool, built));
     if (!(r->runner->runtime = engine_title(&r->runner->pool, built)))
@@ -145,6 +167,11 @@ static plumb_error *build(engine_runner *r, const plumb_tensors *inputs)
         engine_announce(built, clock_seconds() - start);
     if (request->save_tactics)
         TRY(plumb_engine_save_tactics(built, request->save_tactics));
+    if (request->save_engine && built->any_shape && has_open_size(built))
+        observe_log(built->options.observer, PLUMB_LOG_WARNING,
+                    "%s takes only the shapes of the first inputs; for others give --min-shapes "
+                    "and --max-shapes",
+                    request->save_engine);
     if (request->save_engine)
         TRY(plumb_engine_save(built, request->save_engine));
     r->engine = built;
@@ -191,26 +218,20 @@ static plumb_error *run(void *state, const plumb_tensors *inputs, plumb_tensors 
     return err ? err : lost;
 }
 
-static plumb_error *start_runner(plumb_runner *runner, engine_runner **out)
-{
-    static const runner_methods methods = {context_new, context_free, run};
-    TRY(ARENA_NEW(&runner->pool, *out, 1));
-    **out = (engine_runner){runner, .lock = PTHREAD_MUTEX_INITIALIZER};
-    runner->methods = &methods;
-    runner->state = *out;
-    runner->capabilities = PLUMB_CAN_RUN_GRAPHS;
-    runner->runtime = "Plumb's engine";
-    return NULL;
-}
-
 plumb_error *engine_runner_open(runner_spec *spec, const plumb_model *model, plumb_runner *runner)
 {
+    static const runner_methods methods = {context_new, context_free, run};
     engine_runner *r;
     if (!model)
         return error_invalid("there is no model to run; name one first, before any flag");
-    TRY(start_runner(runner, &r));
+    TRY(ARENA_NEW(&runner->pool, r, 1));
+    *r = (engine_runner){runner, .lock = PTHREAD_MUTEX_INITIALIZER};
+    runner->methods = &methods;
+    runner->state = r;
+    runner->capabilities = PLUMB_CAN_RUN_GRAPHS;
+    runner->runtime = "Plumb's engine";
     TRY(model_copy_in(&runner->pool, model, &r->model));
-    TRY(engine_request_read(&runner->pool, spec, &r->request));
+    TRY(engine_request_read(&runner->pool, spec, model, &r->request));
     plumb_engine_options *o = &r->request.options;
     const tactic_replay *first = NULL;
     if (!(r->spec = spec_text(&runner->pool, spec)))
@@ -224,20 +245,7 @@ plumb_error *engine_runner_open(runner_spec *spec, const plumb_model *model, plu
     o->observer = first ? NULL : runner->options.observer;
     o->stop = runner->options.stop;
     r->request.hints.isolates = runner->options.isolate;
-    return first || (!o->profile_count && !model->engine) ? NULL : build(r, NULL);
-}
-
-static void release_runner(void *runner)
-{
-    arena_free(&((plumb_runner *)runner)->pool);
-}
-
-plumb_error *engine_as_runner(arena *pool, plumb_engine *e, plumb_runner **out)
-{
-    engine_runner *r;
-    TRY(ARENA_NEW(pool, *out, 1));
-    TRY(arena_own(pool, release_runner, *out));
-    TRY(start_runner(*out, &r));
-    r->engine = e;
-    return ((*out)->runtime = engine_title(pool, e)) ? NULL : error_no_memory();
+    /* Tuning or checking may need the first inputs. */
+    return first || o->verify_tactics || (!o->profile_count && !model->engine) ? NULL
+                                                                               : build(r, NULL);
 }

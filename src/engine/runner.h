@@ -14,15 +14,29 @@ typedef struct {
 
 /* Takes all of the spec's keys; those that the builder does not know are the device's. The request
  * borrows from the arena. */
-plumb_error *engine_request_read(arena *pool, runner_spec *spec, engine_request *out);
+plumb_error *engine_request_read(arena *pool, runner_spec *spec, const plumb_model *model,
+                                 engine_request *out);
 
 runner_opener engine_runner_open;
-/* A runner on an engine that stays the caller's. The arena frees it. */
-plumb_error *engine_as_runner(arena *pool, plumb_engine *e, plumb_runner **out);
 /* "Plumb's CPU engine, on oneDNN 3.1.0". NULL if memory ran out. */
 const char *engine_title(arena *pool, const plumb_engine *e);
 /* One line on what a build has made. */
 void engine_announce(const plumb_engine *e, double seconds);
+
+/* Inputs at each corner of each profile, and then the user's. */
+typedef struct {
+    plumb_engine *e;
+    plumb_data *inputs;
+    LIST(size_t) profiles; /* For each iteration, one more than the one to use, or 0 for any. */
+    plumb_execution *execution;
+    size_t next;
+} engine_tour;
+
+/* `drawing` and `given` may be NULL. An engine that takes any shape has no corners. */
+plumb_error *tour_plan(arena *pool, plumb_engine *e, const plumb_input_options *drawing,
+                       const plumb_data *given, engine_tour *out);
+/* For those inputs only, in their order. It owns nothing. */
+plumb_runner tour_runner(engine_tour *tour);
 
 plumb_error *engine_verify_with(const runner_registry *registry, plumb_engine *e,
                                 const plumb_model *original, const plumb_verify_options *options,

@@ -2,6 +2,7 @@
 #include "engine/tune.h"
 
 #include <math.h>
+#include <unistd.h>
 
 typedef struct {
     name_map places; /* By a layer's digest. */
@@ -110,12 +111,13 @@ static void say_what_changed(const plumb_engine *e, const engine_record *saved, 
                  strcmp(saved->version, now->version) != 0;
     if (moved)
         observe_log(e->options.observer, PLUMB_LOG_WARNING,
-                    "The engine was built for %s with %s, and this is %s with %s. Its kernels are "
+                    "The engine was built for '%s' on %s with %s, and this is '%s' on %s with %s. "
+                    "Its kernels are "
                     "rebuilt: %zu layer%s a new tactic, and the others keep theirs. It is neither "
                     "tuned nor verified for this machine; `plumb convert` on the file does both",
-                    saved->hardware, saved->version, now->hardware, now->version, anew,
-                    anew == 1 ? " gets" : "s get");
-    else if (anew)
+                    saved->device, saved->hardware, saved->version, now->device, now->hardware,
+                    now->version, anew, anew == 1 ? " gets" : "s get");
+    else if (anew && !e->wrong_tactics.count)
         observe_log(e->options.observer, PLUMB_LOG_WARNING,
                     "The engine file has no tactic for %zu of the layers, as when its outputs are "
                     "marked anew, so those are rebuilt",
@@ -153,6 +155,9 @@ static plumb_error *tune(tuning *t)
         TRY(tactics_load(&t->pool, o->load_tactics, (tactic_replay *)(replay = &loaded)));
     if (saved)
         TRY(replay_of_record(&t->pool, saved, (tactic_replay *)(replay = &loaded)));
+    if (o->load_timing_cache && !o->save_timing_cache && access(o->load_timing_cache, F_OK) != 0)
+        observe_log(o->observer, PLUMB_LOG_WARNING, "There is no timing cache %s",
+                    o->load_timing_cache);
     if (o->load_timing_cache)
         TRY(timing_cache_load(t, o->load_timing_cache));
     TRY(device_stream(e, &t->pool, &t->stream));

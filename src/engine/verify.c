@@ -17,77 +17,105 @@ static bool same_bounds(const profile_record *profile, int a, int b)
     return same;
 }
 
-typedef struct {
-    arena pool;
-    plumb_engine *e;
-    plumb_verify_options options;
-    plumb_data *inputs;
-    LIST(size_t) profiles; /* For each iteration, one more than the one to use, or 0 for any. */
-    plumb_execution *execution;
-    size_t next;
-} verifying;
-
-static plumb_error *add_inputs(verifying *v, const plumb_data *more, size_t profile)
+static plumb_error *add_inputs(arena *pool, engine_tour *tour, const plumb_data *more,
+                               size_t profile)
 {
     for (size_t i = 0; i < plumb_data_iteration_count(more, 0); i++)
-        TRY(LIST_ADD(&v->pool, &v->profiles, profile));
-    return data_extend(v->inputs, more->series.items);
+        TRY(LIST_ADD(pool, &tour->profiles, profile));
+    return data_extend(tour->inputs, more->series.items);
 }
 
-static plumb_error *gather_inputs(verifying *v, const plumb_model *original)
+plumb_error *tour_plan(arena *pool, plumb_engine *e, const plumb_input_options *drawing,
+                       const plumb_data *given, engine_tour *out)
 {
-    const engine_record *record = &v->e->record;
     plumb_data *more;
-    TRY(data_new_in(&v->pool, PLUMB_DATA_INPUTS, &v->inputs));
-    for (size_t p = 0; p < record->profiles.count; p++) {
+    *out = (engine_tour){e};
+    TRY(data_new_in(pool, PLUMB_DATA_INPUTS, &out->inputs));
+    for (size_t p = 0; !e->any_shape && p < e->record.profiles.count; p++) {
         for (int bound = 0; bound < BOUND_COUNT; bound++) {
-            if (bound && same_bounds(&record->profiles.items[p], bound - 1, bound))
+            if (bound && same_bounds(&e->record.profiles.items[p], bound - 1, bound))
                 continue;
-            TRY(profile_inputs(v->e, &v->pool, p, bound, v->options.input_options, &more));
-            TRY(add_inputs(v, more, p + 1));
+            TRY(profile_inputs(e, pool, p, bound, drawing, &more));
+            TRY(add_inputs(pool, out, more, p + 1));
         }
     }
-    if (!v->options.inputs)
-        return NULL;
-    TRY(inputs_fit_in(&v->pool, original, v->options.inputs, v->options.observer, &more));
-    return add_inputs(v, more, 0);
+    return given ? add_inputs(pool, out, given, 0) : NULL;
+}
+
+static plumb_error *start_tour(void *state, void **context)
+{
+    engine_tour *tour = *context = state;
+    tour->next = 0;
+    return plumb_execution_new(tour->e, &tour->execution);
+}
+
+static void end_tour(void *tour)
+{
+    plumb_execution_free(((engine_tour *)tour)->execution);
 }
 
 /* Where profiles overlap, each must still run its own corners. */
 static plumb_error *run_next(void *state, const plumb_tensors *inputs, plumb_tensors *outputs)
 {
-    verifying *v = state;
-    execution_use_profile(v->execution, v->profiles.items[v->next++]);
-    return execution_run(v->execution, inputs, outputs);
+    engine_tour *tour = state;
+    execution_use_profile(tour->execution, tour->profiles.items[tour->next++]);
+    return execution_run(tour->execution, inputs, outputs);
 }
 
-static plumb_error *verify(verifying *v, const runner_registry *registry,
-                           const plumb_model *original, plumb_result **out)
+plumb_runner tour_runner(engine_tour *tour)
 {
-    static const runner_methods methods = {.run = run_next};
-    plumb_engine *e = v->e;
-    plumb_runner runner = {.methods = &methods, v, engine_title(&v->pool, e)};
-    TRY(runner.runtime ? gather_inputs(v, original) : error_no_memory());
-    TRY(plumb_execution_new(e, &v->execution));
-    v->options.inputs = v->inputs;
-    TRY(verify_runner(registry, original, e->source, &runner, &v->options, out));
-    e->record.verified =
-        (*out)->passed
-            ? arena_printf(&e->pool, "on %zu set%s of inputs, against %s", v->profiles.count,
-                           text_plural(v->profiles.count), (*out)->series.items[1].runtime)
-            : NULL;
-    return NULL;
+    static const runner_methods methods = {start_tour, end_tour, run_next};
+    return (plumb_runner){.methods = &methods, tour};
+}
+
+static plumb_error *note_verified(plumb_engine *e, size_t sets, plumb_result *result)
+{
+    const char *against = result->series.items[1].runtime;
+    size_t unchecked = 0;
+    buffer text = {0};
+    for (size_t i = 0; i < e->wrong_tactics.count; i++) {
+        const char *warning = arena_string(&result->pool, e->wrong_tactics.items[i]);
+        TRY(warning ? LIST_ADD(&result->pool, &result->warnings, warning) : error_no_memory());
+    }
+    const plumb_engine_layer *l;
+    for (size_t i = 0; (l = plumb_engine_layer_at(e, 0, i)); i++)
+        unchecked += strcmp(l->kind, "reference") == 0 ? l->nodes.count : 0;
+    e->record.verified = NULL;
+    if (!result->passed || !against)
+        return against ? NULL : error_no_memory();
+    buffer_printf(&text, "on %zu set%s of inputs, against %s", sets, text_plural(sets), against);
+    if (unchecked && strstr(against, "reference"))
+        buffer_printf(&text, ", but for the %zu node%s that run%s on it", unchecked,
+                      text_plural(unchecked), unchecked == 1 ? "s" : "");
+    return (e->record.verified = buffer_finish(&text, &e->pool)) ? NULL : error_no_memory();
+}
+
+static plumb_error *verify(arena *pool, const runner_registry *registry, plumb_engine *e,
+                           const plumb_model *original, plumb_verify_options options,
+                           plumb_result **out)
+{
+    plumb_data *given = NULL;
+    engine_tour tour;
+    if (options.inputs)
+        TRY(inputs_fit_in(pool, original, options.inputs, options.observer, &given));
+    TRY(tour_plan(pool, e, options.input_options, given, &tour));
+    plumb_runner runner = tour_runner(&tour);
+    if (!(runner.runtime = engine_title(pool, e)))
+        return error_no_memory();
+    options.inputs = tour.inputs;
+    TRY(verify_runner(registry, original, e->source, &runner, &options, out));
+    return result_finish(note_verified(e, tour.profiles.count, *out), out);
 }
 
 plumb_error *engine_verify_with(const runner_registry *registry, plumb_engine *e,
                                 const plumb_model *original, const plumb_verify_options *options,
                                 plumb_result **out)
 {
-    verifying v = {.e = e};
+    plumb_verify_options ours;
+    arena pool = {0};
     *out = NULL;
-    TRY(options_copy(&v.options, sizeof v.options, options));
-    plumb_error *err = verify(&v, registry, original, out);
-    plumb_execution_free(v.execution);
-    arena_free(&v.pool);
+    TRY(options_copy(&ours, sizeof ours, options));
+    plumb_error *err = verify(&pool, registry, e, original, ours, out);
+    arena_free(&pool);
     return err;
 }

@@ -22,7 +22,7 @@ static plumb_error *no_such_step(editor *e, const char *word, bool by_op)
     name_map seen = {0};
     for (size_t i = 0; i < e->program->steps.count; i++) {
         const onnx_node *node = e->program->steps.items[i]->node;
-        const char *name = by_op ? node->op : node->name;
+        const char *name = by_op ? node->op : step_label(e->program->steps.items[i]);
         if (*name && !map_has(&seen, name))
             TRY(LIST_ADD(&e->pool, &names, name));
         TRY(map_set(&e->pool, &seen, name, i));

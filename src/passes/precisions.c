@@ -42,16 +42,32 @@ plumb_error *precisions_add(arena *pool, const char *word, plumb_dtype usual, pr
     return NULL;
 }
 
+static plumb_error *check_nodes(editor *e, const plumb_model *model, const precisions *given)
+{
+    inference *found;
+    bool *kept;
+    TRY(program_read(&e->pool, model, &e->program));
+    TRY(kept_steps(e, &(plumb_precision_options){.keep_nodes = names_of(&given->usual)}, &kept));
+    TRY(kept_steps(e, &(plumb_precision_options){.keep_nodes = names_of(&given->kept)}, &kept));
+    TRY(infer_program(&e->pool, e->program, NULL, &found));
+    for (size_t i = 0; i < e->program->steps.count; i++) {
+        const op_step *step = e->program->steps.items[i];
+        const op_slot *slot = kept[i] && step->out.count ? step->out.items[0] : NULL;
+        plumb_dtype dtype = slot ? inferred_value(found, slot)->dtype : PLUMB_UNDEFINED;
+        if (dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16)
+            return step_error(error_invalid("it is %s in the model already, and only float32 can "
+                                            "be given another type; start from the float32 model",
+                                            plumb_dtype_name(dtype)),
+                              step);
+    }
+    return NULL;
+}
+
 plumb_error *precisions_check(const plumb_model *model, const precisions *given)
 {
     editor e = {0};
-    bool *kept;
-    plumb_error *err = program_read(&e.pool, model, &e.program);
-    for (int i = 0; i < 2 && !err; i++)
-        err = kept_steps(
-            &e,
-            &(plumb_precision_options){.keep_nodes = names_of(i ? &given->kept : &given->usual)},
-            &kept);
+    plumb_error *err =
+        given->usual.count + given->kept.count ? check_nodes(&e, model, given) : NULL;
     arena_free(&e.pool);
     return plumb_error_wrap(err, "the layer precisions");
 }

@@ -88,6 +88,11 @@ static void add_script(buffer *out, const fault *f, const runner_spec *suspect)
         openvino ? openvino_function : onnxruntime_function, script_end);
 }
 
+static bool suspect_is_engine(const plumb_diagnosis *d)
+{
+    return d->runtimes[1] && strstr(d->runtimes[1], " engine");
+}
+
 static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
 {
     const fault *f = &d->faults.items[index];
@@ -99,9 +104,13 @@ static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
     buffer_printf(&text, ".\n\nOn inputs.npz, %s.\n", f->finding);
     phrase_optimizer(&text, f);
     buffer_printf(&text,
-                  "%s\nTo see it: python reproduce.py\n\nmodel.onnx    cut from %s\ninputs.npz    "
+                  "%s\nTo see it: %s\n\nmodel.onnx    cut from %s\ninputs.npz    "
                   "what those nodes are given there\nexpected.npz  what they give on %s\n\n",
-                  f->level ? ".\n" : "", path_name(d->model), d->runtimes[0]);
+                  f->level ? ".\n" : "",
+                  suspect_is_engine(d) ? "plumb debug build model.onnx --load-inputs inputs.npz, "
+                                         "with --runner for a device other than the CPU"
+                                       : "python reproduce.py",
+                  path_name(d->model), d->runtimes[0]);
     buffer_printf(&text,
                   "Suspect       %s (%s)\nTrusted       %s (%s)\nSystem        %s %s %s\nMade by   "
                   "    Plumb " PLUMB_VERSION "\n",
@@ -144,7 +153,8 @@ static plumb_error *save_fault(arena *pool, const plumb_diagnosis *d, size_t ind
     TRY(plumb_model_save(f->model, paths[0], NULL));
     TRY(save_tensors(pool, f->inputs, paths[1]));
     TRY(save_tensors(pool, f->expected, paths[2]));
-    for (size_t i = 3; i < COUNT_OF(names); i++) {
+    /* No script can run an engine without Plumb. */
+    for (size_t i = suspect_is_engine(d) ? 4 : 3; i < COUNT_OF(names); i++) {
         buffer text = {0};
         if (i == 3)
             add_script(&text, f, &suspect);

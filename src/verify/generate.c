@@ -40,9 +40,8 @@ static bool gives_values(const input_plan *plan, const plumb_input_shape *shape)
     bool gives = shape->name && strcmp(shape->name, plan->name) == 0 && !plan->in_sequence &&
                  dtype_is_integer(plan->dtype) && plan->declared && plan->rank == 1 &&
                  plan->dims[0] == shape->rank;
-    for (int i = 0; gives && i < shape->rank; i++)
-        gives = shape->dims[i] >= 0;
-    return gives;
+    /* One negative number may be an open size. Several numbers can be no shape of a vector. */
+    return gives && (shape->rank != 1 || shape->dims[0] >= 0);
 }
 
 static plumb_error *apply_shape(input_plan *plan, const plumb_input_shape *shape)
@@ -245,8 +244,10 @@ plumb_error *inputs_within(arena *pool, const profile_record *profile, int bound
 static plumb_error *generate(planner *p, plumb_data *data)
 {
     size_t iterations = MAX(p->options.iterations, 1);
-    if (p->model->engine && !p->options.shape_count)
-        TRY(inputs_within(&p->pool, p->model->engine->profiles.items, BOUND_MIN, &p->options));
+    const engine_record *engine = p->model->engine;
+    if (engine && !p->options.shape_count && p->options.profile < engine->profiles.count)
+        TRY(inputs_within(&p->pool, &engine->profiles.items[p->options.profile], BOUND_MIN,
+                          &p->options));
     if (iterations > MOST_ITERATIONS)
         return error_invalid("%zu iterations are past the limit of %d", iterations,
                              MOST_ITERATIONS);

@@ -1,7 +1,5 @@
 #include "verify/rewrite.h"
 
-#include <math.h>
-
 #include "base/text.h"
 #include "passes/declare.h"
 #include "passes/edit.h"
@@ -185,101 +183,6 @@ plumb_error *sample_tensors(arena *pool, const runner_registry *registry, const 
     return NULL;
 }
 
-/* What reading the rewritten graph tells about comparing it. */
-typedef struct {
-    name_map random; /* Outputs that differ from run to run. */
-    double share;    /* Of a tensor's largest value, that rounding explains. */
-    double snr;      /* If it is not 0, that is asked for instead. */
-} outlook;
-
-static plumb_error *look_over(trial *t, outlook *out)
-{
-    op_program *program;
-    inference *found;
-    bool quantized = false;
-    /* Another runner sums in another order, which a rewrite on one runner does not. */
-    *out = (outlook){.share = t->own ? 1e-4 : 1e-5,
-                     .snr = t->options.lowered_to ? usual_snr(t->options.lowered_to) : 0};
-    for (int side = 0; side < 2; side++) {
-        TRY(program_read(t->pool, side ? t->rewritten : t->base, &program));
-        TRY(infer_program(t->pool, program, NULL, &found));
-        program_mark_live(program);
-        for (size_t i = 0; i < program->slots.count; i++) {
-            const op_slot *slot = program->slots.items[i];
-            plumb_dtype dtype = inferred_value(found, slot)->dtype;
-            if (slot->live && slot->producer && (dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16))
-                out->share = fmax(out->share, dtype == PLUMB_FLOAT16 ? 5e-3 : 4e-2);
-            quantized |= slot->live && slot->producer && slot->depends &&
-                         slot->producer->flags & OP_QUANTIZES;
-        }
-    }
-    /* There, a sum that ends a last bit apart is rounded to a whole step apart, and that spreads.
-     */
-    if (t->own && !out->snr && (quantized || out->share > 1e-4))
-        out->snr = usual_snr(quantized || out->share > 5e-3 ? PLUMB_BFLOAT16 : PLUMB_FLOAT16);
-    for (size_t i = 0; i < program->main->outputs.count; i++)
-        if (program->main->outputs.items[i]->depends & ON_CHANCE)
-            TRY(map_set(t->pool, &out->random, program->main->outputs.items[i]->name, i));
-    return NULL;
-}
-
-plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
-                               const plumb_tensor *tensor, double share)
-{
-    double values[TENSOR_BLOCK], largest = 0;
-    share = dtype_of(tensor->dtype)->kind == KIND_FLOAT ? share : 0;
-    for (size_t done = 0; share > 0 && done < tensor->count; done += TENSOR_BLOCK) {
-        size_t count = MIN(tensor->count - done, TENSOR_BLOCK);
-        if (!tensor_block_doubles(tensor, done, count, values))
-            return error_damaged_tensor();
-        /* A mask's stand-in for minus infinity would excuse any error beside it. */
-        for (size_t i = 0; i < count; i++)
-            largest = fabs(values[i]) < 1e4 ? fmax(largest, fabs(values[i])) : largest;
-    }
-    largest = fmax(share * largest, criteria_rules(criteria, name).value[PLUMB_ATOL]);
-    TRY(plumb_criteria_set(criteria, name, PLUMB_ATOL, largest));
-    return plumb_criteria_set(criteria, name, PLUMB_RTOL, share);
-}
-
-double usual_snr(plumb_dtype dtype)
-{
-    if (dtype == PLUMB_FLOAT16)
-        return 35;
-    return dtype == PLUMB_BFLOAT16 ? 20 : 10;
-}
-
-static plumb_error *usual_criteria(const trial *t, const outlook *view, const plumb_data *both,
-                                   plumb_criteria **out, buffer *said)
-{
-    const plumb_tensors *tensors;
-    TRY(criteria_new_in(t->pool, out));
-    TRY(criteria_accept_non_finite(*out));
-    if (view->snr) {
-        buffer_printf(said, "a signal-to-noise ratio of at least %g dB", view->snr);
-        return plumb_criteria_set(*out, NULL, PLUMB_MIN_SNR_DB, view->snr);
-    }
-    buffer_printf(said, "a tolerance of %g of each output's largest value", view->share);
-    TRY(plumb_criteria_set(*out, NULL, PLUMB_ATOL, 0));
-    for (size_t i = 0; (tensors = plumb_data_iteration(both, both->series.count - 1, i)); i++)
-        for (size_t k = 0; k < tensors->names.count; k++)
-            TRY(criteria_by_scale(*out, tensors->names.items[k], tensors->values.items[k],
-                                  view->share));
-    return NULL;
-}
-
-plumb_error *criteria_for_engine(arena *pool, const plumb_model *model, const plumb_data *expected,
-                                 const plumb_observer *observer, const plumb_criteria **out)
-{
-    trial t = {pool, .base = (plumb_model *)model, model, .own = &(plumb_runner){.state = NULL}};
-    buffer said = {0};
-    outlook view;
-    TRY(look_over(&t, &view));
-    plumb_error *err = usual_criteria(&t, &view, expected, (plumb_criteria **)out, &said);
-    observe_log(observer, PLUMB_LOG_INFO, "A build is good with %s", buffer_text(&said));
-    buffer_free(&said);
-    return err;
-}
-
 static plumb_error *add_filtered(plumb_data *into, const char *name, const plumb_data *from,
                                  const name_map *wanted)
 {
@@ -313,9 +216,13 @@ static plumb_error *run_rewritten(trial *t, plumb_data **out)
     TRY(with_code(PLUMB_UNSUPPORTED, inputs_fit_in(t->pool, t->rewritten, given, NULL, &fitted),
                   "the original's values do not fit the new inputs"));
     TRY(data_new_in(t->pool, PLUMB_DATA_RESULTS, out));
-    if (t->own)
-        return with_code(PLUMB_RUNTIME, plumb_runner_collect(t->own, fitted, 0, "engine", *out),
-                         "the original runs, and the engine does not");
+    if (t->own) {
+        plumb_error *err = plumb_runner_collect(t->own, fitted, 0, "engine", *out);
+        /* Inputs outside the profiles say nothing against the engine. */
+        return err && plumb_error_code(err) == PLUMB_INVALID
+                   ? err
+                   : with_code(PLUMB_RUNTIME, err, "the original runs, and the engine does not");
+    }
     return with_code(PLUMB_RUNTIME, collect(t, t->runner, t->rewritten, fitted, "rewritten", *out),
                      "the original runs, and the new model does not");
 }
@@ -333,36 +240,26 @@ static plumb_error *compared_outputs(const trial *t, const outlook *view, name_m
     return out->count ? NULL : plumb_error_new(PLUMB_UNSUPPORTED, "every output is random");
 }
 
-static plumb_error *check_something_counts(const plumb_data *both)
-{
-    const plumb_tensors *tensors;
-    for (size_t i = 0; (tensors = plumb_data_iteration(both, 1, i)); i++) {
-        for (size_t k = 0; k < tensors->names.count; k++) {
-            non_finite_count counts;
-            TRY(tensor_count_non_finite(tensors->values.items[k], &counts));
-            if (counts.nans < tensors->values.items[k]->count)
-                return NULL;
-        }
-    }
-    return plumb_error_new(PLUMB_UNSUPPORTED, "on these inputs every output of the original is "
-                                              "empty or NaN; give real ones with --load-inputs");
-}
-
 static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *both,
                                plumb_result *result, buffer *said)
 {
     plumb_judge_options judging;
     TRY(options_copy(&judging, sizeof judging, t->options.judge_options));
-    buffer_printf(said, "Verifying on %s, with %s inputs ", t->runtime,
-                  t->own              ? "the profiles'"
-                  : t->options.inputs ? "the given"
-                                      : "generated");
-    inputs_describe(said, t->inputs);
+    size_t sets = plumb_data_iteration_count(t->inputs, 0);
+    if (t->own) {
+        buffer_printf(
+            said, "Verifying against %s at the min, opt and max shapes, with %zu set%s of inputs",
+            t->runtime, sets, text_plural(sets));
+    } else {
+        buffer_printf(said, "Verifying on %s, with %s inputs ", t->runtime,
+                      t->options.inputs ? "the given" : "generated");
+        inputs_describe(said, t->inputs);
+    }
     buffer_puts(said, ", and ");
     if (judging.criteria || judging.compare)
         buffer_puts(said, "the given criteria");
     else
-        TRY(usual_criteria(t, view, both, (plumb_criteria **)&judging.criteria, said));
+        TRY(outlook_criteria(t->pool, view, both, &judging.criteria, said));
     observe_log(t->options.observer, PLUMB_LOG_INFO, "%s", buffer_text(said));
     judging.exact_names = true;
     TRY(judge_into(result, both, t->rewritten, &judging, false));
@@ -389,7 +286,7 @@ static plumb_error *verify(trial *t, const plumb_model *original,
             TRY(LIST_ADD(t->pool, &marked, inputs.items[i]));
     TRY(trial_start(t, original, names_of(&marked), options));
     t->options.observer = &result->observer;
-    TRY(look_over(t, &view));
+    TRY(outlook_of(t->pool, t->base, t->rewritten, t->options.lowered_to, t->own, &view));
     TRY(compared_outputs(t, &view, &compared));
     TRY(feed_and_run_base(t));
     TRY(run_rewritten(t, &theirs));

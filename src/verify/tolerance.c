@@ -1,0 +1,163 @@
+#include "verify/tolerance.h"
+
+#include <math.h>
+
+#include "compare/criteria.h"
+#include "compare/summary.h"
+#include "graph/order.h"
+#include "ops/infer.h"
+
+/* The coarsest rounding that a value has been through. */
+typedef enum { FINE, HALF, COARSE } grain;
+
+double usual_snr(plumb_dtype dtype)
+{
+    if (dtype == PLUMB_FLOAT16)
+        return 35;
+    return dtype == PLUMB_BFLOAT16 ? 20 : 10;
+}
+
+static grain grain_of_type(plumb_dtype dtype)
+{
+    return dtype == PLUMB_FLOAT16 ? HALF : dtype == PLUMB_BFLOAT16 ? COARSE : FINE;
+}
+
+/* Returns the coarsest in the block. `halves` gets the coarsest that is owed to a type alone. */
+static grain follow_grains(const inference *found, const op_block *block, grain *grains,
+                           grain *halves)
+{
+    grain coarsest = FINE;
+    for (size_t i = 0; i < block->steps.count; i++) {
+        const op_step *step = block->steps.items[i];
+        grain worst = FINE;
+        for (size_t k = 0; k < step_read_count(step); k++)
+            worst = step_read(step, k) ? MAX(worst, grains[step_read(step, k)->index]) : worst;
+        for (size_t b = 0; b < step->bodies.count; b++) {
+            grain inner = follow_grains(found, step->bodies.items[b], grains, halves);
+            worst = MAX(worst, inner);
+        }
+        for (size_t k = 0; k < step->out.count; k++) {
+            const op_slot *slot = step->out.items[k];
+            if (!slot || !slot->live)
+                continue;
+            grain own = grain_of_type(inferred_value(found, slot)->dtype);
+            *halves = MAX(*halves, own);
+            own = slot->depends && step->flags & OP_QUANTIZES ? COARSE : own;
+            grains[slot->index] = MAX(worst, own);
+            coarsest = MAX(coarsest, grains[slot->index]);
+        }
+    }
+    return coarsest;
+}
+
+plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_model *rewritten,
+                        plumb_dtype lowered_to, bool engine, outlook *out)
+{
+    static const double shares[] = {1e-5, 5e-3, 4e-2};
+    grain halves = FINE, *grains = NULL;
+    op_program *program;
+    inference *found;
+    for (int side = 0; side < 2; side++) {
+        TRY(program_read(pool, side ? rewritten : original, &program));
+        TRY(infer_program(pool, program, NULL, &found));
+        TRY(ARENA_NEW(pool, grains, program->slots.count));
+        program_mark_live(program);
+        follow_grains(found, program->main, grains, &halves);
+    }
+    /* An engine sums in another order. Where that ends a last bit apart and is then rounded to a
+     * whole step apart, the difference spreads, so such outputs are judged as a whole. */
+    *out = (outlook){.share = engine ? 1e-4 : shares[halves]};
+    for (size_t i = 0; i < program->main->outputs.count; i++) {
+        const op_slot *slot = program->main->outputs.items[i];
+        grain own = grains[slot->index];
+        plumb_dtype like = lowered_to ? lowered_to : own == HALF ? PLUMB_FLOAT16 : PLUMB_BFLOAT16;
+        if (slot->depends & ON_CHANCE)
+            TRY(map_set(pool, &out->random, slot->name, i));
+        if (engine ? own != FINE : lowered_to != PLUMB_UNDEFINED)
+            TRY(map_set(pool, &out->snr, slot->name, (size_t)usual_snr(like)));
+    }
+    return NULL;
+}
+
+/* A mask's stand-in for an infinity would excuse any error beside it. So values from 1e4 up count
+ * only if they are positive and differ from each other, as the results of a computation do. */
+plumb_error *tensor_scale(const plumb_tensor *tensor, double *out)
+{
+    double values[TENSOR_BLOCK], least = INFINITY, most = 0;
+    *out = 0;
+    for (size_t done = 0; done < tensor->count; done += TENSOR_BLOCK) {
+        size_t count = MIN(tensor->count - done, TENSOR_BLOCK);
+        if (!tensor_block_doubles(tensor, done, count, values))
+            return error_damaged_tensor();
+        for (size_t i = 0; i < count; i++) {
+            if (fabs(values[i]) < 1e4) {
+                *out = MAX(*out, fabs(values[i]));
+            } else if (values[i] > 0 && values[i] < 1e30) {
+                least = MIN(least, values[i]);
+                most = MAX(most, values[i]);
+            }
+        }
+    }
+    *out = most > 1.01 * least ? most : *out;
+    return NULL;
+}
+
+plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
+                               const plumb_tensor *tensor, double share)
+{
+    double scale = 0;
+    share = dtype_of(tensor->dtype)->kind == KIND_FLOAT ? share : 0;
+    if (share > 0)
+        TRY(tensor_scale(tensor, &scale));
+    match_rules rules = criteria_rules(criteria, name);
+    TRY(plumb_criteria_set(
+        criteria, name, PLUMB_ATOL,
+        fmax(share * scale, rules_have(&rules, PLUMB_ATOL) ? rules.value[PLUMB_ATOL] : 0)));
+    return plumb_criteria_set(criteria, name, PLUMB_RTOL, share);
+}
+
+plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,
+                              const plumb_criteria **out, buffer *said)
+{
+    const plumb_tensors *tensors;
+    plumb_criteria *criteria;
+    size_t least = NOT_FOUND;
+    bool scaled = false;
+    TRY(criteria_new_in(pool, &criteria));
+    TRY(criteria_accept_non_finite(criteria));
+    *out = criteria;
+    for (size_t i = 0; (tensors = plumb_data_iteration(results, results->series.count - 1, i));
+         i++) {
+        for (size_t k = 0; k < tensors->names.count; k++) {
+            const char *name = tensors->names.items[k];
+            size_t snr = map_get_whole(&view->snr, name);
+            least = MIN(least, snr);
+            scaled |= snr == NOT_FOUND;
+            TRY(snr == NOT_FOUND
+                    ? criteria_by_scale(criteria, name, tensors->values.items[k], view->share)
+                    : plumb_criteria_set(criteria, name, PLUMB_MIN_SNR_DB, (double)snr));
+        }
+    }
+    if (least != NOT_FOUND)
+        buffer_printf(said, "a signal-to-noise ratio of at least %zu dB%s", least,
+                      scaled ? " after narrow types, and else " : "");
+    if (scaled || least == NOT_FOUND)
+        buffer_printf(said, "a tolerance of %g of each output's largest value", view->share);
+    return NULL;
+}
+
+plumb_error *check_something_counts(const plumb_data *results)
+{
+    const plumb_tensors *tensors;
+    for (size_t i = 0; (tensors = plumb_data_iteration(results, results->series.count - 1, i));
+         i++) {
+        for (size_t k = 0; k < tensors->names.count; k++) {
+            non_finite_count counts;
+            TRY(tensor_count_non_finite(tensors->values.items[k], &counts));
+            if (counts.nans < tensors->values.items[k]->count)
+                return NULL;
+        }
+    }
+    return plumb_error_new(PLUMB_UNSUPPORTED, "on these inputs every output of the original is "
+                                              "empty or NaN; give real ones with --load-inputs");
+}

@@ -1,0 +1,34 @@
+/* How close a rewritten model, or an engine, must come to the original. */
+#ifndef VERIFY_TOLERANCE_H
+#define VERIFY_TOLERANCE_H
+
+#include "graph/model.h"
+#include "plumb/compare.h"
+
+/* What reading the graphs tells about comparing them. */
+typedef struct {
+    name_map random; /* Outputs that differ from run to run. */
+    name_map snr;    /* Outputs that are judged by that alone, and the dB that they need. */
+    double share;    /* For the others: of a tensor's largest value, what rounding explains. */
+} outlook;
+
+/* `lowered_to` may be PLUMB_UNDEFINED. With `engine`, the two do not run on one runner. */
+plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_model *rewritten,
+                        plumb_dtype lowered_to, bool engine, outlook *out);
+/* From the last series, which is the original's. Adds to `said` what they ask for. */
+plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,
+                              const plumb_criteria **out, buffer *said);
+/* PLUMB_UNSUPPORTED if all of the last series is empty or NaN, so that anything would pass. */
+plumb_error *check_something_counts(const plumb_data *results);
+
+/* The size of a tensor's values that an error is held against. */
+plumb_error *tensor_scale(const plumb_tensor *tensor, double *out);
+/* Sets an absolute tolerance of `share` times that, if it has floats, and a relative one of
+ * `share`.
+ */
+plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
+                               const plumb_tensor *tensor, double share);
+/* In dB: what a model in that precision is asked for, unless the user says otherwise. */
+double usual_snr(plumb_dtype dtype);
+
+#endif

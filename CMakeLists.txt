@@ -112,6 +112,19 @@ else()
   message(WARNING "oneDNN or OpenMP was not found, so --cpu is left out")
 endif()
 
+# Its libraries are loaded when a GPU is asked for, so only their headers are needed here.
+set(cuda_includes "")
+foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h)
+  find_path(INCLUDE_${header} ${header} HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+  list(APPEND cuda_includes ${INCLUDE_${header}})
+endforeach()
+if(cuda_includes MATCHES NOTFOUND)
+  message(WARNING "The headers of CUDA or cuDNN were not found, so --cuda is left out")
+else()
+  list(REMOVE_DUPLICATES cuda_includes)
+  add_subdirectory(modules/cuda)
+endif()
+
 # A library from outside the system goes along, so that the installed copy outlives the checkout.
 foreach(library ${libraries})
   cmake_path(GET library PARENT_PATH folder)

@@ -9,7 +9,7 @@ CMAKE := $(ENV)/bin/cmake
 CONFIGURE := $(CMAKE) -S . -G Ninja --log-level WARNING -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja \
 	-DCMAKE_PREFIX_PATH=$(ENV) -DPLUMB_RUNTIME_PREFIX=$(ENV) -DPLUMB_WERROR=ON
 
-.PHONY: all demo test bench lint models install clean sanitized
+.PHONY: all demo test bench lint models install clean sanitized gpu-bundle test-gpu bench-gpu
 
 all: build/build.ninja
 	@$(CMAKE) --build build
@@ -24,6 +24,14 @@ test: all sanitized $(ENV)/tests.stamp
 bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp
 	@$(CMAKE) --build build --target bench-programs
 	$(PYTHON) bench/run.py $(ONLY)
+
+# The bundle has a Makefile of its own, for a machine that can fetch nothing. See docs/cuda.md.
+gpu-bundle: all $(ENV)/tests.stamp
+	@$(CMAKE) --build build --target test-programs bench-programs
+	PATH="$(ENV)/bin:$$PATH" scripts/gpu-bundle build/plumb-gpu.tar.xz
+
+test-gpu bench-gpu: gpu-bundle
+	$(MAKE) -C build/plumb-gpu $@
 
 lint: all $(ENV)/tests.stamp $(ENV)/lint.stamp
 	PATH="$(ENV)/bin:$$PATH" .ci/lint

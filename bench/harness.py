@@ -34,6 +34,11 @@ class Ratio:
     def met(self) -> bool:
         return self.value <= self.target if self.at_most else self.value >= self.target
 
+    def __str__(self) -> str:
+        bound = "at most" if self.at_most else "at least"
+        outcome = "met" if self.met() else "MISSED"
+        return f"{self.value:.2f} {self.what}; {bound} {self.target:g}: {outcome}"
+
 
 def output_of(command: list[str]) -> str:
     with (WORK / "last.log").open("w") as log:

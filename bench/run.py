@@ -270,11 +270,7 @@ def main(names: list[str]) -> int:
     for name in names or BENCHMARKS:
         print(name, flush=True)
         for ratio in BENCHMARKS[name]():
-            bound = "at most" if ratio.at_most else "at least"
-            outcome = "met" if ratio.met() else "MISSED"
-            print(
-                f"  {ratio.value:.2f} {ratio.what}; {bound} {ratio.target:g}: {outcome}", flush=True
-            )
+            print(f"  {ratio}", flush=True)
             missed += not ratio.met()
     shutil.rmtree(WORK)
     return 1 if missed else 0

@@ -19,6 +19,14 @@ if(TARGET cpu)
   add_dependencies(test-programs flawed)
 endif()
 
+add_executable(run_cases run_cases.c)
+target_link_libraries(run_cases PRIVATE plumb)
+add_dependencies(test-programs run_cases)
+
+if(TARGET cuda AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_subdirectory(simulator)
+endif()
+
 find_path(CMOCKA_INCLUDE cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_LIBRARY)
@@ -27,6 +35,7 @@ endif()
 
 # They land in bin, from where Plumb finds its worker and its modules.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
+set(public "test_api$<SEMICOLON>test_cuda")
 foreach(source ${programs})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
@@ -34,6 +43,6 @@ foreach(source ${programs})
   target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # The public API is tested as a user's program sees it.
   target_link_libraries(${name} PRIVATE ${CMOCKA_LIBRARY} m Threads::Threads
-                        $<IF:$<STREQUAL:${name},test_api>,plumb,core>)
+                        $<IF:$<IN_LIST:${name},${public}>,plumb,core>)
   add_dependencies(test-programs ${name})
 endforeach()

@@ -1,5 +1,5 @@
 import pytest
-from support import BUILDS, Plumb
+from support import BUILDS, GPUS, Plumb
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +17,17 @@ def plumb(request):
 def release():
     """Only as built for use, for tests that are slow or many."""
     return Plumb(BUILDS[0])
+
+
+@pytest.fixture(params=GPUS)
+def cuda(request, plumb):
+    return plumb.on(request.param)
+
+
+@pytest.fixture(params=["cpu", *GPUS])
+def device(request, plumb):
+    """The program, for tests that hold on every device."""
+    return plumb.on(request.param)
 
 
 def pytest_unconfigure(config):

@@ -1,5 +1,7 @@
 """Running the program, and making the models and files that tests give it."""
 
+import ctypes
+import functools
 import json
 import os
 import shlex
@@ -10,14 +12,30 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "tests/samples"
 DIGITS = ROOT / "examples/digits.onnx"
-BUILDS = ["build", "build-sanitize"]
+BUNDLED = not (ROOT / "src").exists()  # See scripts/gpu-bundle.
+BUILDS = ["build"] if BUNDLED else ["build", "build-sanitize"]
+GPUS = ["simulated", pytest.param("gpu", marks=pytest.mark.gpu)]
+SIMULATOR = ROOT / "build/tests/simulator"
+
+
+@functools.cache
+def has_gpu():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
 
 
 class Plumb:
+    """`flag` and `spec` build an engine on the CPU, or on what `on` has chosen."""
+
+    device, flag, spec = "cpu", "--cpu", "cpu:threads=2"
+
     def __init__(self, build):
         self.build = ROOT / build
         self.program = self.build / "bin/plumb"
@@ -32,6 +50,28 @@ class Plumb:
             "TBB_ENABLE_SANITIZERS": "1",
             "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
         }
+
+    def on(self, device):
+        """Choose "cpu", "gpu" or "simulated", which tests/simulator/simulator.h describes."""
+        self.device = device
+        if device == "cpu":
+            return self
+        if not (self.build / "lib/plumb/devices/cuda.so").exists():
+            pytest.skip("the CUDA device is not built, for want of its headers")
+        if device == "gpu":
+            if not has_gpu():
+                pytest.skip("there is no GPU")
+            self.flag, self.spec = "--cuda", "cuda:gpu=0"
+            self.env["VIRTUAL_ENV"] = sys.prefix
+            self.env |= {key: os.environ[key] for key in os.environ.keys() & {"PLUMB_CUDA_PATH"}}
+            self.env["ASAN_OPTIONS"] += ":protect_shadow_gap=0:detect_leaks=0"
+            return self
+        if not SIMULATOR.exists():
+            pytest.skip("the simulator is for x86-64")
+        self.flag, self.spec = "--cuda --tactic-sources none", "cuda:tactic_sources=none"
+        self.env["PLUMB_CUDA_PATH"] = str(SIMULATOR)
+        self.env["PLUMB_KERNEL_CACHE"] = str(SIMULATOR / "kernels")
+        return self
 
     def __call__(self, line, code=0, stdin="", **env):
         """Run a command line, check its exit code, and return all that it printed."""
@@ -58,6 +98,13 @@ class Plumb:
     def report(self, line, code=0, **env):
         self(f"{line} --save-report report.json", code, **env)
         return json.loads(Path("report.json").read_text())
+
+    def check_engine(self, flags="", path="model.onnx"):
+        """Check each tactic alone and the engine as a whole, and return the kinds of its layers."""
+        line = f"convert {path} {self.flag} --ref --verify-tactics --val-range [-2,2] {flags}"
+        self.said = self(f"{line} --threads 3 -o model.plumb")
+        assert "is wrong" not in self.said and "Verified" in self.said, self.said
+        return [layer["kind"] for layer in layers_of(self)]
 
     def compare(self, a, b, flags="", code=0):
         """Compare two arrays, or two dictionaries of them, and return the report."""

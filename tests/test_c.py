@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from support import ROOT
+from support import DIGITS, ROOT
 
 TESTS = [
     (source.stem, name)
@@ -13,11 +13,10 @@ TESTS = [
 ]
 
 
-@pytest.mark.parametrize(("program", "name"), TESTS)
-def test_c(plumb, program, name):
+def run(plumb, program, name):
     done = subprocess.run(
         [plumb.build / "bin" / program, name],
-        env=plumb.env,
+        env=plumb.env | {"DIGITS": str(DIGITS), "DEVICE": plumb.device},
         capture_output=True,
         text=True,
         timeout=300,
@@ -26,3 +25,13 @@ def test_c(plumb, program, name):
     if f"[  SKIPPED ] {name}" in done.stdout:
         pytest.skip("this CPU lacks the instructions")
     assert f"[       OK ] {name}" in done.stdout
+
+
+@pytest.mark.parametrize(("program", "name"), [test for test in TESTS if test[0] != "test_cuda"])
+def test_c(plumb, program, name):
+    run(plumb, program, name)
+
+
+@pytest.mark.parametrize("name", [name for program, name in TESTS if program == "test_cuda"])
+def test_cuda(cuda, name):
+    run(cuda, "test_cuda", name)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import onnx
 import pytest
-from support import ROOT, dims_of
+from support import BUNDLED, GPUS, ROOT, dims_of
 
-CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir())
+FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+CASES = sorted((ROOT / "node-tests" if BUNDLED else FOLDER).iterdir())
 TRAINING = ("test_adagrad*", "test_adam*", "test_momentum*", "test_nesterov_momentum")
 CASES = [case for case in CASES if not any(fnmatch.fnmatch(case.name, p) for p in TRAINING)]
 # The manual's table of what does not pass is the list that this suite holds the reference to.
@@ -87,15 +88,23 @@ def with_constant_weights(case):
     return proto
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if not is_listed(c)], ids=lambda case: case.name)
-def test_engine(release, case):
-    """The engine sums in float32, so a result near zero is further off than the reference's."""
-    judge = f"--load-inputs {case} --load-outputs {case} {JUDGE.replace('1e-7', '2e-6')}"
-    release(f"run {case}/model.onnx --cpu {judge}")
-    proto = with_constant_weights(case)
-    if len(proto.graph.input) == 1 and proto.graph.initializer:
-        onnx.save(proto, "model.onnx")
-        assert "is wrong" not in release(f"run model.onnx --cpu --verify-tactics {judge}")
+SHARES = 8
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("kind", ["cpu", *GPUS])
+def test_engine(release, kind, share):
+    """Many cases share a process, since a GPU takes a second to start in each."""
+    cases = [case for case in CASES if not is_listed(case)]
+    pairs = []
+    for case in cases[share * len(cases) // SHARES : (share + 1) * len(cases) // SHARES]:
+        pairs += [case / "model.onnx", case]
+        proto = with_constant_weights(case)
+        if len(proto.graph.input) == 1 and proto.graph.initializer:
+            onnx.save(proto, f"{case.name}.onnx")
+            pairs += [f"{case.name}.onnx", case]
+    release.on(kind).program = release.build / "bin/run_cases"
+    assert release([f"{release.spec},verify_tactics=1", *pairs]) == f"{len(pairs) // 2} passed\n"
 
 
 def test_the_table_has_every_operator_in_every_opset(release):

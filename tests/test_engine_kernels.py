@@ -5,25 +5,18 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import f32, i64, layers_of, model, normal
+from support import GPUS, f32, i64, layers_of, model, normal
 
 FLAGS = Path("/proc/cpuinfo").read_text().split()
 LEVELS = {"portable": True, "avx2": "avx2" in FLAGS, "avx512": "avx512dq" in FLAGS}
 
 
-@pytest.fixture(params=LEVELS)
+@pytest.fixture(params=[*LEVELS, *GPUS])
 def check(request, plumb):
-    """Check each tactic alone and the engine as a whole, and return the kinds of its layers."""
-    if not LEVELS[request.param]:
+    if not LEVELS.get(request.param, True):
         pytest.skip("this CPU lacks the instructions")
-
-    def check(flags="", path="model.onnx"):
-        line = f"convert {path} --cpu --ref --verify-tactics --val-range [-2,2] {flags}"
-        text = plumb(f"{line} --threads 3 -o model.plumb", PLUMB_SIMD=request.param)
-        assert "is wrong" not in text and "Verified" in text, text
-        return [layer["kind"] for layer in layers_of(plumb)]
-
-    return check
+    plumb.on("cpu" if request.param in LEVELS else request.param).env["PLUMB_SIMD"] = request.param
+    return plumb.check_engine
 
 
 def shape(dims):
@@ -150,14 +143,16 @@ FUNCTIONS = "Exp Erf Tanh Sigmoid Gelu Softplus Elu Relu Reciprocal Round Sqrt L
 
 
 @pytest.mark.parametrize("op", FUNCTIONS.split())
-def test_functions_are_exact_over_their_whole_range(plumb, op):
+def test_functions_are_exact_over_their_whole_range(device, op):
     model(f"(float[N] x) => (y) {{ y = {op}(x) }}")
     sizes = np.concatenate([np.logspace(-30, 30, 3000), np.linspace(0, 110, 9000)])
     specials = [np.nan] if op == "Gelu" else [np.nan, np.inf]
     np.savez("in.npz", x=f32(*sizes, *-sizes, *specials, *-np.array(specials)))
     atol = "2e-7" if op == "Gelu" else "3e-38"
     same = "--nans-compare-equal --infinities-compare-equal"
-    plumb(f"run model.onnx --cpu --ref --load-inputs in.npz --rtol 6e-7 --atol {atol} {same}")
+    device(
+        f"run model.onnx {device.flag} --ref --load-inputs in.npz --rtol 6e-7 --atol {atol} {same}"
+    )
 
 
 DECOMPOSED_NORM = """m = ReduceMean(x, last)  d = Sub(x, m)  p = Pow(d, two)
@@ -302,16 +297,16 @@ def test_int8_sums_do_not_saturate(check, dtype, zero, op):
     assert check("--atol 1e-3").count("elementwise") == 2
 
 
-def test_float16_overflow_shows(plumb):
+def test_float16_overflow_shows(device):
     graph = f"(float[2,8] x) => (float[2,8] y) {{ {DECOMPOSED_NORM} }}"
     model(graph, g=normal(8), b=normal(8), last=i64(-1), **NUMBERS)
-    plumb("convert model.onnx --fp16 --no-verify -o half.onnx")
+    device("convert model.onnx --fp16 --no-verify -o half.onnx")
     line = "--val-range [-900,900] --atol 0.02"
-    plumb(f"run half.onnx --cpu --ref {line}")
-    plumb(f"run model.onnx --cpu --fp16 --ref {line}", 1)
+    device(f"run half.onnx {device.flag} --ref {line}")
+    device(f"run model.onnx {device.flag} --fp16 --ref {line}", 1)
 
 
-def test_every_float16_and_bfloat16_is_rounded_to_even(plumb):
+def test_every_float16_and_bfloat16_is_rounded_to_even(device):
     halves = np.arange(65536, dtype=np.uint16).view(np.float16).astype(np.float32)
     with np.errstate(invalid="ignore"):
         ties = (halves[:-1] + halves[1:]) / 2
@@ -324,7 +319,7 @@ def test_every_float16_and_bfloat16_is_rounded_to_even(plumb):
             b = Cast<to={brain}>(x)  z = Cast<to=1>(b) }}"""
     )
     same = "--nans-compare-equal --infinities-compare-equal --atol 0 --rtol 0"
-    plumb(f"run model.onnx --cpu --ref --load-inputs in.npz {same}")
+    device(f"run model.onnx {device.flag} --ref --load-inputs in.npz {same}")
 
 
 @pytest.mark.parametrize("channels", [3, 16])
@@ -353,8 +348,8 @@ def test_a_convolution_and_its_transpose_may_share_a_weight(plumb, channels):
         ),
     ],
 )
-def test_corners_of_the_elementwise_nodes_and_pools(plumb, opset, nodes):
+def test_corners_of_the_elementwise_nodes_and_pools(device, opset, nodes):
     numbers = {"mean": f32(1e4, 2e4, 3e4, 4e4), "one": f32(0.1, 0.2, 0.3, 0.4)}
     shapes = {"row": i64(1, 4), "line": i64(1, 1, 4), "odd": i64(2**24 + 1)}
     model(f"(float[4] x) => (y) {{ {nodes} }}", opset=opset, **numbers, **shapes)
-    plumb("run model.onnx --cpu --ref --infinities-compare-equal")
+    device(f"run model.onnx {device.flag} --ref --infinities-compare-equal")

@@ -23,16 +23,16 @@ def two_products():
     )
 
 
-def test_a_saved_engine_runs_without_its_model(plumb):
+def test_a_saved_engine_runs_without_its_model(device):
     shutil.copy(DIGITS, "digits.onnx")
-    text = plumb("convert digits.onnx --cpu -o model.plumb --max-shapes *:[500,1,8,8]")
+    text = device(f"convert digits.onnx {device.flag} -o model.plumb --max-shapes *:[500,1,8,8]")
     assert "Verified" in text and "Saved model.plumb" in text
-    plumb(f"run digits.onnx --onnxrt {DIGIT_INPUTS} --save-outputs golden.npz")
+    device(f"run digits.onnx --onnxrt {DIGIT_INPUTS} --save-outputs golden.npz")
     Path("digits.onnx").unlink()
-    text = plumb(f"run model.plumb {DIGIT_INPUTS} --load-outputs golden.npz --atol 1e-4")
+    text = device(f"run model.plumb {DIGIT_INPUTS} --load-outputs golden.npz --atol 1e-4")
     assert "0 tactics timed" in text and "[W]" not in text
-    for other in ("--ref", "--onnxrt", "--cpu --openvino"):
-        assert len(plumb.report(f"run model.plumb {other} --atol 1e-4")["runners"]) == 2
+    for other in ("--ref", "--onnxrt", f"{device.flag} --onnxrt"):
+        assert len(device.report(f"run model.plumb {other} --atol 1e-4")["runners"]) == 2
 
 
 def test_inspect_shows_what_was_fused_chosen_and_measured(plumb):
@@ -60,20 +60,20 @@ def test_what_the_reference_lacks_goes_to_onnx_runtime(plumb):
     assert "not verified against ONNX Runtime" in plumb("run model.onnx --cpu --onnxrt")
 
 
-def test_a_build_is_verified_at_each_corner_of_each_profile(plumb):
+def test_a_build_is_verified_at_each_corner_of_each_profile(device):
     two_products()
     second = "--min-shapes x:[2,3] --trt-max-shapes x:[64,3] --opt-shapes x:[32,3]"
-    text = plumb(f"convert model.onnx -o model.plumb {RANGE} {second}")
+    text = device(f"convert model.onnx {device.flag} -o model.plumb {RANGE} {second}")
     assert "6 sets of inputs" in text
-    report = plumb.report("inspect engine model.plumb")
+    report = device.report("inspect engine model.plumb")
     bounds = [[p["inputs"][0][key][0] for key in ("min", "opt", "max")] for p in report["profiles"]]
     assert bounds == [[1, 4, 8], [2, 32, 64]] and "6 sets of inputs" in report["verified"]
     for size in (1, 7, 9, 64):
-        plumb(f"run model.plumb --ref --input-shapes x:[{size},3]")
+        device(f"run model.plumb --ref --input-shapes x:[{size},3]")
     line = "run model.plumb --input-shapes x:[65,3]"
-    plumb.refuses(line, "outside every profile", "'x'", "(65, 3)", "(1, 3) to (8, 3)", "(64, 3)")
-    plumb.refuses("run model.plumb --input-shapes x:[9,3] --optimization-profile 0", "outside")
-    plumb.refuses("run model.plumb --optimization-profile 2", "no profile 2")
+    device.refuses(line, "outside every profile", "'x'", "(65, 3)", "(1, 3) to (8, 3)", "(64, 3)")
+    device.refuses("run model.plumb --input-shapes x:[9,3] --optimization-profile 0", "outside")
+    device.refuses("run model.plumb --optimization-profile 2", "no profile 2")
 
 
 def test_shapes_carry_forward_as_in_polygraphy(plumb):
@@ -136,21 +136,21 @@ def test_a_profile_that_the_model_cannot_run_names_its_node(plumb):
     plumb.refuses(line, "max shapes", "'pairs'")
 
 
-def test_a_shape_tensor_is_bounded_by_its_values(plumb):
+def test_a_shape_tensor_is_bounded_by_its_values(device):
     graph = """(float[1,3] x, int64[2] size, int64 count) => (y, z) {
         e = Expand(x, size)  y = MatMul(e, w)
         r = Range(zero, count, one)  f = Cast<to=1>(r)  z = Exp(f) }"""
     model(graph, w=normal(3, 5), zero=np.array(0), one=np.array(1))
     shapes = "--min-shapes size:[1,3] count:[0] --max-shapes size:[9,3] count:[4]"
-    assert "Verified" in plumb(f"convert model.onnx -o model.plumb {shapes}")
-    assert [layer["kind"] for layer in layers_of(plumb)] == ["matrix product"]
+    assert "Verified" in device(f"convert model.onnx {device.flag} -o model.plumb {shapes}")
+    assert [layer["kind"] for layer in layers_of(device)] == ["matrix product"]
     for size in (2, 9, 10):
         np.savez(f"in{size}.npz", x=normal(1, 3), size=i64(size, 3), count=np.array(size % 5))
-    plumb("run model.plumb --onnxrt --load-inputs in2.npz in9.npz in2.npz")
-    plumb.refuses("run model.plumb --load-inputs in10.npz", "'size' holds (10, 3)")
+    device("run model.plumb --onnxrt --load-inputs in2.npz in9.npz in2.npz")
+    device.refuses("run model.plumb --load-inputs in10.npz", "'size' holds (10, 3)")
 
 
-def test_layers_after_a_size_that_the_data_decides_stay_on_the_device(plumb):
+def test_layers_after_a_size_that_the_data_decides_stay_on_the_device(device):
     graph = """(float[6,4] x) => (y, total, early) {
         early = Tanh(x)  top = ReduceMax<keepdims=0>(x, last)  big = Greater(top, limit)
         found = NonZero(big)  places = Squeeze(found, first)  rows = Gather(early, places)
@@ -163,33 +163,34 @@ def test_layers_after_a_size_that_the_data_decides_stay_on_the_device(plumb):
         "all": np.full((6, 4), 2),
     }.items():
         np.savez(f"{name}.npz", x=x.astype(np.float32))
+    spec = "flawed:hasty=none" if device.device == "cpu" else device.spec
     inputs = "--load-inputs some.npz none.npz all.npz some.npz"
-    plumb(f"run model.onnx --runner flawed:hasty=none --onnxrt {inputs} --save-engine model.plumb")
-    kinds = {layer["nodes"][0]: layer["kind"] for layer in layers_of(plumb)}
+    device(f"run model.onnx --runner {spec} --onnxrt {inputs} --save-engine model.plumb")
+    kinds = {layer["nodes"][0]: layer["kind"] for layer in layers_of(device)}
     assert kinds["p"] == "matrix product"
     assert [node for node, kind in kinds.items() if kind == "reference"] == ["found"]
 
 
-def test_a_cache_may_start_empty(plumb):
+def test_a_cache_may_start_empty(device):
     graph = """(float[1,2,1,4] x, float[1,2,P,4] past) => (float[1,2,Q,4] present, y) {
         present = Concat<axis=2>(past, x)  k = Transpose<perm=[0,1,3,2]>(present)
         s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, present) }"""
     model(graph)
     shapes = "--min-shapes past:[1,2,0,4] --max-shapes past:[1,2,50,4]"
-    plumb(f"run model.onnx --cpu --onnxrt {shapes} --carry present:past --iterations 40")
+    device(f"run model.onnx {device.flag} --onnxrt {shapes} --carry present:past --iterations 40")
 
 
-def test_a_residual_that_broadcasts_at_other_shapes_is_still_right(plumb):
+def test_a_residual_that_broadcasts_at_other_shapes_is_still_right(device):
     model("(float[N,3] x, float[M,5] r) => (y) { p = MatMul(x, w)  y = Add(p, r) }", w=normal(3, 5))
-    plumb("convert model.onnx -o model.plumb --max-shapes x:[4,3] r:[4,5]")
-    assert len(layers_of(plumb)) == 1
-    plumb("run model.plumb --onnxrt --input-shapes x:[1,3] r:[4,5]")
-    plumb("run model.plumb --onnxrt --input-shapes x:[4,3] r:[1,5]")
+    device(f"convert model.onnx {device.flag} -o model.plumb --max-shapes x:[4,3] r:[4,5]")
+    assert len(layers_of(device)) == 1
+    device("run model.plumb --onnxrt --input-shapes x:[1,3] r:[4,5]")
+    device("run model.plumb --onnxrt --input-shapes x:[4,3] r:[1,5]")
 
 
-def test_an_index_out_of_range_names_its_node(plumb):
+def test_an_index_out_of_range_names_its_node(device):
     model("(int64[2] i) => (y) { [lookup] y = Gather(table, i) }", table=normal(5, 3))
-    plumb.refuses("run model.onnx --cpu --val-range [5,5]", "'lookup'", "index 5")
+    device.refuses(f"run model.onnx {device.flag} --val-range [5,5]", "'lookup'", "index 5")
 
 
 def rewrite_record(old, new):
@@ -271,11 +272,13 @@ def test_lowering_applies_to_the_engine_alone(plumb):
     assert "--runner cpu:precision=bf16" in plumb("run model.onnx --cpu --onnxrt --bf16", 1)
 
 
-def test_the_precision_search_runs_on_an_engine(plumb):
+def test_the_precision_search_runs_on_an_engine(device):
     graph = """(float[4,8] x) => (float[4,8] y) {
         [grow] a = MatMul(x, big)  [shrink] b = MatMul(a, small)  [bend] y = Tanh(b) }"""
     model(graph, big=np.abs(normal(8, 8)) * 3e4, small=normal(8, 8) * 1e-6)
-    report = plumb.report("debug precision model.onnx --fp16 --cpu --atol 0.01 -o mixed.onnx")
+    report = device.report(
+        f"debug precision model.onnx --fp16 {device.flag} --atol 0.01 -o mixed.onnx"
+    )
     assert report["kept"] == ["grow", "shrink"] and "engine" in report["runners"][-1]["runtime"]
 
 

@@ -46,6 +46,7 @@ typedef struct {
     /* A weight in the host's memory, at any alignment and whatever the tactic's layout. It stays
      * until the device is closed, so its address can be the key to a packed copy. Else NULL. */
     const void *constant;
+    int skew; /* How many bytes a view's address lies past a multiple of the alignment. */
 } plumb_operand;
 
 /* These have ONNX's meaning, with `alpha` and `beta` for its attributes. */
@@ -158,7 +159,8 @@ typedef struct {
     plumb_reduction reduction;
     int axis;
     unsigned axes;  /* A bit for each. */
-    int zero_point; /* Of a product's source, if that is int8 or uint8. Its weights are int8. */
+    int zero_point; /* Of a product's source, if that is int8 or uint8. Its weights are then int8.
+                     */
     float epsilon;
     bool centred;   /* A norm subtracts the mean. */
     bool logarithm; /* Of a softmax. */
@@ -178,6 +180,8 @@ typedef struct {
     int threads;                 /* Of the host. */
     const plumb_option *options; /* Refuse any that mean nothing here. */
     size_t option_count;
+    const char
+        *memory; /* Else NULL. It is opened only for that memory, such as "cuda" or "cuda:1". */
 } plumb_device_request;
 
 /* Filled by `open`. The strings must last until `close`. */
@@ -185,6 +189,14 @@ typedef struct {
     size_t size;
     const char *hardware; /* Where this or the next differs, timings do not carry over. */
     const char *version;
+    /* Such as "cuda:0". Devices that give one name can use each other's addresses. NULL if the
+     * memory is the host's. */
+    const char *memory;
+    const plumb_option *kept; /* What an engine file keeps of the options, for when it is loaded. */
+    size_t kept_count;
+    bool float8;     /* It has products of float8, and casts to float8 that saturate. */
+    bool tf32;       /* It was asked to round the factors of float32 products to 11 bits. */
+    bool card_bound; /* An engine that was built on other hardware is refused. */
 } plumb_device_info;
 
 /* Addresses in the device's memory. That of a constant or of an absent input is NULL. */
@@ -192,6 +204,24 @@ typedef struct {
     void *const *inputs;
     void *output, *scratch;
 } plumb_launch;
+
+/* Two dense tensors in the device's memory. docs/comparison.md defines their errors. */
+typedef struct {
+    size_t size;
+    const void *a, *b;
+    plumb_dtype a_dtype, b_dtype;
+    size_t count;
+    double atol, rtol;
+    bool infinities_equal, nans_equal;
+} plumb_comparison;
+
+/* Of `abs` = |a - b| and `rel` = abs / |b|. The maxima leave NaN out; the sums do not. */
+typedef struct {
+    size_t mismatches, non_finite;
+    double max_abs, max_rel, sum_abs, sum_rel;
+    double sum_aa, sum_bb, sum_ab, sum_squared_abs;
+    double mismatch_abs, mismatch_rel; /* The largest among the mismatches. */
+} plumb_sums;
 
 /* Several threads may use a device, each with streams and kernels of its own. */
 typedef struct {
@@ -216,7 +246,7 @@ typedef struct {
     plumb_error *(*memory_new)(void *device, size_t size, void **memory);
     void (*memory_free)(void *device, void *memory, size_t size);
 
-    /* A stream does its work in order, and `download` waits for it. */
+    /* A stream does its work in order. Without `wait`, each call has done it when it returns. */
     plumb_error *(*stream_new)(void *device, void **stream);
     void (*stream_free)(void *stream);
     plumb_error *(*upload)(void *stream, void *to, const void *from, size_t size);
@@ -226,6 +256,25 @@ typedef struct {
      * find this layer's in a cache. */
     plumb_error *(*time)(void *stream, void *kernel, const plumb_launch *where, size_t weight_bytes,
                          double *seconds);
+
+    /* The rest is for a device that has its own memory and works beside the host. It has all of it
+     * or none.
+     *
+     * Its copies overlap its launches. An upload has read the host's bytes when it returns, and may
+     * write before earlier launches are done. A download may read after later ones, and its bytes
+     * are there after `wait`. If a launch has found a fault in its inputs, *culprit is its kernel.
+     */
+    plumb_error *(*wait)(void *stream, void **culprit);
+    plumb_error *(*copy)(void *stream, void *to, const void *from, size_t size);
+    /* Refuses what is not this device's memory. */
+    plumb_error *(*check_memory)(void *device, const void *memory, size_t size);
+    /* The launches between these two are noted and not run. Each has run on the stream before. */
+    plumb_error *(*record_begin)(void *stream);
+    plumb_error *(*record_end)(void *stream, void **recording);
+    plumb_error *(*replay)(void *stream, void *recording);
+    void (*recording_free)(void *recording);
+    /* Waited for. PLUMB_UNSUPPORTED leaves these types to the host. */
+    plumb_error *(*compare)(void *stream, const plumb_comparison *what, plumb_sums *out);
 } plumb_device;
 
 PLUMB_API const plumb_device *plumb_device_entry(void);

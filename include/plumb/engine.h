@@ -2,7 +2,7 @@
 #ifndef PLUMB_ENGINE_H
 #define PLUMB_ENGINE_H
 
-#include "plumb/device.h"
+#include "plumb/device_buffer.h"
 #include "plumb/rewrite.h"
 
 #ifdef __cplusplus
@@ -39,6 +39,7 @@ typedef struct {
     bool verify_tactics; /* Check each against the reference, and drop those that are wrong. */
     const plumb_observer *observer; /* Must outlive the engine. */
     const volatile int *stop;       /* As for a runner. */
+    bool device_outputs;            /* On a GPU, plumb_execution_run leaves its outputs there. */
 } plumb_engine_options;
 
 /* A model that was loaded from an engine file brings its profiles and tactics along. The model may
@@ -82,16 +83,6 @@ PLUMB_API void plumb_execution_free(plumb_execution *execution);
 /* As plumb_context_run. The first profile that holds the shapes is used. */
 PLUMB_API plumb_error *plumb_execution_run(plumb_execution *execution, const plumb_tensors *inputs,
                                            plumb_tensors **out);
-
-/* The caller's memory, row-major. */
-typedef struct {
-    const char *name;
-    plumb_dtype dtype;
-    void *data;
-    size_t size; /* In bytes: an input's own, and at least an output's. */
-    int rank;    /* A run sets these for an output. */
-    int64_t dims[PLUMB_OPERAND_RANK];
-} plumb_buffer;
 
 /* Outputs that have no buffer are not copied. At shapes that it has met before, Plumb allocates
  * nothing for this, unless a layer runs on the reference. */

@@ -15,6 +15,7 @@ extern "C" {
 typedef struct {
     size_t size;
     plumb_error *(*error)(plumb_code code, const char *format, ...)PLUMB_PRINTF(2);
+    void (*error_free)(plumb_error *err);
 } plumb_host;
 
 /* A borrowed tensor. `data` is aligned for the type; for strings it is plumb_string elements. */

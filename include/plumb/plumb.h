@@ -11,6 +11,7 @@
 #include "plumb/core.h"
 #include "plumb/data.h"
 #include "plumb/debug.h"
+#include "plumb/device_buffer.h"
 #include "plumb/engine.h"
 #include "plumb/inputs.h"
 #include "plumb/model.h"

@@ -26,6 +26,8 @@ typedef struct {
     /* Once this is not 0, as a signal handler may make it, an isolated runner and the reference
      * give up with PLUMB_STOPPED. May be NULL. */
     const volatile int *stop;
+    bool device_outputs; /* An engine on a GPU leaves its outputs there: see plumb/device_buffer.h.
+                          */
 } plumb_runner_options;
 
 /* `spec` is NAME[:key=value,...], such as "onnxrt:opt=none" or "ref". The model may be freed

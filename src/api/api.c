@@ -9,8 +9,8 @@
 #include "verify/run.h"
 
 static const runner_kind built_in[] = {
-    {"cpu", engine_runner_open},  {"engine", engine_runner_open}, {"ref", reference_runner_open},
-    {"saved", saved_runner_open}, {"trt", tensorrt_runner_open},
+    {"cpu", engine_runner_open},    {"cuda", engine_runner_open}, {"engine", engine_runner_open},
+    {"ref", reference_runner_open}, {"saved", saved_runner_open}, {"trt", tensorrt_runner_open},
 };
 
 const runner_registry built_in_runners = {built_in, COUNT_OF(built_in), engine_runner_open};

@@ -19,6 +19,14 @@ bool error_is_out_of_memory(const plumb_error *err);
 /* The text, then what errno says. */
 __attribute__((returns_nonnull)) plumb_error *error_errno(const char *format, ...) PLUMB_PRINTF(1);
 
+/* Takes both. Either may be NULL. */
+static inline plumb_error *error_first(plumb_error *first, plumb_error *later)
+{
+    if (first)
+        plumb_error_free(later);
+    return first ? first : later;
+}
+
 /* PLUMB_STOPPED if the flag is set, and else NULL. Accepts NULL. */
 plumb_error *error_if_stopped(const volatile int *stop);
 

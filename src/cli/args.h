@@ -11,6 +11,7 @@ typedef enum {
     TAKES_ONE_EACH,  /* Every use counts. Of the others, only the last does. */
     TAKES_SOME,      /* Every word up to the next flag, and at least one. */
     TAKES_SOME_EACH, /* The same, and every use counts. */
+    TAKES_ANY,       /* Every word up to the next flag, or none. */
     TAKES_REST,      /* Every word that follows, flags too. */
     REFUSED,         /* Known, and not offered. */
 } flag_kind;

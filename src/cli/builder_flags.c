@@ -26,21 +26,22 @@ const flag_group profile_flags = {
 };
 
 const flag_group built_precision_flags = {
-    "The precision of --cpu and --trt; other runners keep the model's",
+    "The precision of --cpu, --cuda and --trt; other runners keep the model's",
     (const flag[]){
         {"--fp16", TAKES_NONE, NULL, "float16."},
         {"--bf16", TAKES_NONE, NULL, "bfloat16."},
-        {"--int8", TAKES_NONE, NULL, "int8. For --cpu a float model is calibrated on the inputs."},
+        {"--int8", TAKES_NONE, NULL,
+         "int8. But for --trt, a float model is calibrated on the inputs."},
         {"--layer-precisions", TAKES_SOME, "NODE:TYPE",
-         "For --cpu: another type for these nodes or layers. NODE may hold wildcards."},
+         "Another type for these nodes or layers. NODE may hold wildcards."},
         {"--calibration-cache", TAKES_ONE, "FILE",
-         "For --cpu --int8: the scales, read if it exists and else written."},
+         "For --int8: the scales, read if it exists and else written."},
         {0},
     },
 };
 
 const flag_group builder_flags = {
-    "Building for --cpu",
+    "Building for --cpu and --cuda",
     (const flag[]){
         {"--save-tactics|--save-tactic-replay", TAKES_ONE, "FILE", "Record the tactics chosen."},
         {"--load-tactics|--load-tactic-replay", TAKES_ONE, "FILE",
@@ -67,7 +68,8 @@ plumb_error *runner_is_engine(arena *pool, const char *name, bool *out)
 {
     const char *path;
     TRY(device_locate(pool, name, &path));
-    *out = path || strcmp(name, "cpu") == 0 || strcmp(name, "engine") == 0;
+    *out = path || strcmp(name, "cpu") == 0 || strcmp(name, "cuda") == 0 ||
+           strcmp(name, "engine") == 0;
     return NULL;
 }
 
@@ -206,11 +208,11 @@ plumb_error *check_builder_flags(arguments *args, size_t engines, bool tensorrt)
     /* Left unused, --fp16 would compare float32 with float32, and pass. */
     if (for_any && !engines && !tensorrt)
         return error_invalid(
-            "%s applies only to a runner that builds an engine; add --cpu or --trt, "
+            "%s applies only to a runner that builds an engine; add --cpu, --cuda or --trt, "
             "or give another its own key, as in --runner ref:precision=fp16",
             for_any);
     if (for_ours && !engines)
-        return error_invalid("%.*s applies only to Plumb's own engines; add --cpu",
+        return error_invalid("%.*s applies only to Plumb's own engines; add --cpu or --cuda",
                              (int)strcspn(for_ours, "|"), for_ours);
     if (args_any_of(args, &tensorrt_flags) && !tensorrt)
         return error_invalid("%s applies only to TensorRT's builder; add --trt, or drop it",

@@ -12,7 +12,7 @@ static const flag_group convert_flags = {
     "Outputs",
     (const flag[]){
         {"--convert-to", TAKES_ONE, "onnx|plumb",
-         "Default: an engine with --cpu or for FILE.plumb, and else ONNX."},
+         "Default: an engine with --cpu or --cuda or for FILE.plumb, and else ONNX."},
         {"--onnx-outputs", TAKES_SOME, "NAME", "The new outputs, or `mark all`."},
         {"--onnx-exclude-outputs", TAKES_SOME, "NAME", "Tensors to leave out of those."},
         {0},
@@ -30,7 +30,8 @@ static plumb_error *check_format(const rewrite *job)
     const char *format = args_text(job->args, "--convert-to");
     bool onnx = format ? strcmp(format, "onnx") == 0 : path_has_extension(job->target, ".onnx");
     if (job->builder && onnx)
-        return error_invalid("an engine is no ONNX file; end its name in .plumb, or drop --cpu");
+        return error_invalid(
+            "an engine is no ONNX file; end its name in .plumb, or drop --cpu or --cuda");
     if (job->builder && job->saving.external_data)
         return error_invalid("an engine file holds its weights; drop the flags for external data");
     if (onnx || (job->builder && (!format || converts_to_engine(job->args))))
@@ -136,6 +137,7 @@ const command convert_command = {
     .examples =
         "  plumb convert model.onnx --cpu -o model.plumb --save-tactics replay.json \\\n"
         "      --min-shapes 'ids:[1,1]' --opt-shapes 'ids:[8,128]' --max-shapes 'ids:[32,512]'\n"
+        "  plumb convert model.onnx --cuda --fp16 -o model.plumb\n"
         "  plumb convert model.onnx --fp16 -o half.onnx\n"
         "  plumb convert model.onnx --fp16 --keep '*/LayerNorm/*' --keep-ops Softmax -o half.onnx\n"
         "  plumb convert model.onnx --int8 --load-inputs samples.npz --calibration entropy -o "

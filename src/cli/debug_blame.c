@@ -104,16 +104,14 @@ static int trust_in(const char *spec)
     bool changed = strstr(spec, "model=") || strstr(spec, "precision=");
     bool reference = strncmp(spec, "ref", 3) == 0,
          onnxrt = strncmp(spec, "onnxrt", 6) == 0 && !strstr(spec, "providers=");
-    bool built = strncmp(spec, "cpu", 3) == 0 || strncmp(spec, "engine", 6) == 0;
+    bool built = strncmp(spec, "cpu", 3) == 0 || strncmp(spec, "cuda", 4) == 0 ||
+                 strncmp(spec, "engine", 6) == 0;
     return 8 * !changed + 4 * reference + 2 * onnxrt - built + (strstr(spec, "opt=none") != NULL);
 }
 
 static void add_runner(buffer *text, const char *spec)
 {
-    bool own_flag = strcmp(spec, "ref") == 0 || strcmp(spec, "onnxrt") == 0 ||
-                    strcmp(spec, "openvino") == 0 || strcmp(spec, "trt") == 0 ||
-                    strcmp(spec, "cpu") == 0;
-    buffer_puts(text, own_flag ? " --" : " --runner ");
+    buffer_puts(text, runner_has_flag(spec) ? " --" : " --runner ");
     text_shell_word(text, spec);
 }
 

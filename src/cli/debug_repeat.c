@@ -116,7 +116,7 @@ static const flag_group rebuilding_flags = {
 
 const command build_command = {
     .name = "debug build",
-    .operands = "MODEL [TRUSTED] [--cpu]",
+    .operands = "MODEL [TRUSTED] [--cpu|--cuda]",
     .least_operands = 1,
     .most_operands = 1,
     .summary = "Name the tactic that makes an engine wrong. It builds with other tactics each "

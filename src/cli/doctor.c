@@ -124,8 +124,8 @@ static plumb_error *show_failure(arena *pool, const char *name, const runtime *o
 
 static bool examine_device(const char *name)
 {
-    plumb_engine e = {0};
-    plumb_error *failure = device_open(&e, name);
+    plumb_engine e = {.options.device = name};
+    plumb_error *failure = device_open(&e, NULL);
     bool works = !failure;
     if (works) {
         console_printf(TONE_GOOD, "%s: Plumb's %s engine, on %s", name, e.api.title,
@@ -184,7 +184,7 @@ static plumb_error *doctor(arguments *args, int *exit_code)
             err = examine(&pool, names.items[i], &works);
         arena_free(&pool);
         TRY(err);
-        if (!works && (installing || args->operands.count))
+        if (!works && ((installing && !device) || args->operands.count))
             *exit_code = 2;
     }
     return NULL;

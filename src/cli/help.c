@@ -26,8 +26,9 @@ static void print_flag(const flag *shown)
         column += printf("%.2s, ", second);
     column += printf("%.*s", (int)first, shown->names);
     if (shown->kind != TAKES_NONE)
-        column += printf(shown->kind == TAKES_MAYBE_ONE ? " [%s]%s" : " %s%s", shown->value,
-                         shown->kind >= TAKES_SOME ? "..." : "");
+        column +=
+            printf(shown->kind == TAKES_MAYBE_ONE || shown->kind == TAKES_ANY ? " [%s]%s" : " %s%s",
+                   shown->value, shown->kind >= TAKES_SOME ? "..." : "");
     if (column >= TEXT_COLUMN - 1)
         column = printf("\n") - 1;
     printf("%*s", TEXT_COLUMN - column, "");

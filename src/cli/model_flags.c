@@ -26,7 +26,7 @@ static const struct {
 } other_formats[] = {
     {"engine",
      {".engine", ".plan"},
-     "run the ONNX file that it was built from with --trt or --cpu"},
+     "run the ONNX file that it was built from with --trt, --cuda or --cpu"},
     {"frozen", {".graphdef"}, "convert it to ONNX with tf2onnx"},
     {"keras", {".hdf5", ".h5"}, "export it to ONNX"},
     {"ckpt", {".ckpt"}, "export it to ONNX"},

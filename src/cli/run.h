@@ -19,4 +19,7 @@ plumb_error *script_load_inputs(arena *pool, const char *name, const char *funct
                                 plumb_data **out);
 plumb_error *script_start_comparing(arena *pool, const char *name, plumb_judge_options *options);
 
+/* Whether `--SPEC` is short for `--runner SPEC`. */
+bool runner_has_flag(const char *spec);
+
 #endif

@@ -10,7 +10,7 @@ const flag_group refused_run_flags = {
     (const flag[]){
         {"--pluginref", REFUSED, NULL,
          "is not offered, as Plumb runs no Python plug-ins; use --ref"},
-        {"--cuda", REFUSED, NULL, NOT_YET "use --cpu, or --onnxrt --providers cuda"},
+
         {"--remote", REFUSED, NULL,
          NOT_YET "save the server's replies as .npz, and use --load-outputs"},
         {"--tf|--tf-outputs|--ckpt|--freeze-graph|--opset|--save-pb|--save-tensorboard|"
@@ -19,7 +19,7 @@ const flag_group refused_run_flags = {
          REFUSED, NULL, NOT_YET "save TensorFlow's outputs as .npz, and use --load-outputs"},
         {"--gen|--gen-script", REFUSED, NULL,
          "is not offered, as Plumb writes no scripts; call its C API"},
-        {"--load-runtime|--allocation-strategy|--tactic-sources|--version-compatible|--exclude-"
+        {"--load-runtime|--allocation-strategy|--version-compatible|--exclude-"
          "lean-runtime|"
          "--refittable|--strip-plan|--use-dla|--allow-gpu-fallback|--weight-streaming|"
          "--weight-streaming-budget|--disable-compilation-cache|--trt-safety-restricted|"

@@ -14,13 +14,17 @@ const flag_group runner_flags = {
         {"--ref", TAKES_NONE, NULL,
          "Plumb's reference, which computes in float64 and rounds each node's result to its type."},
         {"--cpu", TAKES_NONE, NULL, "Plumb's own engine, fused and tuned for this CPU."},
+        {"--cuda", TAKES_NONE, NULL, "The same for an NVIDIA GPU."},
         {"--trt", TAKES_NONE, NULL, "TensorRT, through ONNX Runtime's provider."},
         {"--runner", TAKES_ONE_EACH, "NAME[:KEY=VALUE,...]",
          "Any runner, with keys such as model=FILE, library=PATH, threads=N or opt=none."},
         {"--providers|--execution-providers", TAKES_SOME, "NAME",
          "ONNX Runtime's execution providers, such as cuda."},
         {"--custom-ops", TAKES_SOME, "LIBRARY", "Libraries of custom operators for ONNX Runtime."},
-        {"--tf32", TAKES_NONE, NULL, "Let CUDA and TensorRT use TF32."},
+        {"--tf32", TAKES_NONE, NULL,
+         "Let --cuda, --trt and ONNX Runtime's CUDA provider use TF32."},
+        {"--tactic-sources", TAKES_ANY, "NAME",
+         "Whose kernels --cuda may use beside its own: cudnn and cublas_lt. Default: both."},
 
         {"--timeout", TAKES_ONE, "SECONDS",
          "For each load and each inference; 0 for none. Default: 600."},
@@ -33,7 +37,7 @@ const flag_group runner_flags = {
 
 typedef struct {
     name_list specs;
-    bool onnxrt, trt, ref;
+    bool onnxrt, trt, ref, cuda;
     size_t engines;
 } runner_list;
 
@@ -52,13 +56,21 @@ static plumb_error *add_runner(arguments *args, const char *given, runner_list *
     bool engine;
     TRY(runner_is_engine(&args->pool, own.name, &engine));
     runners->engines += engine;
+    /* An engine file's device refuses the keys that it lacks. */
+    bool cuda = strcmp(own.name, "cuda") == 0 || strcmp(own.name, "engine") == 0;
+    runners->cuda |= cuda;
     buffer_puts(&spec, own.name);
     if (onnxrt)
         spec_text_add_joined(&spec, "providers", args_values(args, "--providers"), "+");
     for (size_t i = 0; (onnxrt || trt || ref) && i < libraries.count; i++)
         spec_text_add(&spec, "custom_ops", libraries.items[i]);
-    if ((onnxrt || trt) && args_has(args, "--tf32"))
+    if ((onnxrt || trt || cuda) && args_has(args, "--tf32"))
         spec_text_add(&spec, "tf32", "1");
+    if (cuda && args_has(args, "--tactic-sources")) {
+        plumb_names sources = args_values(args, "--tactic-sources");
+        spec_text_add_joined(&spec, "tactic_sources", sources.count ? sources : CHOICES("none"),
+                             "+");
+    }
     plumb_error *err =
         trt && args_offers(args, &tensorrt_flags) ? add_tensorrt_keys(args, &spec) : NULL;
     if (engine && args_offers(args, &builder_flags))
@@ -70,7 +82,8 @@ static plumb_error *add_runner(arguments *args, const char *given, runner_list *
     return text ? LIST_ADD(&args->pool, &runners->specs, text) : error_no_memory();
 }
 
-static plumb_error *read_isolation(arguments *args, plumb_run_options *out)
+static plumb_error *read_runner_options(arguments *args, bool device_outputs,
+                                        plumb_run_options *out)
 {
     plumb_runner_options *options;
     long double seconds = 600;
@@ -83,8 +96,8 @@ static plumb_error *read_isolation(arguments *args, plumb_run_options *out)
         return error_invalid(
             "--timeout and --use-subprocess need a worker process; drop --in-process");
     TRY(ARENA_NEW(&args->pool, options, 1));
-    *options =
-        (plumb_runner_options){sizeof *options, !args_has(args, "--in-process"), (double)seconds};
+    *options = (plumb_runner_options){sizeof *options, !args_has(args, "--in-process"),
+                                      (double)seconds, .device_outputs = device_outputs};
     out->runner_options = options;
     return NULL;
 }
@@ -111,6 +124,15 @@ static plumb_error *add_implied_engine(arguments *args, runner_list *runners)
     return NULL;
 }
 
+bool runner_has_flag(const char *spec)
+{
+    static const char *const names[] = {"onnxrt", "openvino", "ref", "cpu", "cuda", "trt"};
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        found |= strcmp(spec, names[i]) == 0;
+    return found;
+}
+
 plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options *out)
 {
     runner_list runners = {0};
@@ -118,9 +140,8 @@ plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options 
         const flag_use *use = &args->uses.items[i];
         if (flag_is(use->flag, "--runner"))
             TRY(add_runner(args, use->values.items[0], &runners));
-        else if (flag_is(use->flag, "--onnxrt") || flag_is(use->flag, "--openvino") ||
-                 flag_is(use->flag, "--ref") || flag_is(use->flag, "--trt") ||
-                 flag_is(use->flag, "--cpu"))
+        else if (flag_is_in(use->flag, &runner_flags) &&
+                 runner_has_flag(use->flag->names + strlen("--")))
             TRY(add_runner(args, use->flag->names + strlen("--"), &runners));
     }
     if (usual && !runners.specs.count &&
@@ -132,12 +153,19 @@ plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options 
         TRY(check_builder_flags(args, runners.engines, runners.trt));
     if (args_has(args, "--providers") && !runners.onnxrt)
         return error_invalid("--providers applies only to ONNX Runtime; add --onnxrt");
-    if (((args_has(args, "--custom-ops") && !runners.ref) || args_has(args, "--tf32")) &&
-        !runners.onnxrt && !runners.trt)
-        return error_invalid("--custom-ops and --tf32 apply only to --onnxrt and --trt; add one");
+    if (args_has(args, "--custom-ops") && !runners.ref && !runners.onnxrt && !runners.trt)
+        return error_invalid("--custom-ops applies only to --onnxrt, --ref and --trt; add one");
+    if (args_has(args, "--tf32") && !runners.cuda && !runners.onnxrt && !runners.trt)
+        return error_invalid("--tf32 applies only to --cuda, --onnxrt and --trt; add one");
+    if (args_has(args, "--tactic-sources") && !runners.cuda)
+        return error_invalid(
+            "--tactic-sources applies only to --cuda; TensorRT's provider takes its "
+            "options as --runner trt:provider.OPTION=VALUE");
     out->runners = names_of(&runners.specs);
-
-    return read_isolation(args, out);
+    /* What two engines give is compared where it is. */
+    bool stays = args->groups == run_command.groups && runners.engines > 1 &&
+                 runners.engines == runners.specs.count;
+    return read_runner_options(args, stays, out);
 }
 
 plumb_error *the_one_runner(const plumb_run_options *options, const char **out)

@@ -164,7 +164,7 @@ static plumb_error *statistic(const tensor_diff *diff, bool relative, double *ou
         &stream, stat == PLUMB_STAT_MEDIAN ? 0.5 : diff->rules.value[PLUMB_QUANTILE], out);
 }
 
-static void fill_figures(const diff_sums *sums, plumb_diff *out)
+static void fill_figures(const plumb_sums *sums, plumb_diff *out)
 {
     double count = (double)MAX(out->count, 1), norms = sqrt(sums->sum_aa) * sqrt(sums->sum_bb);
     out->mismatches = sums->mismatches;
@@ -184,7 +184,7 @@ static void fill_figures(const diff_sums *sums, plumb_diff *out)
     }
 }
 
-static plumb_error *give_verdict(arena *pool, const diff_sums *sums, tensor_diff *diff)
+static plumb_error *give_verdict(arena *pool, const plumb_sums *sums, tensor_diff *diff)
 {
     const match_rules *rules = &diff->rules;
     plumb_diff *figures = &diff->figures;
@@ -216,7 +216,7 @@ typedef struct {
     const tensor_diff *diff;
     size_t chunk;
     bool sound;
-    diff_sums sums;
+    plumb_sums sums;
 } chunk_task;
 
 typedef struct {
@@ -235,20 +235,40 @@ static void scan_chunk(void *context, size_t index, int thread)
                                  &task->sums);
 }
 
+/* Two tensors on one device are not brought here for their sums. */
+static plumb_error *judge_where_they_are(arena *pool, tensor_diff *diff)
+{
+    const tensor_pair *pair = &diff->pair;
+    const remote *a = pair->a->remote, *b = pair->b->remote;
+    plumb_sums sums;
+    if (diff->kind != DIFF_VALUES || !a || !b || strcmp(a->memory, b->memory) != 0)
+        return NULL;
+    plumb_comparison what = {
+        sizeof what,    a->address, b->address, pair->a->dtype,         pair->b->dtype,
+        pair->a->count, pair->atol, pair->rtol, pair->infinities_equal, pair->nans_equal};
+    plumb_error *err = a->methods->compare(a, &what, &sums);
+    if (err && plumb_error_code(err) == PLUMB_UNSUPPORTED) {
+        plumb_error_free(err);
+        return NULL;
+    }
+    diff->judged = true;
+    return err ? err : give_verdict(pool, &sums, diff);
+}
+
 static size_t chunks_of(const tensor_diff *diff)
 {
-    return diff->kind == DIFF_VALUES ? chunks_in(diff->pair.a->count) : 0;
+    return diff->kind == DIFF_VALUES && !diff->judged ? chunks_in(diff->pair.a->count) : 0;
 }
 
 static plumb_error *conclude(arena *pool, const chunk_task *tasks, tensor_diff *diff)
 {
-    diff_sums sums = {0};
+    plumb_sums sums = {0};
     for (size_t i = 0; i < chunks_of(diff); i++) {
         if (!tasks[i].sound)
             return error_damaged_tensor();
         sums_merge(&sums, &tasks[i].sums);
     }
-    return diff->kind == DIFF_VALUES ? give_verdict(pool, &sums, diff) : NULL;
+    return diff->kind == DIFF_VALUES && !diff->judged ? give_verdict(pool, &sums, diff) : NULL;
 }
 
 plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
@@ -256,8 +276,11 @@ plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
 {
     scan_job job = {.observer = observer};
     plumb_error *err = NULL;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        TRY(plumb_error_wrap(judge_where_they_are(pool, diffs[i]), "comparing '%s'",
+                             diffs[i]->name));
         job.count += chunks_of(diffs[i]);
+    }
     if (!(job.tasks = memory_zeroed(job.count, sizeof *job.tasks)))
         return error_no_memory();
     chunk_task *next = job.tasks;

@@ -24,6 +24,7 @@ typedef struct {
     enum { FIT_NONE, FIT_RESHAPED, FIT_TRANSPOSED } fit;
     plumb_diff figures;
     /* For DIFF_VALUES. */
+    bool judged; /* On a device. */
     unsigned failed;
     double stat_abs, stat_rel; /* The chosen statistic; elementwise, the maxima. */
     diff_detail *detail;       /* NULL until it is needed. */

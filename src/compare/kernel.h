@@ -6,24 +6,17 @@
 #include <stdint.h>
 
 #include "base/cpu.h"
+#include "plumb/device.h"
 
 /* What a floating-point reference of zero is replaced by, as in Polygraphy. */
 #define ZERO_STAND_IN 0x1p-52
-
-/* Sums of `abs` = |a - b| and `rel` = abs / |b|. The maxima leave NaN out; the sums do not. */
-typedef struct {
-    size_t mismatches, non_finite;
-    double max_abs, max_rel, sum_abs, sum_rel;
-    double sum_aa, sum_bb, sum_ab, sum_squared_abs;
-    double mismatch_abs, mismatch_rel; /* The largest among the mismatches. */
-} diff_sums;
 
 enum { KERNEL_STEP = 16, KERNEL_MOST = 2048 };
 
 /* Fills `out` from a multiple of KERNEL_STEP floats, up to KERNEL_MOST, at any alignment. The
  * result holds only if sum_aa and sum_bb are finite. */
 typedef void diff_kernel(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
-                         diff_sums *out);
+                         plumb_sums *out);
 
 diff_kernel diff_kernel_portable, diff_kernel_avx2, diff_kernel_avx512;
 

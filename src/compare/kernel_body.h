@@ -48,7 +48,7 @@ static inline floats relative(floats abs, floats reference)
 }
 
 static void find_mismatches(const floats *abs, const floats *rel, size_t vectors, float atol,
-                            float rtol, diff_sums *out)
+                            float rtol, plumb_sums *out)
 {
     floats largest_abs = {0}, largest_rel = {0};
     ints count = {0};
@@ -65,7 +65,7 @@ static void find_mismatches(const floats *abs, const floats *rel, size_t vectors
 }
 
 void KERNEL(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
-            diff_sums *out)
+            plumb_sums *out)
 {
     floats abs[KERNEL_MOST / LANES], rel[KERNEL_MOST / LANES], max_abs = {0}, max_rel = {0};
     /* In double, where no square of a float overflows or vanishes. */
@@ -88,7 +88,7 @@ void KERNEL(const uint8_t *a, const uint8_t *b, size_t count, float atol, float 
             sum_rel += widen((const uint8_t *)&rel[i] + half);
         }
     }
-    *out = (diff_sums){
+    *out = (plumb_sums){
         .max_abs = largest_lane(max_abs),
         .max_rel = largest_lane(max_rel),
         .sum_abs = lane_sum(sum_abs),

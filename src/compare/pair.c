@@ -57,7 +57,7 @@ static double larger(double kept, double other)
     return other > kept ? other : kept;
 }
 
-void sums_merge(diff_sums *total, const diff_sums *part)
+void sums_merge(plumb_sums *total, const plumb_sums *part)
 {
     total->mismatches += part->mismatches;
     total->non_finite += part->non_finite;
@@ -73,19 +73,19 @@ void sums_merge(diff_sums *total, const diff_sums *part)
     total->mismatch_rel = larger(total->mismatch_rel, part->mismatch_rel);
 }
 
-static bool sum_plainly(const tensor_pair *pair, size_t start, size_t count, diff_sums *total)
+static bool sum_plainly(const tensor_pair *pair, size_t start, size_t count, plumb_sums *total)
 {
     pair_block block;
     if (!pair_read(pair, start, count, &block))
         return false;
-    diff_sums sums = {0};
+    plumb_sums sums = {0};
     for (size_t i = 0; i < count; i++) {
         double x = block.a[i], y = block.b[i], abs = block.abs[i], rel = block.rel[i];
         bool bad = pair_mismatches(pair, abs, rel), finite = isfinite(x) && isfinite(y);
         if (!finite && abs == 0)
             x = y = 0; /* Those that count as equal stay out of the cosine. */
-        sums_merge(&sums, &(diff_sums){bad, !finite, abs, rel, abs, rel, x * x, y * y, x * y,
-                                       abs * abs, bad ? abs : 0, bad ? rel : 0});
+        sums_merge(&sums, &(plumb_sums){bad, !finite, abs, rel, abs, rel, x * x, y * y, x * y,
+                                        abs * abs, bad ? abs : 0, bad ? rel : 0});
     }
     sums_merge(total, &sums);
     return true;
@@ -117,10 +117,10 @@ static const uint8_t *read_floats(const plumb_tensor *tensor, size_t start, size
 
 /* False if the block is one for the plain path. */
 static bool sum_on_kernel(const tensor_pair *pair, size_t start, size_t count, diff_kernel *kernel,
-                          const float tolerances[2], diff_sums *total)
+                          const float tolerances[2], plumb_sums *total)
 {
     float_room room_a, room_b;
-    diff_sums sums;
+    plumb_sums sums;
     const uint8_t *a = read_floats(pair->a, start, count, &room_a);
     const uint8_t *b = read_floats(pair->b, start, count, &room_b);
     if (!a || !b)
@@ -132,12 +132,12 @@ static bool sum_on_kernel(const tensor_pair *pair, size_t start, size_t count, d
     return true;
 }
 
-bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, diff_kernel *kernel, diff_sums *out)
+bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, diff_kernel *kernel, plumb_sums *out)
 {
     const float tolerances[] = {round_down(pair->atol), round_down(pair->rtol)};
     size_t end = MIN((chunk + 1) * TENSOR_CHUNK, pair->a->count);
     bool fast = kernel && is_narrow(pair);
-    *out = (diff_sums){0};
+    *out = (plumb_sums){0};
     for (size_t start = chunk * TENSOR_CHUNK; start < end; start += TENSOR_BLOCK) {
         size_t count = MIN(TENSOR_BLOCK, end - start);
         if (!(fast && sum_on_kernel(pair, start, count, kernel, tolerances, out)) &&

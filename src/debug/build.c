@@ -273,7 +273,8 @@ static plumb_error *set_up_comparison(rebuilding *b, const plumb_model *model,
     TRY(options_copy(&b->judging, sizeof b->judging, s->options.judge_options));
     if (b->judging.criteria || b->judging.compare)
         return NULL;
-    TRY(outlook_of(&s->pool, model, model, PLUMB_UNDEFINED, true, &view));
+    const plumb_runner engine = tour_runner(&b->tour);
+    TRY(outlook_of(&s->pool, model, model, PLUMB_UNDEFINED, &engine, &view));
     plumb_error *err = outlook_criteria(&s->pool, &view, b->expected, &b->judging.criteria, &said);
     observe_log(s->observer, PLUMB_LOG_INFO, "A build is good with %s", buffer_text(&said));
     buffer_free(&said);

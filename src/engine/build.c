@@ -101,8 +101,7 @@ static plumb_error *read_model(plumb_engine *e, const plumb_model *model)
 
 static plumb_error *build(plumb_engine *e, const plumb_model *model)
 {
-    const char *usual = model->engine ? model->engine->device : "cpu";
-    TRY(device_open(e, e->options.device ? e->options.device : usual));
+    TRY(device_open(e, model->engine));
     TRY(read_model(e, model));
     TRY(profiles_resolve(e));
     /* A profile that the model cannot run is refused before anything is timed. */

@@ -20,9 +20,12 @@ typedef struct {
 
 /* Of a tensor's size, how far rounding can take an element: a long sum in float32, or a few
  * roundings in a narrower type. A quantized value can fall on either side of a tie. */
-static double share_of(const layer *l, const op_frame *frame)
+static double share_of(const plumb_engine *e, const layer *l, const op_frame *frame)
 {
-    double share = 1e-4;
+    /* Tensor cores keep some 14 bits of a sum of float8 products. */
+    bool coarse = l->form.kind <= PLUMB_LAYER_ATTENTION &&
+                  (dtype_is_float8(l->dtype) || (e->info.tf32 && l->dtype == PLUMB_FLOAT32));
+    double share = coarse ? 5e-3 : 1e-4;
     for (size_t i = 0; i < l->steps.count; i++) {
         plumb_dtype dtype = frame->values[l->steps.items[i]->out.items[0]->index].dtype;
         share = fmax(share, dtype == PLUMB_FLOAT16 ? 5e-3 : dtype == PLUMB_BFLOAT16 ? 4e-2 : 0);
@@ -134,8 +137,11 @@ static plumb_error *check_layer(checking *c, layer *l, arena *scratch)
         TRY(measure(expected, &size, &counts));
     if (!counts)
         return LIST_ADD(&c->pool, &c->unchecked, l->name);
-    double share = value_is_float(expected) ? share_of(l, frame) : 0;
-    double floor = share > 0 ? share * size + 1e-30 : step_is(l->root, "QuantizeLinear");
+    bool quantizes = step_is(l->root, "QuantizeLinear");
+    double share = dtype_is_float8(expected->dtype) ? 0.25
+                   : value_is_float(expected)       ? share_of(c->t->e, l, frame)
+                                                    : 0;
+    double floor = quantizes ? (share > 0 ? 0x1p-9 : 1) : share > 0 ? share * size + 1e-30 : 0;
     TRY(device_tactics(c->t->e, scratch, &described, &tactics, &count));
     c->layers += count > 0;
     for (size_t i = 0; i < count; i++)

@@ -124,6 +124,7 @@ plumb_layer copy_layer(const plumb_operand *from, plumb_layout to)
 {
     plumb_layer copy = {sizeof copy, PLUMB_LAYER_COPY, from, 1, *from};
     operand_lay_out(&copy.output, to);
+    copy.output.skew = 0;
     return copy;
 }
 

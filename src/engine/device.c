@@ -13,8 +13,18 @@ static void close_device(void *engine)
     e->api.close(e->device);
 }
 
-static plumb_error *device_load(const char *path, plumb_device *out)
+const plumb_host device_services = {sizeof device_services, plumb_error_new, plumb_error_free};
+
+plumb_error *device_load(arena *pool, const char *name, plumb_device *out)
 {
+    const char *path;
+    TRY(device_locate(pool, name, &path));
+    if (!path)
+        return plumb_error_new(
+            PLUMB_NOT_INSTALLED,
+            "this build of Plumb has no device '%s'; `make` builds every one "
+            "whose %s it finds",
+            name, strcmp(name, "cuda") == 0 ? "headers, CUDA's and cuDNN's," : "library");
     const plumb_device *(*entry)(void) = NULL;
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
@@ -29,27 +39,44 @@ static plumb_error *device_load(const char *path, plumb_device *out)
     return NULL;
 }
 
-plumb_error *device_open(plumb_engine *e, const char *name)
+/* Those that an engine file has kept go first, so that the caller's win. */
+static plumb_error *gather_options(plumb_engine *e, const engine_record *saved, option_list *out)
 {
-    static const plumb_host services = {sizeof services, plumb_error_new};
+    for (size_t i = 0; saved && i < saved->options.count; i++)
+        TRY(LIST_ADD(&e->pool, out, saved->options.items[i]));
+    for (size_t i = 0; i < e->options.device_option_count; i++)
+        TRY(LIST_ADD(&e->pool, out, e->options.device_options[i]));
+    return NULL;
+}
+
+plumb_error *device_open(plumb_engine *e, const engine_record *saved)
+{
     const plumb_engine_options *o = &e->options;
-    plumb_device_request request = {sizeof request, o->threads > 0 ? o->threads : parallel_cores(),
-                                    o->device_options, o->device_option_count};
-    const char *path;
-    TRY(device_locate(&e->pool, name, &path));
-    if (!path)
-        return plumb_error_new(PLUMB_NOT_INSTALLED,
-                               "this build of Plumb has no device '%s'; `make` builds every one "
-                               "whose library it finds",
-                               name);
-    if (request.threads > MOST_THREADS)
-        return error_invalid("%d threads are past the limit of %d", request.threads, MOST_THREADS);
-    TRY(device_load(path, &e->api));
+    const char *name = o->device ? o->device : saved ? saved->device : "cpu";
+    int threads = o->threads > 0 ? o->threads : parallel_cores();
+    option_list options = {0};
+    saved = saved && strcmp(saved->device, name) == 0 ? saved : NULL;
+    if (threads > MOST_THREADS)
+        return error_invalid("%d threads are past the limit of %d", threads, MOST_THREADS);
+    TRY(device_load(&e->pool, name, &e->api));
+    TRY(gather_options(e, saved, &options));
+    plumb_device_request request = {sizeof request, threads, options.items, options.count};
     e->info = (plumb_device_info){sizeof e->info};
-    TRY(e->api.open(&services, &request, &e->info, &e->device));
+    TRY(e->api.open(&device_services, &request, &e->info, &e->device));
     TRY(arena_own(&e->pool, close_device, e));
-    e->record = (engine_record){PLUMB_VERSION, arena_string(&e->pool, name), e->info.hardware,
-                                e->info.version, .threads = (size_t)request.threads};
+    if (saved && e->info.card_bound && !e->hints.afresh &&
+        strcmp(saved->hardware, e->info.hardware) != 0)
+        return error_invalid("the engine was built for the %s, and this is the %s; rebuild it here "
+                             "with `plumb convert FILE -o FILE`",
+                             saved->hardware, e->info.hardware);
+
+    /* The host's threads make no difference to a device that works beside it. */
+    e->record = (engine_record){PLUMB_VERSION,
+                                arena_string(&e->pool, name),
+                                e->info.hardware,
+                                e->info.version,
+                                .threads = e->api.wait ? 0 : (size_t)threads,
+                                {(plumb_option *)e->info.kept, e->info.kept_count}};
     return e->record.device ? NULL : error_no_memory();
 }
 

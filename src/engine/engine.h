@@ -136,7 +136,11 @@ plumb_error *engine_settle(plumb_engine *e);
 
 /* device.c */
 
-plumb_error *device_open(plumb_engine *e, const char *name);
+extern const plumb_host device_services;
+
+plumb_error *device_load(arena *pool, const char *name, plumb_device *out);
+/* The options' one. `saved` is the record of the file that the model is from, or NULL. */
+plumb_error *device_open(plumb_engine *e, const engine_record *saved);
 /* The arena owns the list. */
 plumb_error *device_tactics(const plumb_engine *e, arena *pool, const plumb_layer *described,
                             const plumb_tactic **out, size_t *count);

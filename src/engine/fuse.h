@@ -40,6 +40,11 @@ static inline bool is_constant(const lowering *w, const op_slot *slot)
     return slot && !w->e->varies[slot->index];
 }
 
+static inline bool has_float8(const lowering *w, plumb_dtype dtype)
+{
+    return dtype_is_float8(dtype) && w->e->info.float8;
+}
+
 /* lower.c */
 
 /* Whether it is in no layer yet, and a device could hold all that it reads and gives. */

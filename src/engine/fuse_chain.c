@@ -139,8 +139,10 @@ bool step_is_elementwise(const lowering *w, const op_step *step)
     if (step->flags & OP_QUANTIZES)
         return !attribute_int(step, "block_size", 0) && !attribute_int(step, "precision", 0) &&
                is_float(type_of(w, step->in.items[1])->dtype) &&
-               (is_float(out) ? dtype_is_integer(in)
-                              : is_float(in) && dtype_is_integer(out) && dtype_of(out)->bits <= 16);
+               (is_float(out)
+                    ? dtype_is_integer(in) || has_float8(w, in)
+                    : is_float(in) && ((dtype_is_integer(out) && dtype_of(out)->bits <= 16) ||
+                                       (has_float8(w, out) && attribute_int(step, "saturate", 1))));
     /* In float32, a large odd exponent would turn even. */
     double power;
     if (row->op == PLUMB_OP_POW && !value_is_float(type_of(w, step->in.items[1])) &&
@@ -297,7 +299,7 @@ static int emit_quantizing(emitter *m, op_step *step, plumb_dtype dtype)
     }
     dtype_limits(dtype, &lowest, &highest);
     x = add_op(m, PLUMB_OP_DIV, type_of(m->w, step->in.items[1])->dtype, x, scale);
-    x = add_op(m, PLUMB_OP_ROUND, PLUMB_FLOAT32, x, 0);
+    x = dtype_is_float8(dtype) ? x : add_op(m, PLUMB_OP_ROUND, PLUMB_FLOAT32, x, 0);
     x = zero < 0 ? x : add_op(m, PLUMB_OP_ADD, PLUMB_FLOAT32, x, zero);
     x = add(m,
             (plumb_instruction){PLUMB_OP_CLIP, PLUMB_FLOAT32, {x}, (float)lowest, (float)highest});

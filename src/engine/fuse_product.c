@@ -114,7 +114,7 @@ static op_step *dequantizer_of(const lowering *w, const op_slot *slot)
         (step_input(step, 2) && !is_constant(w, step->in.items[2])))
         return NULL;
     plumb_dtype dtype = type_of(w, step->in.items[0])->dtype;
-    return dtype == PLUMB_INT8 || dtype == PLUMB_UINT8 ? step : NULL;
+    return dtype == PLUMB_INT8 || dtype == PLUMB_UINT8 || has_float8(w, dtype) ? step : NULL;
 }
 
 /* A DequantizeLinear that others read too stays a layer of its own as well. */
@@ -129,6 +129,11 @@ static plumb_error *share_dequantizer(product *p, op_step *step)
     return NULL;
 }
 
+static bool go_together(plumb_dtype source, plumb_dtype weights)
+{
+    return dtype_is_float8(source) ? dtype_is_float8(weights) : weights == PLUMB_INT8;
+}
+
 /* `channel_axis` is the weights'. */
 static plumb_error *take_quantized(product *p, op_slot **operands, int channel_axis)
 {
@@ -136,9 +141,13 @@ static plumb_error *take_quantized(product *p, op_slot **operands, int channel_a
     op_step *source = dequantizer_of(w, operands[0]), *weights = dequantizer_of(w, operands[1]);
     double scale, zero = 0, *factor, *zeros;
     if (!p->channels || !source || !weights || !step_is_free(w, source) ||
-        !is_constant(w, operands[1]) || type_of(w, weights->in.items[0])->dtype != PLUMB_INT8 ||
+        !is_constant(w, operands[1]) ||
+        !go_together(type_of(w, source->in.items[0])->dtype,
+                     type_of(w, weights->in.items[0])->dtype) ||
         !scalar_of(w, source->in.items[1], &scale) ||
         (step_input(source, 2) && !scalar_of(w, source->in.items[2], &zero)))
+        return NULL;
+    if (zero != 0 && dtype_is_float8(type_of(w, source->in.items[0])->dtype))
         return NULL;
     int64_t axis = attribute_int(weights, "axis", 1), rank = type_of(w, operands[1])->rank;
     if (type_of(w, weights->in.items[1])->count != 1 && (axis + rank) % rank != channel_axis)

@@ -11,6 +11,12 @@ typedef struct {
     int leading, trailing;
 } operand_form;
 
+/* The two that GPUs compute with. */
+static inline bool dtype_is_float8(plumb_dtype dtype)
+{
+    return dtype == PLUMB_FLOAT8E4M3FN || dtype == PLUMB_FLOAT8E5M2;
+}
+
 /* Whether a device could hold it, given its sizes. */
 bool value_suits_device(const op_value *value);
 /* The same, and its sizes are known and none is 0. */

@@ -13,8 +13,8 @@ plumb_error *stage_allocate(stage *s, size_t size, address *out)
         return plumb_error_new(PLUMB_NO_MEMORY, "a tensor of %.3g bytes fits in no memory",
                                (double)size);
     TRY(ARENA_NEW(&s->pool, out->region, 1));
-    *out->region =
-        (region){device_aligned(size), s->actions.count, s->actions.count, .base = &s->memory};
+    *out->region = (region){device_aligned(size), s->actions.count, s->actions.count,
+                            .base = &s->memory, size};
     return LIST_ADD(&s->pool, &s->regions, out->region);
 }
 
@@ -56,13 +56,24 @@ static plumb_error *upload(stage *s, const op_slot *slot)
     action up = {DO_UPLOAD, .slot = slot, .size = operand_bytes(&view)};
     if (value->cells && !value->stored)
         TRY(value_to_tensor(value, value->dtype, &value->stored));
-    TRY(stage_allocate(s, up.size, &up.at));
+    /* A device that works beside the host may write it at any time, and is spared what cannot
+     * change. */
+    bool apart = s->e->api.wait;
+    up.once = apart && value->stored;
+    TRY(stage_allocate(s, up.once ? 0 : up.size, &up.at));
+    up.at.region->uploaded = true;
+    up.at.region->first = apart ? 0 : up.at.region->first;
+    if (up.once)
+        TRY(device_memory(s->e, &s->pool, up.size, &up.at.region->bound));
+    else
+        TRY(LIST_ADD(&s->pool, &s->bindable, up.at.region));
     TRY(stage_add(s, up));
     return stage_place(s, slot, up.at, &view);
 }
 
 static plumb_error *copy(stage *s, placement from, plumb_layout layout, placement *out)
 {
+    from.view.skew = skew_of(from.at);
     plumb_layer described = copy_layer(&from.view, layout);
     const plumb_tactic *tactics;
     address *source;
@@ -104,6 +115,17 @@ plumb_error *stage_fetch(stage *s, const op_slot *slot, operand_form form, plumb
     return reformed ? NULL : stage_place(s, slot, out->at, &out->view);
 }
 
+plumb_error *stage_give(stage *s, const op_slot *slot, address at)
+{
+    stage_touch(s, at);
+    /* Such a device may read it until the stage ends. */
+    if (at.region && at.region->base == &s->memory && s->e->api.wait) {
+        at.region->last = SIZE_MAX;
+        TRY(LIST_ADD(&s->pool, &s->bindable, at.region));
+    }
+    return stage_add(s, (action){DO_OUTPUT, .slot = slot, at});
+}
+
 plumb_error *stage_bring_to_host(stage *s, const op_slot *slot)
 {
     whereabouts *where = &s->slots[slot->index];
@@ -118,17 +140,18 @@ plumb_error *stage_bring_to_host(stage *s, const op_slot *slot)
         s, (action){DO_DOWNLOAD, .slot = slot, linear.at, .size = operand_bytes(&linear.view)});
 }
 
-/* Regions come in the order of their first use. Each takes the lowest gap that holds it, so that
- * memory which was just in use, and is still in a cache, is used again. */
+/* Regions come in the order of their first use, but for those that are in use from the start. Each
+ * takes the lowest gap that holds it, so that memory which was just in use, and is still in a
+ * cache, is used again. */
 plumb_error *stage_lay_out(stage *s)
 {
     region **live; /* By offset. */
     size_t count = 0;
     TRY(ARENA_NEW(&s->pool, live, s->regions.count));
-    for (size_t r = 0; r < s->regions.count; r++) {
-        region *next = s->regions.items[r];
+    for (size_t r = 0; r < 2 * s->regions.count; r++) {
+        region *next = s->regions.items[r % s->regions.count];
         size_t kept = 0, place = 0;
-        if (!next->size)
+        if (!next->size || (next->first == 0) != (r < s->regions.count))
             continue;
         for (size_t i = 0; i < count; i++)
             if (live[i]->last >= next->first)

@@ -21,15 +21,12 @@ static bool is_empty(const op_value *value)
 
 static plumb_error *plan_output(stage *s, const op_slot *slot)
 {
-    action give = {DO_OUTPUT, .slot = slot};
-    placement linear;
+    placement linear = {0};
     if (!slot || !s->e->output_places[slot->index])
         return NULL;
-    if (s->slots[slot->index].placed && !value_is_constant(inferred_value(s->found, slot))) {
+    if (s->slots[slot->index].placed && !value_is_constant(inferred_value(s->found, slot)))
         TRY(stage_fetch(s, slot, (operand_form){0}, PLUMB_LINEAR, &linear));
-        stage_touch(s, give.at = linear.at);
-    }
-    return stage_add(s, give);
+    return stage_give(s, slot, linear.at);
 }
 
 static plumb_error *plan_reference(stage *s, const layer *l)
@@ -72,6 +69,7 @@ static plumb_error *plan_tactic(stage *s, const layer *l, plumb_layer described,
                             tactic_input(tactic, i), &at));
         inputs[i] = at.at;
         operands[i] = at.view;
+        operands[i].skew = skew_of(at.at);
     }
     described.inputs = operands;
     operand_lay_out(&described.output, tactic->output);

@@ -11,12 +11,20 @@
 typedef struct {
     size_t size, first, last, offset;
     char *const *base; /* Where the stage's memory is. */
+    size_t bytes;      /* Its size without the padding. */
+    char *bound;       /* Other memory that stands in for it, or NULL. */
+    bool uploaded;
 } region;
 
 typedef struct {
     region *region; /* NULL for no address. */
     int64_t offset; /* In bytes. */
 } address;
+
+static inline int skew_of(address at)
+{
+    return (int)((uint64_t)at.offset % PLUMB_DEVICE_ALIGNMENT);
+}
 
 /* Where a value lies on the device. It may lie there in several layouts. */
 typedef struct placement {
@@ -35,6 +43,11 @@ typedef struct {
     address *inputs;
     void **pointers; /* Room for those, once the memory is known. */
     size_t input_count;
+    struct recordings *recordings; /* Of the launches that start with it. */
+    bool once;                     /* An upload of what the plan knows, to memory of its own. */
+    /* For the run at hand. */
+    bool silent, to_device;
+    void *target; /* Of an output that has an address. */
 } action;
 
 typedef struct {
@@ -49,11 +62,12 @@ typedef struct stage {
     inference *found; /* Every shape, and the elements of all that follows from them. */
     whereabouts *slots;
     LIST(action) actions;
-    LIST(region *) regions;
+    LIST(region *) regions, bindable;
     size_t end;  /* The place of the step where the next stage starts, or SIZE_MAX. */
     size_t size; /* Of its memory. */
     size_t reorders;
-    bool uses_reference;
+    bool uses_reference, has_run;
+    bool is_kept; /* For further runs. */
     char *memory; /* Set by whoever runs it. */
 } stage;
 
@@ -79,6 +93,8 @@ plumb_error *stage_place(stage *s, const op_slot *slot, address at, const plumb_
 /* Gets a value into a layout on the device, with whatever upload and copy that takes. */
 plumb_error *stage_fetch(stage *s, const op_slot *slot, operand_form form, plumb_layout layout,
                          placement *out);
+/* Has the next action give it to the caller. */
+plumb_error *stage_give(stage *s, const op_slot *slot, address at);
 /* Gets it into the frame of the run. */
 plumb_error *stage_bring_to_host(stage *s, const op_slot *slot);
 /* Makes the kernel, and adds its launch. `inputs` stay. */
@@ -94,14 +110,17 @@ plumb_error *stage_view(stage *s, const layer *l);
 
 /* execute.c */
 
+/* Runs a stage of one layer. The caller releases *out. */
+plumb_error *stage_run_alone(stage *s, const op_slot *output, op_value *out);
+
+/* execution.c */
+
 /* Makes the plans for every profile's usual shapes, and notes their sizes in the record. */
 plumb_error *execution_prepare(plumb_execution *x);
 /* `only` is one more than the profile to use from now on, or 0 for the first that fits. */
 void execution_use_profile(plumb_execution *x, size_t only);
 /* That of its last run. */
 size_t execution_profile(const plumb_execution *x);
-/* Runs a stage of one layer. The caller releases *out. */
-plumb_error *stage_run_alone(stage *s, const op_slot *output, op_value *out);
 /* As plumb_execution_run, into tensors that are empty. */
 plumb_error *execution_run(plumb_execution *x, const plumb_tensors *inputs, plumb_tensors *outputs);
 

@@ -211,11 +211,8 @@ static plumb_error *run(void *state, const plumb_tensors *inputs, plumb_tensors 
     pthread_mutex_unlock(&r->engine->other.lock);
     if (!memory || r->request.hints.replay)
         return err;
-    plumb_error *lost =
-        tactic_memory_note(memory, r->spec, r->engine, execution_profile(context->execution));
-    if (err)
-        plumb_error_free(lost);
-    return err ? err : lost;
+    return error_first(
+        err, tactic_memory_note(memory, r->spec, r->engine, execution_profile(context->execution)));
 }
 
 plumb_error *engine_runner_open(runner_spec *spec, const plumb_model *model, plumb_runner *runner)
@@ -244,6 +241,7 @@ plumb_error *engine_runner_open(runner_spec *spec, const plumb_model *model, plu
             {first, true}};
     o->observer = first ? NULL : runner->options.observer;
     o->stop = runner->options.stop;
+    o->device_outputs = runner->options.device_outputs;
     r->request.hints.isolates = runner->options.isolate;
     /* Tuning or checking may need the first inputs. */
     return first || o->verify_tactics || (!o->profile_count && !model->engine) ? NULL

@@ -7,7 +7,13 @@
 #include "engine/tune.h"
 #include "format/json.h"
 
-enum { CACHE_VERSION = 1, LEAST_ROUNDS = 4, MOST_ROUNDS = 25, NOISE_BLOCK = 4096 };
+enum {
+    CACHE_VERSION = 1,
+    LEAST_ROUNDS = 4,
+    MOST_ROUNDS = 25,
+    NOISE_BLOCK = 4096,
+    NOISE_BYTES = 1 << 20
+};
 
 #define SECONDS_A_LAYER 0.2
 
@@ -94,14 +100,15 @@ typedef struct {
 static plumb_error *fill(contest *c, const plumb_operand *operand, char *to)
 {
     size_t each = (size_t)dtype_of(operand->dtype)->bits / 8, size = operand_bytes(operand);
+    size_t room = MIN(size, NOISE_BYTES), drawn = MIN(room, NOISE_BLOCK * each);
     uint8_t *block;
-    TRY(ARENA_NEW(&c->pool, block, NOISE_BLOCK * each));
-    for (size_t i = 0;
-         dtype_of(operand->dtype)->kind == KIND_FLOAT && i < MIN(NOISE_BLOCK, size / each); i++)
+    TRY(ARENA_NEW(&c->pool, block, room));
+    for (size_t i = 0; dtype_of(operand->dtype)->kind == KIND_FLOAT && i < drawn / each; i++)
         element_set(operand->dtype, block, i, (long double)(i * 2654435761U % 1000 + 1) / 1000);
-    for (size_t done = 0; done < size; done += NOISE_BLOCK * each)
-        TRY(c->t->e->api.upload(c->t->stream, to + done, block,
-                                MIN(NOISE_BLOCK * each, size - done)));
+    for (size_t done = drawn; done < room; done += drawn)
+        memcpy(block + done, block, MIN(drawn, room - done));
+    for (size_t done = 0; done < size; done += room)
+        TRY(c->t->e->api.upload(c->t->stream, to + done, block, MIN(room, size - done)));
     return NULL;
 }
 

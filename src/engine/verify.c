@@ -65,7 +65,7 @@ static plumb_error *run_next(void *state, const plumb_tensors *inputs, plumb_ten
 plumb_runner tour_runner(engine_tour *tour)
 {
     static const runner_methods methods = {start_tour, end_tour, run_next};
-    return (plumb_runner){.methods = &methods, tour};
+    return (plumb_runner){.methods = &methods, tour, .tf32 = tour->e->info.tf32};
 }
 
 static plumb_error *note_verified(plumb_engine *e, size_t sets, plumb_result *result)

@@ -114,6 +114,16 @@ static plumb_error *read_profile(arena *pool, const json *object, profile_record
     return NULL;
 }
 
+static plumb_error *read_options(arena *pool, const json *object, option_list *out)
+{
+    for (const json *item = object ? object->first : NULL; item; item = item->next) {
+        plumb_option option = {arena_string(pool, item->key)};
+        TRY(option.key ? need_text(pool, object, item->key, &option.value) : error_no_memory());
+        TRY(LIST_ADD(pool, out, option));
+    }
+    return NULL;
+}
+
 static plumb_error *read_record(arena *pool, span text, engine_record *out)
 {
     json *root;
@@ -127,6 +137,7 @@ static plumb_error *read_record(arena *pool, span text, engine_record *out)
     TRY(need_text(pool, root, "library", &out->version));
     TRY(json_copy_text(pool, json_get(root, "verified", JSON_STRING), &out->verified));
     json_to_size(json_get(root, "threads", JSON_NUMBER), &out->threads);
+    TRY(read_options(pool, json_get(root, "options", JSON_OBJECT), &out->options));
     TRY(ARENA_NEW(pool, out->profiles.items, profiles->count));
     for (const json *item = profiles->first; item; item = item->next)
         TRY(read_profile(pool, item, &out->profiles.items[out->profiles.count++]));
@@ -209,6 +220,14 @@ void engine_record_json(const engine_record *record, buffer *out)
     add_text(out, ", ", "device", record->device);
     add_text(out, ", ", "hardware", record->hardware);
     add_text(out, ", ", "library", record->version);
+    buffer_puts(out, ", \"options\": {");
+    for (size_t i = 0; i < record->options.count; i++) {
+        buffer_puts(out, i ? ", " : "");
+        json_add_string(out, record->options.items[i].key);
+        buffer_puts(out, ": ");
+        json_add_string(out, record->options.items[i].value);
+    }
+    buffer_puts(out, "}");
     add_text(out, ",\n ", "verified", record->verified);
     buffer_puts(out, ",\n \"profiles\": [");
     for (size_t p = 0; p < record->profiles.count; p++) {

@@ -26,10 +26,13 @@ typedef struct {
     size_t reorders, arena_bytes; /* At its usual shapes. */
 } profile_record;
 
+typedef LIST(plumb_option) option_list;
+
 typedef struct {
     const char *plumb, *device, *hardware, *version;
     const char *verified; /* How it was, or NULL. */
     size_t threads;
+    option_list options; /* The device's. */
     LIST(profile_record) profiles;
 } engine_record;
 

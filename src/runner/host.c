@@ -24,7 +24,7 @@ plumb_error *module_load(const char *path, plumb_module *out)
 
 plumb_error *host_open(module_host *host, const char *module_path, const char *library)
 {
-    static const plumb_host services = {sizeof services, plumb_error_new};
+    static const plumb_host services = {sizeof services, plumb_error_new, plumb_error_free};
     TRY(module_load(module_path, &host->module));
     host->info = (plumb_runtime_info){sizeof host->info};
     TRY(host->module.open(&services, library, &host->info, &host->runtime));

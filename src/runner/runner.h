@@ -28,6 +28,7 @@ struct plumb_runner {
     void *state;
     const char *runtime;
     unsigned capabilities;
+    bool tf32; /* It was asked to round float32 products' factors to float16's digits. */
     name_list handed_over; /* The nodes that it has had ONNX Runtime compute for it. */
     plumb_runner_options options;
     kept_runtime *kept; /* These two may be NULL. */

@@ -144,8 +144,7 @@ plumb_error *tensorrt_runner_open(runner_spec *spec, const plumb_model *model, p
         plumb_error *cause = err;
         err = plumb_error_new(PLUMB_NOT_INSTALLED,
                               "%s. --trt needs TensorRT and the onnxruntime-gpu wheel. Without "
-                              "TensorRT, use the GPU through --onnxrt --providers cuda (--cuda, "
-                              "Plumb's own engine, is not in this release)",
+                              "TensorRT, use the GPU through --cuda, which is Plumb's own engine",
                               plumb_error_message(cause));
         plumb_error_free(cause);
     }

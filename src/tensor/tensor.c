@@ -92,6 +92,34 @@ plumb_error *tensor_view(plumb_dtype dtype, int rank, const int64_t *dims,
     return NULL;
 }
 
+plumb_error *tensor_of_remote(plumb_dtype dtype, int rank, const int64_t *dims, remote *bytes,
+                              plumb_tensor **out)
+{
+    /* A codec tells others that the elements are not to be had from the source. */
+    static const tensor_codec elsewhere = {0};
+    TRY(tensor_view(dtype, rank, dims,
+                    &(tensor_source){.stored.size = SIZE_MAX, .codec = &elsewhere}, out));
+    bytes->references++;
+    (*out)->remote = bytes;
+    return NULL;
+}
+
+static plumb_error *fetch_remote(const plumb_tensor *tensor)
+{
+    remote *bytes = tensor->remote;
+    plumb_error *err = NULL;
+    blob *copy = NULL;
+    if (!bytes || tensor->copy)
+        return NULL;
+    pthread_mutex_lock(&bytes->lock);
+    if (!tensor->copy && !(err = blob_new(tensor->size, &copy)) &&
+        !(err = bytes->methods->fetch(bytes, copy->data, tensor->size)))
+        ((plumb_tensor *)tensor)->copy = blob_retain(copy);
+    pthread_mutex_unlock(&bytes->lock);
+    blob_free(copy);
+    return err;
+}
+
 static plumb_error *tensor_with_room(plumb_dtype dtype, int rank, const int64_t *dims, size_t extra,
                                      plumb_tensor **out, uint8_t **data)
 {
@@ -153,6 +181,7 @@ void plumb_tensor_free(plumb_tensor *tensor)
         return;
     blob_free(tensor->source.owner);
     blob_free(tensor->copy);
+    remote_free(tensor->remote);
     memory_free(tensor);
 }
 
@@ -194,6 +223,7 @@ plumb_error *error_damaged_tensor(void)
 plumb_error *tensor_verify(const plumb_tensor *tensor)
 {
     const tensor_source *source = &tensor->source;
+    TRY(fetch_remote(tensor));
     if (!source->codec || !source->codec->verify)
         return NULL;
     bool sound = source->codec->verify(source->stored, source->checksum);
@@ -205,9 +235,10 @@ static const uint8_t *tensor_bytes(const plumb_tensor *tensor, size_t offset, si
                                    uint8_t *room)
 {
     const tensor_source *source = &tensor->source;
+    plumb_error_free(fetch_remote(tensor));
     const blob *copy = tensor->copy;
-    if (copy)
-        return copy->data + offset;
+    if (copy || tensor->remote)
+        return copy ? copy->data + offset : NULL;
     if (!size)
         return room;
     if (!is_encoded(source))
@@ -245,7 +276,7 @@ static span stored_part(const plumb_tensor *tensor, size_t start, size_t count)
 
 void tensor_evict(const plumb_tensor *tensor, size_t start, size_t count)
 {
-    if (count)
+    if (count && !tensor->remote)
         blob_evict_around(tensor->source.owner, stored_part(tensor, start, count));
 }
 
@@ -261,7 +292,8 @@ plumb_error *tensor_stream(const plumb_tensor *tensor, byte_sink *take, void *co
         if (!bytes)
             return error_damaged_tensor();
         take(context, (span){bytes, (count * bits + 7) / 8});
-        blob_evict(tensor->source.owner, stored_part(tensor, start, count));
+        if (!tensor->remote)
+            blob_evict(tensor->source.owner, stored_part(tensor, start, count));
     }
     return NULL;
 }
@@ -270,7 +302,8 @@ plumb_error *plumb_tensor_data(const plumb_tensor *tensor, const void **out)
 {
     const tensor_source *source = &tensor->source;
     uintptr_t alignment = (uintptr_t)MIN(MAX(dtype_of(tensor->dtype)->bits / 8, 1), 8);
-    if (tensor->size && !is_encoded(source) &&
+    TRY(fetch_remote(tensor));
+    if (tensor->size && !tensor->remote && !is_encoded(source) &&
         ((uintptr_t)source->stored.data + source->skip) % alignment == 0) {
         *out = source->stored.data + source->skip;
         return tensor_verify(tensor);

@@ -5,6 +5,7 @@
 #include "base/blob.h"
 #include "base/buffer.h"
 #include "tensor/dtype.h"
+#include "tensor/remote.h"
 
 /* For elements that lie in a file in another form, or under a checksum. Either may be NULL. */
 typedef struct {
@@ -29,6 +30,7 @@ struct plumb_tensor {
     size_t count, size; /* Elements and bytes. */
     tensor_source source;
     _Atomic(blob *) copy; /* Decoded and aligned, once that has been asked for. */
+    remote *remote; /* Where its elements are if not in `source`. They are read from the copy. */
     int64_t dims[];
 };
 
@@ -47,6 +49,9 @@ bool tensor_same_shape(const plumb_tensor *a, const plumb_tensor *b);
 /* Retains the source's owner. Too few stored bytes are an error. */
 plumb_error *tensor_view(plumb_dtype dtype, int rank, const int64_t *dims,
                          const tensor_source *source, plumb_tensor **out);
+/* Retains the bytes. */
+plumb_error *tensor_of_remote(plumb_dtype dtype, int rank, const int64_t *dims, remote *bytes,
+                              plumb_tensor **out);
 /* A cleared tensor of numbers, to be filled through *data before it is shared. */
 plumb_error *tensor_alloc(plumb_dtype dtype, int rank, const int64_t *dims, plumb_tensor **out,
                           uint8_t **data);

@@ -6,6 +6,7 @@
 #include "compare/summary.h"
 #include "graph/order.h"
 #include "ops/infer.h"
+#include "runner/runner.h"
 
 /* The coarsest rounding that a value has been through. */
 typedef enum { FINE, HALF, COARSE } grain;
@@ -51,7 +52,7 @@ static grain follow_grains(const inference *found, const op_block *block, grain 
 }
 
 plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_model *rewritten,
-                        plumb_dtype lowered_to, bool engine, outlook *out)
+                        plumb_dtype lowered_to, const plumb_runner *engine, outlook *out)
 {
     static const double shares[] = {1e-5, 5e-3, 4e-2};
     grain halves = FINE, *grains = NULL;
@@ -69,7 +70,9 @@ plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_mo
     *out = (outlook){.share = engine ? 1e-4 : shares[halves]};
     for (size_t i = 0; i < program->main->outputs.count; i++) {
         const op_slot *slot = program->main->outputs.items[i];
-        grain own = grains[slot->index];
+        bool by_tf32 =
+            engine && engine->tf32 && inferred_value(found, slot)->dtype == PLUMB_FLOAT32;
+        grain own = MAX(grains[slot->index], by_tf32 ? HALF : FINE);
         plumb_dtype like = lowered_to ? lowered_to : own == HALF ? PLUMB_FLOAT16 : PLUMB_BFLOAT16;
         if (slot->depends & ON_CHANCE)
             TRY(map_set(pool, &out->random, slot->name, i));

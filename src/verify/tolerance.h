@@ -12,9 +12,10 @@ typedef struct {
     double share;    /* For the others: of a tensor's largest value, what rounding explains. */
 } outlook;
 
-/* `lowered_to` may be PLUMB_UNDEFINED. With `engine`, the two do not run on one runner. */
+/* `lowered_to` may be PLUMB_UNDEFINED. `engine` runs the second, and is NULL if both run on one
+ * runner. */
 plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_model *rewritten,
-                        plumb_dtype lowered_to, bool engine, outlook *out);
+                        plumb_dtype lowered_to, const plumb_runner *engine, outlook *out);
 /* From the last series, which is the original's. Adds to `said` what they ask for. */
 plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,
                               const plumb_criteria **out, buffer *said);

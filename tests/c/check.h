@@ -13,7 +13,8 @@
 
 #include "plumb/plumb.h"
 
-#define DIGITS SOURCE_DIR "/examples/digits.onnx"
+/* A bundle is elsewhere than where it was built. */
+#define DIGITS (getenv("DIGITS") ? getenv("DIGITS") : SOURCE_DIR "/examples/digits.onnx")
 
 #define TEST(name) static void name(void **state __attribute__((unused)))
 

@@ -21,7 +21,7 @@ static void assert_close(double a, double b, double scale)
         fail_msg("%.17g is not %.17g", a, b);
 }
 
-static void assert_same_sums(const diff_sums *fast, const diff_sums *plain)
+static void assert_same_sums(const plumb_sums *fast, const plumb_sums *plain)
 {
     assert_int_equal(fast->mismatches, plain->mismatches);
     assert_int_equal(fast->non_finite, plain->non_finite);
@@ -44,7 +44,7 @@ static void check_kernel_once(cpu_level level, size_t count, uint64_t seed)
     size_t shift = seed % 4;
     tensor_pair pair = {.atol = tolerances[seed % 4], .rtol = tolerances[seed / 4 % 5], seed % 2};
     plumb_tensor *a, *b;
-    diff_sums fast, plain;
+    plumb_sums fast, plain;
     blob *bytes;
     bool odd = seed % 3 == 0;
     ok(blob_new(8 * count + shift, &bytes));

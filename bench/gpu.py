@@ -1,0 +1,101 @@
+"""`make bench-gpu`: the CUDA engine beside PyTorch, in float16 on one card. See docs/benchmarks.md."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+from harness import PLUMB, ROOT, WORK, Ratio, measure, output_of
+from racing import ENGINE_LOOP, Loop, operations, shapes_of
+from seeded import inputs_for
+
+SEEDED = ROOT / ".deps/seeded"
+NAMES = ("resnet50", "bert")
+CASES = [(name, batch) for name in NAMES for batch in (1, 64)]
+WAYS = ("eager", "graph", "compile")
+ROUNDS = 3
+HERE = Path(__file__).parent
+TORCH_LOOP = [sys.executable, str(HERE / "torch_loop.py")]
+
+
+def build(name: str, batch: int) -> tuple[float, float]:
+    """The seconds of a build with no kernel compiled yet, and of its replay."""
+    stem = f"{name}{batch}"
+    np.savez(WORK / f"{stem}.npz", **{k: v.numpy() for k, v in inputs_for(name, batch).items()})
+    line = f"convert {SEEDED}/{name}.onnx --cuda --fp16 --input-shapes {shapes_of(name, batch)}"
+    line += f" --no-verify -o {stem}.plumb"
+    os.environ["PLUMB_KERNEL_CACHE"] = tempfile.mkdtemp(dir=WORK)
+    cold = measure("time", PLUMB, f"{line} --save-tactics {stem}.json").seconds
+    return cold, measure("time", PLUMB, f"{line} --load-tactics {stem}.json").seconds
+
+
+def check(name: str, batch: int) -> None:
+    """What is timed must be right."""
+    stem = f"{name}{batch}"
+    measure("time", PLUMB, f"run {stem}.plumb --load-inputs {stem}.npz --save-outputs out.npz")
+    line = f"run {SEEDED}/{name}.onnx --onnxrt --load-inputs {stem}.npz --load-outputs out.npz"
+    measure("time", PLUMB, f"{line} --min-snr 35")
+
+
+def race(loops: dict[str, Loop]) -> dict[str, float]:
+    times: dict[str, list[float]] = {way: [] for way in loops}
+    for _ in range(ROUNDS):
+        for way, loop in loops.items():
+            times[way] += loop.turn()
+    return {way: median(seconds) for way, seconds in times.items()}
+
+
+def main() -> int:
+    WORK.mkdir(parents=True, exist_ok=True)
+    os.environ["VIRTUAL_ENV"] = sys.prefix
+    exports = [subprocess.Popen([sys.executable, HERE / "seeded.py", SEEDED, n]) for n in NAMES]
+    rate, card = output_of([*TORCH_LOOP, "rate"]).split(maxsplit=1)
+    if any([export.wait() for export in exports]):
+        return 2
+    builds = {case: build(*case) for case in CASES}
+
+    # They compile side by side, and are timed one at a time once all are ready.
+    loops = {
+        (name, batch): {way: Loop([*TORCH_LOOP, name, str(batch), way]) for way in WAYS}
+        | {"plumb": Loop([*ENGINE_LOOP, f"{name}{batch}.plumb", f"{name}{batch}.npz", "cuda"])}
+        for name, batch in CASES
+    }
+    work = {(name, batch): operations(SEEDED / f"{name}.onnx", batch) for name, batch in CASES}
+    for case in CASES:
+        check(*case)
+    for case in CASES:
+        for loop in loops[case].values():
+            loop.warm_up()
+
+    print(f"{card.strip()}, {float(rate) / 1e12:.0f} TFLOP/s; medians in ms, and builds in s")
+    print(
+        f"{'':20}{'eager':>8}{'graph':>8}{'compile':>8}{'Plumb':>8}{'of rate':>8}  cold  replayed"
+    )
+    ratios = []
+    for case in CASES:
+        seconds = race(loops[case])
+        title = f"{case[0]}, batch {case[1]}"
+        times = "".join(f"{value * 1e3:8.3f}" for value in seconds.values())
+        share = work[case] / seconds["plumb"] / float(rate)
+        print(f"{title:20}{times}{share:8.1%}{builds[case][0]:6.1f}{builds[case][1]:10.2f}")
+        best = min(seconds[way] for way in WAYS)
+        ratios.append(Ratio(f"times PyTorch's best: {title}", best / seconds["plumb"], 1))
+        for loop in loops[case].values():
+            loop.close()
+    targets = [
+        Ratio("seconds for the longest cold build", max(b[0] for b in builds.values()), 60, True),
+        Ratio("seconds for the longest replay", max(b[1] for b in builds.values()), 3, True),
+        Ratio("times in the geometric mean", geometric_mean(r.value for r in ratios), 1.3),
+        *ratios,
+    ]
+    print(*targets, sep="\n")
+    shutil.rmtree(WORK)
+    return 0 if all(target.met() for target in targets) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

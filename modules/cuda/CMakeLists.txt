@@ -1,0 +1,17 @@
+# The kernels go in as text, for NVRTC to compile on the machine that runs them.
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cuh kernels/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
+set(table "")
+foreach(path ${kernels})
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} hex HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+  string(APPEND table "{\"${name}\", (const char[]){${bytes}0}},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/kernel_sources.inc CONTENT "${table}")
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_module(cuda ${parts_dir}/devices ${sources})
+target_include_directories(cuda SYSTEM PRIVATE ${cuda_includes} ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(cuda PRIVATE Threads::Threads m)
+install(TARGETS cuda DESTINATION lib/plumb/devices)

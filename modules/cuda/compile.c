@@ -1,0 +1,181 @@
+/* From a kernel's source to a function: by what the process has loaded, by the cache on disk, or by
+ * NVRTC. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "gpu.h"
+
+enum { LARGEST_FILE = 16 << 20 };
+
+static const struct {
+    const char *name, *text;
+} sources[] = {
+#include "kernel_sources.inc"
+};
+
+typedef struct compiled {
+    struct compiled *next;
+    uint64_t hash;
+    CUfunction function;
+    char *source;
+} compiled;
+
+typedef struct {
+    char *data;
+    size_t size;
+} binary;
+
+/* False if there is to be no cache. */
+static bool cache_path(uint64_t hash, char *out)
+{
+    const char *own = getenv("PLUMB_KERNEL_CACHE"), *caches = getenv("XDG_CACHE_HOME");
+    const char *root = own ? own : caches && *caches ? caches : getenv("HOME");
+    const char *within = own ? "" : root == caches ? "/plumb/kernels" : "/.cache/plumb/kernels";
+    return root && *root &&
+           snprintf(out, PATH_MAX, "%s%s/%016llx.kernel", root, within, (unsigned long long)hash) <
+               PATH_MAX - 8;
+}
+
+/* A file is the source with its zero, the binary, and a hash of the binary. One that is damaged or
+ * for another source is compiled anew. */
+static bool cache_read(const char *path, const text *source, binary *out)
+{
+    FILE *file = fopen(path, "rbe");
+    size_t head = source->size + 1, size = 0;
+    char *all = NULL;
+    struct stat status;
+    uint64_t hash;
+    if (file && fstat(fileno(file), &status) == 0 && status.st_size < LARGEST_FILE &&
+        (all = malloc((size_t)status.st_size + 1)))
+        size = fread(all, 1, (size_t)status.st_size, file);
+    if (file)
+        fclose(file);
+    if (size > head + sizeof hash && memcmp(all, source->data, head) == 0) {
+        size -= head + sizeof hash;
+        memcpy(&hash, all + head + size, sizeof hash);
+        if (hash == hash_bytes(0, all + head, size)) {
+            *out = (binary){memmove(all, all + head, size), size};
+            return true;
+        }
+    }
+    free(all);
+    return false;
+}
+
+/* A cache that cannot be written only costs time. */
+static void cache_write(char *path, const text *source, binary code)
+{
+    uint64_t hash = hash_bytes(0, code.data, code.size);
+    char partial[PATH_MAX + 8];
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = 0;
+        mkdir(path, 0700);
+    }
+    snprintf(partial, sizeof partial, "%s.XXXXXX", path);
+    int fd = mkstemp(partial);
+    if (fd < 0)
+        return;
+    bool whole = write(fd, source->data, source->size + 1) == (ssize_t)source->size + 1 &&
+                 write(fd, code.data, code.size) == (ssize_t)code.size &&
+                 write(fd, &hash, sizeof hash) == sizeof hash;
+    if (close(fd) != 0 || !whole || rename(partial, path) != 0)
+        unlink(partial);
+}
+
+static plumb_error *compiler_error(nvrtcProgram program, nvrtcResult result, const char *name)
+{
+    size_t size = 0;
+    char *log = nv.nvrtcGetProgramLogSize(program, &size) == NVRTC_SUCCESS ? malloc(size) : NULL;
+    bool said = log && nv.nvrtcGetProgramLog(program, log) == NVRTC_SUCCESS;
+    plumb_error *err =
+        host.error(PLUMB_RUNTIME, "%s cannot compile the kernel '%s' (%s): %.800s",
+                   library_title(NVRTC), name, nv.nvrtcGetErrorString(result), said ? log : "");
+    free(log);
+    return err;
+}
+
+static plumb_error *translate(const card *c, const char *name, const text *source, binary *out)
+{
+    const char *names[COUNT_OF(sources)], *texts[COUNT_OF(sources)];
+    char target[32];
+    nvrtcProgram program = NULL;
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        names[i] = sources[i].name;
+        texts[i] = sources[i].text;
+    }
+    snprintf(target, sizeof target, "-arch=sm_%d%s", c->capability, c->capability == 90 ? "a" : "");
+    /* The others spare it reading headers that no kernel needs. */
+    const char *options[] = {target, "-std=c++17", "-minimal", "-no-source-include"};
+    nvrtcResult result =
+        nv.nvrtcCreateProgram(&program, source->data, name, COUNT_OF(sources), texts, names);
+    if (!result && !(result = nv.nvrtcCompileProgram(program, COUNT_OF(options), options)) &&
+        !(result = nv.nvrtcGetCUBINSize(program, &out->size)))
+        result = (out->data = malloc(out->size)) ? nv.nvrtcGetCUBIN(program, out->data)
+                                                 : NVRTC_ERROR_OUT_OF_MEMORY;
+    plumb_error *err = result ? compiler_error(program, result, name) : NULL;
+    nv.nvrtcDestroyProgram(&program);
+    return err;
+}
+
+static plumb_error *load(const card *c, const char *name, binary code, CUfunction *out)
+{
+    char symbol[48];
+    CUmodule module;
+    CUdevice device;
+    int most;
+    snprintf(symbol, sizeof symbol, "plumb_%s", name);
+    CUDA(cuModuleLoadData, &module, code.data);
+    CUDA(cuModuleGetFunction, out, module, symbol);
+    CUDA(cuDeviceGet, &device, c->ordinal);
+    CUDA(cuDeviceGetAttribute, &most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+         device);
+    CUDA(cuFuncSetAttribute, *out, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most);
+    return NULL;
+}
+
+/* Takes the source if it keeps it. */
+static plumb_error *find_or_make(card *c, const char *name, text *source, CUfunction *out)
+{
+    compiled made = {c->compiled, hash_bytes(0, source->data, source->size), NULL, source->data};
+    char path[PATH_MAX];
+    binary code = {0};
+    for (const compiled *known = c->compiled; known; known = known->next) {
+        if (known->hash == made.hash && strcmp(known->source, source->data) == 0) {
+            *out = known->function;
+            return NULL;
+        }
+    }
+    bool cached = cache_path(made.hash, path), found = cached && cache_read(path, source, &code);
+    plumb_error *err = found ? NULL : translate(c, name, source, &code);
+    if (!err && cached && !found)
+        cache_write(path, source, code);
+    err = err ? err : load(c, name, code, out);
+    free(code.data);
+    compiled *kept = err ? NULL : malloc(sizeof *kept);
+    if (!kept)
+        return err ? err : no_memory();
+    made.function = *out;
+    *(c->compiled = kept) = made;
+    source->data = NULL;
+    return NULL;
+}
+
+plumb_error *compile(card *c, const char *name, text *definitions, CUfunction *out)
+{
+    static uint64_t of_sources;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    for (size_t i = of_sources ? COUNT_OF(sources) : 0; i < COUNT_OF(sources); i++)
+        of_sources = hash_bytes(of_sources, sources[i].text, strlen(sources[i].text));
+    /* The last line is all else that the binary depends on. */
+    text_add(definitions, "#define NAME plumb_%s\n#include \"%s.cuh\"\n// %s, %d, %llx\n", name,
+             name, library_title(NVRTC), c->capability, (unsigned long long)of_sources);
+    plumb_error *err = definitions->failed ? no_memory() : find_or_make(c, name, definitions, out);
+    pthread_mutex_unlock(&lock);
+    free(definitions->data);
+    *definitions = (text){0};
+    return err;
+}

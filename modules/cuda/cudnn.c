@@ -1,0 +1,264 @@
+/* cuDNN's engine configurations as tactics, and its plans as steps. */
+#include <stdlib.h>
+
+#include "sketch.h"
+
+enum { MOST_CONFIGURATIONS = 24, MOST_KNOBS = 16, OF_WORKSPACE = MOST_PLACES - 1 };
+
+typedef struct {
+    descriptor configuration;
+    int64_t engine, number;
+} candidate;
+
+typedef struct {
+    descriptor all[MOST_DESCRIPTORS], whole; /* It may refer to any of those. */
+    size_t count;
+    int64_t workspace_size;
+} plan;
+
+typedef struct {
+    const plan *plan;
+    size_t tensor_count;
+    bool has_scalar;
+    float scalar;
+} plan_state;
+
+static plumb_error *cudnn_error(cudnnStatus_t status)
+{
+    bool full = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+    return status ? host.error(full ? PLUMB_NO_MEMORY : PLUMB_RUNTIME, "cuDNN fails: %s%s",
+                               nv.cudnnGetErrorString(status),
+                               full ? "; the GPU has too little memory" : "")
+                  : NULL;
+}
+
+static void destroy_all(descriptor *all, size_t count)
+{
+    while (count)
+        nv.cudnnBackendDestroyDescriptor(all[--count]);
+}
+
+/* Returns how many it got, or -1. */
+static int64_t get(descriptor d, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                   int64_t most, void *out)
+{
+    int64_t count = 0;
+    return nv.cudnnBackendGetAttribute(d, name, type, most, &count, out) ? -1 : MIN(count, most);
+}
+
+/* Replays must agree bit for bit, and no precision is lowered unasked. */
+static bool is_acceptable(const sketch *s, descriptor engine)
+{
+    cudnnBackendNumericalNote_t notes[32];
+    cudnnBackendBehaviorNote_t habits[32];
+    int64_t count =
+        get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, 32, notes);
+    bool fine = count >= 0;
+    for (int64_t i = 0; i < count; i++)
+        fine &= notes[i] != CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC &&
+                notes[i] != CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS &&
+                notes[i] != CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION &&
+                notes[i] != CUDNN_NUMERICAL_NOTE_FFT &&
+                (notes[i] != CUDNN_NUMERICAL_NOTE_TENSOR_CORE || s->tensor_cores);
+    count = get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, 32, habits);
+    for (int64_t i = 0; i < count; i++)
+        fine &= habits[i] != CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION || s->compiling;
+    return fine && count >= 0;
+}
+
+/* Its number comes from the engine and the knobs, in whatever order those are listed. */
+static bool examine(sketch *s, candidate *c)
+{
+    size_t before = s->count;
+    descriptor engine = sketch_start(s, CUDNN_BACKEND_ENGINE_DESCRIPTOR), knobs[MOST_KNOBS];
+    for (size_t i = 0; i < MOST_KNOBS; i++)
+        knobs[i] = sketch_start(s, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
+    bool fine = !s->failed &&
+                get(c->configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                    (void *)&engine) == 1 &&
+                get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &c->engine) == 1 &&
+                is_acceptable(s, engine);
+    int64_t count = fine ? get(c->configuration, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
+                               CUDNN_TYPE_BACKEND_DESCRIPTOR, MOST_KNOBS, (void *)knobs)
+                         : -1;
+    uint64_t hash = hash_bytes(0, &c->engine, sizeof c->engine);
+    for (int64_t i = 0; i < count; i++) {
+        cudnnBackendKnobType_t type = 0;
+        int64_t value = 0;
+        get(knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1, &type);
+        get(knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, 1, &value);
+        uint64_t one = hash_bytes(0, (int64_t[]){type, value}, 2 * sizeof value);
+        hash += hash_bytes(0, &one, sizeof one);
+    }
+    c->number = tactic_number(hash) / SKETCH_VARIANTS * SKETCH_VARIANTS;
+    destroy_all(s->all + before, s->count - before);
+    s->count = before;
+    return count >= 0;
+}
+
+/* Its own choices, the best first. */
+static size_t list_candidates(sketch *s, candidate *out)
+{
+    descriptor graph = sketch_start(s, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+    descriptor advice = sketch_start(s, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR),
+               all[MOST_CONFIGURATIONS];
+    size_t count = 0;
+    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+               (int64_t)s->operation_count, (const void *)s->operations);
+    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1,
+               (const void *)&s->device->card->cudnn);
+    sketch_link(s, advice, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, sketch_finish(s, graph));
+    sketch_set(s, advice, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1,
+               &(cudnnBackendHeurMode_t){CUDNN_HEUR_MODE_A});
+    sketch_finish(s, advice);
+    for (size_t i = 0; i < MOST_CONFIGURATIONS; i++)
+        all[i] = sketch_start(s, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    int64_t found = s->failed
+                        ? 0
+                        : get(advice, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                              MOST_CONFIGURATIONS, (void *)all);
+    for (int64_t i = 0; i < found; i++) {
+        out[count] = (candidate){all[i]};
+        count += examine(s, &out[count]);
+    }
+    return count;
+}
+
+/* On success the caller holds the card's lock. */
+static plumb_error *start_planning(card *c)
+{
+    pthread_mutex_lock(&c->vendor_lock);
+    cudnnStatus_t status = c->cudnn ? CUDNN_STATUS_SUCCESS : nv.cudnnCreate(&c->cudnn);
+    if (status) {
+        c->cudnn = NULL;
+        pthread_mutex_unlock(&c->vendor_lock);
+    }
+    return cudnn_error(status);
+}
+
+plumb_error *sketch_offer(sketch *s, int variant, size_t most, const plumb_tactic *like,
+                          offers *out)
+{
+    candidate found[MOST_CONFIGURATIONS];
+    size_t end = out->count + most, count = 0;
+    plumb_error *err = start_planning(s->device->card);
+    if (!err) {
+        count = list_candidates(s, found);
+        pthread_mutex_unlock(&s->device->card->vendor_lock);
+    }
+    for (size_t i = 0; i < count && out->count < end; i++) {
+        int64_t number = found[i].number + variant;
+        if (!is_offered(out, number))
+            memcpy(offer(out, number, PLUMB_LINEAR, like->output, "cuDNN %d, knobs %04x%s",
+                         (int)found[i].engine, (unsigned)(number >> 8 & 0xffff), like->name)
+                       ->inputs,
+                   like->inputs, sizeof like->inputs);
+    }
+    destroy_all(s->all, s->count);
+    return err;
+}
+
+static void release_plan(void *value)
+{
+    destroy_all(((plan *)value)->all, ((plan *)value)->count);
+    free(value);
+}
+
+typedef struct {
+    sketch *s;
+    int64_t number;
+} plan_request;
+
+static plumb_error *make_plan(gpu *device, const void *context, void **out)
+{
+    const plan_request *asked = context;
+    candidate found[MOST_CONFIGURATIONS], *chosen = found;
+    sketch *s = asked->s;
+    int64_t workspace_size;
+    TRY(start_planning(device->card));
+    size_t count = list_candidates(s, found);
+    while (chosen < found + count && chosen->number != asked->number)
+        chosen++;
+    s->failed |= chosen == found + count;
+    descriptor whole = sketch_start(s, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    sketch_set(s, whole, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1,
+               (const void *)&device->card->cudnn);
+    sketch_link(s, whole, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
+                s->failed ? NULL : chosen->configuration);
+    sketch_finish(s, whole);
+    pthread_mutex_unlock(&device->card->vendor_lock);
+    if (s->failed || get(whole, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
+                         &workspace_size) != 1)
+        return unsuited();
+    plan *made = *out = malloc(sizeof *made);
+    if (!made)
+        return no_memory();
+    *made = (plan){.whole = whole, s->count, workspace_size};
+    memcpy((void *)made->all, (const void *)s->all, sizeof made->all);
+    s->count = 0;
+    return NULL;
+}
+
+static cudnnStatus_t execute(const plan_state *p, stream *on, descriptor pack,
+                             void *const *addresses)
+{
+    int64_t numbers[MOST_PLACES], count = (int64_t)p->tensor_count;
+    const void *pointers[MOST_PLACES];
+    cudnnStatus_t status;
+    for (int64_t i = 0; i < count; i++) {
+        numbers[i] = i + 1;
+        pointers[i] = p->has_scalar && !i ? (const void *)&p->scalar : addresses[i];
+    }
+    if ((status = nv.cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS,
+                                              CUDNN_TYPE_INT64, count, numbers)) ||
+        (status =
+             nv.cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS,
+                                         CUDNN_TYPE_VOID_PTR, count, (const void *)pointers)) ||
+        (status = nv.cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE,
+                                              CUDNN_TYPE_VOID_PTR, 1,
+                                              (const void *)&addresses[OF_WORKSPACE])) ||
+        (status = nv.cudnnBackendFinalize(pack)))
+        return status;
+    /* Executions share a plan. Once their launches are recorded they no longer come here. */
+    pthread_mutex_lock(&on->device->card->vendor_lock);
+    status = nv.cudnnBackendExecute(on->cudnn, p->plan->whole, pack);
+    pthread_mutex_unlock(&on->device->card->vendor_lock);
+    return status;
+}
+
+static plumb_error *run_plan(const step *s, stream *on, void *const *addresses)
+{
+    cudnnHandle_t handle;
+    descriptor pack;
+    if (!on->cudnn) {
+        TRY(cudnn_error(nv.cudnnCreate(&handle)));
+        TRY(cudnn_error(nv.cudnnSetStream(on->cudnn = handle, on->work)));
+    }
+    TRY(cudnn_error(nv.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack)));
+    cudnnStatus_t status = execute((const plan_state *)s->state, on, pack, addresses);
+    nv.cudnnBackendDestroyDescriptor(pack);
+    return cudnn_error(status);
+}
+
+plumb_error *sketch_add_step(sketch *s, kernel *k, int64_t tactic, const place *places)
+{
+    plan_request asked = {s, tactic / SKETCH_VARIANTS * SKETCH_VARIANTS};
+    char key[sizeof tactic + SKETCH_KEY_BYTES];
+    plan *made = NULL;
+    step *added;
+    memcpy(key, &tactic, sizeof tactic);
+    memcpy(key + sizeof tactic, s->key, s->key_size);
+    plumb_error *err = s->failed ? unsuited()
+                                 : store_get(k,
+                                             &(shared_value){key, sizeof tactic + s->key_size,
+                                                             make_plan, release_plan, &asked},
+                                             (void **)&made);
+    destroy_all(s->all, s->count);
+    TRY(err);
+    TRY(step_new(k, sizeof(plan_state), &added));
+    *(plan_state *)added->state = (plan_state){made, s->tensor_count, s->has_scalar, s->scalar};
+    memcpy(added->places, places, s->tensor_count * sizeof *places);
+    added->places[OF_WORKSPACE] = scratch_place(k, (size_t)made->workspace_size);
+    added->run = run_plan;
+    return NULL;
+}

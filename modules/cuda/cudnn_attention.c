@@ -1,0 +1,156 @@
+/* cuDNN's fused attention, for scores that are at most scaled and then have a mask added. It keeps
+ * them in float32 throughout. */
+#include <math.h>
+
+#include "sketch.h"
+
+enum { QUERY, KEY, VALUE };
+
+typedef struct {
+    float scale;
+    size_t mask; /* 0 for none. */
+} scoring;
+
+static float number_in(const plumb_operand *constant)
+{
+    uint32_t bits = 0;
+    float number;
+    memcpy(&bits, constant->constant, dtype_size(constant->dtype));
+    if (constant->dtype == PLUMB_FLOAT16) {
+        int exponent = (int)(bits >> 10 & 31), digits = (int)(bits & 1023);
+        number = exponent == 31
+                     ? NAN
+                     : ldexpf((float)(digits + (exponent ? 1024 : 0)), MAX(exponent, 1) - 25);
+        return bits >> 15 ? -number : number;
+    }
+    bits <<= constant->dtype == PLUMB_BFLOAT16 ? 16 : 0;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
+static bool read_step(const plumb_layer *layer, const plumb_instruction *what, int scores,
+                      scoring *out)
+{
+    int other = what->reads[what->reads[0] == scores];
+    if (what->op == PLUMB_OP_CAST)
+        return what->reads[0] == scores && is_real(what->dtype);
+    if (out->mask || other <= VALUE || other >= PLUMB_PROGRAM_INPUTS ||
+        (what->reads[0] != scores && (what->reads[1] != scores || what->op == PLUMB_OP_DIV)))
+        return false;
+    const plumb_operand *operand = &layer->inputs[other];
+    if (what->op == PLUMB_OP_ADD) {
+        out->mask = (size_t)other;
+        return operand->dtype == layer->output.dtype && operand->rank == 4;
+    }
+    if ((what->op != PLUMB_OP_MUL && what->op != PLUMB_OP_DIV) || !operand->constant ||
+        operand_count(operand) != 1)
+        return false;
+    out->scale *= what->op == PLUMB_OP_MUL ? number_in(operand) : 1 / number_in(operand);
+    return isnormal(out->scale) && out->scale > 0;
+}
+
+static bool read_program(const plumb_layer *layer, scoring *out)
+{
+    bool fits = layer->kind == PLUMB_LAYER_ATTENTION && layer->output.rank == 4 &&
+                is_16_bits(layer->output.dtype) && layer->inputs->dtype == layer->output.dtype;
+    *out = (scoring){1};
+    for (size_t i = 0; fits && i < layer->program_size; i++)
+        fits = read_step(layer, &layer->program[i], i ? PLUMB_PROGRAM_INPUTS + (int)i - 1 : 0, out);
+    return fits;
+}
+
+static descriptor describe_product(sketch *s, descriptor a, descriptor b, descriptor c)
+{
+    descriptor how = sketch_start(s, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
+    descriptor d = sketch_start(s, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
+    sketch_set(s, how, CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
+               &(cudnnDataType_t){CUDNN_DATA_FLOAT});
+    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_ADESC, a);
+    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_BDESC, b);
+    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_CDESC, c);
+    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_DESC, sketch_finish(s, how));
+    sketch_add_operation(s, d);
+    return c;
+}
+
+static descriptor describe_reduction(sketch *s, int operation, descriptor x,
+                                     const plumb_operand *scores)
+{
+    plumb_operand rows = *scores;
+    rows.dims[3] = 1;
+    rows = operand_as(&rows, PLUMB_FLOAT32, PLUMB_LINEAR);
+    descriptor how = sketch_start(s, CUDNN_BACKEND_REDUCTION_DESCRIPTOR),
+               y = sketch_virtual(s, &rows, PLUMB_FLOAT32);
+    descriptor d = sketch_start(s, CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR);
+    sketch_set(s, how, CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
+               &(cudnnDataType_t){CUDNN_DATA_FLOAT});
+    sketch_set(s, how, CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, 1,
+               &operation);
+    sketch_link(s, d, CUDNN_ATTR_OPERATION_REDUCTION_DESC, sketch_finish(s, how));
+    sketch_link(s, d, CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x);
+    sketch_link(s, d, CUDNN_ATTR_OPERATION_REDUCTION_YDESC, y);
+    sketch_add_operation(s, d);
+    return y;
+}
+
+/* Its tensors are the scale, the queries, keys and values, the output, and the mask. */
+static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch *s)
+{
+    const plumb_operand *in = layer->inputs, keys = operand_swapped(&in[KEY]);
+    plumb_operand shape = in[QUERY];
+    shape.dims[3] = keys.dims[3];
+    shape = operand_as(&shape, PLUMB_FLOAT32, PLUMB_LINEAR);
+    *s = (sketch){device, true, true};
+    /* The order of a call's arguments is not fixed, and these are numbered as they are made. */
+    descriptor scale = sketch_scalar(s, how.scale), q = sketch_tensor(s, &in[QUERY]);
+    descriptor k = sketch_tensor(s, &keys), v = sketch_tensor(s, &in[VALUE]);
+    descriptor output = sketch_tensor(s, &layer->output);
+    descriptor x = describe_product(s, q, k, sketch_virtual(s, &shape, PLUMB_FLOAT32));
+    x = sketch_pointwise(s, CUDNN_POINTWISE_MUL, x, scale,
+                         sketch_virtual(s, &shape, PLUMB_FLOAT32));
+    if (how.mask)
+        x = sketch_pointwise(s, CUDNN_POINTWISE_ADD, x, sketch_tensor(s, &in[how.mask]),
+                             sketch_virtual(s, &shape, PLUMB_FLOAT32));
+    descriptor peaks = describe_reduction(s, CUDNN_REDUCE_TENSOR_MAX, x, &shape);
+    x = sketch_pointwise(s, CUDNN_POINTWISE_SUB, x, peaks,
+                         sketch_virtual(s, &shape, PLUMB_FLOAT32));
+    x = sketch_pointwise(s, CUDNN_POINTWISE_EXP, x, NULL, sketch_virtual(s, &shape, PLUMB_FLOAT32));
+    descriptor sums = describe_reduction(s, CUDNN_REDUCE_TENSOR_ADD, x, &shape);
+    x = sketch_pointwise(s, CUDNN_POINTWISE_DIV, x, sums,
+                         sketch_virtual(s, &shape, layer->output.dtype));
+    describe_product(s, x, v, output);
+}
+
+static plumb_error *attention_offer(gpu *device, const plumb_layer *layer, offers *out)
+{
+    const plumb_tactic like = {
+        .name = ", attention", {PLUMB_ROWS, PLUMB_ROWS, PLUMB_ROWS}, PLUMB_HEADS_INSIDE};
+    scoring how;
+    sketch s;
+    if (!device->cudnn || !read_program(layer, &how))
+        return NULL;
+    describe(device, layer, how, &s);
+    return sketch_offer(&s, 0, 2, &like, out);
+}
+
+static plumb_error *attention_prepare(kernel *k, const plumb_layer *layer,
+                                      const plumb_tactic *tactic)
+{
+    view in[VALUE + 1], mask;
+    scoring how;
+    sketch s;
+    if (!read_program(layer, &how))
+        return unsuited();
+    for (size_t i = QUERY; i <= VALUE; i++) {
+        if (layer->inputs[i].constant || !is_aligned(&layer->inputs[i], 3, 8))
+            return unsuited();
+        TRY(input_view(k, layer, i, &in[i]));
+    }
+    TRY(input_view(k, layer, how.mask, &mask));
+    describe(k->device, layer, how, &s);
+    return sketch_add_step(
+        &s, k, tactic->tactic,
+        (place[]){{NOWHERE}, in[QUERY].at, in[KEY].at, in[VALUE].at, {AT_OUTPUT}, mask.at});
+}
+
+const solver cudnn_attention_solver = {103, attention_offer, attention_prepare};

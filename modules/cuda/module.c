@@ -1,0 +1,316 @@
+/* The CUDA device: cuDNN's engines, cuBLASLt's algorithms, and our own kernels where they have none
+ * or ours may win. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "gpu.h"
+
+plumb_host host;
+
+/* A layer that was not timed takes its first tactic, so the vendors' own choices lead. Their
+ * attention does not, since it takes a second to compile. */
+static const solver *const solvers[] = {&cublas_solver,    &cudnn_convolution_solver,
+                                        &tiles_solver,     &product_solver,
+                                        &attention_solver, &cudnn_attention_solver,
+                                        &map_solver,       &lines_solver,
+                                        &window_solver,    &gather_solver};
+
+plumb_error *no_memory(void)
+{
+    return host.error(PLUMB_NO_MEMORY, "out of memory");
+}
+
+plumb_error *unsuited(void)
+{
+    return host.error(PLUMB_UNSUPPORTED, "the tactic does not suit these shapes");
+}
+
+plumb_error *error_first(plumb_error *first, plumb_error *later)
+{
+    if (first)
+        host.error_free(later);
+    return first ? first : later;
+}
+
+plumb_error *driver_error(CUresult result, const char *call)
+{
+    const char *cause = NULL;
+    if (result == CUDA_SUCCESS)
+        return NULL;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return host.error(PLUMB_NO_MEMORY,
+                          "the GPU has too little memory for %s; end what else runs on it", call);
+    nv.cuGetErrorString(result, &cause);
+    return host.error(PLUMB_RUNTIME, "the NVIDIA driver fails in %s: %s (error %d)", call,
+                      cause ? cause : "it gives no cause", (int)result);
+}
+
+static plumb_error *read_sources(gpu *device, const char *list)
+{
+    device->cublas = device->cudnn = false;
+    for (size_t size; *list; list += size + (list[size] == '+')) {
+        size = strcspn(list, "+");
+        bool cudnn = size == 5 && strncasecmp(list, "cudnn", size) == 0;
+        bool cublas = (size == 6 || size == 9) && strncasecmp(list, "cublas_lt", size) == 0;
+        if (!cudnn && !cublas && (size != 4 || strncasecmp(list, "none", size) != 0))
+            return host.error(PLUMB_INVALID,
+                              "'%.*s' is no source of tactics; there are cudnn, cublas_lt and none",
+                              (int)size, list);
+        device->cublas |= cublas;
+        device->cudnn |= cudnn;
+    }
+    return NULL;
+}
+
+static plumb_error *read_option(gpu *device, plumb_option option, int *ordinal)
+{
+    bool tf32 = strcmp(option.key, "tf32") == 0;
+    char *end;
+    long number = strtol(option.value, &end, 10);
+    if (strcmp(option.key, "tactic_sources") == 0)
+        return read_sources(device, option.value);
+    if (!tf32 && strcmp(option.key, "gpu") != 0)
+        return host.error(PLUMB_INVALID, "it has no key '%s'; docs/cuda.md lists the keys",
+                          option.key);
+    if (*end || end == option.value || number < 0 || number > (tf32 ? 1 : INT32_MAX))
+        return host.error(PLUMB_INVALID, "%s must be %s, and is '%s'", option.key,
+                          tf32 ? "0 or 1" : "a GPU's number", option.value);
+    if (tf32)
+        device->tf32 = number;
+    else
+        *ordinal = (int)number;
+    return NULL;
+}
+
+static plumb_error *read_request(gpu *device, const plumb_device_request *request, int *ordinal)
+{
+    static const char *const sources[] = {"none", "cublas_lt", "cudnn", "cublas_lt+cudnn"};
+    const char *number = request->memory ? strchr(request->memory, ':') : NULL;
+    device->cublas = device->cudnn = !request->memory;
+    if (number)
+        TRY(read_option(device, (plumb_option){"gpu", number + 1}, ordinal));
+    for (size_t i = 0; i < request->option_count; i++)
+        TRY(read_option(device, request->options[i], ordinal));
+    device->kept[0] = (plumb_option){"tf32", device->tf32 ? "1" : "0"};
+    device->kept[1] = (plumb_option){"tactic_sources", sources[device->cublas + 2 * device->cudnn]};
+    return NULL;
+}
+
+static void gpu_stream_free(void *s)
+{
+    plumb_error *err = s ? card_enter(((stream *)s)->device->card) : NULL;
+    if (s && !err) {
+        stream_free(s);
+        card_leave(NULL);
+    }
+    host.error_free(err);
+}
+
+static void gpu_close(void *state)
+{
+    gpu *device = state;
+    gpu_stream_free(device->packing);
+    pthread_mutex_destroy(&device->lock);
+    free(device);
+}
+
+static plumb_error *gpu_open(const plumb_host *given, const plumb_device_request *request,
+                             plumb_device_info *info, void **out)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    plumb_error *err = NULL;
+    int ordinal = 0;
+    pthread_mutex_lock(&lock);
+    if (!host.size)
+        host = *given;
+    pthread_mutex_unlock(&lock);
+    gpu *device = calloc(1, sizeof *device);
+    if (!device)
+        return no_memory();
+    pthread_mutex_init(&device->lock, NULL);
+    if ((err = read_request(device, request, &ordinal)) || (err = card_open(device, ordinal))) {
+        gpu_close(device);
+        return err;
+    }
+    *info = (plumb_device_info){sizeof *info,
+                                device->card->hardware,
+                                device->version,
+                                device->card->memory,
+                                device->kept,
+                                COUNT_OF(device->kept),
+                                .float8 = device->card->capability >= 89,
+                                .tf32 = device->tf32,
+                                .card_bound = true};
+    *out = device;
+    return NULL;
+}
+
+plumb_tactic *offer(offers *out, int64_t number, plumb_layout in, plumb_layout output,
+                    const char *format, ...)
+{
+    out->count += out->count < PLUMB_MOST_TACTICS;
+    plumb_tactic *tactic = &out->items[out->count - 1];
+    va_list args;
+    *tactic = (plumb_tactic){out->implementation, number, .output = output};
+    for (size_t i = 0; i < PLUMB_PROGRAM_INPUTS; i++)
+        tactic->inputs[i] = in;
+    va_start(args, format);
+    vsnprintf(tactic->name, sizeof tactic->name, format, args);
+    va_end(args);
+    return tactic;
+}
+
+bool is_offered(const offers *out, int64_t number)
+{
+    bool found = false;
+    for (size_t i = 0; i < out->count; i++)
+        found |=
+            out->items[i].implementation == out->implementation && out->items[i].tactic == number;
+    return found;
+}
+
+static plumb_error *gpu_tactics(void *state, const plumb_layer *layer, plumb_tactic *out,
+                                size_t *count)
+{
+    gpu *device = state;
+    offers list = {out};
+    plumb_error *err = NULL;
+    TRY(card_enter(device->card));
+    for (size_t i = 0; i < COUNT_OF(solvers) && !err && layer_is_computable(device, layer); i++) {
+        list.implementation = solvers[i]->implementation;
+        err = solvers[i]->offer(device, layer, &list);
+    }
+    *count = list.count;
+    return card_leave(err);
+}
+
+static void gpu_kernel_free(void *state)
+{
+    kernel *k = state;
+    plumb_error *err = card_enter(k->device->card);
+    kernel_clear(k);
+    host.error_free(err ? err : card_leave(NULL));
+    free(k);
+}
+
+static plumb_error *gpu_kernel_new(void *state, const plumb_layer *layer,
+                                   const plumb_tactic *tactic, void **out, size_t *scratch_size)
+{
+    size_t i = 0;
+    while (i < COUNT_OF(solvers) && solvers[i]->implementation != tactic->implementation)
+        i++;
+    if (i == COUNT_OF(solvers))
+        return unsuited();
+    kernel *k = calloc(1, sizeof *k);
+    if (!k)
+        return no_memory();
+    k->device = state;
+    plumb_error *err = card_enter(k->device->card);
+    if (err || (err = card_leave(solvers[i]->prepare(k, layer, tactic)))) {
+        gpu_kernel_free(k);
+        return err;
+    }
+    *scratch_size = k->scratch_size;
+    *out = k;
+    return NULL;
+}
+
+/* Each of the calls below does its work in the card's context. */
+#define ON_CARD(of, call) \
+    TRY(card_enter(((gpu *)(of))->card)); \
+    return card_leave(call)
+#define ON_STREAM(s, call) ON_CARD(((stream *)(s))->device, call)
+
+static plumb_error *gpu_memory_new(void *device, size_t size, void **out)
+{
+    ON_CARD(device, card_allocate(size, out));
+}
+
+static plumb_error *free_memory(void *device, void *memory)
+{
+    ON_CARD(device, driver_error(nv.cuMemFree((CUdeviceptr)memory), "cuMemFree"));
+}
+
+static void gpu_memory_free(void *device, void *memory, size_t size)
+{
+    (void)size;
+    host.error_free(free_memory(device, memory));
+}
+
+static plumb_error *gpu_check_memory(void *device, const void *memory, size_t size)
+{
+    ON_CARD(device, card_check_memory(((gpu *)device)->card, memory, size));
+}
+
+static plumb_error *gpu_stream_new(void *device, void **out)
+{
+    ON_CARD(device, stream_new(device, (stream **)out));
+}
+
+static plumb_error *gpu_upload(void *s, void *to, const void *from, size_t size)
+{
+    ON_STREAM(s, stream_upload(s, to, from, size));
+}
+
+static plumb_error *gpu_download(void *s, void *to, const void *from, size_t size)
+{
+    ON_STREAM(s, stream_download(s, to, from, size));
+}
+
+static plumb_error *gpu_copy(void *s, void *to, const void *from, size_t size)
+{
+    ON_STREAM(s, driver_error(nv.cuMemcpyDtoDAsync((CUdeviceptr)to, (CUdeviceptr)from, size,
+                                                   ((stream *)s)->work),
+                              "cuMemcpyDtoDAsync"));
+}
+
+static plumb_error *gpu_wait(void *s, void **culprit)
+{
+    ON_STREAM(s, stream_wait(s, culprit));
+}
+
+static plumb_error *gpu_launch(void *s, void *k, const plumb_launch *where)
+{
+    ON_STREAM(s, kernel_run(k, s, where));
+}
+
+static plumb_error *gpu_time(void *s, void *k, const plumb_launch *where, size_t weight_bytes,
+                             double *seconds)
+{
+    (void)weight_bytes;
+    ON_STREAM(s, kernel_time(k, s, where, seconds));
+}
+
+static plumb_error *gpu_record_begin(void *s)
+{
+    ON_STREAM(s, record_begin(s));
+}
+
+static plumb_error *gpu_record_end(void *s, void **out)
+{
+    ON_STREAM(s, record_end(s, out));
+}
+
+static plumb_error *gpu_replay(void *s, void *recording)
+{
+    ON_STREAM(s, recording_replay(s, recording));
+}
+
+static plumb_error *gpu_compare(void *s, const plumb_comparison *what, plumb_sums *out)
+{
+    ON_STREAM(s, compare_on_card(s, what, out));
+}
+
+const plumb_device *plumb_device_entry(void)
+{
+    static const plumb_device device = {
+        sizeof device,  PLUMB_DEVICE_ABI, "CUDA",          gpu_open,         gpu_close,
+        gpu_tactics,    gpu_kernel_new,   gpu_kernel_free, gpu_memory_new,   gpu_memory_free,
+        gpu_stream_new, gpu_stream_free,  gpu_upload,      gpu_download,     gpu_launch,
+        gpu_time,       gpu_wait,         gpu_copy,        gpu_check_memory, gpu_record_begin,
+        gpu_record_end, gpu_replay,       recording_free,  gpu_compare,
+    };
+    return &device;
+}

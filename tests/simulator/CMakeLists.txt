@@ -1,0 +1,22 @@
+# One library, under the name of each that it stands in for. It is never built with the sanitizers,
+# which cannot follow its threads.
+set_property(DIRECTORY PROPERTY COMPILE_OPTIONS "")
+set_property(DIRECTORY PROPERTY LINK_OPTIONS "")
+file(STRINGS ${INCLUDE_cuda.h}/cuda.h line REGEX "define CUDA_VERSION")
+string(REGEX REPLACE ".* ([0-9]+)[0-9][0-9][0-9]" "\\1" major "${line}")
+
+add_library(simulator SHARED compiler.c driver.c threads.c)
+target_compile_options(simulator PRIVATE -O2 -g -Wall -Wextra -Wno-unused-parameter
+                       -Wno-missing-field-initializers $<$<BOOL:${PLUMB_WERROR}>:-Werror>)
+target_compile_definitions(simulator PRIVATE CUDA_MAJOR=${major}
+                           SIMULATOR_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_include_directories(simulator SYSTEM PRIVATE ${cuda_includes})
+target_link_libraries(simulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(simulator PROPERTIES C_VISIBILITY_PRESET default
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/hardware.cuh)
+foreach(name libcuda.so.1 libnvrtc.so.${major} libcudnn.so.9)
+  file(CREATE_LINK libsimulator.so ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
+endforeach()
+add_custom_command(TARGET simulator POST_BUILD COMMAND ${CMAKE_COMMAND} -E rm -rf kernels)
+add_dependencies(test-programs simulator)

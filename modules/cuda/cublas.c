@@ -45,16 +45,15 @@ static bool set_number(problem *p, cublasLtMatmulDescAttributes_t attribute, int
     return !nv.cublasLtMatmulDescSetAttribute(&p->operation, attribute, &number, sizeof number);
 }
 
-/* Takes what it can do off `left`. Its GELU is not offered, being neither of ONNX's two. */
-static cublasLtEpilogue_t choose_epilogue(const plumb_layer *layer, problem *p)
+/* Takes what it can do off `left`. Its activations are not used: its ReLU can turn a NaN into 0,
+ * and its GELU is an approximation. */
+static cublasLtEpilogue_t choose_epilogue(problem *p)
 {
-    bool bias = p->left & LEFT_BIAS, relu = layer->activation.op == PLUMB_OP_RELU;
+    bool bias = p->left & LEFT_BIAS;
     if (p->left & LEFT_SCALE)
         return CUBLASLT_EPILOGUE_DEFAULT;
     p->adds = p->left & LEFT_RESIDUAL;
-    p->left &= relu ? 0 : LEFT_ACTIVATION;
-    if (relu)
-        return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    p->left &= LEFT_ACTIVATION;
     return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
@@ -83,7 +82,7 @@ static bool describe(const gpu *device, const plumb_layer *layer, problem *p)
                                                whole ? CUBLAS_COMPUTE_32I : computing,
                                                whole ? CUDA_R_32I : CUDA_R_32F) &&
            set_number(p, CUBLASLT_MATMUL_DESC_TRANSA, b->constant ? CUBLAS_OP_T : CUBLAS_OP_N) &&
-           set_number(p, CUBLASLT_MATMUL_DESC_EPILOGUE, choose_epilogue(layer, p)) &&
+           set_number(p, CUBLASLT_MATMUL_DESC_EPILOGUE, choose_epilogue(p)) &&
            lay_out(&p->weights, b->dtype, b->constant ? depth : columns,
                    b->constant ? columns : depth, (int32_t)batch, depth * columns) &&
            lay_out(&p->source, a->dtype, depth, rows, (int32_t)batch,

@@ -53,7 +53,9 @@ static bool is_acceptable(const sketch *s, descriptor engine)
     cudnnBackendBehaviorNote_t habits[32];
     int64_t count =
         get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, 32, notes);
-    bool fine = count >= 0;
+    bool fine = count >= 0, keeps_nan = !s->clips;
+    for (int64_t i = 0; i < count; i++)
+        keeps_nan |= notes[i] == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
     for (int64_t i = 0; i < count; i++)
         fine &= notes[i] != CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC &&
                 notes[i] != CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS &&
@@ -63,7 +65,7 @@ static bool is_acceptable(const sketch *s, descriptor engine)
     count = get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, 32, habits);
     for (int64_t i = 0; i < count; i++)
         fine &= habits[i] != CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION || s->compiling;
-    return fine && count >= 0;
+    return fine && keeps_nan && count >= 0;
 }
 
 /* Its number comes from the engine and the knobs, in whatever order those are listed. */

@@ -100,5 +100,6 @@ descriptor sketch_pointwise(sketch *s, cudnnPointwiseMode_t mode, descriptor x, 
         sketch_link(s, d, CUDNN_ATTR_OPERATION_POINTWISE_BDESC, b);
     sketch_link(s, d, CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y);
     sketch_add_operation(s, d);
+    s->clips |= mode == CUDNN_POINTWISE_RELU_FWD;
     return y;
 }

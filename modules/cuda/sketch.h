@@ -13,6 +13,7 @@ enum { MOST_DESCRIPTORS = 160, MOST_OPERATIONS = 12, SKETCH_KEY_BYTES = 4096, SK
 typedef struct {
     gpu *device;
     bool tensor_cores, compiling; /* Which engines may be used. */
+    bool clips;                   /* It has a ReLU, by which some engines turn a NaN into 0. */
     bool failed;
     descriptor all[MOST_DESCRIPTORS], operations[MOST_OPERATIONS];
     size_t count, operation_count, tensor_count, virtual_count;

@@ -159,6 +159,6 @@ plumb_error *stream_wait(stream *s, void **culprit)
     if (culprit)
         *culprit = found.culprit;
     s->fault->culprit = NULL;
-    return host.error(PLUMB_INVALID, "index %lld is outside an axis of %lld", found.index,
+    return host.error(PLUMB_INVALID, "the index %lld is outside an axis of size %lld", found.index,
                       found.length);
 }

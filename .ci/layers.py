@@ -39,7 +39,7 @@ def faults(path: Path) -> Iterator[str]:
     text = re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
     allowed = ["plumb", *(LAYERS[: LAYERS.index(layer) + 1] if layer else [])]
     for folder in re.findall(r'#include "([^"/]+)/', text):
-        if folder not in allowed:
+        if folder not in allowed and (layer or not (path.parent / folder).is_dir()):
             yield f"it may not include from {folder}/"
     code = re.sub(r'"(\\.|[^"\\\n])*"', "", text)
     for owner, names in ONLY_IN.items():

@@ -81,11 +81,18 @@ def main() -> int:
         title = f"{case[0]}, batch {case[1]}"
         times = "".join(f"{value * 1e3:8.3f}" for value in seconds.values())
         share = work[case] / seconds["plumb"] / float(rate)
-        print(f"{title:20}{times}{share:8.1%}{builds[case][0]:6.1f}{builds[case][1]:10.2f}")
+        print(
+            f"{title:20}{times}{share:8.1%}{builds[case][0]:6.1f}{builds[case][1]:10.2f}",
+            flush=True,
+        )
+        if work[case] / min(seconds.values()) > float(rate):
+            sys.exit("That is faster than the card can compute, so one of them skips its work.")
         best = min(seconds[way] for way in WAYS)
         ratios.append(Ratio(f"times PyTorch's best: {title}", best / seconds["plumb"], 1))
+
+    for case in CASES:
         for loop in loops[case].values():
-            loop.close()
+            loop.process.terminate()
     targets = [
         Ratio("seconds for the longest cold build", max(b[0] for b in builds.values()), 60, True),
         Ratio("seconds for the longest replay", max(b[1] for b in builds.values()), 3, True),

@@ -46,9 +46,6 @@ def prepare(name: str, batch: int, way: str) -> Callable[[], Any]:
         from torch._inductor import config
 
         config.freezing = True
-        # Else each call would copy them into the graph's own.
-        for value in inputs.values():
-            torch._dynamo.mark_static_address(value)
         model = torch.compile(model, mode="reduce-overhead")
     for _ in range(4):
         run()

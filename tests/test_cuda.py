@@ -150,6 +150,17 @@ def test_what_two_engines_give_is_compared_where_it_is(simulated):
     assert "Worst one" in simulated(line, 1)
 
 
+def test_outputs_on_the_device_can_be_reshaped_and_found_flat(simulated):
+    model("(float[6] x) => (y) { y = Sub(x, x) }")
+    model(
+        "(float[6] x) => (y) { s = Sub(x, x)  y = Reshape(s, rows) }",
+        "other.onnx",
+        rows=np.array([2, 3]),
+    )
+    line = f"run model.onnx {simulated.flag} --runner cuda:model=other.onnx --no-shape-check"
+    assert "'y' is constant" in simulated(line)
+
+
 def test_each_shape_gets_its_graph(simulated):
     for size in (1, 2):
         np.savez(f"in{size}.npz", x=normal(size, 16, 9, 9))

@@ -172,3 +172,16 @@ def test_no_tactic_turns_a_nan_into_a_number(cuda, op, dtype):
     model(f"({typed(dtype, dims)} x) => (y) {{ {node}  y = Relu(p) }}", **weights)
     line = f"convert model.onnx {cuda.flag} --verify-tactics --load-inputs in.npz -o model.plumb"
     assert "is wrong" not in cuda(line)
+
+
+def test_sums_are_scaled_before_they_are_rounded_to_16_bits(cuda):
+    graph = "(float16[16,64] x) => (y) { y = Gemm<alpha=0.001>(x, w) }"
+    model(graph, w=np.full((64, 16), 3000, np.float16))
+    assert cuda.check_engine("--val-range [1,2]") == ["matrix product"]
+
+
+def test_a_wide_integer_is_rounded_to_bfloat16_once(cuda):
+    model("(int64[N] x) => (y) { b = Cast<to=16>(x)  y = Cast<to=1>(b) }")
+    ties = [(257 << shift) + step for shift in (10, 16, 40) for step in (-1, 0, 1)]
+    np.savez("in.npz", x=i64(*ties, *(-tie for tie in ties), 0, -(2**63)))
+    cuda(f"run model.onnx {cuda.flag} --ref --load-inputs in.npz --atol 0 --rtol 0")

@@ -103,16 +103,19 @@ static plumb_error *add_one_kernel(kernel *k, const plumb_layer *layer, const vi
     int64_t pitch = parts_of(MAX(output->dims[last], inputs[KEY].shape.dims[last]), 16) * 16 + 8;
     int64_t blocks =
         dims_product(output, 0, last - 1) * parts_of(output->dims[last - 1], warps * 16L);
+    int64_t shared_bytes = (warps * 16 + 4 * KEYS_A_TILE) * pitch * 2;
     text source = {0};
     step *s;
+    if (!fits_one_kernel(layer) || shared_bytes > k->device->card->most_shared_bytes)
+        return unsuited();
     for (size_t i = QUERY; i <= VALUE; i++)
-        if (!fits_one_kernel(layer) || !is_aligned(&inputs[i].shape, last, 8))
+        if (!is_aligned(&inputs[i].shape, last, 8))
             return unsuited();
     define_attention(&source, layer, inputs, warps);
     TRY(launch_new(k, "attention", &source, sizeof(attention_arguments), blocks * BLOCK_THREADS,
                    &s));
     s->threads = (unsigned)warps * 32;
-    s->shared_bytes = (unsigned)((warps * 16 + 4 * KEYS_A_TILE) * pitch * 2);
+    s->shared_bytes = (unsigned)shared_bytes;
     attention_arguments *p = (attention_arguments *)s->state;
     matrices *const own[] = {&p->query, &p->key, &p->value};
     for (size_t i = 0; i < layer->input_count; i++) {

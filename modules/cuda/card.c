@@ -43,6 +43,8 @@ static plumb_error *describe(card *c, int ordinal)
                           "--onnxrt --providers cuda",
                           name, major, minor);
     CUDA(cuDeviceGetAttribute, &c->processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    CUDA(cuDeviceGetAttribute, &c->most_shared_bytes,
+         CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
     snprintf(c->hardware, sizeof c->hardware, "%s (compute capability %d.%d, %d multiprocessors)",
              name, major, minor, c->processors);
     snprintf(c->memory, sizeof c->memory, "cuda:%d", ordinal);

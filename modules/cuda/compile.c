@@ -124,15 +124,12 @@ static plumb_error *load(const card *c, const char *name, binary code, CUfunctio
 {
     char symbol[48];
     CUmodule module;
-    CUdevice device;
-    int most;
+
     snprintf(symbol, sizeof symbol, "plumb_%s", name);
     CUDA(cuModuleLoadData, &module, code.data);
     CUDA(cuModuleGetFunction, out, module, symbol);
-    CUDA(cuDeviceGet, &device, c->ordinal);
-    CUDA(cuDeviceGetAttribute, &most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-         device);
-    CUDA(cuFuncSetAttribute, *out, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most);
+    CUDA(cuFuncSetAttribute, *out, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+         c->most_shared_bytes);
     return NULL;
 }
 

@@ -65,9 +65,11 @@ static bool describe(const gpu *device, const plumb_layer *layer, problem *p)
     int64_t batch = dims_product(c, 0, c->rank - 2), of_a = dims_product(a, 0, a->rank - 2);
     int64_t of_b = dims_product(b, 0, b->rank - 2);
     bool whole = is_int8(a->dtype), tf32 = device->tf32 && a->dtype == PLUMB_FLOAT32;
-    *p = (problem){.sum_type = whole               ? PLUMB_INT32
-                               : is_real(a->dtype) ? a->dtype
-                                                   : PLUMB_FLOAT32,
+    /* Sums that are yet to be scaled could overflow in 16 bits. */
+    bool wide = !is_real(a->dtype) || layer->inputs[PLUMB_SCALE].dtype;
+    *p = (problem){.sum_type = whole  ? PLUMB_INT32
+                               : wide ? PLUMB_FLOAT32
+                                      : a->dtype,
                    finishing_of(layer)};
     if ((of_a != 1 && of_a != batch) || (of_b != 1 && of_b != batch) ||
         (batch * rows | columns | depth) > INT32_MAX)

@@ -74,13 +74,10 @@ static descriptor describe_product(sketch *s, descriptor a, descriptor b, descri
 }
 
 static descriptor describe_reduction(sketch *s, int operation, descriptor x,
-                                     const plumb_operand *scores)
+                                     const plumb_operand *rows)
 {
-    plumb_operand rows = *scores;
-    rows.dims[3] = 1;
-    rows = operand_as(&rows, PLUMB_FLOAT32, PLUMB_LINEAR);
     descriptor how = sketch_start(s, CUDNN_BACKEND_REDUCTION_DESCRIPTOR),
-               y = sketch_virtual(s, &rows, PLUMB_FLOAT32);
+               y = sketch_virtual(s, rows, PLUMB_FLOAT32);
     descriptor d = sketch_start(s, CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR);
     sketch_set(s, how, CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
                &(cudnnDataType_t){CUDNN_DATA_FLOAT});
@@ -98,6 +95,8 @@ static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch 
 {
     const plumb_operand *in = layer->inputs, keys = operand_swapped(&in[KEY]);
     plumb_operand shape = in[QUERY];
+    shape.dims[3] = 1;
+    const plumb_operand rows = operand_as(&shape, PLUMB_FLOAT32, PLUMB_LINEAR);
     shape.dims[3] = keys.dims[3];
     shape = operand_as(&shape, PLUMB_FLOAT32, PLUMB_LINEAR);
     *s = (sketch){device, true, true};
@@ -111,11 +110,16 @@ static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch 
     if (how.mask)
         x = sketch_pointwise(s, CUDNN_POINTWISE_ADD, x, sketch_tensor(s, &in[how.mask]),
                              sketch_virtual(s, &shape, PLUMB_FLOAT32));
-    descriptor peaks = describe_reduction(s, CUDNN_REDUCE_TENSOR_MAX, x, &shape);
+    descriptor peaks = describe_reduction(s, CUDNN_REDUCE_TENSOR_MAX, x, &rows);
     x = sketch_pointwise(s, CUDNN_POINTWISE_SUB, x, peaks,
                          sketch_virtual(s, &shape, PLUMB_FLOAT32));
     x = sketch_pointwise(s, CUDNN_POINTWISE_EXP, x, NULL, sketch_virtual(s, &shape, PLUMB_FLOAT32));
-    descriptor sums = describe_reduction(s, CUDNN_REDUCE_TENSOR_ADD, x, &shape);
+    descriptor sums = describe_reduction(s, CUDNN_REDUCE_TENSOR_ADD, x, &rows);
+    /* Nothing reads these, but cuDNN knows its pattern only with the statistics that training
+     * needs. */
+    descriptor logs = sketch_pointwise(s, CUDNN_POINTWISE_LOG, sums, NULL,
+                                       sketch_virtual(s, &rows, PLUMB_FLOAT32));
+    sketch_pointwise(s, CUDNN_POINTWISE_ADD, peaks, logs, sketch_virtual(s, &rows, PLUMB_FLOAT32));
     x = sketch_pointwise(s, CUDNN_POINTWISE_DIV, x, sums,
                          sketch_virtual(s, &shape, layer->output.dtype));
     describe_product(s, x, v, output);

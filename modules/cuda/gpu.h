@@ -23,6 +23,7 @@ enum { STORE_BUCKETS = 1024, BLOCK_THREADS = 256, VECTOR_BYTES = 16 };
 /* What a process knows of one GPU. It stays, since a search opens hundreds of devices. */
 typedef struct {
     int ordinal, capability, processors; /* The second is 90 for Hopper. */
+    int most_shared_bytes;               /* For a block. */
     CUcontext context;
     cublasLtHandle_t cublas;
     cudnnHandle_t cudnn;         /* For planning. */

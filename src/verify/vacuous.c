@@ -49,6 +49,25 @@ plumb_error *warn_of_empty_masks(const plumb_data *inputs, const plumb_observer 
     return NULL;
 }
 
+/* Each element is compared with the next where they are, which spares fetching it. */
+static bool varies_on_its_device(const plumb_tensor *tensor)
+{
+    const remote *bytes = tensor->remote;
+    plumb_sums sums = {0};
+    if (!bytes || tensor->count < 2)
+        return false;
+    plumb_comparison what = {sizeof what,
+                             bytes->address,
+                             bytes->address + tensor->size / tensor->count,
+                             tensor->dtype,
+                             tensor->dtype,
+                             tensor->count - 1,
+                             .infinities_equal = true,
+                             .nans_equal = true};
+    plumb_error_free(bytes->methods->compare(bytes, &what, &sums));
+    return sums.mismatches > 0;
+}
+
 /* *out says how the output is flat in every iteration, or is NULL. */
 static plumb_error *flatness(const data_series *series, const char *name, const char **out)
 {
@@ -59,7 +78,8 @@ static plumb_error *flatness(const data_series *series, const char *name, const 
         bool constant = false;
         double first = 0;
         *out = NULL;
-        if (!tensor || !tensor->count || !dtype_is_real(tensor->dtype))
+        if (!tensor || !tensor->count || !dtype_is_real(tensor->dtype) ||
+            varies_on_its_device(tensor))
             return NULL;
         if (tensor_block_doubles(tensor, 0, 1, &first) && isnan(first))
             TRY(tensor_count_non_finite(tensor, &odd));

@@ -27,12 +27,26 @@ template <class T> INLINE auto widen(T x)
         return x;
 }
 
+/* As float32, with the last bit set if any were lost, so that rounding it again is right. */
+template <class V> INLINE float to_odd(V x)
+{
+    if constexpr (same<V, float> || sizeof(V) < 4) {
+        return x;
+    } else {
+        u64 size = x < 0 ? 0 - (u64)x : (u64)x, lost = 0;
+        for (u64 rest = size >> 24; rest; rest /= 2)
+            lost = lost * 2 + 1;
+        size = (size & ~lost) | (size & lost ? lost + 1 : 0);
+        return x < 0 ? -(float)size : (float)size;
+    }
+}
+
 template <class T, class V> INLINE T narrow(V x)
 {
     if constexpr (same<T, f16>)
         return {to_half((float)x)};
     else if constexpr (same<T, bf16>)
-        return {to_brain((float)x)};
+        return {to_brain(to_odd(x))};
     else if constexpr (same<T, e4m3> || same<T, e5m2>)
         return {to_float8<same<T, e5m2>>((float)x)};
     else if constexpr (same<T, flag>)

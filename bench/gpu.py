@@ -1,4 +1,4 @@
-"""`make bench-gpu`: the CUDA engine beside PyTorch, in float16 on one card. See docs/benchmarks.md."""
+"""`make bench-gpu`: the CUDA engine beside PyTorch, in float16. See docs/benchmarks.md."""
 
 import os
 import shutil

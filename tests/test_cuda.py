@@ -129,15 +129,14 @@ TOLERANCES = re.findall(
 def test_real_architectures_match_the_reference_in_each_type(gpu, name):
     path = ROOT / f".deps/seeded/{name}.onnx"
     subprocess.run([sys.executable, ROOT / "bench/seeded.py", path.parent, name], check=True)
+    saving = "--save-inputs in.npz --save-outputs ref.npz"
     shapes = "*:[2,3,224,224] --val-range [-2,2]" if name in ("resnet50", "vit") else "*:[3,70]"
-    gpu(
-        f"run {path} --ref --input-shapes {shapes} --infer-inputs --save-inputs in.npz --save-outputs ref.npz"
-    )
+    gpu(f"run {path} --ref --input-shapes {shapes} --infer-inputs {saving}")
     assert len(TOLERANCES) == 4
     for flags, judge in TOLERANCES:
         line = f"run {path} {flags} --load-inputs in.npz --load-outputs ref.npz {judge}"
         report = gpu.report(f"{line} --save-engine model.plumb")
-        print(name, flags, report["tensors"][0])
+        print(name, flags, report["tensors"][0]["verdict"])
         assert "reference" not in [layer["kind"] for layer in layers_of(gpu)]
 
 

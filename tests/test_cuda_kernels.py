@@ -38,7 +38,8 @@ def test_tiles_of_a_matrix_product(cuda, dtype, rows, depth, columns, activation
     rows = rows if rows > 0 else many(cuda, -rows)
     model(
         f"""({typed(dtype, (rows, depth))} x, {typed(dtype, (rows, columns))} r) => (y) {{
-            p = MatMul(x, w)  s = Mul(p, f)  q = Add(b, s)  a = Add(q, r)  y = {activation}(a) }}""",
+            p = MatMul(x, w)  s = Mul(p, f)  q = Add(b, s)  a = Add(q, r)
+            y = {activation}(a) }}""",
         **narrowed(
             dtype, w=normal(depth, columns) / depth**0.5, b=normal(columns), f=normal(1, columns)
         ),
@@ -90,6 +91,8 @@ SCORES = {
         ("float16", "plain", 1, 7, 8),
         ("float16", "masked", 50, 128, 64),
         ("float16", "biased", 17, 72, 24),
+        ("bfloat16", "biased", 64, 128, 64),
+        ("float16", "plain", 128, 64, 32),
         ("float16", "biased", 130, 197, 32),
         ("bfloat16", "causal", 27, 65, 128),
     ],

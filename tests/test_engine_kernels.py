@@ -156,7 +156,8 @@ def test_functions_are_exact_over_their_whole_range(device, op):
 
 
 DECOMPOSED_NORM = """m = ReduceMean(x, last)  d = Sub(x, m)  p = Pow(d, two)
-    v = ReduceMean(p, last)  e = Add(v, small)  s = Sqrt(e)  n = Div(d, s)  t = Mul(n, g)  y = Add(t, b)"""
+    v = ReduceMean(p, last)  e = Add(v, small)  s = Sqrt(e)  n = Div(d, s)
+    t = Mul(n, g)  y = Add(t, b)"""
 NORMS = {
     "whole": "y = LayerNormalization<epsilon=0.1>(x, g, b)",
     "decomposed": DECOMPOSED_NORM,

@@ -37,6 +37,7 @@ typedef enum {
 } plumb_layout;
 
 /* No size is 0. An input that is left out has PLUMB_UNDEFINED. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of a reader. */
 typedef struct {
     plumb_dtype dtype;
     int rank;

@@ -14,6 +14,7 @@ extern "C" {
 typedef struct plumb_device_buffer plumb_device_buffer;
 
 /* The caller's memory, row-major. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of a reader. */
 typedef struct {
     const char *name;
     plumb_dtype dtype;

@@ -63,7 +63,8 @@ static plumb_error *add_in_steps(kernel *k, const plumb_layer *layer, const view
             PLUMB_OP_CAST, PLUMB_FLOAT32, {PLUMB_PROGRAM_INPUTS + (int)size - 1}};
         TRY(add_map(k, read, layer->input_count, program, size + 1, scores));
     }
-    TRY(add_softmax(k, scores, (int64_t[]){operand_count(&shape) / keys, keys, 1}, false, scores));
+    TRY(add_softmax(k, scores, (int64_t[]){dims_product(&shape, 0, shape.rank - 1), keys, 1}, false,
+                    scores));
     return add_product(k, NULL, scores, inputs[VALUE], output_view(layer));
 }
 

@@ -40,7 +40,9 @@ static bool read_step(const plumb_layer *layer, const plumb_instruction *what, i
     const plumb_operand *operand = &layer->inputs[other];
     if (what->op == PLUMB_OP_ADD) {
         out->mask = (size_t)other;
-        return operand->dtype == layer->output.dtype && operand->rank == 4;
+        return operand->dtype == layer->output.dtype && operand->rank == 4 &&
+               operand->dims[2] == layer->output.dims[2] &&
+               operand->dims[3] == layer->inputs[KEY].dims[2];
     }
     if ((what->op != PLUMB_OP_MUL && what->op != PLUMB_OP_DIV) || !operand->constant ||
         operand_count(operand) != 1)
@@ -53,6 +55,8 @@ static bool read_program(const plumb_layer *layer, scoring *out)
 {
     bool fits = layer->kind == PLUMB_LAYER_ATTENTION && layer->output.rank == 4 &&
                 is_16_bits(layer->output.dtype) && layer->inputs->dtype == layer->output.dtype;
+    /* It is known to crash or go wrong on some short and ragged shapes, where ours is as fast. */
+    fits = fits && layer->output.dims[2] % 64 == 0 && layer->inputs[KEY].dims[2] % 64 == 0;
     *out = (scoring){1};
     for (size_t i = 0; fits && i < layer->program_size; i++)
         fits = read_step(layer, &layer->program[i], i ? PLUMB_PROGRAM_INPUTS + (int)i - 1 : 0, out);
@@ -90,7 +94,8 @@ static descriptor describe_reduction(sketch *s, int operation, descriptor x,
     return y;
 }
 
-/* Its tensors are the scale, the queries, keys and values, the output, and the mask. */
+/* Its tensors are the scale, the queries, keys and values, the output, its statistics and the mask.
+ */
 static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch *s)
 {
     const plumb_operand *in = layer->inputs, keys = operand_swapped(&in[KEY]);
@@ -103,7 +108,7 @@ static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch 
     /* The order of a call's arguments is not fixed, and these are numbered as they are made. */
     descriptor scale = sketch_scalar(s, how.scale), q = sketch_tensor(s, &in[QUERY]);
     descriptor k = sketch_tensor(s, &keys), v = sketch_tensor(s, &in[VALUE]);
-    descriptor output = sketch_tensor(s, &layer->output);
+    descriptor output = sketch_tensor(s, &layer->output), statistics = sketch_tensor(s, &rows);
     descriptor x = describe_product(s, q, k, sketch_virtual(s, &shape, PLUMB_FLOAT32));
     x = sketch_pointwise(s, CUDNN_POINTWISE_MUL, x, scale,
                          sketch_virtual(s, &shape, PLUMB_FLOAT32));
@@ -119,7 +124,7 @@ static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch 
      * needs. */
     descriptor logs = sketch_pointwise(s, CUDNN_POINTWISE_LOG, sums, NULL,
                                        sketch_virtual(s, &rows, PLUMB_FLOAT32));
-    sketch_pointwise(s, CUDNN_POINTWISE_ADD, peaks, logs, sketch_virtual(s, &rows, PLUMB_FLOAT32));
+    sketch_pointwise(s, CUDNN_POINTWISE_ADD, peaks, logs, statistics);
     x = sketch_pointwise(s, CUDNN_POINTWISE_DIV, x, sums,
                          sketch_virtual(s, &shape, layer->output.dtype));
     describe_product(s, x, v, output);
@@ -154,7 +159,13 @@ static plumb_error *attention_prepare(kernel *k, const plumb_layer *layer,
     describe(k->device, layer, how, &s);
     return sketch_add_step(
         &s, k, tactic->tactic,
-        (place[]){{NOWHERE}, in[QUERY].at, in[KEY].at, in[VALUE].at, {AT_OUTPUT}, mask.at});
+        (place[]){{NOWHERE},
+                  in[QUERY].at,
+                  in[KEY].at,
+                  in[VALUE].at,
+                  {AT_OUTPUT},
+                  scratch_place(k, (size_t)dims_product(&layer->output, 0, 3) * sizeof(float)),
+                  mask.at});
 }
 
 const solver cudnn_attention_solver = {103, attention_offer, attention_prepare};

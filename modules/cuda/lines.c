@@ -57,7 +57,7 @@ static plumb_error *add_columns(kernel *k, text *source, view input, const int64
     int64_t pieces = sizes[0] * sizes[2] / lanes;
     step *s;
     /* Threads share a column while that reads whole sectors, and is needed to fill the card. */
-    while (width > MIN(sizes[2] / lanes, 4) && BLOCK_THREADS / width * 2 < sizes[1] &&
+    while (width > MIN(sizes[2] / lanes, 4) && 2L * BLOCK_THREADS / width < sizes[1] &&
            (sizes[2] == 1 || pieces / width < 4L * k->device->card->processors))
         width /= 2;
     text_define_type(source, "V",

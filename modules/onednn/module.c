@@ -31,7 +31,7 @@ plumb_error *unsuited(void)
 static const simd *best_simd(void)
 {
 #ifdef __x86_64__
-    const char *limit = getenv("PLUMB_SIMD") ? getenv("PLUMB_SIMD") : "";
+    const char *given = getenv("PLUMB_SIMD"), *limit = given ? given : "";
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
         strcasecmp(limit, "portable") == 0)
         return &simd_portable;

@@ -229,7 +229,7 @@ static plumb_error *check_buffers(const plumb_engine *e, const plumb_buffer *buf
                 outputs ? "output" : "input", name,
                 (outputs ? plumb_model_outputs : plumb_model_inputs)(e->source));
         for (size_t k = 0; outputs && k < i; k++)
-            if (strcmp(buffers[k].name, name) == 0)
+            if (buffers[k].name && strcmp(buffers[k].name, name) == 0)
                 return error_invalid("output '%s' has two buffers", name);
         if (buffers[i].on_device && !is_ours(e, buffers[i].on_device))
             return error_invalid(

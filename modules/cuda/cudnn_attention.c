@@ -55,8 +55,9 @@ static bool read_program(const plumb_layer *layer, scoring *out)
 {
     bool fits = layer->kind == PLUMB_LAYER_ATTENTION && layer->output.rank == 4 &&
                 is_16_bits(layer->output.dtype) && layer->inputs->dtype == layer->output.dtype;
-    /* It is known to crash or go wrong on some short and ragged shapes, where ours is as fast. */
+    /* Only whole blocks of queries and keys have been tested, and ours serves for the rest. */
     fits = fits && layer->output.dims[2] % 64 == 0 && layer->inputs[KEY].dims[2] % 64 == 0;
+    fits = fits && layer->inputs[QUERY].dims[3] % 8 == 0 && layer->output.dims[3] % 8 == 0;
     *out = (scoring){1};
     for (size_t i = 0; fits && i < layer->program_size; i++)
         fits = read_step(layer, &layer->program[i], i ? PLUMB_PROGRAM_INPUTS + (int)i - 1 : 0, out);
@@ -136,9 +137,16 @@ static plumb_error *attention_offer(gpu *device, const plumb_layer *layer, offer
         .name = ", attention", {PLUMB_ROWS, PLUMB_ROWS, PLUMB_ROWS}, PLUMB_HEADS_INSIDE};
     scoring how;
     sketch s;
+    plumb_operand inputs[PLUMB_PROGRAM_INPUTS];
+    plumb_layer arranged = *layer;
     if (!device->cudnn || !read_program(layer, &how))
         return NULL;
-    describe(device, layer, how, &s);
+    /* In rows, as the tactic will have them: cuDNN 9.14 crashes when asked about any other order.
+     */
+    for (size_t i = 0; i < layer->input_count; i++)
+        inputs[i] = operand_as(&layer->inputs[i], layer->inputs[i].dtype, PLUMB_LINEAR);
+    arranged.inputs = inputs;
+    describe(device, &arranged, how, &s);
     return sketch_offer(&s, 0, 2, &like, out);
 }
 

@@ -131,8 +131,8 @@ bool walk_plan(const plumb_operand *inputs, size_t count, const plumb_operand *o
     for (int axis = 0; axis < last && labs(w->strides[0][last]) > 1 && !turned; axis++)
         if ((turned = w->dims[axis] > 1 && w->strides[0][axis] == 1))
             swap_axes(w, axis, last - 1);
-    w->columns = MIN(w->dims[last], turned ? TURNED_COLUMNS : PATCH_SIZE);
-    w->rows = MIN(w->dims[last - 1], PATCH_SIZE / MAX(w->columns, 1));
+    w->columns = MAX(MIN(w->dims[last], turned ? TURNED_COLUMNS : PATCH_SIZE), 1);
+    w->rows = MAX(MIN(w->dims[last - 1], PATCH_SIZE / w->columns), 1);
     w->patches = parts_of(w->dims[last], w->columns) * parts_of(w->dims[last - 1], w->rows);
     for (int axis = 0; axis < last - 1; axis++)
         w->patches *= w->dims[axis];

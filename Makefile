@@ -21,7 +21,7 @@ test: all sanitized $(ENV)/tests.stamp
 	@$(CMAKE) --build build --target test-programs
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 $(ARGS)
 
-bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp
+bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp $(DEPS)/torchpipe/stamp
 	@$(CMAKE) --build build --target bench-programs
 	$(PYTHON) bench/run.py $(ONLY)
 
@@ -42,16 +42,20 @@ install: all
 	$(CMAKE) --install build --prefix "$(DESTDIR)$(PREFIX)"
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-threads
 
-sanitized: build-sanitize/build.ninja
+sanitized: build-sanitize/build.ninja build-threads/build.ninja
 	@$(CMAKE) --build build-sanitize --target all test-programs
+	@$(CMAKE) --build build-threads --target test_pipe cpu
 
 build/build.ninja: $(ENV)/runtimes.stamp
 	$(CONFIGURE) -B build
 
 build-sanitize/build.ninja: $(ENV)/runtimes.stamp
 	$(CONFIGURE) -B build-sanitize -DPLUMB_SANITIZE=ON
+
+build-threads/build.ninja: $(ENV)/runtimes.stamp
+	$(CONFIGURE) -B build-threads -DPLUMB_SANITIZE_THREADS=ON
 
 $(ENV)/runtimes.stamp: environment.yml requirements.txt
 	scripts/create-env $(ENV)
@@ -64,6 +68,11 @@ $(ENV)/tests.stamp: tests/requirements.txt $(ENV)/runtimes.stamp
 
 $(ENV)/peers.stamp: bench/peers.txt $(ENV)/tests.stamp
 	$(PYTHON) $(PIP) -r $<
+	@touch $@
+
+$(DEPS)/torchpipe/stamp: bench/torchpipe.txt | $(ENV)/runtimes.stamp
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) -r $<
 	@touch $@
 
 $(ENV)/lint.stamp: .ci/requirements.txt $(ENV)/runtimes.stamp

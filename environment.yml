@@ -5,8 +5,11 @@ channels:
 dependencies:
   - cmake=4.4.4
   - cmocka=2.0.1
+  - dlpack=1.3
   - libdeflate=1.26
   - libfyaml=0.9.6
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
   - ninja=1.13.2
   - onednn ==3.13.4 omp*
   - onnxruntime-cpp ==1.24.2 *cpu
@@ -14,3 +17,4 @@ dependencies:
   - pcre2=10.47
   - pip
   - python=3.11
+  - zlib

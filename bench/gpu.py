@@ -6,11 +6,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import numpy as np
 from harness import PLUMB, ROOT, WORK, Ratio, measure, output_of
-from racing import ENGINE_LOOP, Loop, operations, shapes_of
+from racing import ENGINE_LOOP, Loop, operations, race, shapes_of
 from seeded import inputs_for
 
 SEEDED = ROOT / ".deps/seeded"
@@ -41,14 +41,6 @@ def check(name: str, batch: int) -> None:
     measure("time", PLUMB, f"{line} --min-snr 35")
 
 
-def race(loops: dict[str, Loop]) -> dict[str, float]:
-    times: dict[str, list[float]] = {way: [] for way in loops}
-    for _ in range(ROUNDS):
-        for way, loop in loops.items():
-            times[way] += loop.turn()
-    return {way: median(seconds) for way, seconds in times.items()}
-
-
 def main() -> int:
     WORK.mkdir(parents=True, exist_ok=True)
     os.environ["VIRTUAL_ENV"] = sys.prefix
@@ -77,7 +69,7 @@ def main() -> int:
     )
     ratios = []
     for case in CASES:
-        seconds = race(loops[case])
+        seconds = race(loops[case], ROUNDS)
         title = f"{case[0]}, batch {case[1]}"
         times = "".join(f"{value * 1e3:8.3f}" for value in seconds.values())
         share = work[case] / seconds["plumb"] / float(rate)

@@ -52,6 +52,8 @@ def export_classifier(name: str, path: Path) -> None:
 
     model = AutoModelForImageClassification.from_pretrained(name, attn_implementation="eager")
     export(model, {"pixel_values": torch.zeros(1, 3, 224, 224)}, "logits", path)
+    labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
+    path.with_suffix(".labels").write_text("\n".join(labels) + "\n")
 
 
 def export_encoder(name: str, inputs: list[str], path: Path) -> None:

@@ -1,9 +1,10 @@
-"""What the benchmarks of the CPU and the CUDA engine share."""
+"""What the benchmarks of engines and pipes share."""
 
 import math
 import subprocess
 import time
 from pathlib import Path
+from statistics import median
 
 import onnx
 from harness import PLUMB, ROOT, WORK, measure
@@ -39,6 +40,15 @@ class Loop:
 
     def close(self) -> None:
         self.process.communicate()
+
+
+def race(loops: dict[str, Loop], rounds: int) -> dict[str, float]:
+    """The median seconds of each, which take turns."""
+    times: dict[str, list[float]] = {name: [] for name in loops}
+    for _ in range(rounds):
+        for name, loop in loops.items():
+            times[name] += loop.turn()
+    return {name: median(seconds) for name, seconds in times.items()}
 
 
 def shapes_of(name: str, batch: int) -> str:

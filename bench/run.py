@@ -30,6 +30,7 @@ from harness import (
     show,
     timer,
 )
+from pipes import pipe_calls, pipe_model
 from searches import blame, faults, precision
 
 RESNET = f"{MODELS}/resnet50.onnx --onnx-outputs mark all --input-shapes pixel_values:[4,3,224,224]"
@@ -253,6 +254,8 @@ BENCHMARKS = {
         precision,
         engine,
         build,
+        pipe_calls,
+        pipe_model,
     )
 }
 

@@ -21,7 +21,9 @@ endif()
 
 add_executable(run_cases run_cases.c)
 target_link_libraries(run_cases PRIVATE plumb)
-add_dependencies(test-programs run_cases)
+add_executable(example_pipe ${PROJECT_SOURCE_DIR}/examples/pipe.c)
+target_link_libraries(example_pipe PRIVATE plumb Threads::Threads)
+add_dependencies(test-programs run_cases example_pipe)
 
 if(TARGET cuda AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_subdirectory(simulator)
@@ -35,7 +37,7 @@ endif()
 
 # They land in bin, from where Plumb finds its worker and its modules.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
-set(public "test_api$<SEMICOLON>test_cuda")
+set(public "test_api$<SEMICOLON>test_cuda$<SEMICOLON>test_pipe")
 foreach(source ${programs})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from support import DIGITS, ROOT
+from support import DIGITS, ROOT, Plumb
 
 TESTS = [
     (source.stem, name)
@@ -13,9 +13,9 @@ TESTS = [
 ]
 
 
-def run(plumb, program, name):
+def run(plumb, program, name, prefix=()):
     done = subprocess.run(
-        [plumb.build / "bin" / program, name],
+        [*prefix, plumb.build / "bin" / program, name],
         env=plumb.env | {"DIGITS": str(DIGITS), "DEVICE": plumb.device},
         capture_output=True,
         text=True,
@@ -35,3 +35,11 @@ def test_c(plumb, program, name):
 @pytest.mark.parametrize("name", [name for program, name in TESTS if program == "test_cuda"])
 def test_cuda(cuda, name):
     run(cuda, "test_cuda", name)
+
+
+@pytest.mark.parametrize("name", [name for program, name in TESTS if program == "test_pipe"])
+def test_no_thread_races(name):
+    """ThreadSanitizer cannot start where addresses are as random as newer kernels make them."""
+    fixed = ["setarch", "--addr-no-randomize"]
+    can_fix = subprocess.run([*fixed, "true"], capture_output=True).returncode == 0
+    run(Plumb("build-threads"), "test_pipe", name, fixed if can_fix else [])

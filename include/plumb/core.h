@@ -29,7 +29,9 @@ typedef enum {
     PLUMB_RUNTIME,       /* A runtime or a user's script reported a failure. */
     PLUMB_CRASHED,       /* A worker process died. */
     PLUMB_TIMED_OUT,
-    PLUMB_STOPPED, /* The caller asked for that. */
+    PLUMB_STOPPED,   /* The caller asked for that. */
+    PLUMB_NOT_FOUND, /* A request lacks its data, or names no node. */
+    PLUMB_BUSY,      /* A queue is full. */
 } plumb_code;
 
 /* Returns an error from the calling function. Only for functions with nothing to clean up. */
@@ -60,6 +62,9 @@ typedef struct {
     void (*progress)(void *context, const char *task, size_t done, size_t total);
     void *context;
 } plumb_observer;
+
+/* Gives back something that was lent. */
+typedef void plumb_release(void *object);
 
 /* A borrowed list of strings. */
 typedef struct {

@@ -276,6 +276,8 @@ typedef struct {
     void (*recording_free)(void *recording);
     /* Waited for. PLUMB_UNSUPPORTED leaves these types to the host. */
     plumb_error *(*compare)(void *stream, const plumb_comparison *what, plumb_sums *out);
+    /* For the work of other libraries in this process, on the stream that they use by default. */
+    plumb_error *(*wait_for_others)(void *device);
 } plumb_device;
 
 PLUMB_API const plumb_device *plumb_device_entry(void);

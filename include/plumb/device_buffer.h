@@ -35,6 +35,11 @@ PLUMB_API plumb_error *plumb_device_buffer_new(const char *memory, plumb_dtype d
 PLUMB_API plumb_error *plumb_device_buffer_wrap(const char *memory, plumb_dtype dtype, int rank,
                                                 const int64_t *dims, void *address,
                                                 plumb_device_buffer **out);
+/* Has `release(owner)` called when a wrapped buffer and every tensor of it are freed. */
+PLUMB_API void plumb_device_buffer_set_owner(plumb_device_buffer *buffer, plumb_release *release,
+                                             void *owner);
+/* Waits for what others have queued on the GPU's default stream, which Plumb's do not. */
+PLUMB_API plumb_error *plumb_device_buffer_wait(const plumb_device_buffer *buffer);
 PLUMB_API void plumb_device_buffer_free(plumb_device_buffer *buffer);
 
 /* Its type, shape and size, with its address on the device as `data`. */

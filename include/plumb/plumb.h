@@ -16,6 +16,8 @@
 #include "plumb/inputs.h"
 #include "plumb/model.h"
 #include "plumb/module.h"
+#include "plumb/pipe.h"
+#include "plumb/request.h"
 #include "plumb/rewrite.h"
 #include "plumb/run.h"
 #include "plumb/runner.h"

@@ -58,6 +58,11 @@ typedef struct plumb_tensor plumb_tensor;
 /* Copies `data`, and for strings what it points to. The caller owns *out. */
 PLUMB_API plumb_error *plumb_tensor_new(plumb_dtype dtype, int rank, const int64_t *dims,
                                         const void *data, plumb_tensor **out);
+/* The same for numbers, without a copy. They must not change until `release(owner)` is called, on
+ * whichever thread frees the last tensor that shares them, or at once on failure. */
+PLUMB_API plumb_error *plumb_tensor_wrap(plumb_dtype dtype, int rank, const int64_t *dims,
+                                         const void *data, plumb_release *release, void *owner,
+                                         plumb_tensor **out);
 /* Returns one more reference, which keeps the tensor alive past whatever lent it. */
 PLUMB_API plumb_tensor *plumb_tensor_retain(const plumb_tensor *tensor);
 PLUMB_API void plumb_tensor_free(plumb_tensor *tensor);

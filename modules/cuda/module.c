@@ -303,6 +303,11 @@ static plumb_error *gpu_compare(void *s, const plumb_comparison *what, plumb_sum
     ON_STREAM(s, compare_on_card(s, what, out));
 }
 
+static plumb_error *gpu_wait_for_others(void *device)
+{
+    ON_CARD(device, driver_error(nv.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize"));
+}
+
 const plumb_device *plumb_device_entry(void)
 {
     static const plumb_device device = {
@@ -310,7 +315,7 @@ const plumb_device *plumb_device_entry(void)
         gpu_tactics,    gpu_kernel_new,   gpu_kernel_free, gpu_memory_new,   gpu_memory_free,
         gpu_stream_new, gpu_stream_free,  gpu_upload,      gpu_download,     gpu_launch,
         gpu_time,       gpu_wait,         gpu_copy,        gpu_check_memory, gpu_record_begin,
-        gpu_record_end, gpu_replay,       recording_free,  gpu_compare,
+        gpu_record_end, gpu_replay,       recording_free,  gpu_compare,      gpu_wait_for_others,
     };
     return &device;
 }

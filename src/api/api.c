@@ -3,6 +3,7 @@
 
 #include "debug/search.h"
 #include "engine/runner.h"
+#include "pipe/pipe.h"
 #include "verify/calibrate.h"
 #include "verify/findings.h"
 #include "verify/rewrite.h"
@@ -97,4 +98,9 @@ plumb_error *plumb_debug_build(const plumb_model *model, const plumb_build_searc
 plumb_error *plumb_debug_repeat(const plumb_repeat_options *options, plumb_diagnosis **out)
 {
     return repeat_with(&built_in_runners, options, out);
+}
+
+plumb_error *plumb_pipe_open(const plumb_pipe_options *options, plumb_pipe **out)
+{
+    return pipe_open_with(&built_in_runners, options, out);
 }

@@ -110,6 +110,15 @@ plumb_error *blob_open(const char *path, blob **out)
     return err;
 }
 
+plumb_error *blob_borrow(span bytes, plumb_release *release, void *owner, blob **out)
+{
+    if ((*out = memory_alloc(sizeof **out)))
+        **out = (blob){1, BLOB_LENT, (uint8_t *)bytes.data, bytes.size, release, owner};
+    else if (release)
+        release(owner);
+    return *out ? NULL : error_no_memory();
+}
+
 blob *blob_retain(blob *bytes)
 {
     if (bytes)
@@ -121,7 +130,10 @@ void blob_free(blob *bytes)
 {
     if (!bytes || --bytes->references > 0)
         return;
-    release_bytes(bytes->kind, bytes->data, bytes->size);
+    if (bytes->kind != BLOB_LENT)
+        release_bytes(bytes->kind, bytes->data, bytes->size);
+    else if (bytes->release)
+        bytes->release(bytes->owner);
     memory_free(bytes);
 }
 

@@ -20,9 +20,11 @@ byte_sink cursor_take;
 
 typedef struct {
     atomic_size_t references;
-    enum { BLOB_HEAP, BLOB_PAGES, BLOB_FILE } kind;
+    enum { BLOB_HEAP, BLOB_PAGES, BLOB_FILE, BLOB_LENT } kind;
     uint8_t *data;
     size_t size;
+    plumb_release *release; /* Of the owner of lent bytes. May be NULL. */
+    void *owner;
 } blob;
 
 /* Cleared, writable and aligned for any element type. */
@@ -30,6 +32,8 @@ plumb_error *blob_new(size_t size, blob **out);
 /* A read-only mapping. What cannot be mapped, such as a pipe, is read to its end. */
 plumb_error *blob_open(const char *path, blob **out);
 plumb_error *blob_from_fd(int fd, blob **out);
+/* On failure the owner is released at once. */
+plumb_error *blob_borrow(span bytes, plumb_release *release, void *owner, blob **out);
 blob *blob_retain(blob *bytes);
 void blob_free(blob *bytes);
 /* Hands the caller's reference to the arena. */

@@ -106,6 +106,8 @@ static void release(remote *bytes)
             drop_spare(s, i);
         pthread_mutex_unlock(&s->lock);
     }
+    if (b->release)
+        b->release(b->owner);
     memory_free(b);
 }
 
@@ -180,6 +182,17 @@ plumb_error *plumb_device_buffer_wrap(const char *memory, plumb_dtype dtype, int
     return make(memory, (plumb_buffer){NULL, dtype, address, .rank = rank}, dims, true, out);
 }
 
+void plumb_device_buffer_set_owner(plumb_device_buffer *b, plumb_release *give_back, void *owner)
+{
+    b->release = give_back;
+    b->owner = owner;
+}
+
+plumb_error *plumb_device_buffer_wait(const plumb_device_buffer *b)
+{
+    return b->space->api.wait_for_others ? b->space->api.wait_for_others(b->space->device) : NULL;
+}
+
 void plumb_device_buffer_free(plumb_device_buffer *b)
 {
     remote_free(b ? &b->bytes : NULL);
@@ -233,4 +246,41 @@ plumb_error *plumb_device_buffer_tensor(const plumb_device_buffer *b, plumb_tens
 const plumb_device_buffer *plumb_tensor_device_buffer(const plumb_tensor *tensor)
 {
     return (const plumb_device_buffer *)tensor->remote;
+}
+
+plumb_error *device_tensors_join(const plumb_tensor *const *parts, size_t count,
+                                 const int64_t *dims, plumb_tensor **out)
+{
+    const plumb_tensor *first = parts[0];
+    plumb_device_buffer *whole;
+    plumb_error *err = NULL;
+    TRY(plumb_device_buffer_new(first->remote->memory, first->dtype, first->rank, dims, &whole));
+    space *s = whole->space;
+    pthread_mutex_lock(&s->lock);
+    for (size_t i = 0; i < count && first->size && !err; i++)
+        err = s->api.copy(s->stream, whole->bytes.address + i * first->size,
+                          parts[i]->remote->address, first->size);
+    err = error_first(err, s->api.wait(s->stream, NULL));
+    pthread_mutex_unlock(&s->lock);
+    err = err ? err : plumb_device_buffer_tensor(whole, out);
+    plumb_device_buffer_free(whole);
+    return err;
+}
+
+static void release_whole(void *bytes)
+{
+    remote_free(bytes);
+}
+
+plumb_error *device_tensor_part(const plumb_tensor *whole, size_t offset, const int64_t *dims,
+                                plumb_tensor **out)
+{
+    plumb_device_buffer *part;
+    TRY(plumb_device_buffer_wrap(whole->remote->memory, whole->dtype, whole->rank, dims,
+                                 whole->remote->address + offset, &part));
+    whole->remote->references++;
+    plumb_device_buffer_set_owner(part, release_whole, whole->remote);
+    plumb_error *err = plumb_device_buffer_tensor(part, out);
+    plumb_device_buffer_free(part);
+    return err;
 }

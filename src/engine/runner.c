@@ -104,6 +104,7 @@ plumb_error *engine_request_read(arena *pool, runner_spec *given, const plumb_mo
     o->save_timing_cache = spec_take(&spec, "save_timing_cache");
     out->save_tactics = spec_take(&spec, "save_tactics");
     out->save_engine = spec_take(&spec, "save_engine");
+    out->tag = spec_take(&spec, "tag");
     o->device_options = spec.options.items;
     o->device_option_count = spec.options.count;
     const char *targets[] = {o->save_timing_cache, out->save_tactics, out->save_engine};
@@ -117,6 +118,24 @@ plumb_error *engine_request_read(arena *pool, runner_spec *given, const plumb_mo
     if (out->save_engine && path_has_extension(out->save_engine, ".onnx"))
         return error_invalid("an engine is no ONNX file; end its name in .plumb");
     return NULL;
+}
+
+plumb_error *engine_find_site(arena *pool, runner_spec *spec, const plumb_model *model,
+                              engine_site *out)
+{
+    engine_request request;
+    TRY(engine_request_read(pool, spec, model, &request));
+    plumb_engine e = {.options = request.options};
+    plumb_error *err = device_open(&e, model->engine);
+    if (!err) {
+        *out =
+            (engine_site){arena_string(pool, e.info.hardware), arena_string(pool, e.info.version),
+                          e.info.memory ? arena_string(pool, e.info.memory) : NULL};
+        err = out->hardware && out->version && !out->memory == !e.info.memory ? NULL
+                                                                              : error_no_memory();
+    }
+    arena_free(&e.pool);
+    return err;
 }
 
 const char *engine_title(arena *pool, const plumb_engine *e)
@@ -163,6 +182,7 @@ static plumb_error *build(engine_runner *r, const plumb_tensors *inputs)
     TRY(engine_keep(&r->runner->pool, built));
     if (!(r->runner->runtime = engine_title(&r->runner->pool, built)))
         return error_no_memory();
+    built->record.tag = request->tag;
     if (!request->hints.replay)
         engine_announce(built, clock_seconds() - start);
     if (request->save_tactics)

@@ -9,13 +9,23 @@
 typedef struct {
     plumb_engine_options options;
     build_hints hints;
-    const char *save_engine, *save_tactics;
+    const char *save_engine, *save_tactics, *tag;
 } engine_request;
 
 /* Takes all of the spec's keys; those that the builder does not know are the device's. The request
  * borrows from the arena. */
 plumb_error *engine_request_read(arena *pool, runner_spec *spec, const plumb_model *model,
                                  engine_request *out);
+
+/* Where an engine would run. */
+typedef struct {
+    const char *hardware, *version;
+    const char *memory; /* NULL for the host's. */
+} engine_site;
+
+/* Opens the spec's device, and builds nothing. The texts are in the arena. */
+plumb_error *engine_find_site(arena *pool, runner_spec *spec, const plumb_model *model,
+                              engine_site *out);
 
 runner_opener engine_runner_open;
 /* "Plumb's CPU engine, on oneDNN 3.1.0". NULL if memory ran out. */

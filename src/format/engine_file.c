@@ -136,6 +136,7 @@ static plumb_error *read_record(arena *pool, span text, engine_record *out)
     TRY(need_text(pool, root, "hardware", &out->hardware));
     TRY(need_text(pool, root, "library", &out->version));
     TRY(json_copy_text(pool, json_get(root, "verified", JSON_STRING), &out->verified));
+    TRY(json_copy_text(pool, json_get(root, "tag", JSON_STRING), &out->tag));
     json_to_size(json_get(root, "threads", JSON_NUMBER), &out->threads);
     TRY(read_options(pool, json_get(root, "options", JSON_OBJECT), &out->options));
     TRY(ARENA_NEW(pool, out->profiles.items, profiles->count));
@@ -229,6 +230,7 @@ void engine_record_json(const engine_record *record, buffer *out)
     }
     buffer_puts(out, "}");
     add_text(out, ",\n ", "verified", record->verified);
+    add_text(out, ", ", "tag", record->tag);
     buffer_puts(out, ",\n \"profiles\": [");
     for (size_t p = 0; p < record->profiles.count; p++) {
         const profile_record *profile = &record->profiles.items[p];

@@ -34,6 +34,7 @@ typedef struct {
     size_t threads;
     option_list options; /* The device's. */
     LIST(profile_record) profiles;
+    const char *tag; /* Its maker's note, or NULL. */
 } engine_record;
 
 /* By its first bytes, or else by its name. */

@@ -109,6 +109,11 @@ plumb_error *device_locate(arena *pool, const char *name, const char **out)
     return find_named(pool, "devices/*.so", name, out);
 }
 
+plumb_error *decoder_locate(arena *pool, const char *name, const char **out)
+{
+    return find_named(pool, "images/*.so", name, out);
+}
+
 plumb_error *module_locate(arena *pool, const char *name, const char **out)
 {
     TRY(find_named(pool, "*.so", name, out));

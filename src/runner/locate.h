@@ -12,6 +12,8 @@ plumb_error *module_locate(arena *pool, const char *name, const char **out);
 /* The same for devices. *out is NULL if there is none of that name. */
 plumb_error *devices_list(arena *pool, name_list *out);
 plumb_error *device_locate(arena *pool, const char *name, const char **out);
+/* And for decoders of images. */
+plumb_error *decoder_locate(arena *pool, const char *name, const char **out);
 /* `chosen` is the user's file or folder, or NULL. *out is NULL for a module that needs no library.
  */
 plumb_error *library_locate(arena *pool, const plumb_module *module, const char *chosen,

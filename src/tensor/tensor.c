@@ -167,6 +167,29 @@ plumb_error *plumb_tensor_new(plumb_dtype dtype, int rank, const int64_t *dims, 
     return NULL;
 }
 
+plumb_error *plumb_tensor_wrap(plumb_dtype dtype, int rank, const int64_t *dims, const void *data,
+                               plumb_release *release, void *owner, plumb_tensor **out)
+{
+    size_t count, size = 0;
+    blob *bytes = NULL;
+    plumb_error *err = shape_measure(dtype, rank, dims, &count, &size);
+    *out = NULL;
+    if (!err && (dtype == PLUMB_STRING || (size && !data)))
+        err = error_invalid("only numbers can be wrapped, and they need an address");
+    err = error_first(err, blob_borrow((span){data, size}, release, owner, &bytes));
+    if (!err)
+        err = tensor_view(dtype, rank, dims, &(tensor_source){bytes, blob_span(bytes)}, out);
+    blob_free(bytes);
+    return err;
+}
+
+bool tensor_is_unshared(const plumb_tensor *tensor)
+{
+    const blob *bytes = tensor->source.owner;
+    return tensor->references == 1 && bytes && bytes->references == 1 &&
+           (bytes->kind == BLOB_HEAP || bytes->kind == BLOB_PAGES);
+}
+
 plumb_tensor *plumb_tensor_retain(const plumb_tensor *tensor)
 {
     plumb_tensor *shared = (plumb_tensor *)tensor;

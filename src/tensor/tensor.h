@@ -55,6 +55,8 @@ plumb_error *tensor_of_remote(plumb_dtype dtype, int rank, const int64_t *dims, 
 /* A cleared tensor of numbers, to be filled through *data before it is shared. */
 plumb_error *tensor_alloc(plumb_dtype dtype, int rank, const int64_t *dims, plumb_tensor **out,
                           uint8_t **data);
+/* Whether its one owner could write to its elements, and no one else see that. */
+bool tensor_is_unshared(const plumb_tensor *tensor);
 /* Hands the caller's reference to the arena. */
 plumb_error *tensor_keep(arena *pool, plumb_tensor *tensor);
 

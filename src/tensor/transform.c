@@ -15,6 +15,18 @@ plumb_error *tensor_reshape(const plumb_tensor *tensor, int rank, const int64_t 
     return tensor_view(tensor->dtype, rank, dims, &tensor->source, out);
 }
 
+plumb_error *tensor_on_host(const plumb_tensor *tensor, size_t offset, int rank,
+                            const int64_t *dims, plumb_tensor **out)
+{
+    const void *elements;
+    *out = NULL;
+    TRY(plumb_tensor_data(tensor, &elements));
+    blob *copy = tensor->copy;
+    tensor_source part = {copy && copy->data == elements ? copy : tensor->source.owner,
+                          span_from((span){elements, tensor->size}, offset)};
+    return tensor_view(tensor->dtype, rank, dims, &part, out);
+}
+
 static void gather(const plumb_tensor *tensor, const uint8_t *from, const int *order, uint8_t *to)
 {
     size_t strides[PLUMB_MAX_RANK], size = (size_t)dtype_of(tensor->dtype)->bits / 8, source = 0;
@@ -83,6 +95,12 @@ static plumb_error *cast_block(plumb_dtype from, const uint8_t *bytes, size_t co
     bool to_float = dtype_of(dtype)->kind == KIND_FLOAT;
     if (dtype == PLUMB_FLOAT32 && dtype_fits_float32(from)) {
         elements_to_float(from, bytes, count, (void *)to);
+        return NULL;
+    }
+    if (from == PLUMB_UINT8 && to_float && dtype_of(dtype)->bits >= 16) {
+        double pixels[TENSOR_BLOCK];
+        elements_to_double(from, bytes, count, pixels);
+        elements_from_double(dtype, pixels, count, to);
         return NULL;
     }
     dtype_limits(dtype, &lowest, &highest);

@@ -7,6 +7,10 @@
 /* Shares the elements. The counts must be equal. */
 plumb_error *tensor_reshape(const plumb_tensor *tensor, int rank, const int64_t *dims,
                             plumb_tensor **out);
+/* Shares the elements from `offset` bytes on, or those of their aligned copy in the host's memory.
+ */
+plumb_error *tensor_on_host(const plumb_tensor *tensor, size_t offset, int rank,
+                            const int64_t *dims, plumb_tensor **out);
 /* Axis i of the result is axis order[i] of the tensor. */
 plumb_error *tensor_transpose(const plumb_tensor *tensor, const int *order, plumb_tensor **out);
 /* Transposes if `dims` are the tensor's in another order, and else reshapes. */

@@ -312,6 +312,55 @@ TEST(building_survives_each_failed_allocation_and_write)
     fail_each(FAULT_WRITE, build_sample);
 }
 
+static plumb_error *fill_and_call(plumb_pipe *pipe, plumb_request **requests, size_t count)
+{
+    static const uint8_t pixels[5 * 7];
+    for (size_t i = 0; i < count; i++) {
+        plumb_tensor *image;
+        TRY(plumb_request_new(&requests[i]));
+        TRY(plumb_tensor_wrap(PLUMB_UINT8, 2, (int64_t[]){5, 7}, pixels, NULL, NULL, &image));
+        plumb_value *data = plumb_value_of_list(
+            (plumb_value *[]){plumb_value_of_tensor(image), plumb_value_of_tensor(image)}, 2);
+        plumb_tensor_free(image);
+        TRY(plumb_request_set(requests[i], "data", data));
+        TRY(plumb_request_set(requests[i], "node_name", plumb_value_of_text("all")));
+    }
+    TRY(plumb_pipe_call(pipe, requests, count));
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(plumb_value_count(plumb_request_get(requests[i], "result")), 2);
+    return NULL;
+}
+
+static plumb_error *call_pipe(void)
+{
+    const plumb_pipe_setting settings[] = {
+        {"all", "backend", "MapReduce(jump=one)"},
+        {"all", "max", "2"},
+        {"one", "backend", "S[ResizeMat,PillowResizeMat,Mat2Tensor]"},
+        {"one", "resize_h", "9|8|"},
+        {"one", "resize_w", "8"},
+        {"one", "next", "model"},
+        {"model", "map", "[result:data]"},
+        {"model", "model", DIGITS},
+        {"model", "runner", "ref"},
+        {"model", "postprocessor", "SoftmaxMax"},
+    };
+    plumb_request *requests[2] = {0};
+    plumb_pipe *pipe;
+    TRY(plumb_pipe_open(
+        &(plumb_pipe_options){sizeof(plumb_pipe_options), settings, COUNT_OF(settings)}, &pipe));
+    plumb_error *err = fill_and_call(pipe, requests, COUNT_OF(requests));
+    for (size_t i = 0; i < COUNT_OF(requests); i++)
+        plumb_request_free(requests[i]);
+    plumb_pipe_free(pipe);
+    return err;
+}
+
+TEST(a_pipe_survives_each_failed_allocation)
+{
+    fail_each(FAULT_ALLOC, call_pipe);
+}
+
 TEST(each_failed_write_is_reported)
 {
     fail_each(FAULT_WRITE, run_model);
@@ -377,6 +426,7 @@ RUN_TESTS(cmocka_unit_test(comparing_saved_results_survives_each_failed_allocati
           cmocka_unit_test(rewriting_survives_each_failed_allocation),
           cmocka_unit_test(searching_survives_each_failed_allocation_and_write),
           cmocka_unit_test(building_survives_each_failed_allocation_and_write),
+          cmocka_unit_test(a_pipe_survives_each_failed_allocation),
           cmocka_unit_test(each_failed_write_is_reported),
           cmocka_unit_test(a_failed_save_leaves_the_old_file),
           cmocka_unit_test(damaged_models_do_no_harm),

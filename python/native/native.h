@@ -1,0 +1,55 @@
+/* What the files of the extension share. Every function needs the GIL unless it says otherwise, and
+ * one that gives NULL or false has set an exception. */
+#ifndef NATIVE_H
+#define NATIVE_H
+
+#include <Python.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plumb/plumb.h"
+
+/* The functions of plumb._hooks, which do what is easier in Python. */
+typedef struct {
+    PyObject *export_array, *inverse, *describe, *log, *exception;
+} python_hooks;
+
+extern python_hooks hooks;
+extern PyTypeObject *tensor_type;
+extern PyType_Spec tensor_spec, pipe_spec;
+
+/* module.c */
+/* A new exception for an error, which it leaves to the caller. */
+PyObject *exception_for(const plumb_error *err, bool opening);
+/* Takes the error, and raises it. False unless it is NULL. */
+bool check(plumb_error *err, bool opening);
+/* Takes the exception that is set. */
+plumb_error *error_from_exception(void);
+
+/* values.c */
+/* How tensors that Plumb made are shown: wrap(tensor, like). */
+typedef struct {
+    PyObject *wrap, *like;
+} array_style;
+
+/* Takes the GIL itself. */
+void release_object(void *object);
+/* Sets each entry that has a text for its key. An entry that is the same object in `before`, which
+ * may be NULL, is left as the request has it. */
+bool request_from_dict(plumb_request *request, PyObject *dict, PyObject *before);
+/* Sets every entry of the request but for one, if `except` is not NULL. */
+bool request_to_dict(const plumb_request *request, PyObject *dict, const char *except,
+                     array_style style);
+
+/* dlpack.c */
+/* *out is NULL for an array that a tensor cannot share. */
+bool tensor_from_capsule(PyObject *capsule, plumb_tensor **out);
+PyObject *tensor_object_new(const plumb_tensor *tensor);
+
+/* stages.c. The context of each is a tuple of its Python function and the `wrap` of its pipe. */
+plumb_error *stage_open(void *context, plumb_stage_setup *setup, void **instance);
+plumb_error *stage_run(void *instance, plumb_request *const *requests, size_t count);
+plumb_error *filter_decide(void *context, plumb_request *request, plumb_filter_choice *out);
+
+#endif

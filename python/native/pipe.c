@@ -1,0 +1,289 @@
+/* The base class of plumb.pipe. */
+#include "native.h"
+
+typedef struct {
+    PyObject base;
+    plumb_pipe *pipe;
+    PyObject *kept; /* The stages' names and contexts. */
+    PyObject *wrap;
+} pipe_object;
+
+/* Runs a statement without the GIL. */
+#define UNLOCKED(statement) \
+    do { \
+        PyThreadState *saved = PyEval_SaveThread(); \
+        statement; \
+        PyEval_RestoreThread(saved); \
+    } while (0)
+
+static void tell(void *context, plumb_log_level level, const char *message)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *told = PyObject_CallFunction(hooks.log, "iy", (int)level, message);
+    (void)context;
+    if (!told)
+        PyErr_WriteUnraisable(hooks.log);
+    Py_XDECREF(told);
+    PyGILState_Release(state);
+}
+
+/* Otherwise each batch would make a thread state, and lose its thread-local data. */
+static void *thread_start(void)
+{
+    PyGILState_Ensure();
+    return PyEval_SaveThread();
+}
+
+static void thread_end(void *state)
+{
+    PyEval_RestoreThread(state);
+    PyGILState_Release(PyGILState_UNLOCKED);
+}
+
+/* `room` holds the settings, the stages and the filters, and then pointers to the last two. */
+static bool read_rows(PyObject *settings, PyObject *stages, PyObject *filters, void *room,
+                      plumb_pipe_options *o)
+{
+    plumb_pipe_setting *setting = room;
+    plumb_stage *stage = (plumb_stage *)(setting + o->setting_count);
+    plumb_filter *filter = (plumb_filter *)(stage + o->stage_count);
+    const plumb_stage **stage_list = (const plumb_stage **)(filter + o->filter_count);
+    const plumb_filter **filter_list = (const plumb_filter **)(stage_list + o->stage_count);
+    bool fine = true;
+    o->settings = setting;
+    o->stages = stage_list;
+    o->filters = filter_list;
+    for (size_t i = 0; fine && i < o->setting_count; i++, setting++)
+        fine = PyArg_ParseTuple(PyTuple_GetItem(settings, (Py_ssize_t)i), "zzy", &setting->node,
+                                &setting->key, &setting->value);
+    for (size_t i = 0; fine && i < o->stage_count; stage_list[i++] = stage++) {
+        *stage = (plumb_stage){sizeof *stage, .open = stage_open, release_object, stage_run};
+        fine = PyArg_ParseTuple(PyTuple_GetItem(stages, (Py_ssize_t)i), "sO", &stage->name,
+                                &stage->context);
+    }
+    for (size_t i = 0; fine && i < o->filter_count; filter_list[i++] = filter++) {
+        *filter = (plumb_filter){sizeof *filter, .decide = filter_decide};
+        fine = PyArg_ParseTuple(PyTuple_GetItem(filters, (Py_ssize_t)i), "sO", &filter->name,
+                                &filter->context);
+    }
+    return fine;
+}
+
+static PyObject *pipe_open(PyObject *object, PyObject *args)
+{
+    static const plumb_observer observer = {tell};
+    pipe_object *self = (pipe_object *)object;
+    plumb_pipe_options o = {sizeof o, .observer = &observer, thread_start, thread_end};
+    PyObject *settings, *file, *stages, *filters, *wrap;
+    plumb_pipe *pipe = NULL;
+    plumb_error *err = NULL;
+    if (self->kept)
+        return PyErr_Format(PyExc_RuntimeError, "a pipe is opened only once");
+    if (!PyArg_ParseTuple(args, "O!SO!O!O", &PyTuple_Type, &settings, &file, &PyTuple_Type, &stages,
+                          &PyTuple_Type, &filters, &wrap))
+        return NULL;
+    self->kept = Py_NewRef(args);
+    self->wrap = wrap;
+    o.file = PyBytes_Size(file) ? PyBytes_AsString(file) : NULL;
+    o.setting_count = (size_t)PyTuple_Size(settings);
+    o.stage_count = (size_t)PyTuple_Size(stages);
+    o.filter_count = (size_t)PyTuple_Size(filters);
+    void *room = PyMem_Calloc(o.setting_count + o.stage_count + o.filter_count,
+                              sizeof(plumb_stage) + sizeof(void *));
+    bool fine = room ? read_rows(settings, stages, filters, room, &o) : PyErr_NoMemory() != NULL;
+    if (fine)
+        UNLOCKED(err = plumb_pipe_open(&o, &pipe));
+    self->pipe = pipe;
+    PyMem_Free(room);
+    return fine && check(err, true) ? Py_NewRef(Py_None) : NULL;
+}
+
+static void pipe_dealloc(PyObject *object)
+{
+    pipe_object *self = (pipe_object *)object;
+    PyTypeObject *type = Py_TYPE(object);
+    plumb_error *err = NULL;
+    if (self->pipe)
+        UNLOCKED(err = plumb_pipe_close(self->pipe));
+    /* From its own thread it cannot be closed, and what it uses must stay. */
+    if (!err) {
+        plumb_pipe_free(self->pipe);
+        Py_XDECREF(self->kept);
+    }
+    plumb_error_free(err);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF((PyObject *)type);
+}
+
+/* NULL if its constructor has failed. */
+static plumb_pipe *pipe_of(PyObject *self)
+{
+    if (!((pipe_object *)self)->pipe)
+        PyErr_SetString(PyExc_RuntimeError, "the pipe is not open");
+    return ((pipe_object *)self)->pipe;
+}
+
+static PyObject *interned(PyObject **kept, const char *text)
+{
+    return *kept ? *kept : (*kept = PyUnicode_InternFromString(text));
+}
+
+static bool forget_answer(PyObject *dict)
+{
+    static PyObject *result, *error;
+    PyObject *keys[] = {interned(&result, "result"), interned(&error, "error")};
+    for (size_t i = 0; i < 2; i++)
+        if (!keys[i] || (PyDict_GetItem(dict, keys[i]) && PyDict_DelItem(dict, keys[i]) < 0))
+            return false;
+    return true;
+}
+
+static bool read_request(PyObject *dict, PyObject *keywords, plumb_request **out)
+{
+    static PyObject *event;
+    if (!PyDict_Check(dict)) {
+        PyErr_Format(PyExc_RuntimeError, "a request must be a dict, and this is %R", Py_TYPE(dict));
+        return false;
+    }
+    if (!interned(&event, "event") || (keywords && PyDict_Update(dict, keywords) < 0))
+        return false;
+    if (PyDict_GetItem(dict, event)) {
+        PyErr_SetString(PyExc_RuntimeError,
+                        "the key 'event' is reserved; use submit() for a future");
+        return false;
+    }
+    return check(plumb_request_new(out), false) && request_from_dict(*out, dict, NULL);
+}
+
+static bool write_answer(PyObject *wrap, const plumb_request *request, PyObject *dict)
+{
+    PyObject *like = plumb_value_object(plumb_request_get(request, "data"), release_object);
+    return request_to_dict(request, dict, "data", (array_style){wrap, like ? like : Py_None});
+}
+
+static bool call_with(pipe_object *self, PyObject *dicts, PyObject *keywords,
+                      plumb_request **requests, Py_ssize_t count)
+{
+    plumb_error *err;
+    bool fine = true;
+    for (Py_ssize_t i = 0; fine && i < count; i++)
+        fine = !PyDict_Check(PyTuple_GetItem(dicts, i)) || forget_answer(PyTuple_GetItem(dicts, i));
+    for (Py_ssize_t i = 0; fine && i < count; i++)
+        fine = read_request(PyTuple_GetItem(dicts, i), keywords, &requests[i]);
+    if (!fine)
+        return false;
+    UNLOCKED(err = plumb_pipe_call(self->pipe, requests, (size_t)count));
+    for (Py_ssize_t i = 0; fine && i < count; i++)
+        fine = write_answer(self->wrap, requests[i], PyTuple_GetItem(dicts, i));
+    if (!fine)
+        plumb_error_free(err);
+    return fine && check(err, false);
+}
+
+static PyObject *pipe_call(PyObject *self, PyObject *args, PyObject *keywords)
+{
+    PyObject *given;
+    if (!pipe_of(self) || !PyArg_UnpackTuple(args, "pipe", 1, 1, &given))
+        return NULL;
+    PyObject *dicts =
+        PyList_Check(given) || PyTuple_Check(given) ? PySequence_Tuple(given) : Py_NewRef(args);
+    Py_ssize_t count = dicts ? PyTuple_Size(dicts) : 0;
+    plumb_request **requests =
+        dicts ? (plumb_request **)PyMem_Calloc((size_t)count, sizeof *requests) : NULL;
+    bool fine = requests && call_with((pipe_object *)self, dicts, keywords, requests, count);
+    for (Py_ssize_t i = 0; requests && i < count; i++)
+        plumb_request_free(requests[i]);
+    PyMem_Free((void *)requests);
+    Py_XDECREF(dicts);
+    return fine ? Py_NewRef(Py_None) : PyErr_Occurred() ? NULL : PyErr_NoMemory();
+}
+
+/* The context is a tuple of the dictionary, the callback and the pipe's `wrap`. */
+static void call_back(void *context, plumb_request *request)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *callback = PyTuple_GetItem(context, 1);
+    plumb_error *own =
+        write_answer(PyTuple_GetItem(context, 2), request, PyTuple_GetItem(context, 0))
+            ? NULL
+            : error_from_exception();
+    const plumb_error *err = own ? own : plumb_request_error(request);
+    PyObject *returned = PyObject_CallFunction(
+        callback, "(N)", err ? exception_for(err, false) : Py_NewRef(Py_None));
+    if (!returned)
+        PyErr_WriteUnraisable(callback);
+    Py_XDECREF(returned);
+    plumb_error_free(own);
+    plumb_request_free(request);
+    Py_DECREF((PyObject *)context);
+    PyGILState_Release(state);
+}
+
+static PyObject *pipe_submit(PyObject *self, PyObject *args)
+{
+    PyObject *dict, *callback, *context = NULL;
+    plumb_request *request = NULL;
+    if (pipe_of(self) && PyArg_UnpackTuple(args, "submit", 2, 2, &dict, &callback) &&
+        (!PyDict_Check(dict) || forget_answer(dict)) && read_request(dict, NULL, &request) &&
+        (context = PyTuple_Pack(3, dict, callback, ((pipe_object *)self)->wrap)) &&
+        check(plumb_pipe_submit(pipe_of(self), request, call_back, context), false))
+        return Py_NewRef(Py_None);
+    plumb_request_free(request);
+    Py_XDECREF(context);
+    return NULL;
+}
+
+static PyObject *pipe_close(PyObject *self, PyObject *unused)
+{
+    plumb_pipe *pipe = ((pipe_object *)self)->pipe;
+    plumb_error *err = NULL;
+    (void)unused;
+    if (pipe)
+        UNLOCKED(err = plumb_pipe_close(pipe));
+    return check(err, false) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *node_stats(plumb_pipe *pipe, size_t node)
+{
+    uint64_t sizes[PLUMB_MAX_BATCH + 1];
+    plumb_node_stats s = {sizeof s, sizes, PLUMB_MAX_BATCH + 1};
+    if (!check(plumb_pipe_stats(pipe, node, &s), false))
+        return NULL;
+    typedef unsigned long long count;
+    return Py_BuildValue(
+        "sN(KKKKKKKdd)", s.node,
+        PyBytes_FromStringAndSize((const char *)sizes, (Py_ssize_t)((s.max + 1) * sizeof *sizes)),
+        (count)s.instances, (count)s.max, (count)s.queued, (count)s.requests, (count)s.batches,
+        (count)s.failures, (count)s.expired, s.queue_s, s.run_s);
+}
+
+static PyObject *pipe_stats(PyObject *self, PyObject *unused)
+{
+    plumb_pipe *pipe = pipe_of(self);
+    PyObject *list = pipe ? PyList_New((Py_ssize_t)plumb_pipe_node_count(pipe)) : NULL;
+    (void)unused;
+    for (size_t i = 0; list && i < plumb_pipe_node_count(pipe); i++) {
+        PyObject *item = node_stats(pipe, i);
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyMethodDef methods[] = {
+    {"_open", pipe_open, METH_VARARGS},
+    {"_submit", pipe_submit, METH_VARARGS},
+    {"_stats", pipe_stats, METH_NOARGS},
+    {"close", pipe_close, METH_NOARGS, "Refuse further calls, and wait for those in flight."},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_call, (void *)pipe_call},
+    {Py_tp_dealloc, (void *)pipe_dealloc},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec pipe_spec = {"plumb._native.Pipe", sizeof(pipe_object), 0,
+                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};

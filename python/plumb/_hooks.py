@@ -1,0 +1,87 @@
+"""What the extension calls back for: arrays, exceptions and logging."""
+
+import logging
+import sys
+import traceback
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+logger = logging.getLogger("plumb")
+
+# From plumb/core.h and DLPack.
+INVALID, NO_MEMORY, TIMED_OUT, NOT_FOUND, BUSY = 1, 4, 8, 10, 11
+CUDA, DEFAULT_STREAM = 2, 1
+
+
+class QueueFull(RuntimeError):
+    """`submit` found no room. The request was not taken."""
+
+
+@dataclass(frozen=True)
+class InverseTransform:
+    """Maps a point of a resized and padded image back to the original."""
+
+    scale_x: float
+    scale_y: float
+
+    def __call__(self, x: float, y: float) -> tuple[float, float]:
+        return x * self.scale_x, y * self.scale_y
+
+
+def exception(code: int, message: str, opening: bool) -> Exception:
+    kinds: dict[int, type[Exception]] = {
+        INVALID: ValueError if opening else RuntimeError,
+        NO_MEMORY: MemoryError,
+        TIMED_OUT: TimeoutError,
+        NOT_FOUND: IndexError,
+        BUSY: QueueFull,
+    }
+    return kinds.get(code, RuntimeError)(message)
+
+
+def describe(error: BaseException) -> bytes:
+    logger.debug("A stage or a filter raised", exc_info=error)
+    text = traceback.format_exception_only(error)[-1].strip()
+    for frame, line in list(traceback.walk_tb(error.__traceback__))[-1:]:
+        if frame.f_globals.get("__package__") != __package__:
+            text += f" (at {frame.f_code.co_filename}:{line})"
+    return text.encode(errors="backslashreplace").replace(b"\0", b"\\0")
+
+
+def log(level: int, message: bytes) -> None:
+    """Which device serves a model matters too much to go unsaid where logging is not set up."""
+    text = message.decode(errors="backslashreplace")
+    severity = (logging.DEBUG, logging.INFO, logging.WARNING)[level]
+    if logger.hasHandlers():
+        logger.log(severity, "%s", text)
+    elif severity >= (logger.level or logging.INFO):
+        print(f"plumb: {text}", file=sys.stderr)
+
+
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def export_array(array: Any) -> Any:
+    """A DLPack capsule of the array, or of a row-major copy. None if it can have neither."""
+    numpy = sys.modules.get("numpy")
+    try:
+        if numpy is not None and isinstance(array, numpy.ndarray):
+            if not (array.flags.c_contiguous and array.dtype.isnative):
+                array = array.astype(array.dtype.newbyteorder("="), order="C")
+            try:
+                return array.__dlpack__(max_version=(1, 0))
+            except TypeError:  # Before NumPy 2.1, which also shares nothing that is read-only.
+                return (array if array.flags.writeable else array.copy()).__dlpack__()
+        on_gpu = array.__dlpack_device__()[0] == CUDA
+        current: Any = nullcontext()
+        if is_torch(array):
+            array = array.detach().resolve_conj().resolve_neg().contiguous()
+            current = sys.modules["torch"].cuda.device(array.device) if on_gpu else current
+        with current:
+            return array.__dlpack__(stream=DEFAULT_STREAM) if on_gpu else array.__dlpack__()
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        logger.debug("An array cannot be shared, and travels as an object", exc_info=True)
+        return None

@@ -1,0 +1,192 @@
+/* Calling a pipe, and submitting to it. */
+#include <math.h>
+
+#include "base/process.h"
+#include "pipe/pipe.h"
+
+/* While the pipe drains, only its stages may go on calling. */
+static bool is_open(const plumb_pipe *pipe, const errand *within)
+{
+    return pipe->state == PIPE_OPEN || (within && within->node);
+}
+
+static plumb_error *error_closed(void)
+{
+    return plumb_error_new(PLUMB_STOPPED, "the pipe is closed");
+}
+
+/* A thread of the pipe must not wait for what only it could do. */
+static plumb_error *check_nesting(const errand *within, const flight *f)
+{
+    for (const errand *e = within; e; e = e->outer) {
+        if (e->pipe != within->pipe)
+            continue;
+        if (!e->node)
+            return error_invalid("a callback cannot call its own pipe, and can only submit to it");
+        for (size_t i = 0; i < f->entry->route.count; i++)
+            if (f->entry->route.items[i]->node == e->node)
+                return error_invalid("node '%s' calls itself in a cycle", e->node->home->name);
+    }
+    return NULL;
+}
+
+static void admit_what_fits(plumb_pipe *pipe, pipe_call *call, double now)
+{
+    for (flight *f; (f = call->unadmitted) && !scheduler_full_node(f); call->flying++) {
+        call->unadmitted = f->next;
+        scheduler_admit(pipe, f, now);
+    }
+    scheduler_dispatch(pipe, call, now);
+}
+
+static void wait_for_room(plumb_pipe *pipe, pipe_call *call)
+{
+    pipe_call **link = &pipe->starved;
+    while (*link)
+        link = &(*link)->next_starved;
+    *link = call;
+    call->next_starved = NULL;
+    scheduler_wait(pipe, &call->wake, call->unadmitted->deadline);
+    for (link = &pipe->starved; *link != call;)
+        link = &(*link)->next_starved;
+    *link = call->next_starved;
+}
+
+static void land_all(flight *landed)
+{
+    for (flight *f; (f = landed);) {
+        landed = f->next;
+        flight_land(f);
+    }
+}
+
+/* With the lock, until every flight is done. */
+static void see_through(plumb_pipe *pipe, pipe_call *call)
+{
+    while (call->flying || call->unadmitted) {
+        flight *first = call->unadmitted, *landed = call->landed;
+        instance *held = call->held;
+        double now = first ? clock_seconds() : 0;
+        bool late = first && first->deadline <= now;
+        if (held) {
+            call->held = NULL;
+            scheduler_run(held, call);
+        } else if (late || (first && landed)) {
+            call->unadmitted = late ? first->next : first;
+            call->landed = NULL;
+            pthread_mutex_unlock(&pipe->lock);
+            land_all(landed);
+            if (late)
+                flight_refuse(first, error_deadline());
+            pthread_mutex_lock(&pipe->lock);
+        } else if (!first) {
+            pthread_cond_wait(&call->wake, &pipe->lock);
+        } else if (scheduler_full_node(first)) {
+            wait_for_room(pipe, call);
+        } else {
+            admit_what_fits(pipe, call, now);
+        }
+    }
+}
+
+static void fly(plumb_pipe *pipe, pipe_call *call)
+{
+    condition_init(&call->wake);
+    callers_arrive(call->unadmitted->entry->root);
+    see_through(pipe, call);
+    pthread_cond_destroy(&call->wake);
+}
+
+/* It leaves the lock meanwhile. Only a closed pipe leaves flights unadmitted. */
+static void finish(plumb_pipe *pipe, pipe_call *call)
+{
+    pthread_mutex_unlock(&pipe->lock);
+    land_all(call->landed);
+    for (flight *f; (f = call->unadmitted);) {
+        call->unadmitted = f->next;
+        flight_refuse(f, error_closed());
+    }
+    pthread_mutex_lock(&pipe->lock);
+}
+
+static plumb_error *first_error(plumb_request *const *requests, size_t count)
+{
+    size_t first = 0, failed = 0;
+    for (size_t i = count; i-- > 0;) {
+        first = requests[i]->error ? i : first;
+        failed += requests[i]->error != NULL;
+    }
+    if (!failed)
+        return NULL;
+    const plumb_error *own = requests[first]->error;
+    plumb_error *err = plumb_error_new(plumb_error_code(own), "%s", plumb_error_message(own));
+    return count == 1 ? err
+                      : plumb_error_wrap(err, "%zu of %zu requests failed, first the one at %zu",
+                                         failed, count, first);
+}
+
+plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests, size_t count)
+{
+    const errand *within = errand_in(pipe);
+    pipe_call call = {0};
+    flight **end = &call.unadmitted;
+    TRY(pipe_check_process(pipe));
+    pipe->calls++;
+    for (size_t i = 0; i < count; i++) {
+        plumb_error *err = flight_new(pipe, requests[i], end);
+        if (err) {
+            request_refuse(requests[i], err);
+        } else if (within && (err = check_nesting(within, *end))) {
+            flight_refuse(*end, err);
+            *end = NULL;
+        } else {
+            (*end)->call = &call;
+            end = &(*end)->next;
+        }
+    }
+    pthread_mutex_lock(&pipe->lock);
+    if (call.unadmitted && is_open(pipe, within))
+        fly(pipe, &call);
+    if (call.unadmitted || call.landed)
+        finish(pipe, &call);
+    scheduler_end_call(pipe);
+    pthread_mutex_unlock(&pipe->lock);
+    return first_error(requests, count);
+}
+
+plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_pipe_done *done,
+                               void *context)
+{
+    flight *f = NULL;
+    TRY(pipe_check_process(pipe));
+    pipe->calls++;
+    plumb_error *err = done ? flight_new(pipe, request, &f) : error_invalid("`done` is NULL");
+    pthread_mutex_lock(&pipe->lock);
+    const pipe_node *full = err ? NULL : scheduler_full_node(f);
+    if (!err && !is_open(pipe, errand_in(pipe)))
+        err = error_closed();
+    else if (full)
+        err = plumb_error_new(PLUMB_BUSY,
+                              "node '%s' has %zu requests waiting; try again later, or raise "
+                              "queue_size",
+                              full->home->name, full->queue_size);
+    if (!err) {
+        double now = clock_seconds();
+        f->done = done;
+        f->context = context;
+        callers_arrive(f->entry->root);
+        scheduler_admit(pipe, f, now);
+        scheduler_dispatch(pipe, NULL, now);
+        pthread_mutex_unlock(&pipe->lock);
+        return NULL;
+    }
+    pthread_mutex_unlock(&pipe->lock);
+    if (f)
+        flight_refuse(f, err);
+    else
+        request_refuse(request, err);
+    pthread_mutex_lock(&pipe->lock);
+    scheduler_end_call(pipe);
+    pthread_mutex_unlock(&pipe->lock);
+    return first_error(&request, 1);
+}

@@ -1,0 +1,239 @@
+/* One request's way through the graph. */
+#include <math.h>
+
+#include "base/memory.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "pipe/pipe.h"
+
+plumb_error *error_deadline(void)
+{
+    return plumb_error_new(PLUMB_TIMED_OUT, "its deadline passed before it could run; raise "
+                                            "deadline_ms, or add instances");
+}
+
+static plumb_error *find_entry(plumb_pipe *pipe, const plumb_value *given, position **out)
+{
+    plumb_string name = plumb_value_bytes(given);
+    const position_list *known = given ? &pipe->positions : &pipe->roots;
+    buffer text = {0};
+    for (size_t i = 0; i < known->count; i++) {
+        *out = known->items[i];
+        if (given ? strlen((*out)->name) == name.size &&
+                        memcmp((*out)->name, name.data, name.size) == 0
+                  : known->count == 1)
+            return NULL;
+    }
+    buffer_puts(&text, given ? "there is no node named '" : "the request needs a node_name");
+    text_printable(&text, name.data, MIN(name.size, 200));
+    buffer_puts(&text, given ? "'; the roots are" : ", since there are several roots:");
+    for (size_t i = 0; i < MIN(pipe->roots.count, 16); i++)
+        buffer_printf(&text, "%s '%s'", i ? "," : "", pipe->roots.items[i]->name);
+    return buffer_to_error(&text, PLUMB_NOT_FOUND);
+}
+
+static plumb_error *find_deadline(const position *entry, const plumb_value *given, double *out)
+{
+    plumb_value_kind kind = plumb_value_kind_of(given);
+    double seconds = given ? plumb_value_real(given) / 1000 : entry->node->deadline;
+    if (given && ((kind != PLUMB_VALUE_INTEGER && kind != PLUMB_VALUE_REAL) || !(seconds >= 0)))
+        return error_wrong_value("deadline_ms", given, "a number that is not negative");
+    *out = seconds > 0 ? clock_seconds() + seconds : INFINITY;
+    return NULL;
+}
+
+static uint64_t mix_shapes(uint64_t hash, const plumb_value *value, bool inner)
+{
+    const plumb_tensor *tensor = plumb_value_tensor(value);
+    for (int axis = -1; tensor && axis < tensor->rank; axis++)
+        hash = (hash + 1 + (uint64_t)(axis < 0 ? -2 : tensor->dims[axis])) * 0x9e3779b97f4a7c15U;
+    for (size_t i = 0; !inner && i < plumb_value_count(value); i++)
+        hash = mix_shapes(hash, plumb_value_at(value, i), true);
+    return hash;
+}
+
+static void find_group(job *j)
+{
+    if (j->at->node->joins_data)
+        j->group = mix_shapes(0, plumb_request_get(&j->request, "data"), false);
+}
+
+plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
+{
+    position *entry;
+    double deadline = 0;
+    request_reset(request);
+    if (!plumb_request_get(request, "data"))
+        return plumb_error_new(PLUMB_NOT_FOUND, "the request has no 'data'");
+    TRY(find_entry(pipe, plumb_request_get(request, "node_name"), &entry));
+    TRY(find_deadline(entry, plumb_request_get(request, "deadline_ms"), &deadline));
+    const position_list *route = &entry->route;
+    size_t jobs = route->items[route->count - 1]->index + 1 - entry->index;
+    flight *f = memory_zeroed(1, sizeof *f + jobs * sizeof(job));
+    if (!f)
+        return error_no_memory();
+    *f = (flight){.request = request, entry, deadline, .left = route->count};
+    for (size_t i = 0; i < route->count; i++) {
+        position *at = route->items[i];
+        job *j = &f->jobs[at->index - entry->index];
+        j->flight = f;
+        j->at = at;
+        for (size_t k = 0; k < at->next.count; k++)
+            f->jobs[at->next.items[k]->index - entry->index].pending++;
+    }
+    plumb_error *err = request_update(&f->jobs->request, request, NULL);
+    if (err) {
+        request_clear(&f->jobs->request);
+        memory_free(f);
+        return err;
+    }
+    find_group(f->jobs);
+    *out = f;
+    return NULL;
+}
+
+/* NULL for a position that is not on its way. */
+static job *job_at(flight *f, const position *at)
+{
+    return f->entry->reaches[at->index] ? &f->jobs[at->index - f->entry->index] : NULL;
+}
+
+static plumb_error *copy_pair(job *j, const map_pair *pair)
+{
+    const job *source = job_at(j->flight, pair->source);
+    if (!source)
+        return plumb_error_new(PLUMB_RUNTIME,
+                               "map reads from '%s', which a request for '%s' does not pass",
+                               pair->source->name, j->flight->entry->name);
+    if (plumb_request_get(&source->request, pair->from))
+        return request_copy_entry(&j->request, pair->to, &source->request, pair->from);
+    plumb_string cause = plumb_value_bytes(plumb_request_get(&source->request, "error"));
+    return plumb_error_new(PLUMB_RUNTIME, "map finds no '%s' in '%s'%s%.*s", pair->from,
+                           pair->source->name, cause.size ? ": " : "", (int)MIN(cause.size, 4096),
+                           cause.size ? cause.data : "");
+}
+
+static plumb_error *fill(job *j, bool maps)
+{
+    const position *at = j->at;
+    for (size_t i = 0; i < at->previous.count; i++) {
+        const job *before = job_at(j->flight, at->previous.items[i]);
+        if (before)
+            TRY(maps ? request_copy_entry(&j->request, "context", &before->request, "context")
+                     : request_update(&j->request, &before->request, NULL));
+    }
+    for (size_t i = 0; maps && i < at->map.count; i++)
+        TRY(copy_pair(j, &at->map.items[i]));
+    if (maps && !plumb_request_get(&j->request, "data"))
+        return plumb_error_new(PLUMB_RUNTIME,
+                               "map yields no 'data'; add a pair such as result:data");
+    return NULL;
+}
+
+/* A skip that reaches it from before, or PLUMB_FILTER_RUN. */
+static plumb_filter_choice inherited_skip(job *j)
+{
+    const position_list *previous = &j->at->previous;
+    bool hangs = true;
+    for (size_t i = 0; i < previous->count; i++) {
+        const job *before = job_at(j->flight, previous->items[i]);
+        hangs &= !before || before->choice == PLUMB_FILTER_SUBGRAPH_SKIP;
+        if (before && before->choice == PLUMB_FILTER_SERIAL_SKIP && previous->count == 1 &&
+            before->at->next.count == 1)
+            return PLUMB_FILTER_SERIAL_SKIP;
+    }
+    return hangs ? PLUMB_FILTER_SUBGRAPH_SKIP : PLUMB_FILTER_RUN;
+}
+
+static void note_first(_Atomic(job *) *first, job *j)
+{
+    job *none = NULL;
+    atomic_compare_exchange_strong(first, &none, j);
+}
+
+static void arrive(job *j)
+{
+    flight *f = j->flight;
+    j->choice = PLUMB_FILTER_BREAK;
+    if (f->broken || f->failed)
+        return;
+    plumb_filter_choice skip = inherited_skip(j);
+    plumb_request_fail(&j->request, fill(j, j->at->map.count && skip == PLUMB_FILTER_RUN));
+    if (!j->request.error)
+        j->choice = skip == PLUMB_FILTER_RUN ? filter_apply(j->at->filter, &j->request) : skip;
+    if (j->choice == PLUMB_FILTER_RUN)
+        find_group(j);
+    if (j->request.error)
+        request_blame(&j->request, "node", j->at->name);
+    if (j->choice == PLUMB_FILTER_BREAK)
+        note_first(j->request.error ? &f->failed : &f->broken, j);
+}
+
+void flight_advance(job *done, job_list *arrived)
+{
+    if (done->request.error)
+        note_first(&done->flight->failed, done);
+    for (size_t i = 0; i < done->at->next.count; i++) {
+        job *j = job_at(done->flight, done->at->next.items[i]);
+        if (--j->pending)
+            continue;
+        arrive(j);
+        jobs_add(arrived, j);
+        if (j->choice != PLUMB_FILTER_RUN)
+            flight_advance(j, arrived);
+    }
+}
+
+void request_refuse(plumb_request *request, plumb_error *err)
+{
+    request_reset(request);
+    plumb_error_free(
+        plumb_request_set(request, "error", plumb_value_of_text(plumb_error_message(err))));
+    request->error = err;
+}
+
+static void flight_free(flight *f)
+{
+    for (size_t i = 0; i < f->entry->route.count; i++)
+        request_clear(&job_at(f, f->entry->route.items[i])->request);
+    memory_free(f);
+}
+
+void flight_refuse(flight *f, plumb_error *err)
+{
+    request_refuse(f->request, err);
+    flight_free(f);
+}
+
+/* From where it broke off, or else from each last node. All of those must have a result. */
+static plumb_error *answer(flight *f)
+{
+    const position_list *route = &f->entry->route;
+    const job *broken = f->broken, *wanting = NULL;
+    for (size_t i = 0; i < route->count; i++) {
+        const job *j = job_at(f, route->items[i]);
+        if (broken ? j != broken : j->at->next.count > 0)
+            continue;
+        TRY(request_update(f->request, &j->request, "data"));
+        wanting = wanting || plumb_request_get(&j->request, "result") ? wanting : j;
+    }
+    if (!wanting)
+        return NULL;
+    plumb_request_remove(f->request, "result");
+    if (plumb_request_get(&wanting->request, "error"))
+        return request_copy_entry(f->request, "error", &wanting->request, "error");
+    request_decline(f->request,
+                    error_invalid("node '%s': a filter left it no result", wanting->at->name));
+    return NULL;
+}
+
+void flight_land(flight *f)
+{
+    job *failed = f->failed;
+    plumb_error *err = failed ? failed->request.error : answer(f);
+    if (failed)
+        failed->request.error = NULL;
+    if (err)
+        request_refuse(f->request, err);
+    flight_free(f);
+}

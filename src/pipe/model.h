@@ -1,0 +1,80 @@
+/* The stage that runs a model. */
+#ifndef PIPE_MODEL_H
+#define PIPE_MODEL_H
+
+#include "pipe/pipe.h"
+
+typedef struct {
+    const char *name;
+    plumb_dtype dtype;
+    int rank;
+    int64_t *min, *max;
+} model_input;
+
+/* What one instance takes. */
+typedef struct {
+    model_input *inputs;
+    size_t count;
+    bool batched;    /* A request is one row of axis 0. Otherwise it is the whole input. */
+    size_t min, max; /* Requests in a batch. */
+} model_range;
+
+typedef enum { KEEP_OUTPUTS, OUTPUTS_TO_HOST, SOFTMAX, SOFTMAX_TOP } postprocessor;
+
+/* What the instances of a group share. */
+typedef struct {
+    arena *pool;
+    const runner_registry *registry;
+    const plumb_stage_setup *setup; /* While it is being opened. */
+    const plumb_model *model;
+    LIST(model_range) ranges; /* For each instance, and the last for any further ones. */
+    postprocessor after;
+    plumb_runner *runner;
+    plumb_names fed;    /* The runner's names for the inputs. */
+    const char *memory; /* Such as "cuda:0", or NULL. */
+} served_model;
+
+typedef struct {
+    served_model *served;
+    const model_range *range;
+    plumb_context *context;
+    plumb_tensor **joined; /* For each input, the last batch, whose memory the next may use. */
+} model_instance;
+
+static inline const char *served_option(const served_model *s, const char *key)
+{
+    return plumb_stage_option(s->setup, key);
+}
+
+/* model_range.c */
+/* From the keys `min` and `max`, or from an engine file. */
+plumb_error *ranges_read(served_model *s);
+/* The smallest that holds them all. */
+plumb_error *ranges_join(const served_model *s, model_range *out);
+/* Refuses a model whose samples would not get their own answers in a batch. */
+plumb_error *ranges_check_batch(const served_model *s);
+
+/* model_edit.c */
+/* The model with `mean` and `std` in front, in the precision that the keys ask for. */
+plumb_error *model_edit(const served_model *s, const plumb_model **out);
+
+/* model_runner.c */
+/* Loads the model, reads the ranges and opens the runner. */
+plumb_error *served_open(served_model *s);
+
+/* model_sample.c */
+typedef struct {
+    plumb_tensor *tensor; /* Of the model's rank, and of its type unless `join` can convert it. */
+    bool turned;          /* Its channels are last, and the model's come first. */
+} sample_input;
+
+/* Checks one request's data, and gives each input. The arena owns them. `memory` may be NULL. */
+plumb_error *sample_read(arena *pool, const model_range *range, const char *memory,
+                         const plumb_value *data, sample_input *out);
+/* Whether two can be in one batch. */
+bool samples_match(const sample_input *a, const sample_input *b, size_t count);
+/* One input of `rows` samples. *out may hold the batch before, and the caller owns it. */
+plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_t input,
+                          plumb_dtype dtype, plumb_tensor **out);
+
+#endif

@@ -1,0 +1,251 @@
+/* What a pipe changes in a model before it is served: normalising, and precision. */
+#include <math.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "graph/build.h"
+#include "pipe/model.h"
+#include "tensor/transform.h"
+#include "verify/calibrate.h"
+
+enum { CHANNELS = 3 };
+
+static plumb_error *read_channels(const served_model *s, const char *key, double *out)
+{
+    const char *text = served_option(s, key);
+    name_list parts;
+    TRY(text_split(s->pool, text, ',', &parts));
+    bool fine = parts.count == CHANNELS;
+    for (size_t i = 0; fine && i < CHANNELS; i++) {
+        long double number = 0;
+        fine = text_to_number(parts.items[i], &number) && number > 1.00001L && isfinite(number);
+        out[i] = (double)number;
+    }
+    return fine ? NULL
+                : error_invalid("%s is '%s', and must be three numbers on the scale of 0 to 255, "
+                                "each above 1; multiply torchvision's by 255",
+                                key, text);
+}
+
+/* -1 if none can be. */
+static int channel_axis(const model_range *range)
+{
+    const model_input *input = range->inputs;
+    if (range->count != 1 || input->rank != 4 || dtype_of(input->dtype)->kind != KIND_FLOAT)
+        return -1;
+    for (int axis = 1; axis <= 3; axis += 2)
+        if (input->min[axis] == CHANNELS && input->max[axis] == CHANNELS)
+            return axis;
+    return -1;
+}
+
+/* Adds `to = op(from, the key's numbers)` ahead of all nodes. */
+static plumb_error *prepend(const served_model *s, plumb_model *model, const char *op,
+                            const char *key, const char *from, const char *to)
+{
+    const model_input *input = s->ranges.items->inputs;
+    onnx_graph *graph = model->proto->graph;
+    const char *name = arena_printf(&model->pool, "plumb/%s", key);
+    int64_t dims[4] = {1, 1, 1, 1};
+    double numbers[CHANNELS];
+    plumb_tensor *values;
+    onnx_tensor *weight;
+    onnx_node *node;
+    uint8_t *bytes;
+    dims[channel_axis(s->ranges.items)] = CHANNELS;
+    TRY(name ? read_channels(s, key, numbers) : error_no_memory());
+    TRY(tensor_alloc(input->dtype, 4, dims, &values, &bytes));
+    TRY(tensor_keep(&model->pool, values));
+    elements_from_double(input->dtype, numbers, CHANNELS, bytes);
+    TRY(weight_new(model, name, values, &weight));
+    TRY(LIST_ADD(&model->pool, &graph->initializers, weight));
+    TRY(node_new(model, op, name, &node));
+    TRY(LIST_ADD(&model->pool, &node->inputs, from));
+    TRY(LIST_ADD(&model->pool, &node->inputs, name));
+    TRY(LIST_ADD(&model->pool, &node->outputs, to));
+    TRY(LIST_ADD(&model->pool, &graph->nodes, node));
+    memmove((void *)(graph->nodes.items + 1), (void *)graph->nodes.items,
+            (graph->nodes.count - 1) * sizeof(onnx_node *));
+    graph->nodes.items[0] = node;
+    return NULL;
+}
+
+static plumb_error *normalise(const served_model *s, const plumb_model **model)
+{
+    bool centres = served_option(s, "mean"), scales = served_option(s, "std");
+    const char *raw = "plumb/pixels", *between = "plumb/centred";
+    plumb_model *copy;
+    if (!centres && !scales)
+        return NULL;
+    if (channel_axis(s->ranges.items) < 0)
+        return error_invalid(
+            "mean and std need a model with one floating-point input, of four axes "
+            "and three channels");
+    if (map_has(&(*model)->value_places, raw))
+        return error_invalid("the model has a mean or std in front already; remove those keys");
+    TRY(model_copy_in(s->pool, *model, &copy));
+    onnx_value *input = copy->inputs.items[0];
+    if (scales)
+        TRY(prepend(s, copy, "Div", "std", centres ? between : raw, input->name));
+    if (centres)
+        TRY(prepend(s, copy, "Sub", "mean", raw, scales ? between : input->name));
+    input->name = raw;
+    *model = copy;
+    return model_index(copy);
+}
+
+/* Gives the nodes whose names hold one of the key's parts that type. */
+static plumb_error *hold_nodes(const served_model *s, const char *key, runner_spec *spec)
+{
+    const node_list *nodes = &s->model->proto->graph->nodes;
+    const char *type = strrchr(key, ':') + 1;
+    name_list parts = {0}, held = {0};
+    buffer text = {0};
+    if (served_option(s, key) && *served_option(s, key))
+        TRY(text_split(s->pool, served_option(s, key), ',', &parts));
+    for (size_t p = 0; p < parts.count; p++) {
+        size_t before = held.count;
+        for (size_t i = 0; i < nodes->count && *parts.items[p]; i++) {
+            const onnx_node *node = nodes->items[i];
+            const char *name = node->name && *node->name ? node->name
+                               : node->outputs.count     ? node->outputs.items[0]
+                                                         : "";
+            if (!strstr(name, parts.items[p]))
+                continue;
+            const char *word = arena_printf(s->pool, "%s:%s", name, type);
+            TRY(word ? spec_add_default(s->pool, spec, "layer_precision", word)
+                     : error_no_memory());
+            TRY(LIST_ADD(s->pool, &held, name));
+        }
+        if (held.count == before)
+            return error_refused("%s has '%s', which is in no node's name; `plumb inspect model "
+                                 "--show layers` lists them",
+                                 key, parts.items[p]);
+    }
+    text_list(&text, names_of(&held), 16);
+    if (held.count)
+        observe_log(s->setup->observer, PLUMB_LOG_INFO, "%s holds %s", key, buffer_text(&text));
+    buffer_free(&text);
+    return NULL;
+}
+
+static void release_value(void *value)
+{
+    plumb_value_free(value);
+}
+
+/* A file's arrays are taken as a request's are. */
+static plumb_error *add_calibration_file(const served_model *s, const plumb_model *model,
+                                         const model_range *range, const char *path, plumb_data *to)
+{
+    const plumb_tensors *given;
+    plumb_value **items;
+    sample_input *inputs;
+    plumb_tensors *fed;
+    plumb_data *file;
+    TRY(data_load_in(s->pool, path, PLUMB_DATA_INPUTS, &file));
+    for (size_t k = 0; (given = plumb_data_iteration(file, 0, k)); k++) {
+        TRY(ARENA_NEW(s->pool, items, given->names.count));
+        TRY(ARENA_NEW(s->pool, inputs, range->count));
+        for (size_t i = 0; i < given->names.count; i++) {
+            const plumb_tensor *named =
+                i < range->count ? plumb_tensors_find(given, range->inputs[i].name) : NULL;
+            items[i] = plumb_value_of_tensor(named ? named : given->values.items[i]);
+        }
+        plumb_value *data = plumb_value_of_list(items, given->names.count);
+        TRY(data ? arena_own(s->pool, release_value, data) : error_no_memory());
+        TRY(sample_read(s->pool, range, NULL, data, inputs));
+        TRY(data_next_iteration(to, &fed));
+        for (size_t i = 0; i < range->count; i++) {
+            plumb_tensor *tensor = NULL;
+            TRY(samples_join((const sample_input *[]){inputs}, 1, i, range->inputs[i].dtype,
+                             &tensor));
+            TRY(tensors_take(fed, model->input_names.items[i], tensor));
+        }
+    }
+    return NULL;
+}
+
+static plumb_error *read_calibration(const served_model *s, const plumb_model *model,
+                                     plumb_data **out)
+{
+    const char *folder = served_option(s, "calibrate_input");
+    name_list files = {0};
+    model_range range;
+    *out = NULL;
+    if (!folder)
+        return NULL;
+    TRY(path_glob(s->pool, folder, "*.[nN][pP][yYzZ]", &files));
+    if (!files.count)
+        return error_refused(
+            "calibrate_input is '%s', which holds no .npy or .npz file; Plumb reads "
+            "no pickles, so save each .pt tensor with numpy.save",
+            folder);
+    TRY(ranges_join(s, &range));
+    TRY(data_new_in(s->pool, PLUMB_DATA_INPUTS, out));
+    TRY(plumb_data_add_series(*out, "calibration"));
+    for (size_t i = 0; i < files.count; i++)
+        TRY(plumb_error_wrap(add_calibration_file(s, model, &range, files.items[i], *out),
+                             "calibrating on %s", files.items[i]));
+    return NULL;
+}
+
+static bool is_quantized(const plumb_model *model)
+{
+    const node_list *nodes = &model->proto->graph->nodes;
+    bool found = false;
+    for (size_t i = 0; i < nodes->count; i++)
+        found |= nodes->items[i]->op && strcmp(nodes->items[i]->op, "DequantizeLinear") == 0;
+    return found;
+}
+
+/* NULL for the model's own. */
+static plumb_error *choose_precision(const served_model *s, const char **out)
+{
+    static const char *const names[] = {"fp32", "fp16", "bf16", "int8", "best"};
+    const char *asked = served_option(s, "precision");
+    bool calibrates = served_option(s, "calibrate_input") || served_option(s, "calibrate_cache");
+    size_t i = 0;
+    while (asked && i < COUNT_OF(names) && !names_match(asked, names[i]))
+        i++;
+    if (i == COUNT_OF(names))
+        return error_invalid("precision is '%s', and must be fp32, fp16, bf16, int8 or best",
+                             asked);
+    *out = i ? names[i] : NULL;
+    if (i < 3 && calibrates)
+        return error_invalid(
+            "calibrate_input and calibrate_cache are for precision int8; set that");
+    if (i >= 3 && is_quantized(s->model))
+        *out = NULL;
+    else if (i == 4)
+        *out = calibrates ? "int8" : s->memory ? "fp16" : NULL;
+    else if (i == 3 && !calibrates)
+        return error_invalid("precision int8 needs calibrate_input, a folder of .npy samples");
+    return NULL;
+}
+
+plumb_error *model_edit(const served_model *s, const plumb_model **out)
+{
+    static const char *const holding[] = {"precision::fp32", "precision::fp16",
+                                          "precision::output::fp32", "precision::output::fp16"};
+    plumb_runner_options running = {sizeof running, .observer = s->setup->observer};
+    const char *precision = NULL, *cache = served_option(s, "calibrate_cache");
+    plumb_data *samples = NULL;
+    runner_spec spec = {"model"};
+    *out = s->model;
+    TRY(normalise(s, out));
+    TRY(choose_precision(s, &precision));
+    for (size_t i = 0; i < COUNT_OF(holding); i++)
+        TRY(hold_nodes(s, holding[i], &spec));
+    if (precision) {
+        TRY(spec_add_default(s->pool, &spec, "precision", precision));
+        observe_log(s->setup->observer, PLUMB_LOG_INFO,
+                    "%s is lowered to %s and not verified; `plumb convert --%s` checks that",
+                    s->model->path, precision, precision);
+    }
+    if (precision && strcmp(precision, "int8") == 0)
+        TRY(read_calibration(s, *out, &samples));
+    if (cache)
+        TRY(spec_add_default(s->pool, &spec, "calibration_cache", cache));
+    return runner_lower_model(s->pool, s->registry, &spec, samples, &running, out);
+}

@@ -1,0 +1,347 @@
+/* Choosing and opening the runner of a served model, and keeping its engine in a cache. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/digest.h"
+#include "base/parallel.h"
+#include "base/path.h"
+#include "engine/runner.h"
+#include "pipe/model.h"
+#include "runner/locate.h"
+
+/* The keys that change what is built, less the range. An engine file cannot honour them. */
+static const char *const editing_keys[] = {"mean",
+                                           "std",
+                                           "precision",
+                                           "precision::fp32",
+                                           "precision::fp16",
+                                           "precision::output::fp32",
+                                           "precision::output::fp16",
+                                           "calibrate_input",
+                                           "calibrate_cache"};
+
+typedef struct {
+    runner_spec spec;
+    bool builds; /* It is one of Plumb's engines. */
+    bool may_be_tensorrt;
+    engine_site site;
+} runner_choice;
+
+/* Whatever is wrong with the file is no fault of the configuration's values. */
+static plumb_error *load(const served_model *s, const char *path, const plumb_model **out)
+{
+    plumb_error *err = model_load_in(s->pool, path, NULL, (plumb_model **)out);
+    if (!err || plumb_error_code(err) != PLUMB_INVALID)
+        return err;
+    plumb_error *other = plumb_error_new(PLUMB_IO, "%s", plumb_error_message(err));
+    plumb_error_free(err);
+    return other;
+}
+
+static plumb_error *add_number(arena *pool, runner_spec *spec, const char *key, int64_t number)
+{
+    const char *text = arena_printf(pool, "%" PRId64, number);
+    return text ? spec_add_default(pool, spec, key, text) : error_no_memory();
+}
+
+static plumb_error *try_runner(const served_model *s, const char *text, int64_t gpu,
+                               runner_choice *out)
+{
+    int64_t threads = MAX(parallel_cores() / (int64_t)s->setup->instances, 1);
+    const char *device = NULL;
+    *out = (runner_choice){0};
+    TRY(spec_parse(s->pool, text, &out->spec));
+    if (spec_get(&out->spec, "model") || spec_get(&out->spec, "precision"))
+        return error_invalid("give model and precision as keys of the node, and not in `runner`");
+    const char *name = out->spec.name;
+    TRY(device_locate(s->pool, name, &device));
+    out->builds = device || strcmp(name, "engine") == 0;
+    TRY(setting_to_integer("threads", served_option(s, "threads"), 1, 1024, &threads));
+    if (strcmp(name, "ref") != 0 && strcmp(name, "saved") != 0)
+        TRY(add_number(s->pool, &out->spec, "threads", threads));
+    if (gpu >= 0)
+        TRY(add_number(s->pool, &out->spec, out->builds ? "gpu" : "provider.device_id", gpu));
+    return out->builds ? engine_find_site(s->pool, &out->spec, s->model, &out->site) : NULL;
+}
+
+static plumb_error *choose_runner(const served_model *s, runner_choice *out)
+{
+    const char *named = served_option(s, "runner"), *cpu = NULL;
+    int64_t gpu = -1;
+    TRY(setting_to_integer("device_id", served_option(s, "device_id"), -1, 1023, &gpu));
+    if (named || s->model->engine)
+        return try_runner(s, named ? named : "engine", gpu, out);
+    plumb_error *err = try_runner(s, "cuda", gpu, out);
+    if (!err && out->builds) {
+        out->may_be_tensorrt = true;
+        return NULL;
+    }
+    if (gpu >= 0)
+        return plumb_error_wrap(err ? err : error_refused("this build has no CUDA device"),
+                                "device_id is %" PRId64, gpu);
+    if (err && plumb_error_code(err) != PLUMB_NOT_INSTALLED)
+        return err;
+    if (err)
+        observe_log(s->setup->observer, PLUMB_LOG_INFO, "No GPU is used: %s",
+                    plumb_error_message(err));
+    plumb_error_free(err);
+    TRY(device_locate(s->pool, "cpu", &cpu));
+    return try_runner(s, cpu ? "cpu" : "onnxrt", gpu, out);
+}
+
+static void add_shape(buffer *text, const char *name, int rank, const int64_t *dims)
+{
+    buffer_printf(text, "%s:", name);
+    for (int axis = 0; axis < rank; axis++)
+        buffer_printf(text, "%s%" PRId64, axis ? "x" : "", dims[axis]);
+}
+
+static bool same_range(const model_range *a, const model_range *b)
+{
+    bool same = true;
+    for (size_t i = 0; i < a->count; i++) {
+        size_t size = (size_t)a->inputs[i].rank * sizeof(int64_t);
+        same &= memcmp(a->inputs[i].min, b->inputs[i].min, size) == 0 &&
+                memcmp(a->inputs[i].max, b->inputs[i].max, size) == 0;
+    }
+    return same;
+}
+
+static plumb_error *add_profile(const served_model *s, const model_range *range, size_t number,
+                                runner_spec *spec)
+{
+    static const char *const bounds[] = {"min", "opt", "max"};
+    for (size_t b = 0; b < COUNT_OF(bounds); b++) {
+        for (size_t i = 0; i < range->count; i++) {
+            const model_input *input = &range->inputs[i];
+            buffer text = {0};
+            add_shape(&text, s->fed.items[i], input->rank, b ? input->max : input->min);
+            plumb_option option = {arena_printf(s->pool, "%s%zu", bounds[b], number),
+                                   buffer_finish(&text, s->pool)};
+            if (!option.key || !option.value)
+                return error_no_memory();
+            if (input->rank)
+                TRY(LIST_ADD(s->pool, &spec->options, option));
+        }
+    }
+    return NULL;
+}
+
+/* One for each range, tuned for its max. A run takes the first that holds it, so the smallest lead.
+ */
+static plumb_error *add_profiles(const served_model *s, runner_spec *spec)
+{
+    LIST(const model_range *) distinct = {0};
+    for (size_t r = 0; r < s->ranges.count; r++) {
+        const model_range *range = &s->ranges.items[r];
+        size_t at = 0;
+        while (at < distinct.count && !same_range(distinct.items[at], range))
+            at++;
+        if (at < distinct.count)
+            continue;
+        TRY(LIST_ADD(s->pool, &distinct, range));
+        for (; at > 0 && distinct.items[at - 1]->max > range->max; at--)
+            distinct.items[at] = distinct.items[at - 1];
+        distinct.items[at] = range;
+    }
+    for (size_t i = 0; i < distinct.count; i++)
+        TRY(add_profile(s, distinct.items[i], i, spec));
+    return NULL;
+}
+
+static plumb_error *add_tensorrt_profile(const served_model *s, runner_spec *spec)
+{
+    static const char *const keys[] = {"provider.trt_profile_min_shapes",
+                                       "provider.trt_profile_opt_shapes",
+                                       "provider.trt_profile_max_shapes"};
+    model_range all;
+    TRY(ranges_join(s, &all));
+    for (size_t b = 0; b < COUNT_OF(keys); b++) {
+        buffer text = {0};
+        for (size_t i = 0; i < all.count; i++) {
+            buffer_puts(&text, i ? "," : "");
+            add_shape(&text, s->fed.items[i], all.inputs[i].rank,
+                      b ? all.inputs[i].max : all.inputs[i].min);
+        }
+        const char *value = buffer_finish(&text, s->pool);
+        TRY(value ? spec_add_default(s->pool, spec, keys[b], value) : error_no_memory());
+    }
+    return NULL;
+}
+
+static plumb_error *open_runner(served_model *s, const runner_spec *spec, const plumb_model *model)
+{
+    plumb_runner_options options = {sizeof options, .observer = s->setup->observer,
+                                    .device_outputs = s->memory != NULL};
+    const char *text = spec_text(s->pool, spec);
+    s->fed = names_of(&model->input_names);
+    return text ? runner_open_in(s->pool, s->registry, text, model, &options, &s->runner)
+                : error_no_memory();
+}
+
+/* False if it is not there. */
+static bool open_tensorrt(served_model *s, const runner_choice *choice, const plumb_model *model)
+{
+    const char *gpu = spec_get(&choice->spec, "gpu");
+    runner_spec spec = {"trt"};
+    plumb_error *err = add_tensorrt_profile(s, &spec);
+    if (!err && gpu)
+        err = spec_add_default(s->pool, &spec, "provider.device_id", gpu);
+    if (!err && !(err = open_runner(s, &spec, model))) {
+        s->memory = NULL;
+        return true;
+    }
+    observe_log(s->setup->observer, PLUMB_LOG_DETAIL, "TensorRT is not used: %s",
+                plumb_error_message(err));
+    plumb_error_free(err);
+    return false;
+}
+
+static plumb_error *digest_files(arena *pool, digest *hash, const char *path)
+{
+    name_list files = {0};
+    blob *bytes;
+    if (path && path_is_folder(path))
+        TRY(path_glob(pool, path, "*.[nN][pP][yYzZ]", &files));
+    else if (path && access(path, R_OK) == 0)
+        TRY(LIST_ADD(pool, &files, path));
+    for (size_t i = 0; i < files.count; i++) {
+        TRY(blob_open(files.items[i], &bytes));
+        digest_take(hash, blob_span(bytes));
+        blob_free(bytes);
+    }
+    return NULL;
+}
+
+/* What the engine is built from: the keys, then the machine, then the files. Only the first part
+ * can be checked where the model is not at hand. */
+static plumb_error *make_tag(const served_model *s, const runner_choice *choice, const char **out)
+{
+    digest keys = {0}, rest = {0};
+    for (size_t i = 0; i < COUNT_OF(editing_keys); i++)
+        digest_add_text(&keys, served_option(s, editing_keys[i]));
+    digest_add_text(&keys, served_option(s, "min"));
+    digest_add_text(&keys, served_option(s, "max"));
+    if (choice) {
+        digest_add_text(&rest, spec_text(s->pool, &choice->spec));
+        digest_add_text(&rest, choice->site.hardware);
+        digest_add_text(&rest, choice->site.version);
+        digest_take(&rest, blob_span(s->model->file.bytes));
+        for (size_t i = 0; i < s->model->tensors.count; i++)
+            if (s->model->tensors.items[i]->is_external)
+                digest_take(&rest, s->model->tensors.items[i]->bytes);
+        TRY(digest_files(s->pool, &rest, served_option(s, "calibrate_input")));
+        TRY(digest_files(s->pool, &rest, served_option(s, "calibrate_cache")));
+    }
+    const char *parts[] = {digest_text(s->pool, &keys), choice ? digest_text(s->pool, &rest) : ""};
+    *out = parts[0] && parts[1] ? arena_printf(s->pool, "%s-%s", parts[0], parts[1]) : NULL;
+    return *out ? NULL : error_no_memory();
+}
+
+/* NULL unless the cache is whole and its tag starts so. */
+static const plumb_model *load_cache(const served_model *s, const char *path, const char *tag)
+{
+    const plumb_model *cached = NULL;
+    if (!path_is_engine(path))
+        return NULL;
+    plumb_error *err = load(s, path, &cached);
+    bool fresh = !err && cached->engine->tag && span_starts(span_of(cached->engine->tag), tag);
+    if (!fresh)
+        observe_log(s->setup->observer, PLUMB_LOG_INFO, "The cache %s is stale: %s", path,
+                    err ? plumb_error_message(err) : "it has another model, keys or device");
+    plumb_error_free(err);
+    return fresh ? cached : NULL;
+}
+
+static plumb_error *add_cache(const served_model *s, const char *path, runner_choice *choice)
+{
+    struct stat status;
+    const char *tag;
+    if (stat(path, &status) == 0 && status.st_size && !path_is_engine(path)) {
+        observe_log(
+            s->setup->observer, PLUMB_LOG_WARNING,
+            "model::cache is %s, which Plumb did not write, so it is left alone and nothing "
+            "is cached; name another file",
+            path);
+        return NULL;
+    }
+    TRY(make_tag(s, choice, &tag));
+    TRY(spec_add_default(s->pool, &choice->spec, "tag", tag));
+    return spec_add_default(s->pool, &choice->spec, "save_engine", path);
+}
+
+static plumb_error *build(served_model *s, runner_choice *choice)
+{
+    const char *cache = served_option(s, "model::cache");
+    const char *timings = served_option(s, "model::timingcache");
+    const plumb_model *model;
+    TRY(ranges_check_batch(s));
+    TRY(model_edit(s, &model));
+    s->fed = names_of(&model->input_names);
+    if (choice->may_be_tensorrt && open_tensorrt(s, choice, model)) {
+        if (cache || timings)
+            observe_log(s->setup->observer, PLUMB_LOG_WARNING,
+                        "TensorRT's engine is not cached; runner=\"cuda\" caches Plumb's");
+        return NULL;
+    }
+    if (strcmp(choice->spec.name, "trt") == 0)
+        TRY(add_tensorrt_profile(s, &choice->spec));
+    if (cache)
+        TRY(add_cache(s, cache, choice));
+    if (timings) {
+        TRY(spec_add_default(s->pool, &choice->spec, "load_timing_cache", timings));
+        TRY(spec_add_default(s->pool, &choice->spec, "save_timing_cache", timings));
+    }
+    if (choice->builds)
+        TRY(add_profiles(s, &choice->spec));
+    return open_runner(s, &choice->spec, model);
+}
+
+/* An engine file as the model. A cache that stands in for a missing model has had its edits. */
+static plumb_error *open_engine_file(served_model *s, const runner_choice *choice, bool is_cache)
+{
+    for (size_t i = 0; i < COUNT_OF(editing_keys) && !is_cache; i++)
+        if (served_option(s, editing_keys[i]))
+            return error_invalid("%s needs an ONNX model, and %s is an engine; remove the key",
+                                 editing_keys[i], s->model->path);
+    if (!is_cache)
+        TRY(ranges_check_batch(s));
+    return open_runner(s, &choice->spec, s->model);
+}
+
+static plumb_error *load_model(served_model *s, const char *cache, bool *is_cache)
+{
+    const char *path = served_option(s, "model"), *tag;
+    if (cache && (!path || access(path, F_OK) != 0)) {
+        TRY(make_tag(s, NULL, &tag));
+        if ((*is_cache = (s->model = load_cache(s, cache, tag)))) {
+            observe_log(s->setup->observer, PLUMB_LOG_WARNING,
+                        "The model is not there, so its cache %s is served", cache);
+            return NULL;
+        }
+    }
+    return path ? load(s, path, &s->model) : error_invalid("it needs the key `model`");
+}
+
+plumb_error *served_open(served_model *s)
+{
+    const char *cache = served_option(s, "model::cache"), *tag;
+    const plumb_model *cached = NULL;
+    bool is_cache = false;
+    runner_choice choice;
+    TRY(load_model(s, cache, &is_cache));
+    TRY(ranges_read(s));
+    TRY(choose_runner(s, &choice));
+    s->memory = choice.site.memory;
+    if (!choice.builds && (cache || served_option(s, "model::timingcache")))
+        return error_invalid("model::cache and model::timingcache are for Plumb's engines, and the "
+                             "runner is %s; remove them",
+                             choice.spec.name);
+    if (s->model->engine)
+        return open_engine_file(s, &choice, is_cache);
+    if (cache) {
+        TRY(make_tag(s, &choice, &tag));
+        cached = load_cache(s, cache, tag);
+    }
+    return cached ? open_runner(s, &choice.spec, cached) : build(s, &choice);
+}

@@ -1,0 +1,300 @@
+/* Opening and closing a pipe. */
+#include <math.h>
+
+#include "base/memory.h"
+#include "base/process.h"
+#include "pipe/pipe.h"
+
+enum { MOST_INSTANCES = 1024, USUAL_QUEUE_SIZE = 1024, MOST_QUEUE_SIZE = 1 << 24 };
+
+#define USUAL_TIMEOUT 0.002
+
+static const char *const position_keys[] = {"next", "map", "filter", NULL};
+static const char *const node_keys[] = {
+    "backend",     "instance_num",         "batching_timeout", "queue_size",
+    "deadline_ms", "Interpreter::backend", "scheduler",        NULL};
+
+/* Instances that are alike. */
+typedef struct {
+    pipe_node *node;
+    chain *plan;
+    size_t count, in_node;
+} instance_group;
+
+typedef LIST(instance_group) group_list;
+
+static unsigned generation;
+
+static void count_fork(void)
+{
+    generation++;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+plumb_error *pipe_check_process(const plumb_pipe *pipe)
+{
+    return pipe->generation == generation
+               ? NULL
+               : error_refused("the pipe was opened before a fork; open one in this process");
+}
+
+static bool is_among(const char *key, const char *const *keys)
+{
+    while (*keys && strcmp(*keys, key) != 0)
+        keys++;
+    return *keys;
+}
+
+static plumb_error *read_scheduling(pipe_node *node, const option_list *options)
+{
+    static const char *const replacing[] = {"Interpreter::backend", "scheduler"};
+    int64_t size = USUAL_QUEUE_SIZE;
+    node->timeout = USUAL_TIMEOUT;
+    TRY(setting_to_milliseconds("batching_timeout", options_get(options, "batching_timeout"),
+                                &node->timeout));
+    TRY(setting_to_milliseconds("deadline_ms", options_get(options, "deadline_ms"),
+                                &node->deadline));
+    TRY(setting_to_integer("queue_size", options_get(options, "queue_size"), 1, MOST_QUEUE_SIZE,
+                           &size));
+    node->queue_size = (size_t)size;
+    for (size_t i = 0; i < COUNT_OF(replacing); i++) {
+        const char *name = options_get(options, replacing[i]);
+        if (name && strcmp(name, "PipelineV3") != 0)
+            return error_refused("%s is '%s', and there is only one scheduler; remove the key, "
+                                 "and name stages in `backend`",
+                                 replacing[i], name);
+    }
+    return NULL;
+}
+
+/* A value with ampersands in it has a part for each group. */
+static plumb_error *options_for_group(arena *pool, const option_list *options, size_t index,
+                                      size_t *groups, option_list *out)
+{
+    for (size_t i = 0; i < options->count; i++) {
+        plumb_option option = options->items[i];
+        name_list parts;
+        TRY(text_split(pool, option.value, '&', &parts));
+        if (parts.count > 1 && *groups > 1 && parts.count != *groups)
+            return error_invalid("%s has %zu values between ampersands, and another key has %zu",
+                                 option.key, parts.count, *groups);
+        *groups = MAX(*groups, parts.count);
+        if (!is_among(option.key, position_keys))
+            TRY(options_set(pool, out, option.key,
+                            parts.count > 1 ? parts.items[index] : option.value));
+    }
+    return NULL;
+}
+
+static plumb_error *plan_group(plumb_pipe *pipe, option_list *options, key_set *keys,
+                               instance_group *out)
+{
+    const char *backend = options_get(options, "backend");
+    int64_t count = 1;
+    term *expression;
+    TRY(setting_to_integer("instance_num", options_get(options, "instance_num"), 1, MOST_INSTANCES,
+                           &count));
+    out->count = (size_t)count;
+    if (!backend && options_get(options, "model"))
+        backend = "TensorrtTensor";
+    TRY(expression_parse(&pipe->pool, backend ? backend : "Identity", options, &keys->known,
+                         &expression));
+    if (expression->filter)
+        return error_invalid("the backend starts with a filter; give that in the key `filter`");
+    return chain_plan(&pipe->pool, &pipe->own, expression, options, keys, &out->plan);
+}
+
+static plumb_error *plan_node(plumb_pipe *pipe, pipe_node *node, key_set *everywhere,
+                              group_list *groups)
+{
+    const node_config *config = node->home->config;
+    size_t first = groups->count, count = 1, instances = 0;
+    key_set keys = {0};
+    TRY(keys_add(&pipe->pool, &keys, node_keys));
+    TRY(keys_add(&pipe->pool, &keys, position_keys));
+    TRY(read_scheduling(node, &config->all));
+    for (size_t i = 0; i < count; i++) {
+        option_list options = {0};
+        TRY(options_for_group(&pipe->pool, &config->all, i, &count, &options));
+        TRY(LIST_ADD(&pipe->pool, groups, (instance_group){node}));
+        TRY(plan_group(pipe, &options, &keys, &groups->items[groups->count - 1]));
+        if ((instances += groups->items[groups->count - 1].count) > MOST_INSTANCES)
+            return error_refused("a node can have up to %d instances", MOST_INSTANCES);
+    }
+    for (size_t i = first; i < groups->count; i++)
+        groups->items[i].in_node = instances;
+    everywhere->any |= keys.any;
+    for (size_t i = 0; i < keys.names.count; i++)
+        TRY(keys_add(&pipe->pool, everywhere, (const char *[]){keys.names.items[i], NULL}));
+    for (size_t i = 0; i < config->all.count; i++)
+        if (map_has(&keys.known, config->all.items[i].key))
+            TRY(map_set(&pipe->pool, &everywhere->known, config->all.items[i].key, 0));
+    return keys_check(&keys, &config->own);
+}
+
+static void warn_of_unused(const plumb_pipe *pipe, const position *at)
+{
+    const option_list *own = &at->config->own;
+    for (size_t i = 0; at != at->node->home && i < own->count; i++)
+        if (!is_among(own->items[i].key, position_keys))
+            observe_log(pipe->options.observer, PLUMB_LOG_WARNING,
+                        "'%s' shares the instances of '%s', so its key '%s' has no effect",
+                        at->name, at->node->home->name, own->items[i].key);
+}
+
+static void destroy_condition(void *condition)
+{
+    pthread_cond_destroy(condition);
+}
+
+static plumb_error *open_group(plumb_pipe *pipe, const instance_group *group)
+{
+    pipe_node *node = group->node;
+    plumb_stage_setup setup = {sizeof setup, node->home->name, .instances = group->in_node,
+                               .observer = pipe->options.observer};
+    const chain *first = NULL;
+    for (; setup.instance < group->count; setup.instance++) {
+        instance *i;
+        TRY(ARENA_NEW(&pipe->pool, i, 1));
+        i->node = node;
+        TRY(chain_open(&pipe->opened, group->plan, first, pipe, &setup, &i->chain));
+        first = first ? first : i->chain;
+        TRY(ARENA_NEW(&pipe->pool, i->requests, i->chain->max));
+        condition_init(&i->wake);
+        TRY(arena_own(&pipe->pool, destroy_condition, &i->wake));
+        TRY(LIST_ADD(&pipe->pool, &node->instances, i));
+        node->max = MAX(node->max, i->chain->max);
+        node->joins_data |= i->chain->joins_data && i->chain->max > 1;
+    }
+    return NULL;
+}
+
+static plumb_error *finish_node(plumb_pipe *pipe, pipe_node *node)
+{
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < node->instances.count; i++)
+        least = MIN(least, node->instances.items[i]->chain->min);
+    if (least > 1)
+        return error_refused("no instance takes a batch below %zu, so a lone request would never "
+                             "run; add one with min 1, as in min=\"1&%zu\"",
+                             least, least);
+    if (!options_get(&node->home->config->all, "queue_size"))
+        node->queue_size = MAX(node->queue_size, 2 * node->max);
+    node->idle = node->instances.count;
+    node->stats = (plumb_node_stats){
+        .node = node->home->name, .instances = node->instances.count, .max = node->max};
+    return ARENA_NEW(&pipe->pool, node->stats.batch_sizes, node->max + 1);
+}
+
+#define IN_NODE(node, call) TRY(plumb_error_wrap(call, "node '%s'", (node)->home->name))
+
+/* Every key is checked before the first engine is built. */
+static plumb_error *open_pipe(plumb_pipe *pipe, const plumb_pipe_options *options)
+{
+    group_list groups = {0};
+    key_set keys = {0};
+    TRY(options_copy(&pipe->options, sizeof pipe->options, options));
+    TRY(catalog_read(&pipe->pool, &pipe->options, &pipe->own));
+    TRY(config_read(&pipe->pool, &pipe->options, &pipe->config));
+    TRY(graph_build(pipe));
+    for (size_t i = 0; i < pipe->nodes.count; i++)
+        IN_NODE(pipe->nodes.items[i], plan_node(pipe, pipe->nodes.items[i], &keys, &groups));
+    TRY(keys_check(&keys, &pipe->config.defaults));
+    for (size_t i = 0; i < pipe->positions.count; i++)
+        warn_of_unused(pipe, pipe->positions.items[i]);
+    for (size_t i = 0; i < groups.count; i++)
+        IN_NODE(groups.items[i].node, open_group(pipe, &groups.items[i]));
+    for (size_t i = 0; i < pipe->nodes.count; i++)
+        IN_NODE(pipe->nodes.items[i], finish_node(pipe, pipe->nodes.items[i]));
+    return scheduler_start(pipe);
+}
+
+plumb_error *pipe_open_with(const runner_registry *registry, const plumb_pipe_options *options,
+                            plumb_pipe **out)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    plumb_pipe *pipe = *out = memory_alloc(sizeof *pipe);
+    if (!pipe)
+        return error_no_memory();
+    *pipe = (plumb_pipe){.registry = registry,
+                         .generation = generation,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .alarm = INFINITY};
+    condition_init(&pipe->tick);
+    condition_init(&pipe->quiet);
+    plumb_error *err = open_pipe(pipe, options);
+    if (err) {
+        plumb_pipe_free(pipe);
+        *out = NULL;
+    }
+    return err;
+}
+
+plumb_error *plumb_pipe_close(plumb_pipe *pipe)
+{
+    TRY(pipe_check_process(pipe));
+    if (errand_in(pipe))
+        return error_invalid("a pipe cannot be closed from its own stage or callback");
+    pthread_mutex_lock(&pipe->lock);
+    bool first = pipe->state == PIPE_OPEN;
+    if (first) {
+        pipe->state = PIPE_DRAINING;
+        scheduler_dispatch(pipe, NULL, clock_seconds());
+    }
+    while (pipe->calls || (!first && pipe->state != PIPE_CLOSED))
+        pthread_cond_wait(&pipe->quiet, &pipe->lock);
+    if (first) {
+        scheduler_stop(pipe);
+        pthread_mutex_unlock(&pipe->lock);
+        arena_free(&pipe->opened);
+        pthread_mutex_lock(&pipe->lock);
+        pipe->state = PIPE_CLOSED;
+        pthread_cond_broadcast(&pipe->quiet);
+    }
+    pthread_mutex_unlock(&pipe->lock);
+    return NULL;
+}
+
+void plumb_pipe_free(plumb_pipe *pipe)
+{
+    plumb_error *err = pipe ? plumb_pipe_close(pipe) : NULL;
+    /* One that cannot be closed is still in use, or is the parent process's. */
+    plumb_error_free(err);
+    if (!pipe || err)
+        return;
+    arena_free(&pipe->pool);
+    pthread_cond_destroy(&pipe->tick);
+    pthread_cond_destroy(&pipe->quiet);
+    pthread_mutex_destroy(&pipe->lock);
+    memory_free(pipe);
+}
+
+size_t plumb_pipe_node_count(const plumb_pipe *pipe)
+{
+    return pipe->nodes.count;
+}
+
+plumb_error *plumb_pipe_stats(plumb_pipe *pipe, size_t node, plumb_node_stats *out)
+{
+    plumb_node_stats asked;
+    TRY(pipe_check_process(pipe));
+    TRY(options_copy(&asked, sizeof asked, out));
+    if (node >= pipe->nodes.count)
+        return plumb_error_new(PLUMB_NOT_FOUND, "the pipe has no node %zu", node);
+    pthread_mutex_lock(&pipe->lock);
+    plumb_node_stats now = pipe->nodes.items[node]->stats;
+    now.queued = pipe->nodes.items[node]->queue.count;
+    for (size_t i = 0; asked.batch_sizes && i < asked.batch_size_room; i++)
+        asked.batch_sizes[i] = i <= now.max ? now.batch_sizes[i] : 0;
+    pthread_mutex_unlock(&pipe->lock);
+    now.size = out->size;
+    now.batch_sizes = asked.batch_sizes;
+    now.batch_size_room = asked.batch_size_room;
+    memcpy(out, &now, MIN(now.size, sizeof now));
+    return NULL;
+}

@@ -1,0 +1,145 @@
+"""Pipes in processes of their own: under the sanitizers, with PyTorch, and on a GPU."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import sklearn
+from support import DIGITS, GPUS, ROOT, model
+
+TORCH = ROOT / ".deps/export/bin/python"
+RESNET = ROOT / ".deps/models/resnet50.onnx"
+needs_torch = pytest.mark.skipif(not RESNET.exists(), reason="run `make models`")
+
+
+def run(python, *arguments, env, code=0):
+    env = env | {"PYTHONPATH": str(ROOT / "build/python")}
+    done = subprocess.run(
+        [python, *arguments], env=env, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("part", ["", "_graph", "_images", "_model"])
+def test_the_sanitizers_find_nothing_under_python(part):
+    """Python frees little at its end, so leaks are left to the tests in C."""
+    libraries = [
+        subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so.6")
+    ]
+    env = os.environ | {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONMALLOC": "malloc",
+        "TESTED_BUILD": "build-sanitize",
+    }
+    line = f"-m pytest -s -p no:cacheprovider --basetemp inner {ROOT}/tests/test_pipe{part}.py"
+    assert " 0 failed" in run(sys.executable, *line.split(), env=env)
+
+
+def test_the_example_in_c(plumb):
+    plumb.program = plumb.build / "bin/example_pipe"
+    assert plumb([DIGITS]) == "That is a 0\n" * 4
+
+
+ON_THE_DEVICE = """
+import sys, numpy as np, plumb
+from concurrent.futures import ThreadPoolExecutor
+
+def copies():
+    return sum("load" in line and int(line.split()[1]) >= 360 for line in open("log"))
+
+config = {"model": "model.onnx", "runner": sys.argv[1], "max": 4, "instance_num": 2}
+pipe, to_host = plumb.pipe(config), plumb.pipe(config | {"postprocessor": "cpu"})
+upload = plumb.pipe({"backend": "Mat2GpuTensor"})
+images = [np.full((5, 6, 3), n, np.float32) for n in range(22)]
+requests = [{"data": image} for image in images]
+open("log", "w").close()
+upload(requests)
+requests = [{"data": request["result"]} for request in requests] + [{"data": images[7]}]
+before = copies()
+pipe(requests[:-1])
+print(before, copies())
+assert all(request["result"].__dlpack_device__() == (2, 0) for request in requests[:-1])
+pipe(requests[-3:])
+assert np.all(requests[-1]["result"] == 14)
+again = [{"data": request["result"]} for request in requests[:-1]]
+del requests
+list(ThreadPoolExecutor(8).map(to_host, again))
+assert [np.unique(request["result"]).tolist() for request in again] == [[4 * n] for n in range(22)]
+"""
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_tensors_stay_on_the_gpu_that_they_came_from(release, device):
+    cuda = release.on(device)
+    model("(float[N,3,5,6] x) => (y) { y = Add(x, x) }")
+    env = cuda.env | {"SIMULATED_LOG": "log"}
+    copies = run(sys.executable, "-c", ON_THE_DEVICE, cuda.spec, env=env)
+    assert device == "gpu" or copies == "22 22\n"
+
+
+WITH_TORCH = """
+import torch, plumb
+
+torch.ones(512, 512) @ torch.ones(512, 512)
+pipe = plumb.pipe({"model": "model.onnx", "max": 4, "instance_num": 2})
+base = torch.arange(24.0).reshape(2, 3, 4)
+for x in (base[0], base[:1].bfloat16(), base.permute(2, 1, 0).reshape(4, 3, 2)[..., 0].T,
+          base[1].clone().requires_grad_(), base[1].to(torch.uint8)):
+    request = {"data": x}
+    pipe(request)
+    assert torch.equal(request["result"], 2 * x.detach().float().reshape(1, 3, 4)), x
+
+class Address:
+    def forward(self, requests):
+        requests[0]["result"] = requests[0]["data"].data_ptr()
+
+plumb.register_backend(Address, "address")
+request = {"data": base}
+plumb.pipe({"backend": "Python[address]"})(request)
+assert request["result"] == base.data_ptr()
+
+image = torch.randint(0, 256, (1, 3, 31, 47), dtype=torch.uint8)
+request = {"data": image}
+plumb.pipe({"backend": "ResizeTensor", "resize_h": 20, "resize_w": 60})(request)
+resized = torch.nn.functional.interpolate(image.float(), (20, 60), mode="bilinear", align_corners=True)
+torch.testing.assert_close(request["result"], resized, atol=1e-3, rtol=0)
+"""
+
+
+@needs_torch
+def test_pytorchs_tensors_go_in_and_come_out(release):
+    model("(float[N,3,4] x) => (y) { y = Add(x, x) }")
+    run(TORCH, "-c", WITH_TORCH, env=release.env)
+
+
+BY_TORCHVISION = """
+import json, sys, torch
+from PIL import Image
+from torchvision import transforms
+from transformers import AutoModelForImageClassification
+
+model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor(),
+                              transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])
+images = torch.stack([prepare(Image.open(file).convert("RGB")) for file in sys.argv[1:]])
+scores, indices = model(images).logits.softmax(1).max(1)
+print(json.dumps([[model.config.id2label[i], s] for i, s in zip(indices.tolist(), scores.tolist())]))
+"""
+
+
+@needs_torch
+def test_the_example_labels_photographs_as_torchvision_does(release):
+    photos = sorted(Path(sklearn.__file__).parent.glob("datasets/images/*.jpg"))
+    expected = json.loads(run(TORCH, "-c", BY_TORCHVISION, *photos, env=release.env))
+    example = ROOT / "examples/classify.py"
+    lines = run(sys.executable, example, RESNET, *photos, example, env=release.env, code=1)
+    *answers, refusal = [line.split(": ", 1)[1] for line in lines.splitlines()]
+    assert len(photos) == 2 and "no JPEG or PNG" in refusal
+    for answer, (label, score) in zip(answers, expected, strict=True):
+        assert answer.startswith(f"{label} (") and abs(float(answer[-7:-1]) - score) < 2e-4

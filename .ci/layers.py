@@ -50,7 +50,9 @@ def faults(path: Path) -> Iterator[str]:
 
 
 def main() -> int:
-    paths = [p for root in ("include", "src", "modules", "python") for p in Path(root).rglob("*.[ch]")]
+    paths = [
+        p for root in ("include", "src", "modules", "python") for p in Path(root).rglob("*.[ch]")
+    ]
     found = [f"{path}: {fault}" for path in sorted(paths) for fault in faults(path)]
     print("\n".join(found) or f"The layers hold in {len(paths)} files")
     return 1 if found or not paths else 0

@@ -14,7 +14,7 @@ from racing import ENGINE_LOOP, Loop, race, shapes_of
 PACKAGE = str(ROOT / "build/python")
 PIPE_LOOP = str(Path(__file__).with_name("pipe_loop.py"))
 OURS = ["env", f"PYTHONPATH={PACKAGE}", sys.executable, PIPE_LOOP, "plumb"]
-THEIRS = [str(ROOT / ".deps/torchpipe/bin/python"), PIPE_LOOP, "torchpipe"]
+THEIRS = [str(ROOT / ".deps/torchpipe/bin/python"), PIPE_LOOP, "omniback"]
 CALLS, BATCH, BATCHES = 10_000, 8, 8
 
 

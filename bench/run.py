@@ -13,6 +13,7 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
+from batching import pipe_calls, pipe_model
 from engines import build, engine
 from harness import (
     BERT,
@@ -30,7 +31,6 @@ from harness import (
     show,
     timer,
 )
-from pipes import pipe_calls, pipe_model
 from searches import blame, faults, precision
 
 RESNET = f"{MODELS}/resnet50.onnx --onnx-outputs mark all --input-shapes pixel_values:[4,3,224,224]"

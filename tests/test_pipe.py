@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipes import (
+from piping import (
     FOR_EVER,
     PACKAGE,
     PATIENCE,

@@ -107,7 +107,8 @@ assert request["result"] == base.data_ptr()
 image = torch.randint(0, 256, (1, 3, 31, 47), dtype=torch.uint8)
 request = {"data": image}
 plumb.pipe({"backend": "ResizeTensor", "resize_h": 20, "resize_w": 60})(request)
-resized = torch.nn.functional.interpolate(image.float(), (20, 60), mode="bilinear", align_corners=True)
+from torch.nn.functional import interpolate
+resized = interpolate(image.float(), (20, 60), mode="bilinear", align_corners=True)
 torch.testing.assert_close(request["result"], resized, atol=1e-3, rtol=0)
 """
 
@@ -129,7 +130,8 @@ prepare = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor
                               transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])])
 images = torch.stack([prepare(Image.open(file).convert("RGB")) for file in sys.argv[1:]])
 scores, indices = model(images).logits.softmax(1).max(1)
-print(json.dumps([[model.config.id2label[i], s] for i, s in zip(indices.tolist(), scores.tolist())]))
+labels = [model.config.id2label[i] for i in indices.tolist()]
+print(json.dumps(list(zip(labels, scores.tolist()))))
 """
 
 

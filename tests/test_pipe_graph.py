@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from pipes import PATIENCE, answer, ask, from_threads, plumb, refused, stage
+from piping import PATIENCE, answer, ask, from_threads, plumb, refused, stage
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from pipes import answer, ask, plumb, refused
+from piping import answer, ask, plumb, refused
 from support import ROOT, model, normal, runtime
 
 PEERS = ROOT.parent / "shared/data/torchpipe"

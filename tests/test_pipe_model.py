@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipes import answer, ask, from_threads, plumb, refused
+from piping import answer, ask, from_threads, plumb, refused
 from support import DIGITS, Plumb, i64, model, normal, runtime
 
 PEERS = {

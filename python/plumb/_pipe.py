@@ -35,8 +35,8 @@ class pipe(Pipe):
     """Batches the calls of many threads onto a model, or onto a graph of stages.
 
     `config` has TorchPipe's keys: a dictionary for one node, a dictionary of them, or the path of a
-    TOML, YAML or JSON file. Calling the pipe with a dictionary, or a list of them, sets the "result"
-    of each from its "data".
+    TOML, YAML or JSON file. Calling the pipe with a dictionary, or a list of them, sets the
+    "result" of each from its "data".
 
     Results are PyTorch tensors where the data is, and else NumPy arrays. `tensors` fixes the kind.
     """

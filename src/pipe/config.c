@@ -60,7 +60,7 @@ plumb_error *text_part(arena *pool, const char *text, char separator, size_t ind
 {
     name_list parts;
     TRY(text_split(pool, text, separator, &parts));
-    *out = parts.items[MIN(index, parts.count - 1)];
+    *out = parts.count ? parts.items[MIN(index, parts.count - 1)] : text;
     return NULL;
 }
 

@@ -27,16 +27,16 @@ static plumb_error *read_channels(const served_model *s, const char *key, double
                                 key, text);
 }
 
-/* -1 if none can be. */
+/* 0 if none can be. */
 static int channel_axis(const model_range *range)
 {
     const model_input *input = range->inputs;
     if (range->count != 1 || input->rank != 4 || dtype_of(input->dtype)->kind != KIND_FLOAT)
-        return -1;
+        return 0;
     for (int axis = 1; axis <= 3; axis += 2)
         if (input->min[axis] == CHANNELS && input->max[axis] == CHANNELS)
             return axis;
-    return -1;
+    return 0;
 }
 
 /* Adds `to = op(from, the key's numbers)` ahead of all nodes. */
@@ -77,7 +77,7 @@ static plumb_error *normalise(const served_model *s, const plumb_model **model)
     plumb_model *copy;
     if (!centres && !scales)
         return NULL;
-    if (channel_axis(s->ranges.items) < 0)
+    if (!channel_axis(s->ranges.items))
         return error_invalid(
             "mean and std need a model with one floating-point input, of four axes "
             "and three channels");

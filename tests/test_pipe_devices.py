@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import sklearn
 from support import DIGITS, GPUS, ROOT, model
 
 TORCH = ROOT / ".deps/export/bin/python"
@@ -137,6 +136,8 @@ print(json.dumps(list(zip(labels, scores.tolist()))))
 
 @needs_torch
 def test_the_example_labels_photographs_as_torchvision_does(release):
+    import sklearn
+
     photos = sorted(Path(sklearn.__file__).parent.glob("datasets/images/*.jpg"))
     expected = json.loads(run(TORCH, "-c", BY_TORCHVISION, *photos, env=release.env))
     example = ROOT / "examples/classify.py"

@@ -47,6 +47,7 @@ class Plumb:
             "XDG_DATA_HOME": str(Path.cwd() / "home"),
             # A sanitizer's own exit code is 1, which would pass for a mismatch.
             "ASAN_OPTIONS": "exitcode=99:allocator_may_return_null=1",
+            "TSAN_OPTIONS": f"suppressions={ROOT}/tests/c/threads.supp",
             "TBB_ENABLE_SANITIZERS": "1",
             "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1",
         }

@@ -200,7 +200,8 @@ def test_a_full_queue_refuses_a_submission_and_holds_up_a_call():
     pipe = plumb.pipe({"backend": "Python[gate]", "queue_size": 2})
     futures = [gate.hold(pipe), pipe.submit({"data": 1}), pipe.submit({"data": 2})]
     with pytest.raises(plumb.QueueFull, match="node 'default' has 2 requests waiting"):
-        pipe.submit({"data": 3})
+        pipe.submit(late := {"data": 3})
+    assert b"requests waiting" in late["error"]
     with pytest.raises(TimeoutError, match="deadline"):
         ask(pipe, 4, deadline_ms=5)
     requests = [{"data": n} for n in range(100)]
@@ -414,15 +415,88 @@ else:
     assert "before a fork" in run_python(code)
 
 
-def test_ctrl_c_in_a_stage_reaches_the_caller():
-    code = """
-class Interrupted:
-    def forward(self, requests):
-        raise KeyboardInterrupt
-plumb.register_backend(Interrupted, "it")
-try:
-    plumb.pipe({"backend": "Python[it]"})({"data": 1})
-except KeyboardInterrupt:
-    print("interrupted")
-"""
-    assert run_python(code) == "interrupted\n"
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, SystemExit])
+def test_what_is_to_end_the_program_reaches_the_caller(kind):
+    def once(data):
+        if len(batches) == 1:
+            raise kind
+        return data
+
+    batches = stage(once, "ending", 2)
+    pipe = plumb.pipe({"backend": "Python[ending]"})
+    with pytest.raises(kind):
+        pipe([{"data": 1}, {"data": 2}])
+    assert ask(pipe, 3)["result"] == 3
+
+
+def test_what_a_failed_batch_changed_in_place_is_undone():
+    def halve(data):
+        data[0] /= 2
+        data.append(1 // int(data[0][0]))
+        return data
+
+    stage(halve, "halve", 4)
+    requests = [
+        {"data": [np.full(4, n, np.float32)[::step]]} for n, step in ((8, 1), (8, 2), (0, 1))
+    ]
+    with pytest.raises(RuntimeError, match="1 of 3"):
+        plumb.pipe({"backend": "Python[halve]"})(requests)
+    assert [(len(r["result"]), r["result"][0][0]) for r in requests[:2]] == [(2, 4)] * 2
+
+
+def test_a_change_in_place_to_an_array_that_was_copied_is_seen():
+    def brighten(request):
+        request["data"] += 100
+        return plumb.Status.Run
+
+    plumb.register_filter(brighten, "brighten")
+    image = np.ones((2, 2, 3), np.uint8)[..., ::-1]
+    assert np.all(answer({"backend": "S[Identity,(Python[brighten])Mat2Tensor]"}, image) == 101)
+
+
+def test_a_malformed_item_spares_the_rest_of_its_list():
+    requests = [5, {"data": ("a", 1), "deadline_ms": np.int64(60000)}, {"data": 1, "event": 0}]
+    with pytest.raises(RuntimeError, match="must be a dict"):
+        plumb.pipe({"backend": "Identity"})(requests)
+    assert requests[1]["result"] == ("a", 1)
+
+
+@pytest.mark.parametrize(("timeout", "sizes"), [(0, {1: 4}), ("0&1", {4: 1})])
+def test_a_timeout_of_zero_turns_batching_off(timeout, sizes):
+    pipe = plumb.pipe({"max": 4, "batching_timeout": timeout})
+    pipe([{"data": n} for n in range(4)])
+    assert pipe.stats()["default"].batch_sizes == sizes
+
+
+def test_a_request_that_is_late_runs_no_further_node():
+    stage(lambda data: time.sleep(0.3) or data, "dawdle")
+    pipe = plumb.pipe({"a": {"backend": "Python[dawdle]", "next": "b"}, "b": {}})
+    with pytest.raises(TimeoutError):
+        ask(pipe, 1, deadline_ms=200)
+    assert pipe.stats()["b"].requests == 0
+
+
+def test_a_pipe_that_is_dropped_on_its_own_thread_is_closed():
+    gate, closed = Gate(), threading.Event()
+
+    class Mortal:
+        def forward(self, requests):
+            pass
+
+        def __del__(self):
+            closed.set()
+
+    plumb.register_backend(Mortal, "mortal")
+    held = [plumb.pipe({"backend": "S[Python[gate],Python[mortal]]"})]
+    gate.hold(held[0]).add_done_callback(lambda future: held.clear())
+    gate.opened.set()
+    assert closed.wait(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.toml", "[net.v1]\nmax = 3\n"), ("a.yaml", "net:\n  v1:\n    max: 3\n")],
+)
+def test_a_full_stop_in_a_name_makes_no_second_position_without_a_first(name, text):
+    Path(name).write_text(text)
+    assert {node: stats.max for node, stats in plumb.pipe(name).stats().items()} == {"net.v1": 3}

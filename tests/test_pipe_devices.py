@@ -103,6 +103,11 @@ request = {"data": base}
 plumb.pipe({"backend": "Python[address]"})(request)
 assert request["result"] == base.data_ptr()
 
+request = {"data": base[0]}
+plumb.pipe({"a": {"model": "model.onnx", "next": "b"},
+            "b": {"backend": "Python[address]", "map": "[result:data]"}})(request)
+assert list(request) == ["data", "result"]
+
 image = torch.randint(0, 256, (1, 3, 31, 47), dtype=torch.uint8)
 request = {"data": image}
 plumb.pipe({"backend": "ResizeTensor", "resize_h": 20, "resize_w": 60})(request)

@@ -190,6 +190,29 @@ def test_map_reduce_batches_the_elements_and_fails_with_any():
 JUMP = {"backend": "Jump"}
 
 
+def test_a_jump_does_not_wait_for_the_room_that_its_own_request_takes():
+    nodes = {"a": JUMP | {"jump": "r", "next": "c"}, "c": {}, "r": {"next": "c.2"}, "c.2": {}}
+    future = plumb.pipe(nodes | {"queue_size": 1}).submit({"data": 1, "node_name": "a"})
+    assert future.result(PATIENCE)["result"] == 1
+
+
+@pytest.mark.parametrize("order", ["b,c", "c,b"])
+def test_a_branch_neither_hides_anothers_failure_nor_undoes_its_changes(order):
+    class Mark:
+        def forward(self, requests):
+            requests[0]["mark"] = 1
+
+    plumb.register_backend(Mark, "mark")
+    config = {"a": {"next": order}, "b": {"filter": "break"}, "c": {"backend": "Python[mark]"}}
+    request = ask(plumb.pipe(config), 1, mark=0)
+    assert "result" not in request and request["mark"] == 1
+
+
+def test_a_table_that_holds_only_a_second_position_is_a_node_if_it_is_named():
+    pipe = plumb.pipe({"in": {"next": "rec,rec.2"}, "rec": {"2": {}}})
+    assert ask(pipe, 1)["result"] == 1 and pipe.stats()["rec"].requests == 2
+
+
 @pytest.mark.parametrize(
     ("kind", "config", "words"),
     [
@@ -214,6 +237,8 @@ JUMP = {"backend": "Jump"}
         (RuntimeError, {"a": JUMP | {"jump": "b"}, "b": JUMP | {"jump": "a"}}, "cycle"),
         (RuntimeError, {"a": JUMP | {"jump": "c"}, "b": {"next": "c"}, "c": {}}, "no root"),
         (ValueError, {"a": JUMP}, "needs the key `jump`"),
+        (ValueError, {"a": {}, "a.2": {"nxet": "a"}}, "did you mean 'next'"),
+        (ValueError, {"a": {"backend": "MapReduce(jump=b,merge=x)"}, "b": {}}, "name result too"),
         *(
             (ValueError, {"a": {"next": "b"}, "b": {"map": text}}, "must read like")
             for text in ("a", "a[result]", "a[result:data", "a[[x:y]", "a[x:y]a[x:y]", "a[:data]")

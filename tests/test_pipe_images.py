@@ -12,7 +12,7 @@ from piping import answer, ask, plumb, refused
 from support import ROOT, model, normal, runtime
 
 PEERS = ROOT.parent / "shared/data/torchpipe"
-SIZES = [(1, 1), (7, 5), (37, 53), (74, 106), (18, 26), (100, 9), (224, 224)]
+SIZES = [(1, 1), (7, 5), (37, 53), (74, 106), (18, 26), (100, 9), (224, 224), (9, 45), (20, 90)]
 
 
 def photo(height=37, width=53, channels=3):
@@ -140,7 +140,10 @@ def test_padding_keeps_the_aspect_and_maps_points_back():
     expected[:10] = cv2.resize(photo(40, 80), (20, 10))
     same(request["result"], expected)
     assert request["inverse_trans"](20, 10) == (80, 40)
-    found = answer(config | {"backend": "S[Mat2Tensor,ResizePadTensor]"}, photo(60, 20))
+    found = answer(
+        config | {"backend": "Torch[S[Mat2CpuTensor,ResizePadTensor]]", "device_id": -1},
+        photo(60, 20),
+    )
     assert found.shape == (1, 3, 30, 20) and np.all(found[..., 10:] == 7)
     same(found[0, :, 29, 9], photo(60, 20)[59, 19].astype(np.float32))
 

@@ -106,7 +106,7 @@ def test_an_engine_file_is_checked_too_and_brings_its_range():
         (np.full(3, 1e300), "float32 cannot hold"),
         (np.array(["a", "b", "c"]), "no tensor of numbers"),
         (b"jpeg", "is bytes, and must be a tensor; put DecodeMat in front"),
-        ([np.zeros(3)] * 2, "data is a list of 2, and must be a list of 1: 'x'"),
+        ([np.zeros(3)] * 2, "data is a list of 2, and must be one array, for the input 'x'"),
     ],
 )
 def test_a_bad_request_spares_its_batch_mates(data, words):
@@ -274,6 +274,14 @@ def test_a_cache_is_used_only_for_what_made_it(said):
     Path("model.trt").write_bytes(b"ptrt, and hours of work")
     assert how() == ("built", 0) and "left alone" in said.text
     assert Path("model.trt").read_bytes() == b"ptrt, and hours of work"
+
+
+def test_groups_that_name_one_cache_each_get_their_own(said):
+    doubling()
+    for loaded in (0, 2):
+        said.clear()
+        plumb.pipe({"model": "model.onnx", "max": "1&4", "model::cache": "model.trt"})
+        assert said.text.count("Loaded the engine") == loaded
 
 
 @pytest.mark.parametrize("runner", ["cpu", "ref"])

@@ -1,7 +1,11 @@
 #include "native.h"
 
 python_hooks hooks;
-PyTypeObject *tensor_type;
+PyTypeObject *pipe_type, *tensor_type;
+_Thread_local bool is_pipe_thread;
+
+/* Such as KeyboardInterrupt or SystemExit, from a stage that ran on the caller's thread. */
+static _Thread_local PyObject *escaping;
 
 static PyObject *text_of(const char *message)
 {
@@ -16,8 +20,7 @@ PyObject *exception_for(const plumb_error *err, bool opening)
 
 bool check(plumb_error *err, bool opening)
 {
-    /* A stage that Ctrl-C broke off has sent the signal again. */
-    PyObject *exception = err && PyErr_CheckSignals() == 0 ? exception_for(err, opening) : NULL;
+    PyObject *exception = err ? exception_for(err, opening) : NULL;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
@@ -25,10 +28,20 @@ bool check(plumb_error *err, bool opening)
     return !err;
 }
 
+bool check_escape(void)
+{
+    PyObject *exception = escaping;
+    escaping = NULL;
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_XDECREF(exception);
+    return !exception;
+}
+
 plumb_error *error_from_exception(void)
 {
     PyObject *type, *value, *traceback;
-    bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+    bool escapes = !is_pipe_thread && !escaping && !PyErr_ExceptionMatches(PyExc_Exception);
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     if (value && traceback)
@@ -39,11 +52,11 @@ plumb_error *error_from_exception(void)
         plumb_error_new(PLUMB_RUNTIME, "%s", cause ? cause : "it raised an exception");
     PyErr_Clear();
     Py_XDECREF(text);
+    escaping = escapes ? Py_XNewRef(value) : escaping;
     Py_XDECREF(type);
     Py_XDECREF(value);
     Py_XDECREF(traceback);
-    if (interrupted)
-        PyErr_SetInterrupt();
+
     return err;
 }
 
@@ -53,6 +66,7 @@ static bool find_hooks(void)
     bool found = module && (hooks.export_array = PyObject_GetAttrString(module, "export_array")) &&
                  (hooks.inverse = PyObject_GetAttrString(module, "InverseTransform")) &&
                  (hooks.describe = PyObject_GetAttrString(module, "describe")) &&
+                 (hooks.close_elsewhere = PyObject_GetAttrString(module, "close_elsewhere")) &&
                  (hooks.log = PyObject_GetAttrString(module, "log")) &&
                  (hooks.exception = PyObject_GetAttrString(module, "exception"));
     Py_XDECREF(module);
@@ -63,12 +77,12 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1};
     PyObject *module = find_hooks() ? PyModule_Create(&definition) : NULL;
-    PyObject *pipe_type = module ? PyType_FromSpec(&pipe_spec) : NULL;
+    pipe_type = module ? (PyTypeObject *)PyType_FromSpec(&pipe_spec) : NULL;
     tensor_type = pipe_type ? (PyTypeObject *)PyType_FromSpec(&tensor_spec) : NULL;
-    if (!tensor_type || PyModule_AddType(module, (PyTypeObject *)pipe_type) < 0 ||
+    if (!tensor_type || PyModule_AddType(module, pipe_type) < 0 ||
         PyModule_AddType(module, tensor_type) < 0 ||
         PyModule_AddStringConstant(module, "version", plumb_version()) < 0)
         Py_CLEAR(module);
-    Py_XDECREF(pipe_type);
+
     return module;
 }

@@ -12,11 +12,13 @@
 
 /* The functions of plumb._hooks, which do what is easier in Python. */
 typedef struct {
-    PyObject *export_array, *inverse, *describe, *log, *exception;
+    PyObject *export_array, *inverse, *describe, *log, *exception, *close_elsewhere;
 } python_hooks;
 
 extern python_hooks hooks;
-extern PyTypeObject *tensor_type;
+extern PyTypeObject *pipe_type, *tensor_type;
+/* Whether this thread is one that a pipe has started. */
+extern _Thread_local bool is_pipe_thread;
 extern PyType_Spec tensor_spec, pipe_spec;
 
 /* module.c */
@@ -24,23 +26,23 @@ extern PyType_Spec tensor_spec, pipe_spec;
 PyObject *exception_for(const plumb_error *err, bool opening);
 /* Takes the error, and raises it. False unless it is NULL. */
 bool check(plumb_error *err, bool opening);
-/* Takes the exception that is set. */
+/* Takes the exception that is set. One that is to end the program is also kept. */
 plumb_error *error_from_exception(void);
+/* Raises that one, in the place of any other. */
+bool check_escape(void);
 
 /* values.c */
-/* How tensors that Plumb made are shown: wrap(tensor, like). */
-typedef struct {
-    PyObject *wrap, *like;
-} array_style;
-
 /* Takes the GIL itself. */
 void release_object(void *object);
 /* Sets each entry that has a text for its key. An entry that is the same object in `before`, which
- * may be NULL, is left as the request has it. */
+ * may be NULL, is left as the request has it unless it can change in place. */
 bool request_from_dict(plumb_request *request, PyObject *dict, PyObject *before);
-/* Sets every entry of the request but for one, if `except` is not NULL. */
+/* Has a new request remember what kind of array its data is. */
+bool request_note_style(plumb_request *request);
+/* Sets every entry of the request but for one, if `except` is not NULL. Tensors that Plumb made are
+ * shown as wrap(tensor, the caller's data). */
 bool request_to_dict(const plumb_request *request, PyObject *dict, const char *except,
-                     array_style style);
+                     PyObject *wrap);
 
 /* dlpack.c */
 /* *out is NULL for an array that a tensor cannot share. */

@@ -30,6 +30,7 @@ static void tell(void *context, plumb_log_level level, const char *message)
 /* Otherwise each batch would make a thread state, and lose its thread-local data. */
 static void *thread_start(void)
 {
+    is_pipe_thread = true;
     PyGILState_Ensure();
     return PyEval_SaveThread();
 }
@@ -95,7 +96,24 @@ static PyObject *pipe_open(PyObject *object, PyObject *args)
         UNLOCKED(err = plumb_pipe_open(&o, &pipe));
     self->pipe = pipe;
     PyMem_Free(room);
-    return fine && check(err, true) ? Py_NewRef(Py_None) : NULL;
+    fine = fine && check(err, true);
+    return check_escape() && fine ? Py_NewRef(Py_None) : NULL;
+}
+
+/* A pipe cannot be closed from its own thread, so another object takes it to a new one. */
+static void pass_on(const pipe_object *self)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    pipe_object *heir = (pipe_object *)PyType_GenericAlloc(pipe_type, 0);
+    if (heir)
+        *heir = (pipe_object){heir->base, self->pipe, self->kept, self->wrap};
+    PyObject *started =
+        heir ? PyObject_CallFunctionObjArgs(hooks.close_elsewhere, heir, NULL) : NULL;
+    if (started)
+        Py_DECREF((PyObject *)heir);
+    Py_XDECREF(started);
+    PyErr_Restore(type, value, traceback);
 }
 
 static void pipe_dealloc(PyObject *object)
@@ -105,10 +123,11 @@ static void pipe_dealloc(PyObject *object)
     plumb_error *err = NULL;
     if (self->pipe)
         UNLOCKED(err = plumb_pipe_close(self->pipe));
-    /* From its own thread it cannot be closed, and what it uses must stay. */
     if (!err) {
         plumb_pipe_free(self->pipe);
         Py_XDECREF(self->kept);
+    } else if (plumb_error_code(err) == PLUMB_INVALID) {
+        pass_on(self);
     }
     plumb_error_free(err);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
@@ -145,39 +164,49 @@ static bool read_request(PyObject *dict, PyObject *keywords, plumb_request **out
         PyErr_Format(PyExc_RuntimeError, "a request must be a dict, and this is %R", Py_TYPE(dict));
         return false;
     }
-    if (!interned(&event, "event") || (keywords && PyDict_Update(dict, keywords) < 0))
+    if (!forget_answer(dict) || !interned(&event, "event") ||
+        (keywords && PyDict_Update(dict, keywords) < 0))
         return false;
     if (PyDict_GetItem(dict, event)) {
         PyErr_SetString(PyExc_RuntimeError,
                         "the key 'event' is reserved; use submit() for a future");
         return false;
     }
-    return check(plumb_request_new(out), false) && request_from_dict(*out, dict, NULL);
+    return check(plumb_request_new(out), false) && request_from_dict(*out, dict, NULL) &&
+           request_note_style(*out);
 }
 
-static bool write_answer(PyObject *wrap, const plumb_request *request, PyObject *dict)
-{
-    PyObject *like = plumb_value_object(plumb_request_get(request, "data"), release_object);
-    return request_to_dict(request, dict, "data", (array_style){wrap, like ? like : Py_None});
-}
-
+/* `requests` has room for twice the count: for all of them, and for those that can be sent. One
+ * that cannot is raised after the others are answered. */
 static bool call_with(pipe_object *self, PyObject *dicts, PyObject *keywords,
                       plumb_request **requests, Py_ssize_t count)
 {
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    plumb_request **sound = requests + count;
+    size_t sound_count = 0;
     plumb_error *err;
     bool fine = true;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (read_request(PyTuple_GetItem(dicts, i), keywords, &requests[i])) {
+            sound[sound_count++] = requests[i];
+            continue;
+        }
+        if (!type)
+            PyErr_Fetch(&type, &value, &traceback);
+        PyErr_Clear();
+        plumb_request_free(requests[i]);
+        requests[i] = NULL;
+    }
+    UNLOCKED(err = plumb_pipe_call(self->pipe, sound, sound_count));
     for (Py_ssize_t i = 0; fine && i < count; i++)
-        fine = !PyDict_Check(PyTuple_GetItem(dicts, i)) || forget_answer(PyTuple_GetItem(dicts, i));
-    for (Py_ssize_t i = 0; fine && i < count; i++)
-        fine = read_request(PyTuple_GetItem(dicts, i), keywords, &requests[i]);
-    if (!fine)
-        return false;
-    UNLOCKED(err = plumb_pipe_call(self->pipe, requests, (size_t)count));
-    for (Py_ssize_t i = 0; fine && i < count; i++)
-        fine = write_answer(self->wrap, requests[i], PyTuple_GetItem(dicts, i));
-    if (!fine)
+        fine = !requests[i] ||
+               request_to_dict(requests[i], PyTuple_GetItem(dicts, i), "data", self->wrap);
+    if (type)
+        PyErr_Restore(type, value, traceback);
+    if (!fine || type)
         plumb_error_free(err);
-    return fine && check(err, false);
+    fine = fine && !type && check(err, false);
+    return check_escape() && fine;
 }
 
 static PyObject *pipe_call(PyObject *self, PyObject *args, PyObject *keywords)
@@ -189,7 +218,7 @@ static PyObject *pipe_call(PyObject *self, PyObject *args, PyObject *keywords)
         PyList_Check(given) || PyTuple_Check(given) ? PySequence_Tuple(given) : Py_NewRef(args);
     Py_ssize_t count = dicts ? PyTuple_Size(dicts) : 0;
     plumb_request **requests =
-        dicts ? (plumb_request **)PyMem_Calloc((size_t)count, sizeof *requests) : NULL;
+        dicts ? (plumb_request **)PyMem_Calloc(2 * (size_t)count, sizeof *requests) : NULL;
     bool fine = requests && call_with((pipe_object *)self, dicts, keywords, requests, count);
     for (Py_ssize_t i = 0; requests && i < count; i++)
         plumb_request_free(requests[i]);
@@ -204,7 +233,7 @@ static void call_back(void *context, plumb_request *request)
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *callback = PyTuple_GetItem(context, 1);
     plumb_error *own =
-        write_answer(PyTuple_GetItem(context, 2), request, PyTuple_GetItem(context, 0))
+        request_to_dict(request, PyTuple_GetItem(context, 0), "data", PyTuple_GetItem(context, 2))
             ? NULL
             : error_from_exception();
     const plumb_error *err = own ? own : plumb_request_error(request);
@@ -221,13 +250,18 @@ static void call_back(void *context, plumb_request *request)
 
 static PyObject *pipe_submit(PyObject *self, PyObject *args)
 {
-    PyObject *dict, *callback, *context = NULL;
+    PyObject *dict, *callback, *context = NULL, *wrap = ((pipe_object *)self)->wrap;
     plumb_request *request = NULL;
     if (pipe_of(self) && PyArg_UnpackTuple(args, "submit", 2, 2, &dict, &callback) &&
-        (!PyDict_Check(dict) || forget_answer(dict)) && read_request(dict, NULL, &request) &&
-        (context = PyTuple_Pack(3, dict, callback, ((pipe_object *)self)->wrap)) &&
-        check(plumb_pipe_submit(pipe_of(self), request, call_back, context), false))
-        return Py_NewRef(Py_None);
+        read_request(dict, NULL, &request) && (context = PyTuple_Pack(3, dict, callback, wrap))) {
+        plumb_error *err = plumb_pipe_submit(pipe_of(self), request, call_back, context);
+        if (!err)
+            return Py_NewRef(Py_None);
+        if (request_to_dict(request, dict, "data", wrap))
+            check(err, false);
+        else
+            plumb_error_free(err);
+    }
     plumb_request_free(request);
     Py_XDECREF(context);
     return NULL;

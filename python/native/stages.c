@@ -33,8 +33,7 @@ plumb_error *stage_open(void *context, plumb_stage_setup *setup, void **instance
 static PyObject *lend(const plumb_request *request, PyObject *context)
 {
     PyObject *dict = PyDict_New(), *pair = NULL;
-    if (dict &&
-        request_to_dict(request, dict, NULL, (array_style){PyTuple_GetItem(context, 1), Py_None}))
+    if (dict && request_to_dict(request, dict, NULL, PyTuple_GetItem(context, 1)))
         pair = Py_BuildValue("ON", dict, PyDict_Copy(dict));
     Py_XDECREF(dict);
     return pair;

@@ -21,6 +21,19 @@ static plumb_value *opaque(PyObject *object)
     return plumb_value_of_object(Py_NewRef(object), release_object);
 }
 
+static bool is_array(PyObject *object)
+{
+    return object != Py_None && PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__dlpack__");
+}
+
+/* Whether a value that was made from it can be out of date, as a copy of an array can. */
+static bool may_have_changed(PyObject *object)
+{
+    return !PyBytes_Check(object) && !PyLong_Check(object) &&
+           (PyList_Check(object) || PyTuple_Check(object) || PyByteArray_Check(object) ||
+            PyMemoryView_Check(object) || is_array(object));
+}
+
 static plumb_value *to_value(PyObject *object, int depth);
 
 static plumb_value *to_list(PyObject *sequence, int depth)
@@ -36,7 +49,8 @@ static plumb_value *to_list(PyObject *sequence, int depth)
     plumb_value *list = items ? plumb_value_of_list(items, count) : NULL;
     PyMem_Free((void *)items);
     Py_XDECREF(tuple);
-    return same ? keeping(list, sequence) : list;
+    /* Text comes back as bytes, for which a tuple would have to lose its type. */
+    return same || PyTuple_Check(sequence) ? keeping(list, sequence) : list;
 }
 
 static plumb_value *to_array(PyObject *array)
@@ -85,9 +99,12 @@ static plumb_value *to_value(PyObject *object, int depth)
         return to_bytes(object);
     if ((PyList_Check(object) || PyTuple_Check(object)) && depth < MOST_DEPTH)
         return to_list(object, depth);
-    if (object != Py_None && PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__dlpack__"))
+    if (is_array(object))
         return to_array(object);
-    return opaque(object);
+    size = PyIndex_Check(object) ? PyNumber_AsSsize_t(object, PyExc_OverflowError) : 0;
+    bool is_index = PyIndex_Check(object) && !PyErr_Occurred();
+    PyErr_Clear();
+    return is_index ? keeping(plumb_value_of_integer(size), object) : opaque(object);
 }
 
 static bool set_entry(plumb_request *request, PyObject *key, PyObject *object)
@@ -103,7 +120,7 @@ bool request_from_dict(plumb_request *request, PyObject *dict, PyObject *before)
     bool fine = true;
     for (Py_ssize_t at = 0; fine && PyDict_Next(dict, &at, &key, &object);) {
         if (!PyUnicode_Check(key) ||
-            (before && !PyList_Check(object) && PyDict_GetItem(before, key) == object))
+            (before && PyDict_GetItem(before, key) == object && !may_have_changed(object)))
             continue;
         /* Exporting an array runs Python code, and meanwhile the dictionary may change. */
         Py_INCREF(key);
@@ -114,6 +131,10 @@ bool request_from_dict(plumb_request *request, PyObject *dict, PyObject *before)
     }
     return fine;
 }
+
+typedef struct {
+    PyObject *wrap, *like;
+} array_style;
 
 static PyObject *from_strings(const plumb_tensor *tensor)
 {
@@ -172,13 +193,25 @@ static PyObject *from_value(const plumb_value *value, const char *key, array_sty
     return list;
 }
 
-bool request_to_dict(const plumb_request *request, PyObject *dict, const char *except,
-                     array_style style)
+/* Holds the caller's own data wherever the request goes, and is never shown. */
+static const char like_key[] = "_like";
+
+bool request_note_style(plumb_request *request)
 {
+    const plumb_value *data = plumb_request_get(request, "data");
+    return (!plumb_value_tensor(data) && !plumb_value_count(data)) ||
+           check(plumb_request_set(request, like_key, plumb_value_retain(data)), false);
+}
+
+bool request_to_dict(const plumb_request *request, PyObject *dict, const char *except,
+                     PyObject *wrap)
+{
+    PyObject *like = plumb_value_object(plumb_request_get(request, like_key), release_object);
+    array_style style = {wrap, like ? like : Py_None};
     const char *key;
     bool fine = true;
     for (size_t i = 0; fine && (key = plumb_request_key(request, i)); i++) {
-        if (except && strcmp(key, except) == 0)
+        if ((except && strcmp(key, except) == 0) || strcmp(key, like_key) == 0)
             continue;
         PyObject *object = from_value(plumb_request_get(request, key), key, style);
         PyObject *name = object ? PyUnicode_FromString(key) : NULL;

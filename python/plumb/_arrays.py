@@ -33,7 +33,7 @@ def _as_torch(tensor: Tensor, like: Any) -> Any:
 
 def _as_the_data(tensor: Tensor, like: Any) -> Any:
     first = like[0] if isinstance(like, list | tuple) and like else like
-    unseen_on_gpu = like is None and tensor.__dlpack_device__()[0] == CUDA
+    unseen_on_gpu = not hasattr(first, "__dlpack__") and tensor.__dlpack_device__()[0] == CUDA
     if is_torch(first) or (unseen_on_gpu and "torch" in sys.modules):
         return _as_torch(tensor, like)
     return _as_numpy(tensor, like)

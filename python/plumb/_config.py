@@ -20,7 +20,7 @@ def _text(key: str, value: Any) -> str:
 
 def settings_of(table: Mapping[str, Any], node: str | None = None) -> Iterator[Setting]:
     """A table inside a table is a node too, with a full stop between their names."""
-    if node is not None:
+    if node is not None and not table:
         yield node, None, ""
     for key, value in table.items():
         if isinstance(value, Mapping):

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import traceback
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -57,6 +58,10 @@ def log(level: int, message: bytes) -> None:
         logger.log(severity, "%s", text)
     elif severity >= (logger.level or logging.INFO):
         print(f"plumb: {text}", file=sys.stderr)
+
+
+def close_elsewhere(pipe: Any) -> None:
+    threading.Thread(target=pipe.close, daemon=False).start()
 
 
 def is_torch(value: Any) -> bool:

@@ -128,7 +128,7 @@ static plumb_error *first_error(plumb_request *const *requests, size_t count)
 plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests, size_t count)
 {
     const errand *within = errand_in(pipe);
-    pipe_call call = {0};
+    pipe_call call = {.nested = within != NULL};
     flight **end = &call.unadmitted;
     TRY(pipe_check_process(pipe));
     pipe->calls++;

@@ -19,7 +19,10 @@ plumb_error *keys_check(const key_set *keys, const option_list *options)
         buffer text = {0};
         if (map_has(&keys->known, key))
             continue;
-        const char *closest = text_closest(key, names_of(&keys->names));
+        if (strcmp(key, "max_workspace_size") == 0)
+            return error_invalid("'max_workspace_size' is TensorRT's, and Plumb's engines plan "
+                                 "their own memory; remove it");
+        const char *closest = strlen(key) > 3 ? text_closest(key, names_of(&keys->names)) : NULL;
         buffer_printf(&text, "no backend here knows the key '%s'; ", key);
         if (closest) {
             buffer_printf(&text, "did you mean '%s'?", closest);
@@ -94,6 +97,8 @@ plumb_error *chain_plan(arena *pool, const catalog *own, const term *expression,
         return error_invalid("%s needs %s in brackets", name, python ? "one name" : "its stages");
     if (inner && (sequence || names_match(name, "SyncTensor") || names_match(name, "Torch"))) {
         TRY(plan_sequence(pool, own, expression, keys, *out));
+        if (names_match(name, "Torch"))
+            TRY(keys_add(pool, keys, KEYS("device_id", NULL)));
     } else {
         TRY(catalog_stage(pool, own, python ? inner->name : name, python, &(*out)->stage,
                           &(*out)->built_in));

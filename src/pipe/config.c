@@ -146,7 +146,8 @@ static plumb_error *add_setting(arena *pool, pipe_config *config, plumb_pipe_set
 /* A table inside a table is a node too, with a full stop between their names. */
 static plumb_error *add_table(arena *pool, pipe_config *config, const char *node, const json *table)
 {
-    TRY(add_setting(pool, config, (plumb_pipe_setting){node}));
+    if (!table->first)
+        TRY(add_setting(pool, config, (plumb_pipe_setting){node}));
     for (const json *item = table->first; item; item = item->next) {
         if (item->type == JSON_ARRAY)
             return error_invalid("'%s' is a list; write one text, such as \"a,b\"", item->key);
@@ -177,6 +178,27 @@ static plumb_error *add_file(arena *pool, pipe_config *config, const char *path)
     return add_table(pool, config, NULL, documents->first);
 }
 
+/* A file that has [rec.2] reads the same with and without an empty [rec]. It is meant if a `next`
+ * names it. */
+static plumb_error *add_parents(arena *pool, pipe_config *config)
+{
+    name_map named = {0};
+    name_list names;
+    for (size_t i = 0; i < config->nodes.count; i++) {
+        const char *next = options_get(&config->nodes.items[i].own, "next");
+        TRY(text_split(pool, next ? next : "", ',', &names));
+        for (size_t k = 0; next && k < names.count; k++)
+            TRY(map_set(pool, &named, names.items[k], 0));
+    }
+    for (size_t i = 0; i < config->nodes.count; i++) {
+        const char *parent;
+        TRY(text_part(pool, config->nodes.items[i].name, '.', 0, &parent));
+        if (map_has(&named, parent) && !map_has(&config->places, parent))
+            TRY(add_node(pool, config, parent));
+    }
+    return NULL;
+}
+
 plumb_error *config_read(arena *pool, const plumb_pipe_options *options, pipe_config *out)
 {
     *out = (pipe_config){0};
@@ -184,6 +206,7 @@ plumb_error *config_read(arena *pool, const plumb_pipe_options *options, pipe_co
         TRY(plumb_error_wrap(add_file(pool, out, options->file), "reading %s", options->file));
     for (size_t i = 0; i < options->setting_count; i++)
         TRY(add_setting(pool, out, options->settings[i]));
+    TRY(add_parents(pool, out));
     if (!out->nodes.count && !out->defaults.count)
         return error_refused("the configuration is empty; give at least a `backend`");
     if (!out->nodes.count) {

@@ -87,6 +87,7 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         memory_free(f);
         return err;
     }
+    f->jobs->reached = true;
     find_group(f->jobs);
     *out = f;
     return NULL;
@@ -113,13 +114,22 @@ static plumb_error *copy_pair(job *j, const map_pair *pair)
                            cause.size ? cause.data : "");
 }
 
+static plumb_error *copy_reserved(plumb_request *to, const plumb_request *from)
+{
+    const char *key;
+    for (size_t i = 0; (key = plumb_request_key(from, i)); i++)
+        if (*key == '_' || strcmp(key, "context") == 0)
+            TRY(request_copy_entry(to, key, from, key));
+    return NULL;
+}
+
 static plumb_error *fill(job *j, bool maps)
 {
     const position *at = j->at;
     for (size_t i = 0; i < at->previous.count; i++) {
         const job *before = job_at(j->flight, at->previous.items[i]);
         if (before)
-            TRY(maps ? request_copy_entry(&j->request, "context", &before->request, "context")
+            TRY(maps ? copy_reserved(&j->request, &before->request)
                      : request_update(&j->request, &before->request, NULL));
     }
     for (size_t i = 0; maps && i < at->map.count; i++)
@@ -145,17 +155,22 @@ static plumb_filter_choice inherited_skip(job *j)
     return hangs ? PLUMB_FILTER_SUBGRAPH_SKIP : PLUMB_FILTER_RUN;
 }
 
-static void note_first(_Atomic(job *) *first, job *j)
+static void note_failure(job *j)
 {
     job *none = NULL;
-    atomic_compare_exchange_strong(first, &none, j);
+    if (j->request.error)
+        atomic_compare_exchange_strong(&j->flight->failed, &none, j);
 }
 
 static void arrive(job *j)
 {
-    flight *f = j->flight;
     j->choice = PLUMB_FILTER_BREAK;
-    if (f->broken || f->failed)
+    j->reached = !j->flight->failed;
+    for (size_t i = 0; i < j->at->previous.count; i++) {
+        const job *before = job_at(j->flight, j->at->previous.items[i]);
+        j->reached &= !before || before->choice != PLUMB_FILTER_BREAK;
+    }
+    if (!j->reached)
         return;
     plumb_filter_choice skip = inherited_skip(j);
     plumb_request_fail(&j->request, fill(j, j->at->map.count && skip == PLUMB_FILTER_RUN));
@@ -165,14 +180,11 @@ static void arrive(job *j)
         find_group(j);
     if (j->request.error)
         request_blame(&j->request, "node", j->at->name);
-    if (j->choice == PLUMB_FILTER_BREAK)
-        note_first(j->request.error ? &f->failed : &f->broken, j);
 }
 
 void flight_advance(job *done, job_list *arrived)
 {
-    if (done->request.error)
-        note_first(&done->flight->failed, done);
+    note_failure(done);
     for (size_t i = 0; i < done->at->next.count; i++) {
         job *j = job_at(done->flight, done->at->next.items[i]);
         if (--j->pending)
@@ -205,18 +217,34 @@ void flight_refuse(flight *f, plumb_error *err)
     flight_free(f);
 }
 
-/* From where it broke off, or else from each last node. All of those must have a result. */
+/* A branch that has left an entry alone must not undo what another has made of it. */
+static plumb_error *gather_changes(const flight *f, const job *end, plumb_request *changes)
+{
+    for (size_t i = 0; i < end->request.count; i++) {
+        const request_entry *entry = &end->request.entries[i];
+        if (entry->value != plumb_request_get(f->request, entry->key))
+            TRY(plumb_request_set(changes, entry->key, plumb_value_retain(entry->value)));
+    }
+    return NULL;
+}
+
+/* From the end of each branch, all of which must have a result. */
 static plumb_error *answer(flight *f)
 {
     const position_list *route = &f->entry->route;
-    const job *broken = f->broken, *wanting = NULL;
-    for (size_t i = 0; i < route->count; i++) {
+    const job *wanting = NULL;
+    plumb_request changes = {0};
+    plumb_error *err = NULL;
+    for (size_t i = 0; i < route->count && !err; i++) {
         const job *j = job_at(f, route->items[i]);
-        if (broken ? j != broken : j->at->next.count > 0)
+        if (!j->reached || (j->choice != PLUMB_FILTER_BREAK && j->at->next.count))
             continue;
-        TRY(request_update(f->request, &j->request, "data"));
+        err = gather_changes(f, j, &changes);
         wanting = wanting || plumb_request_get(&j->request, "result") ? wanting : j;
     }
+    err = err ? err : request_update(f->request, &changes, "data");
+    request_clear(&changes);
+    TRY(err);
     if (!wanting)
         return NULL;
     plumb_request_remove(f->request, "result");

@@ -26,6 +26,7 @@ typedef struct {
     arena *pool;
     const runner_registry *registry;
     const plumb_stage_setup *setup; /* While it is being opened. */
+    const char *cache;              /* May be NULL. */
     const plumb_model *model;
     LIST(model_range) ranges; /* For each instance, and the last for any further ones. */
     postprocessor after;
@@ -41,9 +42,11 @@ typedef struct {
     plumb_tensor **joined; /* For each input, the last batch, whose memory the next may use. */
 } model_instance;
 
+/* NULL for an empty value too. */
 static inline const char *served_option(const served_model *s, const char *key)
 {
-    return plumb_stage_option(s->setup, key);
+    const char *value = plumb_stage_option(s->setup, key);
+    return value && *value ? value : NULL;
 }
 
 /* model_range.c */

@@ -101,7 +101,7 @@ static plumb_error *hold_nodes(const served_model *s, const char *key, runner_sp
     const char *type = strrchr(key, ':') + 1;
     name_list parts = {0}, held = {0};
     buffer text = {0};
-    if (served_option(s, key) && *served_option(s, key))
+    if (served_option(s, key))
         TRY(text_split(s->pool, served_option(s, key), ',', &parts));
     for (size_t p = 0; p < parts.count; p++) {
         size_t before = held.count;

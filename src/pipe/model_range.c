@@ -234,7 +234,9 @@ plumb_error *ranges_check_batch(const served_model *s)
         if (found->level != PLUMB_FINDING_FAULT)
             continue;
         err = error_invalid("%s; mend the model, or set max to 1", found->message);
-        if (found->node)
+        if (found->node && span_starts(span_of(found->node), "polygraphy_unnamed"))
+            err = plumb_error_wrap(err, "a %s node that has no name", found->op);
+        else if (found->node)
             err = plumb_error_wrap(err, "its node '%s' (%s)", found->node, found->op);
     }
     plumb_findings_free(findings);

@@ -78,7 +78,8 @@ static plumb_error *choose_runner(const served_model *s, runner_choice *out)
     }
     if (gpu >= 0)
         return plumb_error_wrap(err ? err : error_refused("this build has no CUDA device"),
-                                "device_id is %" PRId64, gpu);
+                                "device_id is %" PRId64 ", and only without it is the CPU used",
+                                gpu);
     if (err && plumb_error_code(err) != PLUMB_NOT_INSTALLED)
         return err;
     if (err)
@@ -272,7 +273,7 @@ static plumb_error *add_cache(const served_model *s, const char *path, runner_ch
 
 static plumb_error *build(served_model *s, runner_choice *choice)
 {
-    const char *cache = served_option(s, "model::cache");
+    const char *cache = s->cache;
     const char *timings = served_option(s, "model::timingcache");
     const plumb_model *model;
     TRY(ranges_check_batch(s));
@@ -325,7 +326,7 @@ static plumb_error *load_model(served_model *s, const char *cache, bool *is_cach
 
 plumb_error *served_open(served_model *s)
 {
-    const char *cache = served_option(s, "model::cache"), *tag;
+    const char *cache = s->cache, *tag;
     const plumb_model *cached = NULL;
     bool is_cache = false;
     runner_choice choice;

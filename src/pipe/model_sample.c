@@ -92,7 +92,11 @@ plumb_error *sample_read(arena *pool, const model_range *range, const char *memo
         buffer text = {0};
         buffer_puts(&text, "data is ");
         value_describe_kind(&text, data);
-        buffer_printf(&text, ", and must be a list of %zu:", range->count);
+        if (range->count == 1)
+            buffer_puts(&text, ", and must be one array, for the input");
+        else
+            buffer_printf(&text, ", and must be a list of %zu arrays, for the inputs",
+                          range->count);
         for (size_t i = 0; i < range->count; i++)
             buffer_printf(&text, "%s '%s'", i ? "," : "", range->inputs[i].name);
         return buffer_to_error(&text, PLUMB_INVALID);

@@ -18,12 +18,24 @@ static plumb_error *read_postprocessor(served_model *s)
     return NULL;
 }
 
+/* Groups and nodes that name one file would each find it stale, so later ones add a number. */
+static plumb_error *choose_cache(plumb_pipe *pipe, served_model *s)
+{
+    const char *path = served_option(s, "model::cache");
+    if (!path)
+        return NULL;
+    size_t users = map_has(&pipe->caches, path) ? map_get(&pipe->caches, path) + 1 : 1;
+    s->cache = users > 1 ? arena_printf(s->pool, "%s.%zu", path, users) : path;
+    return s->cache ? map_set(&pipe->pool, &pipe->caches, path, users) : error_no_memory();
+}
+
 static plumb_error *serve(plumb_pipe *pipe, const plumb_stage_setup *setup, served_model **out)
 {
     TRY(ARENA_NEW(&pipe->opened, *out, 1));
     served_model *s = *out;
     *s = (served_model){&pipe->opened, pipe->registry, setup};
     TRY(read_postprocessor(s));
+    TRY(choose_cache(pipe, s));
     TRY(served_open(s));
     observe_log(setup->observer, PLUMB_LOG_INFO, "Node '%s' runs %s on %s", setup->node,
                 s->model->path, plumb_runner_runtime(s->runner));

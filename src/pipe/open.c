@@ -49,13 +49,26 @@ static bool is_among(const char *key, const char *const *keys)
     return *keys;
 }
 
+/* A node's groups share its queue, so the longest of their timeouts counts. */
+static plumb_error *read_timeout(pipe_node *node, const char *text)
+{
+    name_list parts = {0};
+    node->timeout = text ? 0 : USUAL_TIMEOUT;
+    if (text)
+        TRY(text_split(&node->pipe->pool, text, '&', &parts));
+    for (size_t i = 0; i < parts.count; i++) {
+        double seconds = 0;
+        TRY(setting_to_milliseconds("batching_timeout", parts.items[i], &seconds));
+        node->timeout = fmax(node->timeout, seconds);
+    }
+    return NULL;
+}
+
 static plumb_error *read_scheduling(pipe_node *node, const option_list *options)
 {
     static const char *const replacing[] = {"Interpreter::backend", "scheduler"};
     int64_t size = USUAL_QUEUE_SIZE;
-    node->timeout = USUAL_TIMEOUT;
-    TRY(setting_to_milliseconds("batching_timeout", options_get(options, "batching_timeout"),
-                                &node->timeout));
+    TRY(read_timeout(node, options_get(options, "batching_timeout")));
     TRY(setting_to_milliseconds("deadline_ms", options_get(options, "deadline_ms"),
                                 &node->deadline));
     TRY(setting_to_integer("queue_size", options_get(options, "queue_size"), 1, MOST_QUEUE_SIZE,
@@ -108,6 +121,21 @@ static plumb_error *plan_group(plumb_pipe *pipe, option_list *options, key_set *
     return chain_plan(&pipe->pool, &pipe->own, expression, options, keys, &out->plan);
 }
 
+/* TorchPipe's own files give a second position a backend, so a known key is only warned of. */
+static plumb_error *check_position(const plumb_pipe *pipe, const position *at, const key_set *keys)
+{
+    const option_list *own = &at->config->own;
+    if (at == at->node->home)
+        return keys_check(keys, own);
+    TRY(plumb_error_wrap(keys_check(keys, own), "'%s' is a second position for it", at->name));
+    for (size_t i = 0; i < own->count; i++)
+        if (!is_among(own->items[i].key, position_keys))
+            observe_log(pipe->options.observer, PLUMB_LOG_WARNING,
+                        "'%s' shares the instances of '%s', so its key '%s' has no effect",
+                        at->name, at->node->home->name, own->items[i].key);
+    return NULL;
+}
+
 static plumb_error *plan_node(plumb_pipe *pipe, pipe_node *node, key_set *everywhere,
                               group_list *groups)
 {
@@ -133,17 +161,10 @@ static plumb_error *plan_node(plumb_pipe *pipe, pipe_node *node, key_set *everyw
     for (size_t i = 0; i < config->all.count; i++)
         if (map_has(&keys.known, config->all.items[i].key))
             TRY(map_set(&pipe->pool, &everywhere->known, config->all.items[i].key, 0));
-    return keys_check(&keys, &config->own);
-}
-
-static void warn_of_unused(const plumb_pipe *pipe, const position *at)
-{
-    const option_list *own = &at->config->own;
-    for (size_t i = 0; at != at->node->home && i < own->count; i++)
-        if (!is_among(own->items[i].key, position_keys))
-            observe_log(pipe->options.observer, PLUMB_LOG_WARNING,
-                        "'%s' shares the instances of '%s', so its key '%s' has no effect",
-                        at->name, at->node->home->name, own->items[i].key);
+    for (size_t i = 0; i < pipe->positions.count; i++)
+        if (pipe->positions.items[i]->node == node)
+            TRY(check_position(pipe, pipe->positions.items[i], &keys));
+    return NULL;
 }
 
 static void destroy_condition(void *condition)
@@ -204,8 +225,7 @@ static plumb_error *open_pipe(plumb_pipe *pipe, const plumb_pipe_options *option
     for (size_t i = 0; i < pipe->nodes.count; i++)
         IN_NODE(pipe->nodes.items[i], plan_node(pipe, pipe->nodes.items[i], &keys, &groups));
     TRY(keys_check(&keys, &pipe->config.defaults));
-    for (size_t i = 0; i < pipe->positions.count; i++)
-        warn_of_unused(pipe, pipe->positions.items[i]);
+
     for (size_t i = 0; i < groups.count; i++)
         IN_NODE(groups.items[i].node, open_group(pipe, &groups.items[i]));
     for (size_t i = 0; i < pipe->nodes.count; i++)

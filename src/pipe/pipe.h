@@ -50,6 +50,7 @@ struct job {
     plumb_request request;
     atomic_size_t pending; /* Positions before it that are not done. */
     plumb_filter_choice choice;
+    bool reached;   /* The request did not end before it. */
     uint64_t group; /* Of those that may share a batch. */
     double queued_at;
 };
@@ -67,8 +68,8 @@ struct flight {
     plumb_request *request; /* The caller's, which is not touched until the flight lands. */
     position *entry;
     double deadline;
-    _Atomic(job *) broken, failed; /* The first at which it ended, and the first with an error. */
-    size_t left;                   /* Jobs that are not done. */
+    _Atomic(job *) failed; /* The first with an error. */
+    size_t left;           /* Jobs that are not done. */
     job jobs[];
 };
 
@@ -116,6 +117,7 @@ struct pipe_call {
     pthread_cond_t wake;
     flight *unadmitted, *landed;
     size_t flying;
+    bool nested;    /* It comes from a stage, whose own requests may be what takes up the room. */
     instance *held; /* It is to run this one's batch. */
     pipe_call *next_starved;
 };
@@ -131,6 +133,7 @@ struct plumb_pipe {
     position_list positions, roots;
     name_map places; /* Of the positions. */
     LIST(pipe_node *) nodes;
+    name_map caches; /* How many models have named each file. */
 
     pthread_mutex_t lock;
     pthread_cond_t tick, quiet;
@@ -180,7 +183,8 @@ void queue_add(pipe_node *node, job *j, double now);
 instance *queue_take(pipe_node *node, double now, double *again);
 /* Moves the jobs that are past their deadlines, and lowers *again to the next of those. */
 void queue_expire(pipe_node *node, double now, job_list *expired, double *again);
-void queue_release(instance *ran, double started, double now);
+/* `count` is how many of its batch were not too late to run. */
+void queue_release(instance *ran, size_t count, double started, double now);
 void callers_arrive(position *root);
 void callers_leave(position *root, double now);
 

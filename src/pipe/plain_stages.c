@@ -57,7 +57,11 @@ static plumb_error *map_reduce_open(void *context, plumb_stage_setup *setup, voi
     TRY(jump_open(context, setup, out));
     jump *j = *out;
     TRY(text_split(&j->pipe->pool, split ? split : "data", ',', &j->split));
-    return text_split(&j->pipe->pool, merge ? merge : "result", ',', &j->merge);
+    TRY(text_split(&j->pipe->pool, merge ? merge : "result", ',', &j->merge));
+    for (size_t i = 0; i < j->merge.count; i++)
+        if (strcmp(j->merge.items[i], "result") == 0)
+            return NULL;
+    return error_invalid("merge is '%s', and must name result too", merge);
 }
 
 /* How many requests it makes of one. */

@@ -129,11 +129,13 @@ static size_t count_groups(const pipe_node *node, size_t full, job_group *groups
 
 static instance *fill_batch(pipe_node *node, instance *taker, uint64_t group, double now)
 {
+    /* A timeout of 0 turns batching off. */
+    size_t most = node->timeout > 0 ? taker->chain->max : taker->chain->min;
     learn(node);
     taker->batch = (job_list){0};
     taker->busy = true;
     node->idle--;
-    for (job **link = &node->queue.first; *link && taker->batch.count < taker->chain->max;) {
+    for (job **link = &node->queue.first; *link && taker->batch.count < most;) {
         if ((*link)->group == group) {
             node->stats.queue_s += fmax(now - (*link)->queued_at, 0);
             queue_move(node, link, &taker->batch);
@@ -166,15 +168,17 @@ instance *queue_take(pipe_node *node, double now, double *again)
     return NULL;
 }
 
-void queue_release(instance *ran, double started, double now)
+void queue_release(instance *ran, size_t count, double started, double now)
 {
     pipe_node *node = ran->node;
     plumb_node_stats *stats = &node->stats;
-    node->usual_run += (now - started - node->usual_run) / (stats->batches ? 4 : 1);
-    stats->batches++;
-    stats->requests += ran->batch.count;
-    stats->batch_sizes[ran->batch.count]++;
-    stats->run_s += now - started;
+    if (count) {
+        node->usual_run += (now - started - node->usual_run) / (stats->batches ? 4 : 1);
+        stats->batches++;
+        stats->requests += count;
+        stats->batch_sizes[count]++;
+        stats->run_s += now - started;
+    }
     ran->busy = false;
     if (node->idle++ == 0)
         node->idle_since = now;

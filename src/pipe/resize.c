@@ -175,29 +175,35 @@ static inline void average_across(const uint8_t *row, const window *windows, siz
     }
 }
 
-static plumb_error *average(arena *pool, const picture *from, const picture *to)
+static plumb_error *narrow(arena *pool, const picture *from, const picture *to)
 {
-    size_t count = to->width * to->channels;
-    window *across, *down;
-    uint8_t *narrow;
-    int32_t *sums;
+    window *across;
     TRY(make_windows(pool, from->width, to->width, &across));
-    TRY(make_windows(pool, from->height, to->height, &down));
-    TRY(ARENA_NEW(pool, narrow, from->height * count));
-    TRY(ARENA_NEW(pool, sums, count));
     for (size_t y = 0; y < from->height; y++) {
         const uint8_t *row = (const uint8_t *)from->data + y * from->pitch;
+        uint8_t *out = (uint8_t *)to->data + y * to->pitch;
         if (to->channels == 3)
-            average_across(row, across, to->width, 3, narrow + y * count);
+            average_across(row, across, to->width, 3, out);
         else
-            average_across(row, across, to->width, MIN(to->channels, 4), narrow + y * count);
+            average_across(row, across, to->width, MIN(to->channels, 4), out);
     }
+    return NULL;
+}
+
+static plumb_error *shorten(arena *pool, const picture *from, const picture *to)
+{
+    size_t count = to->width * to->channels;
+    window *down;
+    int32_t *sums;
+    TRY(make_windows(pool, from->height, to->height, &down));
+    TRY(ARENA_NEW(pool, sums, count));
     for (size_t y = 0; y < to->height; y++) {
         uint8_t *restrict out = (uint8_t *)to->data + y * to->pitch;
         for (size_t i = 0; i < count; i++)
             sums[i] = HALF_WEIGHT;
         for (size_t k = 0; k < down[y].count; k++) {
-            const uint8_t *restrict row = narrow + (down[y].first + k) * count;
+            const uint8_t *restrict row =
+                (const uint8_t *)from->data + (down[y].first + k) * from->pitch;
             int32_t weight = down[y].weights[k];
             for (size_t i = 0; i < count; i++)
                 sums[i] += row[i] * weight;
@@ -206,6 +212,20 @@ static plumb_error *average(arena *pool, const picture *from, const picture *to)
             out[i] = to_byte(sums[i]);
     }
     return NULL;
+}
+
+/* It rounds between the two passes, so their order shows. Pillow 13 chooses it like this. */
+static plumb_error *average(arena *pool, const picture *from, const picture *to)
+{
+    int64_t rows_lost = (int64_t)from->height - (int64_t)to->height;
+    bool down_first = rows_lost > 0 && rows_lost > 2 * ((int64_t)from->width - (int64_t)to->width);
+    picture half = {PLUMB_UINT8, 1, (down_first ? to : from)->height,
+                    (down_first ? from : to)->width, to->channels};
+    half.pitch = half.width * half.channels;
+    if (!(half.data = arena_array(pool, half.height, half.pitch)))
+        return error_no_memory();
+    TRY((down_first ? shorten : narrow)(pool, from, &half));
+    return (down_first ? narrow : shorten)(pool, &half, to);
 }
 
 plumb_error *resize_as_pillow(const picture *from, const picture *to)

@@ -73,6 +73,8 @@ void scheduler_dispatch(plumb_pipe *pipe, pipe_call *caller, double now)
 
 const pipe_node *scheduler_full_node(const flight *f)
 {
+    if (f->call && f->call->nested)
+        return NULL;
     for (size_t i = 0; i < f->entry->route.count; i++) {
         const pipe_node *node = f->entry->route.items[i]->node;
         if (node->queue.count + node->coming >= node->queue_size)
@@ -177,8 +179,12 @@ void scheduler_run(instance *i, pipe_call *caller)
     pthread_mutex_unlock(&pipe->lock);
     errands = &mine;
     double started = clock_seconds();
-    for (job *j = batch; j; j = j->next)
-        i->requests[count++] = &j->request;
+    for (job *j = batch; j; j = j->next) {
+        if (j->flight->deadline <= started)
+            plumb_request_fail(&j->request, error_deadline());
+        else
+            i->requests[count++] = &j->request;
+    }
     chain_run(i->chain, i->requests, count);
     double ended = clock_seconds();
     for (job *j = batch; j; j = j->next) {
@@ -188,8 +194,9 @@ void scheduler_run(instance *i, pipe_call *caller)
     }
     errands = mine.outer;
     pthread_mutex_lock(&pipe->lock);
-    node->stats.failures += failures;
-    queue_release(i, started, ended);
+    node->stats.expired += i->batch.count - count;
+    node->stats.failures += failures - (i->batch.count - count);
+    queue_release(i, count, started, ended);
     settle(pipe, batch, arrived.first, caller, arrived.first ? clock_seconds() : ended);
 }
 

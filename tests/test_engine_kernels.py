@@ -34,6 +34,8 @@ CONVOLUTIONS = {
     "winograd": ((2, 16, 13, 10), (48, 16, 3, 3), "pads=[1,1,1,1]"),
     "winograd without padding": ((1, 32, 7, 21), (16, 32, 3, 3), ""),
     "winograd with wide padding": ((1, 16, 2, 1), (16, 16, 3, 3), "pads=[7,3,0,6]"),
+    "strided winograd": ((2, 16, 13, 10), (48, 16, 3, 3), "pads=[1,1,1,1], strides=[2,2]"),
+    "strided winograd, ragged": ((1, 32, 4, 19), (16, 32, 3, 3), "pads=[0,5,6,0], strides=[2,2]"),
     "stem": ((1, 3, 23, 20), (16, 3, 7, 7), "pads=[3,3,3,3], strides=[2,2]"),
     "deep": ((1, 130, 5, 5), (7, 130, 3, 3), 'auto_pad="SAME_LOWER", strides=[2,1]'),
     "dilated": ((1, 8, 11, 11), (8, 8, 3, 2), "dilations=[2,3], pads=[2,0,1,3]"),

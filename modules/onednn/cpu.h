@@ -22,6 +22,8 @@ typedef struct {
     dnnl_engine_t engine;
     pthread_mutex_t lock; /* Of the store. */
     struct stored *store[STORE_BUCKETS];
+    char *slab; /* What is left of the mapping that the store cuts from. */
+    size_t slab_size;
     char hardware[128], version[64];
 } cpu;
 
@@ -105,6 +107,7 @@ typedef struct {
 
 plumb_error *store_get(kernel *k, const packing *wanted, const void **out);
 void store_release(kernel *k);
+void store_close(cpu *device);
 /* Takes what the kernel has packed out of the CPU's caches. */
 void store_flush(const kernel *k);
 /* An input as dense float32, padded with zeros to a whole panel. NULL if it is no constant. */

@@ -64,6 +64,7 @@ static void cpu_close(void *state)
     cpu *device = state;
     if (device->engine)
         dnnl_engine_destroy(device->engine);
+    store_close(device);
     pthread_mutex_destroy(&device->lock);
     free(device);
 }

@@ -6,7 +6,8 @@
 /* The most rows and depth of a block. A tactic's number is its place here. */
 static const struct {
     size_t rows, depth;
-} blockings[] = {{144, 384}, {48, 1024}, {264, 256}, {96, 768}};
+    bool in_place; /* Rows are read where they are, however far apart. */
+} blockings[] = {{144, 384}, {48, 1024}, {264, 256}, {96, 768}, {144, 384, true}, {48, 1024, true}};
 
 typedef struct {
     size_t matrices, columns;
@@ -18,6 +19,16 @@ typedef struct {
     division tasks;
     const float *packed, *bias, *scale;
 } product;
+
+static bool reads_patches(const plumb_layer *layer)
+{
+    bool patches = false;
+    for (int axis = 2; layer->kind == PLUMB_LAYER_CONVOLUTION && axis < layer->output.rank; axis++)
+        patches |= layer->inputs[PLUMB_WEIGHTS].dims[axis] > 1 ||
+                   layer->output.dims[axis] != layer->inputs->dims[axis] ||
+                   layer->window.strides[axis - 2] > 1;
+    return patches;
+}
 
 static void product_offer(const cpu *device, const plumb_layer *layer, offers *out)
 {
@@ -31,9 +42,11 @@ static void product_offer(const cpu *device, const plumb_layer *layer, offers *o
             ? device->simd->lanes == 4 || layer->output.dtype != PLUMB_FLOAT32
             : layer->inputs->dtype != PLUMB_FLOAT32 || layer->output.dtype != PLUMB_FLOAT32)
         return;
-    for (size_t i = 0; i < COUNT_OF(blockings); i++)
-        offer(out, (int64_t)i, layout, layout, "panels:%s%s %zux%zu", device->simd->name,
-              is_quantized(layer) ? " int8" : "", blockings[i].rows, blockings[i].depth)
+    bool must_copy = is_quantized(layer) || reads_patches(layer);
+    for (size_t i = 0; i < COUNT_OF(blockings) && !(blockings[i].in_place && must_copy); i++)
+        offer(out, (int64_t)i, layout, layout, "panels:%s%s %zux%zu%s", device->simd->name,
+              is_quantized(layer) ? " int8" : "", blockings[i].rows, blockings[i].depth,
+              blockings[i].in_place ? " in place" : "")
             ->inputs[PLUMB_WEIGHTS] = PLUMB_STRIDED;
 }
 
@@ -108,9 +121,7 @@ static plumb_error *product_prepare(kernel *k)
     p->each_cell = is_quantized(&k->layer) ? 2 : 1;
     p->depth = parts_of(p->terms, p->each_cell);
     p->matrices = convolves || weights->rank == 2 ? 1 : dims_product(output, 0, output->rank - 2);
-    for (int axis = 2; convolves && axis < output->rank; axis++)
-        p->patches |= weights->dims[axis] > 1 || output->dims[axis] != source->dims[axis] ||
-                      k->layer.window.strides[axis - 2] > 1;
+    p->patches = reads_patches(&k->layer);
     size_t rows = operand_count(output) / p->columns / p->matrices;
     size_t most_depth = blockings[k->tactic.tactic].depth;
     p->each_depth = round_up(parts_of(p->depth, parts_of(p->depth, most_depth)), 16);
@@ -119,7 +130,9 @@ static plumb_error *product_prepare(kernel *k)
                threads_for(k->device, (double)operand_count(output) * (double)p->depth));
     p->tasks.phases = parts_of(p->depth, p->each_depth);
     /* Rows that are far apart fall on few of a cache's sets. */
-    p->copies = p->patches || p->each_cell > 1 || p->depth > p->each_depth || p->depth % 512 == 0;
+    bool far_apart = p->depth > p->each_depth || p->depth % 512 == 0;
+    p->copies =
+        p->patches || p->each_cell > 1 || (far_apart && !blockings[k->tactic.tactic].in_place);
     p->room = (blockings[k->tactic.tactic].rows + TILE_ROWS) * (p->each_depth + 16) * p->copies +
               (packs ? 0 : p->each_depth * s->panel);
     k->scratch_size = p->room * sizeof(float) * (size_t)k->device->threads;
@@ -189,7 +202,7 @@ static void fetch_rows(const kernel *k, const plumb_launch *where, const share *
     size_t count = MIN(step->depth * p->each_cell, p->terms - start);
     if (p->matrices > 1)
         source += matrix_offset(k->inputs, &k->layer.output, part->matrix);
-    step->a = p->copies ? room : source + row * p->depth;
+    step->a = p->copies ? room : source + row * p->depth + start;
     step->a_stride = (ptrdiff_t)(p->copies ? p->each_depth + 16 : p->depth);
     for (size_t r = 0; p->copies && r < step->rows; r++, room += step->a_stride) {
         if (p->patches)

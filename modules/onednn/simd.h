@@ -31,7 +31,8 @@ typedef struct {
 /* One square of Winograd's method, for all channels going in, and a panel of them coming out. The
  * transformed form has a run of channels for each point, `point_stride` apart. */
 typedef struct {
-    int tile;                     /* The edge of what comes out: 2 or 4. What goes in has 2 more. */
+    int edge; /* Of what goes in: 6 for a tile of 4, 4 for one of 2, and 5 for that at a stride
+                 of 2. */
     ptrdiff_t row, column;        /* Strides in the image. */
     int top, left, bottom, right; /* The part of the square that is inside the image. */
     size_t channels;

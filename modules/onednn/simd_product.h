@@ -220,6 +220,14 @@ INLINE void line_in(const int edge, const vector *d, vector *r)
         r[3] = d[3] - d[1];
         return;
     }
+    if (edge == 5) {
+        r[0] = d[0] - d[2];
+        r[1] = d[2];
+        r[2] = d[4] - d[2];
+        r[3] = d[1];
+        r[4] = d[3];
+        return;
+    }
     vector even_a = d[4] - B * B * d[2], odd_a = d[3] - B * B * d[1];
     vector even_b = d[4] - A * A * d[2], odd_b = d[3] - A * A * d[1];
     r[0] = A * A * B * B * d[0] + (d[4] - (A * A + B * B) * d[2]);
@@ -232,6 +240,11 @@ INLINE void line_in(const int edge, const vector *d, vector *r)
 
 INLINE void line_out(const int edge, const vector *m, vector *y)
 {
+    if (edge == 5) {
+        y[0] = m[0] + m[1] + m[3];
+        y[1] = m[2] + m[1] + m[4];
+        return;
+    }
     vector sum_a = m[1] + m[2], gap_a = m[1] - m[2];
     if (edge == 4) {
         y[0] = m[0] + sum_a;
@@ -277,6 +290,7 @@ INLINE void square_in_of(const int edge, const square *s, const float *first, fl
 INLINE void square_out_of(const int edge, const square *s, const float *points, const epilogue *end,
                           float *first)
 {
+    const int tile = edge == 6 ? 4 : 2;
     const square at = *s;
     const float *residual = end->residual;
     plumb_op op = end->activation->op;
@@ -287,13 +301,13 @@ INLINE void square_out_of(const int edge, const square *s, const float *points, 
                 get(points + (y * edge + x) * at.point_stride + c);
             line_out(edge, line, half[x]);
         }
-        UNROLLED for (int y = 0; y < edge - 2; y++)
+        UNROLLED for (int y = 0; y < tile; y++)
         {
             if (y >= at.bottom)
                 break;
             UNROLLED for (int x = 0; x < edge; x++) line[x] = half[x][y];
             line_out(edge, line, done);
-            UNROLLED for (int x = 0; x < edge - 2; x++)
+            UNROLLED for (int x = 0; x < tile; x++)
             {
                 ptrdiff_t place = y * at.row + x * at.column + (ptrdiff_t)c;
                 if (x >= at.right)
@@ -310,16 +324,20 @@ INLINE void square_out_of(const int edge, const square *s, const float *points, 
 
 static void square_in(const square *s, const float *first, float *points)
 {
-    if (s->tile == 4)
+    if (s->edge == 6)
         square_in_of(6, s, first, points);
+    else if (s->edge == 5)
+        square_in_of(5, s, first, points);
     else
         square_in_of(4, s, first, points);
 }
 
 static void square_out(const square *s, const float *points, const epilogue *end, float *first)
 {
-    if (s->tile == 4)
+    if (s->edge == 6)
         square_out_of(6, s, points, end, first);
+    else if (s->edge == 5)
+        square_out_of(5, s, points, end, first);
     else
         square_out_of(4, s, points, end, first);
 }

@@ -1,6 +1,7 @@
 /* Packed weights, each made once and shared by the kernels of every shape and context. */
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "cpu.h"
 
@@ -8,7 +9,7 @@
 #include <immintrin.h>
 #endif
 
-enum { SMALLEST_MAPPING = 256 << 10 };
+enum { SMALLEST_MAPPING = 256 << 10, SLAB_SIZE = 256 << 20 };
 
 typedef struct stored {
     struct stored *next;
@@ -47,6 +48,31 @@ void pages_free(void *pages, size_t size)
         munmap(pages, size);
 }
 
+void store_close(cpu *device)
+{
+    if (device->slab_size)
+        munmap(device->slab, device->slab_size);
+    device->slab_size = 0;
+}
+
+/* As pages_new. Few weights fill a huge page alone, so they are cut one after another from a large
+ * mapping. A run reads all of them, and would else miss the TLB every 4 KB. */
+static void *pages_from_slab(cpu *device, size_t size)
+{
+    if (size < SMALLEST_MAPPING)
+        return pages_new(size);
+    size = round_up(size, (size_t)sysconf(_SC_PAGESIZE));
+    if (size > device->slab_size) {
+        store_close(device);
+        if (size > SLAB_SIZE || !(device->slab = pages_new(SLAB_SIZE)))
+            return pages_new(size);
+        device->slab_size = SLAB_SIZE;
+    }
+    device->slab += size;
+    device->slab_size -= size;
+    return device->slab - size;
+}
+
 static stored **bucket_of(cpu *device, const void *constant)
 {
     return &device->store[((uintptr_t)constant * 0x9e3779b97f4a7c15 >> 32) % STORE_BUCKETS];
@@ -70,7 +96,7 @@ static plumb_error *find_or_pack(kernel *k, const packing *wanted, stored **out)
         if (is_wanted(*out, wanted))
             return NULL;
     stored *entry = malloc(sizeof *entry + wanted->form_size);
-    void *bytes = pages_new(wanted->size);
+    void *bytes = pages_from_slab(k->device, wanted->size);
     plumb_error *err = entry && bytes ? wanted->fill(k, wanted->context, bytes) : no_memory();
     if (err || !entry) {
         pages_free(bytes, wanted->size);

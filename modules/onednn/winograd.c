@@ -1,16 +1,18 @@
 /* 3x3 convolutions by Winograd's method, which oneDNN lacks on x86-64. An output tile of 4x4 takes
- * a quarter of the multiplications, and one of 2x2 four ninths. */
+ * a quarter of the multiplications, and one of 2x2 four ninths. With a stride of 2, the even pixels
+ * meet two taps and the odd ones one, and a tile of 2x2 takes 25 in place of 36. */
 
 #include "cpu.h"
 
 /* A tactic's number is its place here. */
 static const struct {
-    int tile;
+    int tile, stride;
     size_t squares; /* At most, in a block. */
-} variants[] = {{4, 24}, {4, 66}, {2, 24}, {2, 66}};
+} variants[] = {{4, 1, 24}, {4, 1, 66}, {2, 1, 24}, {2, 1, 66}, {2, 2, 24}, {2, 2, 66}};
 
 typedef struct {
-    int tile;
+    int tile, edge; /* Of what comes out, and of what goes in. */
+    int stride;
     size_t points, in, out; /* The last two are channels. */
     size_t across, down;    /* Squares in an image. */
     size_t in_stride, out_stride, room;
@@ -26,15 +28,23 @@ static void winograd_offer(const cpu *device, const plumb_layer *layer, offers *
                  w->groups == 1 && layer->inputs[PLUMB_WEIGHTS].constant &&
                  layer->inputs->dims[1] % lanes == 0 && layer->output.dims[1] % lanes == 0;
     for (int axis = 0; axis < 2; axis++)
-        suits &= w->sizes[axis] == 3 && w->strides[axis] == 1 && w->dilations[axis] == 1;
+        suits &=
+            w->sizes[axis] == 3 && w->strides[axis] == w->strides[0] && w->dilations[axis] == 1;
     for (size_t i = 0; suits && i < COUNT_OF(variants); i++)
-        offer(out, (int64_t)i, PLUMB_CHANNELS_LAST, PLUMB_CHANNELS_LAST, "winograd:%s %dx%d by %zu",
-              device->simd->name, variants[i].tile, variants[i].tile, variants[i].squares);
+        if (variants[i].stride == w->strides[0])
+            offer(out, (int64_t)i, PLUMB_CHANNELS_LAST, PLUMB_CHANNELS_LAST,
+                  "winograd:%s %dx%d by %zu", device->simd->name, variants[i].tile,
+                  variants[i].tile, variants[i].squares);
 }
 
 /* What each of the three taps adds to each point. */
-static void tap_shares(int tile, double shares[6][3])
+static void tap_shares(int tile, int edge, double shares[6][3])
 {
+    static const double strided[][3] = {{1, 0, 0}, {1, 0, 1}, {0, 0, 1}, {0, 1, 0}, {0, 1, 0}};
+    if (edge == COUNT_OF(strided)) {
+        memcpy(shares, strided, sizeof strided);
+        return;
+    }
     const double a = tile == 4 ? WINOGRAD_A : 1, b = WINOGRAD_B, points[] = {0, a, -a, b, -b};
     for (int i = 0; i <= tile; i++) {
         double x = points[i], divisor = i ? 2 : 1;
@@ -53,12 +63,12 @@ static void transform_taps(const winograd *w, double shares[6][3], size_t panel,
                            float taps[9][WIDEST_PANEL], float *out)
 {
     double half[3][WIDEST_PANEL];
-    for (int y = 0; y < w->tile + 2; y++) {
+    for (int y = 0; y < w->edge; y++) {
         for (int x = 0; x < 3; x++)
             for (size_t i = 0; i < panel; i++)
                 half[x][i] = shares[y][0] * taps[x][i] + shares[y][1] * taps[3 + x][i] +
                              shares[y][2] * taps[6 + x][i];
-        for (int x = 0; x < w->tile + 2; x++, out += w->in * panel)
+        for (int x = 0; x < w->edge; x++, out += w->in * panel)
             for (size_t i = 0; i < panel; i++)
                 out[i] = (float)(shares[x][0] * half[0][i] + shares[x][1] * half[1][i] +
                                  shares[x][2] * half[2][i]);
@@ -73,7 +83,7 @@ static plumb_error *pack_weights(kernel *k, const void *context, void *bytes)
     double shares[6][3];
     float *weights;
     TRY(weights_as_floats(k, true, &weights));
-    tap_shares(w->tile, shares);
+    tap_shares(w->tile, w->edge, shares);
 #pragma omp parallel for schedule(static)
     for (size_t first = 0; first < w->out; first += panel) {
         float taps[9][WIDEST_PANEL] = {{0}};
@@ -93,10 +103,14 @@ static plumb_error *winograd_prepare(kernel *k)
 {
     const plumb_operand *output = &k->layer.output;
     size_t panel = k->device->simd->panel, most = variants[k->tactic.tactic].squares;
+    if (variants[k->tactic.tactic].stride != k->layer.window.strides[0])
+        return unsuited();
     TRY(kernel_state(k, sizeof(winograd)));
     winograd *w = k->state;
     w->tile = variants[k->tactic.tactic].tile;
-    w->points = (size_t)(w->tile + 2) * (size_t)(w->tile + 2);
+    w->stride = variants[k->tactic.tactic].stride;
+    w->edge = (w->tile - 1) * w->stride + 3;
+    w->points = (size_t)w->edge * (size_t)w->edge;
     w->in = (size_t)k->inputs->dims[1];
     w->out = (size_t)output->dims[1];
     w->down = parts_of((size_t)output->dims[2], (size_t)w->tile);
@@ -125,9 +139,10 @@ static plumb_error *winograd_prepare(kernel *k)
 static ptrdiff_t place_square(const winograd *w, const plumb_operand *image, const int64_t *padding,
                               int edge, size_t index, square *s)
 {
-    int64_t x = (int64_t)(index % w->across) * w->tile - padding[1];
-    int64_t y = (int64_t)(index / w->across % w->down) * w->tile - padding[0];
-    s->tile = w->tile;
+    int step = edge == w->tile ? w->tile : w->tile * w->stride;
+    int64_t x = (int64_t)(index % w->across) * step - padding[1];
+    int64_t y = (int64_t)(index / w->across % w->down) * step - padding[0];
+    s->edge = w->edge;
     s->column = image->dims[1];
     s->row = s->column * image->dims[3];
     s->top = (int)MIN(MAX(-y, 0), edge);
@@ -149,7 +164,7 @@ static void run_panel(const kernel *k, const plumb_launch *where, share part, fl
     square in = {.channels = w->in, (ptrdiff_t)w->in_stride};
     for (size_t i = 0; part.panel == part.first_panel && i < part.rows; i++) {
         ptrdiff_t at =
-            place_square(w, k->inputs, k->layer.window.padding, w->tile + 2, part.row + i, &in);
+            place_square(w, k->inputs, k->layer.window.padding, w->edge, part.row + i, &in);
         s->square_in(&in, source + at, room + i * w->in);
     }
     size_t panel = part.panel, column = panel * s->panel;

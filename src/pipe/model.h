@@ -4,6 +4,11 @@
 
 #include "pipe/pipe.h"
 
+/* The keys that change what is built, less the range. An engine file cannot honour them. */
+#define HOLDING_KEYS \
+    "precision::fp32", "precision::fp16", "precision::output::fp32", "precision::output::fp16"
+#define EDITING_KEYS "mean", "std", "precision", HOLDING_KEYS, "calibrate_input", "calibrate_cache"
+
 typedef struct {
     const char *name;
     plumb_dtype dtype;

@@ -226,8 +226,7 @@ static plumb_error *choose_precision(const served_model *s, const char **out)
 
 plumb_error *model_edit(const served_model *s, const plumb_model **out)
 {
-    static const char *const holding[] = {"precision::fp32", "precision::fp16",
-                                          "precision::output::fp32", "precision::output::fp16"};
+    static const char *const holding[] = {HOLDING_KEYS};
     plumb_runner_options running = {sizeof running, .observer = s->setup->observer};
     const char *precision = NULL, *cache = served_option(s, "calibrate_cache");
     plumb_data *samples = NULL;

@@ -9,16 +9,7 @@
 #include "pipe/model.h"
 #include "runner/locate.h"
 
-/* The keys that change what is built, less the range. An engine file cannot honour them. */
-static const char *const editing_keys[] = {"mean",
-                                           "std",
-                                           "precision",
-                                           "precision::fp32",
-                                           "precision::fp16",
-                                           "precision::output::fp32",
-                                           "precision::output::fp16",
-                                           "calibrate_input",
-                                           "calibrate_cache"};
+static const char *const editing_keys[] = {EDITING_KEYS};
 
 typedef struct {
     runner_spec spec;
@@ -82,9 +73,10 @@ static plumb_error *choose_runner(const served_model *s, runner_choice *out)
                                 gpu);
     if (err && plumb_error_code(err) != PLUMB_NOT_INSTALLED)
         return err;
+    /* Its remedy, which follows a semicolon, is one for the command line. */
     if (err)
-        observe_log(s->setup->observer, PLUMB_LOG_INFO, "No GPU is used: %s",
-                    plumb_error_message(err));
+        observe_log(s->setup->observer, PLUMB_LOG_INFO, "No GPU is used: %.*s",
+                    (int)strcspn(plumb_error_message(err), ";"), plumb_error_message(err));
     plumb_error_free(err);
     TRY(device_locate(s->pool, "cpu", &cpu));
     return try_runner(s, cpu ? "cpu" : "onnxrt", gpu, out);

@@ -249,26 +249,12 @@ static plumb_error *model_run(void *state, plumb_request *const *requests, size_
     return err;
 }
 
-static const char *const model_keys[] = {"model",
-                                         "min",
-                                         "max",
-                                         "runner",
-                                         "threads",
-                                         "device_id",
-                                         "mean",
-                                         "std",
-                                         "postprocessor",
-                                         "precision",
-                                         "precision::fp32",
-                                         "precision::fp16",
-                                         "precision::output::fp32",
-                                         "precision::output::fp16",
-                                         "calibrate_input",
-                                         "calibrate_cache",
-                                         "load_inputs",
-                                         "model::cache",
-                                         "model::timingcache",
-                                         NULL};
+static const char *const model_keys[] = {"model",         "min",
+                                         "max",           "runner",
+                                         "threads",       "device_id",
+                                         "postprocessor", "load_inputs",
+                                         "model::cache",  "model::timingcache",
+                                         EDITING_KEYS,    NULL};
 
 const plumb_stage model_stages[] = {
     {0, "TensorrtTensor", model_keys, .open = model_open, .run = model_run},

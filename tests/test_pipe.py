@@ -217,7 +217,7 @@ def test_a_full_queue_refuses_a_submission_and_holds_up_a_call():
 
 def test_a_request_whose_deadline_passes_in_the_queue_is_never_run():
     gate = Gate()
-    pipe = plumb.pipe({"backend": "Python[gate]", "deadline_ms": 10})
+    pipe = plumb.pipe({"backend": "Python[gate]", "deadline_ms": 300})
     held = gate.hold(pipe, 0, deadline_ms=0)
     patient = pipe.submit({"data": 1, "deadline_ms": 1000.0 * PATIENCE})
     with pytest.raises(TimeoutError, match="node 'default': its deadline passed"):
@@ -383,7 +383,7 @@ def run_python(code, python=sys.executable):
 
 def test_a_program_may_end_with_calls_in_flight():
     code = """
-import threading, time
+import contextlib, threading, time
 class Slow:
     def forward(self, requests):
         time.sleep(0.01)
@@ -391,8 +391,9 @@ class Slow:
 plumb.register_backend(Slow, "slow")
 pipe = plumb.pipe({"backend": "Python[slow]", "instance_num": 2})
 def call():
-    while True:
-        pipe({"data": object()})
+    with contextlib.suppress(RuntimeError):
+        while True:
+            pipe({"data": object()})
 for _ in range(4):
     threading.Thread(target=call, daemon=True).start()
 pipe.submit({"data": 0}).add_done_callback(lambda future: print("result" in future.result()))

@@ -123,6 +123,16 @@ def model(graph, path="model.onnx", opset=21, domains="", ir=10, **weights):
     return proto
 
 
+def attention(scoring):
+    """The nodes from `q` and `kv` to `y`, where `scoring` makes `t` of the scores `s`."""
+    return f"""k, v = Split<axis=2, num_outputs=2>(kv)
+        q4 = Reshape(q, heads)  k4 = Reshape(k, heads)  v4 = Reshape(v, heads)
+        qh = Transpose<perm=[0,2,1,3]>(q4)  vh = Transpose<perm=[0,2,1,3]>(v4)
+        kt = Transpose<perm=[0,2,3,1]>(k4)
+        s = MatMul(qh, kt)  {scoring}  p = Softmax(t)  o = MatMul(p, vh)
+        back = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(back, merged)"""
+
+
 def layers_of(plumb, path="model.plumb", profile=0):
     return plumb.report(f"inspect engine {path}")["profiles"][profile]["layers"]
 

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import i64, layers_of, model, normal
+from support import attention, i64, layers_of, model, normal
 
 TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
@@ -101,12 +101,7 @@ def test_attention_in_16_bits(cuda, dtype, name, queries, keys, depth):
     inputs = {"q": (2, queries, 2 * depth), "kv": (2, keys, 4 * depth), "mask": (2, 1, 1, keys)}
     model(
         f"""({", ".join(f"{typed(dtype, dims)} {key}" for key, dims in inputs.items())}) => (y) {{
-            k, v = Split<axis=2, num_outputs=2>(kv)
-            q4 = Reshape(q, heads)  k4 = Reshape(k, heads)  v4 = Reshape(v, heads)
-            qh = Transpose<perm=[0,2,1,3]>(q4)  vh = Transpose<perm=[0,2,1,3]>(v4)
-            kt = Transpose<perm=[0,2,3,1]>(k4)
-            s = MatMul(qh, kt)  {SCORES[name]}  p = Softmax(t)  o = MatMul(p, vh)
-            back = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(back, merged) }}""",
+            {attention(SCORES[name])} }}""",
         heads=i64(0, 0, 2, depth),
         merged=i64(0, 0, 2 * depth),
         causal=np.tri(queries, keys, 3, bool),

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import GPUS, f32, i64, layers_of, model, normal
+from support import GPUS, attention, f32, i64, layers_of, model, normal
 
 FLAGS = Path("/proc/cpuinfo").read_text().split()
 LEVELS = {"portable": True, "avx2": "avx2" in FLAGS, "avx512": "avx512dq" in FLAGS}
@@ -195,12 +195,7 @@ SCORES = {
 def test_attention_is_one_layer_on_views_of_its_inputs(plumb, check, name, queries, keys):
     model(
         f"""(float[2,{queries},60] q, float[2,{keys},120] kv, float[2,1,1,{keys}] mask) => (y) {{
-            k, v = Split<axis=2, num_outputs=2>(kv)
-            q4 = Reshape(q, heads)  k4 = Reshape(k, heads)  v4 = Reshape(v, heads)
-            qh = Transpose<perm=[0,2,1,3]>(q4)  vh = Transpose<perm=[0,2,1,3]>(v4)
-            kt = Transpose<perm=[0,2,3,1]>(k4)
-            s = MatMul(qh, kt)  {SCORES[name]}  p = Softmax(t)  o = MatMul(p, vh)
-            back = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(back, merged) }}""",
+            {attention(SCORES[name])} }}""",
         heads=i64(0, 0, 3, 20),
         merged=i64(0, 0, 60),
         causal=np.tri(queries, keys, 3, bool),

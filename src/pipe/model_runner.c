@@ -258,6 +258,7 @@ static plumb_error *add_cache(const served_model *s, const char *path, runner_ch
             path);
         return NULL;
     }
+    /* Made anew, since calibrating may just have written its cache. */
     TRY(make_tag(s, choice, &tag));
     TRY(spec_add_default(s->pool, &choice->spec, "tag", tag));
     return spec_add_default(s->pool, &choice->spec, "save_engine", path);
@@ -265,8 +266,7 @@ static plumb_error *add_cache(const served_model *s, const char *path, runner_ch
 
 static plumb_error *build(served_model *s, runner_choice *choice)
 {
-    const char *cache = s->cache;
-    const char *timings = served_option(s, "model::timingcache");
+    const char *cache = s->cache, *timings = served_option(s, "model::timingcache");
     const plumb_model *model;
     TRY(ranges_check_batch(s));
     TRY(model_edit(s, &model));

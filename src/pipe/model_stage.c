@@ -169,11 +169,6 @@ static plumb_error *own_outputs(plumb_tensors *outputs, size_t rows)
     return NULL;
 }
 
-static void release_tensors(void *tensors)
-{
-    plumb_tensors_free(tensors);
-}
-
 /* `samples` has room for the instance's least batch, which the last one is repeated to fill. */
 static plumb_error *run_batch(arena *pool, model_instance *m, plumb_request **requests,
                               const sample_input **samples, size_t count)
@@ -194,7 +189,7 @@ static plumb_error *run_batch(arena *pool, model_instance *m, plumb_request **re
         TRY(err);
     }
     TRY(plumb_context_run(m->context, inputs, &outputs));
-    TRY(arena_own(pool, release_tensors, outputs));
+    TRY(tensors_keep(pool, outputs));
     TRY(own_outputs(outputs, rows));
     for (size_t i = 0; i < count; i++) {
         const plumb_value *data = plumb_request_get(requests[i], "data");

@@ -27,10 +27,15 @@ static void release_tensors(void *tensors)
     plumb_tensors_free(tensors);
 }
 
+plumb_error *tensors_keep(arena *pool, plumb_tensors *tensors)
+{
+    return arena_own(pool, release_tensors, tensors);
+}
+
 plumb_error *tensors_new_in(arena *pool, plumb_tensors **out)
 {
     TRY(plumb_tensors_new(out));
-    return arena_own(pool, release_tensors, *out);
+    return tensors_keep(pool, *out);
 }
 
 plumb_error *plumb_tensors_set(plumb_tensors *tensors, const char *name, const plumb_tensor *tensor)

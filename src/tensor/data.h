@@ -28,7 +28,8 @@ struct plumb_data {
 /* New ones that the arena frees. */
 plumb_error *tensors_new_in(arena *pool, plumb_tensors **out);
 plumb_error *data_new_in(arena *pool, plumb_data_kind kind, plumb_data **out);
-/* Hands the caller's data to the arena. */
+/* These hand what is the caller's to the arena. */
+plumb_error *tensors_keep(arena *pool, plumb_tensors *tensors);
 plumb_error *data_keep(arena *pool, plumb_data *data);
 
 /* Adds a tensor, and takes over the caller's reference even on failure. A name that is there

@@ -407,13 +407,13 @@ import os
 pipe = plumb.pipe({"backend": "Identity"})
 if os.fork() == 0:
     try:
-        pipe({"data": 1})
+        pipe(request := {"data": 1})
     except RuntimeError as error:
-        print(error)
+        print(error, request["error"])
 else:
     assert os.wait()[1] == 0
 """
-    assert "before a fork" in run_python(code)
+    assert run_python(code).count("before a fork") == 2
 
 
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, SystemExit])

@@ -125,12 +125,22 @@ static plumb_error *first_error(plumb_request *const *requests, size_t count)
                                          failed, count, first);
 }
 
+/* After a fork the lock may be held for ever, so the requests are refused without it. */
+static plumb_error *check_process(const plumb_pipe *pipe, plumb_request *const *requests,
+                                  size_t count)
+{
+    plumb_error *err = pipe_check_process(pipe);
+    for (size_t i = 0; err && i < count; i++)
+        request_refuse(requests[i], pipe_check_process(pipe));
+    return err;
+}
+
 plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests, size_t count)
 {
     const errand *within = errand_in(pipe);
     pipe_call call = {.nested = within != NULL};
     flight **end = &call.unadmitted;
-    TRY(pipe_check_process(pipe));
+    TRY(check_process(pipe, requests, count));
     pipe->calls++;
     for (size_t i = 0; i < count; i++) {
         plumb_error *err = flight_new(pipe, requests[i], end);
@@ -158,7 +168,7 @@ plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_p
                                void *context)
 {
     flight *f = NULL;
-    TRY(pipe_check_process(pipe));
+    TRY(check_process(pipe, &request, 1));
     pipe->calls++;
     plumb_error *err = done ? flight_new(pipe, request, &f) : error_invalid("`done` is NULL");
     pthread_mutex_lock(&pipe->lock);

@@ -6,9 +6,13 @@ dependencies:
   - cmake=4.4.4
   - cmocka=2.0.1
   - dlpack=1.3
+  - libcurl=8.23.0
   - libdeflate=1.26
+  - libevent=2.1.12
   - libfyaml=0.9.6
   - libjpeg-turbo=3.2.0
+  - libnghttp2=1.68.1
+  - libnvjpeg-dev=13.0.4.44
   - libpng=1.6.59
   - ninja=1.13.2
   - onednn ==3.13.4 omp*

@@ -5,6 +5,7 @@ DEPS := $(CURDIR)/.deps
 ENV := $(DEPS)/env
 PYTHON := $(ENV)/bin/python
 PIP := -m pip install --quiet --disable-pip-version-check --root-user-action ignore
+SERVERS := $(patsubst bench/%.txt,$(DEPS)/%/stamp,$(wildcard bench/servers/*.txt))
 CMAKE := $(ENV)/bin/cmake
 CONFIGURE := $(CMAKE) -S . -G Ninja --log-level WARNING -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja \
 	-DCMAKE_PREFIX_PATH=$(ENV) -DPLUMB_RUNTIME_PREFIX=$(ENV) -DPLUMB_WERROR=ON
@@ -21,7 +22,7 @@ test: all sanitized $(ENV)/tests.stamp
 	@$(CMAKE) --build build --target test-programs
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 $(ARGS)
 
-bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp $(DEPS)/torchpipe/stamp
+bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp $(DEPS)/torchpipe/stamp $(SERVERS)
 	@$(CMAKE) --build build --target bench-programs
 	$(PYTHON) bench/run.py $(ONLY)
 
@@ -71,6 +72,11 @@ $(ENV)/peers.stamp: bench/peers.txt $(ENV)/tests.stamp
 	@touch $@
 
 $(DEPS)/torchpipe/stamp: bench/torchpipe.txt | $(ENV)/runtimes.stamp
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) -r $<
+	@touch $@
+
+$(DEPS)/servers/%/stamp: bench/servers/%.txt | $(ENV)/runtimes.stamp
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP) -r $<
 	@touch $@

@@ -32,6 +32,7 @@ from harness import (
     timer,
 )
 from searches import blame, faults, precision
+from serving import serve_calls, serve_model, serve_overload, serve_soak, serve_start
 
 RESNET = f"{MODELS}/resnet50.onnx --onnx-outputs mark all --input-shapes pixel_values:[4,3,224,224]"
 TOLERANCES = "--atol 1e-3 --rtol 1e-3"
@@ -256,6 +257,11 @@ BENCHMARKS = {
         build,
         pipe_calls,
         pipe_model,
+        serve_calls,
+        serve_model,
+        serve_start,
+        serve_overload,
+        serve_soak,
     )
 }
 

@@ -41,6 +41,13 @@ find_path(PCRE2_INCLUDE pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 set(libraries ${DEFLATE_LIBRARY} ${FYAML_LIBRARY} ${PCRE2_LIBRARY})
 
+# These are loaded only by a server or its client.
+find_path(CURL_INCLUDE curl/curl.h REQUIRED)
+find_path(EVENT_INCLUDE event2/event.h REQUIRED)
+find_path(NGHTTP2_INCLUDE nghttp2/nghttp2.h REQUIRED)
+find_library(EVENT_LIBRARY event_core-2.1 REQUIRED)
+find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
+
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 set_source_files_properties(src/compare/kernel_avx2.c PROPERTIES
@@ -54,7 +61,8 @@ endif()
 # The programs and the tests use functions that the shared library hides, so they link its objects.
 add_library(objects OBJECT ${library_sources})
 target_include_directories(objects PUBLIC include src)
-target_include_directories(objects SYSTEM PRIVATE ${DEFLATE_INCLUDE} ${FYAML_INCLUDE} ${PCRE2_INCLUDE})
+target_include_directories(objects SYSTEM PRIVATE ${DEFLATE_INCLUDE} ${FYAML_INCLUDE} ${PCRE2_INCLUDE}
+                           ${CURL_INCLUDE} ${EVENT_INCLUDE} ${NGHTTP2_INCLUDE})
 target_compile_definitions(objects PRIVATE PLUMB_RUNTIME_PREFIX="${PLUMB_RUNTIME_PREFIX}")
 target_link_libraries(objects PUBLIC ${libraries} Threads::Threads m ${CMAKE_DL_LIBS})
 add_library(core STATIC)
@@ -158,7 +166,7 @@ else()
   message(WARNING "The headers of Python or DLPack were not found, so the Python package is left out")
 endif()
 
-install_along(${libraries})
+install_along(${libraries} ${EVENT_LIBRARY} ${NGHTTP2_LIBRARY})
 set_target_properties(cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/plumb/deps")
 set_target_properties(plumb PROPERTIES INSTALL_RPATH "$ORIGIN/plumb/deps")
 set_target_properties(plumb-worker PROPERTIES INSTALL_RPATH "$ORIGIN/deps")

@@ -30,8 +30,11 @@ typedef enum {
     PLUMB_CRASHED,       /* A worker process died. */
     PLUMB_TIMED_OUT,
     PLUMB_STOPPED,   /* The caller asked for that. */
-    PLUMB_NOT_FOUND, /* A request lacks its data, or names no node. */
+    PLUMB_NOT_FOUND, /* A request lacks its data, or names no node or model. */
     PLUMB_BUSY,      /* A queue is full. */
+    PLUMB_EXISTS,    /* The name is taken. */
+    PLUMB_DENIED,    /* A server's token is missing or wrong. */
+    PLUMB_TOO_LARGE, /* A message is past a limit. */
 } plumb_code;
 
 /* Returns an error from the calling function. Only for functions with nothing to clean up. */

@@ -21,6 +21,7 @@
 #include "plumb/rewrite.h"
 #include "plumb/run.h"
 #include "plumb/runner.h"
+#include "plumb/serve.h"
 #include "plumb/tensor.h"
 
 #endif

@@ -4,14 +4,17 @@
 #include "debug/search.h"
 #include "engine/runner.h"
 #include "pipe/pipe.h"
+#include "protocol/remote.h"
+#include "serve/server.h"
 #include "verify/calibrate.h"
 #include "verify/findings.h"
 #include "verify/rewrite.h"
 #include "verify/run.h"
 
 static const runner_kind built_in[] = {
-    {"cpu", engine_runner_open},    {"cuda", engine_runner_open}, {"engine", engine_runner_open},
-    {"ref", reference_runner_open}, {"saved", saved_runner_open}, {"trt", tensorrt_runner_open},
+    {"cpu", engine_runner_open},    {"cuda", engine_runner_open},   {"engine", engine_runner_open},
+    {"ref", reference_runner_open}, {"remote", remote_runner_open}, {"saved", saved_runner_open},
+    {"trt", tensorrt_runner_open},
 };
 
 const runner_registry built_in_runners = {built_in, COUNT_OF(built_in), engine_runner_open};
@@ -103,4 +106,9 @@ plumb_error *plumb_debug_repeat(const plumb_repeat_options *options, plumb_diagn
 plumb_error *plumb_pipe_open(const plumb_pipe_options *options, plumb_pipe **out)
 {
     return pipe_open_with(&built_in_runners, options, out);
+}
+
+plumb_error *plumb_server_start(const plumb_server_options *options, plumb_server **out)
+{
+    return server_start_with(&built_in_runners, options, out);
 }

@@ -65,6 +65,13 @@ static inline bool span_starts(span bytes, const char *prefix)
     return bytes.size >= size && memcmp(bytes.data, prefix, size) == 0;
 }
 
+/* Whether it is all of that text, in any letter case. */
+static inline bool span_is_word(span bytes, const char *word)
+{
+    return bytes.size == strlen(word) &&
+           strncasecmp((const char *)bytes.data, word, bytes.size) == 0;
+}
+
 /* A little-endian number of up to 8 bytes, at any alignment. */
 static inline uint64_t load_le(const void *bytes, size_t size)
 {

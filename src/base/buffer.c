@@ -18,8 +18,7 @@ void buffer_clear(buffer *text)
         text->data[0] = 0;
 }
 
-/* Grows the text by `size` bytes and returns where they go. */
-static char *buffer_extend(buffer *text, size_t size)
+char *buffer_extend(buffer *text, size_t size)
 {
     if (text->failed)
         return NULL;
@@ -43,6 +42,28 @@ void buffer_add(buffer *text, const void *bytes, size_t size)
     char *room = buffer_extend(text, size);
     if (room && size)
         memcpy(room, bytes, size);
+}
+
+void buffer_take(void *text, span bytes)
+{
+    buffer_add(text, bytes.data, bytes.size);
+}
+
+void buffer_drop(buffer *text, size_t size)
+{
+    if (size)
+        memmove(text->data, text->data + size, (text->size -= size) + 1);
+}
+
+void buffer_integer(buffer *text, uint64_t magnitude, bool negative)
+{
+    char digits[21], *first = digits + sizeof digits;
+    do
+        *--first = (char)('0' + magnitude % 10);
+    while (magnitude /= 10);
+    if (negative)
+        *--first = '-';
+    buffer_add(text, first, (size_t)(digits + sizeof digits - first));
 }
 
 void buffer_puts(buffer *text, const char *string)

@@ -16,6 +16,14 @@ typedef struct {
 void buffer_free(buffer *text);
 void buffer_clear(buffer *text);
 void buffer_add(buffer *text, const void *bytes, size_t size);
+/* Takes a buffer. */
+byte_sink buffer_take;
+/* Grows the text by `size` bytes, and returns where they go or NULL. */
+char *buffer_extend(buffer *text, size_t size);
+/* Removes that many bytes from the front. */
+void buffer_drop(buffer *text, size_t size);
+/* In decimal, several times faster than by a format. */
+void buffer_integer(buffer *text, uint64_t magnitude, bool negative);
 void buffer_puts(buffer *text, const char *string);
 void buffer_repeat(buffer *text, char c, size_t count);
 void buffer_printf(buffer *text, const char *format, ...) PLUMB_PRINTF(2);
@@ -27,5 +35,15 @@ plumb_error *buffer_error(const buffer *text);
 const char *buffer_finish(buffer *text, arena *pool);
 /* Makes the text an error's message, and frees the buffer. */
 __attribute__((returns_nonnull)) plumb_error *buffer_to_error(buffer *text, plumb_code code);
+
+static inline span buffer_span(const buffer *text)
+{
+    return (span){(const uint8_t *)buffer_text(text), text->size};
+}
+
+static inline void buffer_signed(buffer *text, int64_t number)
+{
+    buffer_integer(text, number < 0 ? -(uint64_t)number : (uint64_t)number, number < 0);
+}
 
 #endif

@@ -129,3 +129,15 @@ plumb_error *error_if_stopped(const volatile int *stop)
 {
     return stop && *stop ? plumb_error_new(PLUMB_STOPPED, "it was stopped") : NULL;
 }
+
+plumb_error *error_copy(const plumb_error *err)
+{
+    return err ? plumb_error_new(plumb_error_code(err), "%s", plumb_error_message(err)) : NULL;
+}
+
+plumb_error *error_recode(plumb_error *err, plumb_code code)
+{
+    plumb_error *other = err ? plumb_error_new(code, "%s", plumb_error_message(err)) : NULL;
+    plumb_error_free(err);
+    return other;
+}

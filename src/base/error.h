@@ -27,6 +27,10 @@ static inline plumb_error *error_first(plumb_error *first, plumb_error *later)
     return first ? first : later;
 }
 
+/* Both accept NULL. The second takes the error. */
+plumb_error *error_copy(const plumb_error *err);
+plumb_error *error_recode(plumb_error *err, plumb_code code);
+
 /* PLUMB_STOPPED if the flag is set, and else NULL. Accepts NULL. */
 plumb_error *error_if_stopped(const volatile int *stop);
 

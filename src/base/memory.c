@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +28,11 @@ void *memory_resize(void *block, size_t size)
 void memory_free(void *block)
 {
     free(block);
+}
+
+void memory_give_back(void)
+{
+    malloc_trim(0);
 }
 
 size_t memory_total(void)

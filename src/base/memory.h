@@ -10,6 +10,8 @@ void *memory_resize(void *block, size_t size);
 void memory_free(void *block);
 /* For a block that will be filled: a large one then costs fewer page faults and TLB misses. */
 void memory_prefer_huge_pages(void *block, size_t size);
+/* Returns to the system what has been freed, which the allocator would keep. */
+void memory_give_back(void);
 /* The machine's physical memory, in bytes. */
 size_t memory_total(void);
 

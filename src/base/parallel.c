@@ -118,19 +118,27 @@ static void *helper(void *unused)
     return NULL;
 }
 
-/* If a thread cannot be started, the others do its share. Signals stay with the application. */
-static void start_helpers(int wanted)
+bool thread_start(const char *name, void *(*body)(void *), void *argument, pthread_t *out)
 {
-    if (pool.started >= wanted)
-        return;
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t id; pool.started < wanted && pthread_create(&id, NULL, helper, NULL) == 0;) {
+    bool started = pthread_create(out, NULL, body, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_setname_np(*out, name);
+    return started;
+}
+
+/* If a thread cannot be started, the others do its share. */
+static void start_helpers(int wanted)
+{
+    for (pthread_t id; pool.started < wanted && thread_start("plumb-pool", helper, NULL, &id);) {
         pthread_detach(id);
         pool.started++;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static bool pool_offer(loop *job)

@@ -2,6 +2,8 @@
 #ifndef BASE_PARALLEL_H
 #define BASE_PARALLEL_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { PARALLEL_MAX_THREADS = 64 };
@@ -10,6 +12,9 @@ enum { PARALLEL_MAX_THREADS = 64 };
 int parallel_cores(void);
 /* How many threads a loop may use; `thread` below is less than this. */
 int parallel_threads(void);
+
+/* A thread that leaves signals to the program's own. False if it cannot be started. */
+bool thread_start(const char *name, void *(*body)(void *), void *argument, pthread_t *out);
 
 /* Calls `body` once for each index, in no order, and returns when all are done. While the pool is
  * busy, as in a nested loop, the caller does the work alone as thread 0. */

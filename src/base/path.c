@@ -103,21 +103,23 @@ plumb_error *path_glob(arena *pool, const char *folder, const char *pattern, nam
 static _Atomic(const char *) live_scratch[64];
 
 /* Uses only calls that are safe in a signal handler. */
-static void remove_folder(const char *path)
+static void remove_folder(int parent, const char *path)
 {
     _Alignas(struct dirent64) char entries[2048];
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return;
     for (ssize_t size; (size = getdents64(fd, entries, sizeof entries)) > 0;) {
         for (ssize_t at = 0; at < size;) {
             const struct dirent64 *entry = (const void *)(entries + at);
-            unlinkat(fd, entry->d_name, 0);
+            const char *name = entry->d_name;
+            if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && unlinkat(fd, name, 0) != 0)
+                remove_folder(fd, name);
             at += entry->d_reclen;
         }
     }
     close(fd);
-    rmdir(path);
+    unlinkat(parent, path, AT_REMOVEDIR);
 }
 
 /* Replaces the first slot that holds `from`. */
@@ -132,7 +134,7 @@ static void scratch_swap(const char *from, const char *to)
 
 static void scratch_release(void *path)
 {
-    remove_folder(path);
+    remove_folder(AT_FDCWD, path);
     scratch_swap(path, NULL);
 }
 
@@ -155,6 +157,6 @@ void scratch_remove_all(void)
     for (size_t i = 0; i < COUNT_OF(live_scratch); i++) {
         const char *path = live_scratch[i];
         if (path)
-            remove_folder(path);
+            remove_folder(AT_FDCWD, path);
     }
 }

@@ -21,7 +21,7 @@ plumb_error *path_make_folders(const char *path);
 /* The paths that match, in version order (2 before 10). `folder` is taken literally. */
 plumb_error *path_glob(arena *pool, const char *folder, const char *pattern, name_list *out);
 
-/* Makes a folder for plain files. It is removed, with them, when the arena is freed. */
+/* Makes a folder, which is removed with all that it holds when the arena is freed. */
 plumb_error *scratch_new(arena *pool, const char **out);
 /* For a signal handler that ends the process. */
 void scratch_remove_all(void);

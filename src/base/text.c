@@ -100,6 +100,18 @@ void text_bytes(buffer *out, uint64_t bytes)
     buffer_printf(out, "%.*f %s", unit > 0, amount, units[unit]);
 }
 
+bool names_match(const char *a, const char *b)
+{
+    for (;; a++, b++) {
+        while (*a == '_')
+            a++;
+        while (*b == '_')
+            b++;
+        if (tolower((unsigned char)*a) != tolower((unsigned char)*b) || !*a)
+            return !*a && !*b;
+    }
+}
+
 void text_printable(buffer *out, const char *text, size_t size)
 {
     for (span rest = {(const uint8_t *)text, size}; rest.size;) {

@@ -5,6 +5,8 @@
 #include "base/blob.h"
 #include "base/buffer.h"
 
+/* Letter case and underscores do not count. */
+bool names_match(const char *a, const char *b);
 /* The candidate that `word` is most likely a slip for, or NULL. */
 const char *text_closest(const char *word, plumb_names candidates);
 /* "did you mean 'x'?", or else the first few candidates. */

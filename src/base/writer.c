@@ -3,11 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/fs.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -128,6 +131,29 @@ static void write_all(writer *file, const char *bytes, size_t size, off_t offset
         else if (errno != EINTR)
             file->failure = errno;
     }
+}
+
+plumb_error *file_copy(const char *from, const char *to)
+{
+    int source = open(from, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int target = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    ssize_t step = target < 0 ? -1 : ioctl(target, FICLONE, source) != 0;
+    while (step > 0)
+        step = sendfile(target, source, NULL, 1 << 30);
+    plumb_error *err = step ? error_errno("cannot copy %s to %s", from, to) : NULL;
+    if (source >= 0)
+        close(source);
+    if (target >= 0)
+        close(target);
+    return err;
+}
+
+plumb_error *file_write_at(int fd, uint64_t offset, span bytes)
+{
+    writer file = {fd};
+    write_all(&file, (const char *)bytes.data, bytes.size, (off_t)offset);
+    errno = file.failure;
+    return errno ? error_errno("cannot write to it") : NULL;
 }
 
 void writer_expect(writer *file, uint64_t size)

@@ -28,6 +28,10 @@ plumb_error *writer_flush(writer *file);
 plumb_error *writer_commit(writer *file);
 
 plumb_error *file_save(const char *path, const void *bytes, size_t size);
+/* To a new file, sharing its blocks where the file system can. */
+plumb_error *file_copy(const char *from, const char *to);
+/* Overwrites a part of an open file, or makes it longer. */
+plumb_error *file_write_at(int fd, uint64_t offset, span bytes);
 /* Fails now for the reasons that saving to `path` would fail after a long run. */
 plumb_error *file_check_writable(const char *path);
 

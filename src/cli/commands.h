@@ -10,7 +10,8 @@ extern const command run_command, inspect_model_command, inspect_data_command, t
     lint_command, batch_command, sanitize_command, extract_command, insert_command, prune_command,
     strip_command, reconstruct_command, convert_command, plugin_list_command, plugin_match_command,
     plugin_replace_command, blame_command, precision_command, reduce_command, repeat_command,
-    build_command, inspect_engine_command, inspect_tactics_command, inspect_differences_command;
+    build_command, inspect_engine_command, inspect_tactics_command, inspect_differences_command,
+    serve_command;
 
 /* Whether the flags of `convert` ask for an engine, without a runner saying so. */
 bool converts_to_engine(const arguments *args);

@@ -32,6 +32,7 @@ static const command *const commands[] = {
     &strip_command,
     &reconstruct_command,
     &convert_command,
+    &serve_command,
     &plugin_list_command,
     &plugin_match_command,
     &plugin_replace_command,

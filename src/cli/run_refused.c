@@ -10,9 +10,6 @@ const flag_group refused_run_flags = {
     (const flag[]){
         {"--pluginref", REFUSED, NULL,
          "is not offered, as Plumb runs no Python plug-ins; use --ref"},
-
-        {"--remote", REFUSED, NULL,
-         NOT_YET "save the server's replies as .npz, and use --load-outputs"},
         {"--tf|--tf-outputs|--ckpt|--freeze-graph|--opset|--save-pb|--save-tensorboard|"
          "--save-timeline|--tftrt|--use-tftrt|--minimum-segment-size|--dynamic-op|"
          "--gpu-memory-fraction|--allow-growth|--xla",

@@ -16,6 +16,8 @@ const flag_group runner_flags = {
         {"--cpu", TAKES_NONE, NULL, "Plumb's own engine, fused and tuned for this CPU."},
         {"--cuda", TAKES_NONE, NULL, "The same for an NVIDIA GPU."},
         {"--trt", TAKES_NONE, NULL, "TensorRT, through ONNX Runtime's provider."},
+        {"--remote", TAKES_ONE_EACH, "URL",
+         "A KServe v2 server, such as localhost:8000 or grpc://host:8001/v2/models/NAME."},
         {"--runner", TAKES_ONE_EACH, "NAME[:KEY=VALUE,...]",
          "Any runner, with keys such as model=FILE, library=PATH, threads=N or opt=none."},
         {"--providers|--execution-providers", TAKES_SOME, "NAME",
@@ -82,6 +84,14 @@ static plumb_error *add_runner(arguments *args, const char *given, runner_list *
     return text ? LIST_ADD(&args->pool, &runners->specs, text) : error_no_memory();
 }
 
+static plumb_error *add_remote(arguments *args, const char *url, runner_list *runners)
+{
+    runner_spec spec = {"remote"};
+    TRY(spec_add_default(&args->pool, &spec, "url", url));
+    const char *text = spec_text(&args->pool, &spec);
+    return text ? add_runner(args, text, runners) : error_no_memory();
+}
+
 static plumb_error *read_runner_options(arguments *args, bool device_outputs,
                                         plumb_run_options *out)
 {
@@ -140,6 +150,8 @@ plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options 
         const flag_use *use = &args->uses.items[i];
         if (flag_is(use->flag, "--runner"))
             TRY(add_runner(args, use->values.items[0], &runners));
+        else if (flag_is(use->flag, "--remote"))
+            TRY(add_remote(args, use->values.items[0], &runners));
         else if (flag_is_in(use->flag, &runner_flags) &&
                  runner_has_flag(use->flag->names + strlen("--")))
             TRY(add_runner(args, use->flag->names + strlen("--"), &runners));

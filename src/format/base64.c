@@ -124,6 +124,18 @@ static bool decode_range(span text, size_t offset, size_t size, uint8_t *out)
 
 const tensor_codec base64_codec = {.decode = decode_range, .stored_bytes = 4, .plain_bytes = 3};
 
+plumb_error *base64_decode(arena *pool, span text, span *out)
+{
+    size_t size = text.size / 4 * 3;
+    uint8_t *bytes;
+    for (size_t i = 1; i <= 2 && size && text.data[text.size - i] == '='; i++)
+        size--;
+    TRY(ARENA_NEW(pool, bytes, size));
+    *out = (span){bytes, size};
+    return text.size % 4 || !decode_range(text, 0, size, bytes) ? error_invalid("it is not base64")
+                                                                : NULL;
+}
+
 static void encode_groups(const uint8_t *bytes, size_t groups, char *out)
 {
     for (; groups; groups--, bytes += 3, out += 4) {

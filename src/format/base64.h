@@ -11,6 +11,9 @@ extern const tensor_codec base64_codec;
 /* Decodes `groups` times four characters, without padding. False on any other character. */
 bool base64_decode_groups(cpu_level level, const uint8_t *text, size_t groups, uint8_t *out);
 
+/* All of a text, with its padding. The bytes are in the arena. */
+plumb_error *base64_decode(arena *pool, span text, span *out);
+
 /* Starts as {file}. */
 typedef struct {
     writer *file;

@@ -15,12 +15,13 @@ typedef struct {
     arena *pool;
     json_options options;
     span whole, rest;
+    size_t values;
 } parser;
 
 static plumb_error *expected(const parser *p, const char *what)
 {
     if (!p->rest.size)
-        return error_invalid("the JSON ends where %s should be: the file is cut short", what);
+        return error_invalid("the JSON ends where %s should be: it is cut short", what);
     size_t line = 1;
     for (const uint8_t *c = p->whole.data; (c = memchr(c, '\n', (size_t)(p->rest.data - c))); c++)
         line++;
@@ -29,14 +30,14 @@ static plumb_error *expected(const parser *p, const char *what)
 
 static void skip_space(span *rest)
 {
-    while (rest->size && *rest->data && strchr(" \n\r\t", *rest->data))
+    while (rest->size && json_is_space(*rest->data))
         *rest = span_from(*rest, 1);
 }
 
 static bool take(parser *p, const char *word)
 {
     skip_space(&p->rest);
-    bool found = span_starts(p->rest, word);
+    bool found = p->rest.size && *p->rest.data == (uint8_t)*word && span_starts(p->rest, word);
     if (found)
         p->rest = span_from(p->rest, strlen(word));
     return found;
@@ -178,8 +179,34 @@ static plumb_error *parse_members(parser *p, int depth, json_type type, json *ou
     return take(p, end) ? NULL : expected(p, "a comma or a closing bracket");
 }
 
+/* From behind its opening bracket. */
+static plumb_error *pass_array(parser *p, json *out)
+{
+    size_t depth = 1, at = 0;
+    for (bool quoted = false; depth && at < p->rest.size; at++) {
+        uint8_t c = p->rest.data[at];
+        if (c == '"')
+            quoted = !quoted;
+        else if (quoted)
+            at += c == '\\';
+        else
+            depth += (c == '[') - (size_t)(c == ']');
+    }
+    at = MIN(at, p->rest.size);
+    out->type = JSON_ARRAY;
+    out->text = (span){p->rest.data - 1, at + 1};
+    p->rest = span_from(p->rest, at);
+    return depth ? expected(p, "a closing bracket") : NULL;
+}
+
 static plumb_error *parse_value(parser *p, int depth, json *out)
 {
+    const char *unread = p->options.unread_key;
+    if (++p->values > p->options.most_values && p->options.most_values)
+        return plumb_error_new(PLUMB_TOO_LARGE, "the JSON has more than %zu values",
+                               p->options.most_values);
+    if (unread && out->key && strcmp(out->key, unread) == 0 && take(p, "["))
+        return pass_array(p, out);
     if (take(p, "\""))
         return parse_string(p, out);
     if (take(p, "{"))
@@ -201,14 +228,14 @@ static bool is_utf16(span text)
 }
 
 /* PowerShell's `>` saves text this way. */
-static plumb_error *recode_utf16(parser *p)
+static plumb_error *recode_utf16(arena *pool, span *whole)
 {
     buffer text = {0};
-    const uint8_t *bytes = p->whole.data;
+    const uint8_t *bytes = whole->data;
     size_t low_byte = bytes[0] == 0xfe;
-    for (size_t i = 2; i + 2 <= p->whole.size; i += 2) {
+    for (size_t i = 2; i + 2 <= whole->size; i += 2) {
         uint32_t unit = bytes[i + low_byte] | (uint32_t)bytes[i + 1 - low_byte] << 8, next = 0;
-        if (i + 4 <= p->whole.size)
+        if (i + 4 <= whole->size)
             next = bytes[i + 2 + low_byte] | (uint32_t)bytes[i + 3 - low_byte] << 8;
         if (is_surrogate_pair(unit, next)) {
             unit = join_surrogates(unit, next);
@@ -216,10 +243,9 @@ static plumb_error *recode_utf16(parser *p)
         }
         utf8_add(&text, unit);
     }
-    p->options.owner = NULL;
-    p->whole.size = text.size;
-    p->whole.data = (const uint8_t *)buffer_finish(&text, p->pool);
-    return p->whole.data ? NULL : error_no_memory();
+    whole->size = text.size;
+    whole->data = (const uint8_t *)buffer_finish(&text, pool);
+    return whole->data ? NULL : error_no_memory();
 }
 
 static span without_mark(span text)
@@ -227,16 +253,25 @@ static span without_mark(span text)
     return span_starts(text, "\xef\xbb\xbf") ? span_from(text, 3) : text;
 }
 
+plumb_error *json_recode(arena *pool, span *text)
+{
+    if (is_utf16(*text))
+        TRY(recode_utf16(pool, text));
+    *text = without_mark(*text);
+    return NULL;
+}
+
 plumb_error *json_parse(arena *pool, span text, const json_options *options, json **out)
 {
     parser p = {pool, options ? *options : (json_options){0}, text};
     if (is_utf16(text))
-        TRY(recode_utf16(&p));
-    p.rest = without_mark(p.whole);
+        p.options.owner = NULL;
+    TRY(json_recode(pool, &p.whole));
+    p.rest = p.whole;
     TRY(ARENA_NEW(pool, *out, 1));
     TRY(parse_value(&p, 0, *out));
     skip_space(&p.rest);
-    return p.rest.size ? expected(&p, "the end of the file") : NULL;
+    return p.rest.size ? expected(&p, "the end of the text") : NULL;
 }
 
 bool json_is_likely(span text)
@@ -290,12 +325,16 @@ plumb_error *json_copy_text(arena *pool, const json *value, const char **out)
 
 void json_add_string(buffer *out, const char *text)
 {
-    if (!text) {
+    if (text)
+        json_add_bytes(out, span_of(text));
+    else
         buffer_puts(out, "null");
-        return;
-    }
+}
+
+void json_add_bytes(buffer *out, span text)
+{
     buffer_puts(out, "\"");
-    for (span rest = span_of(text); rest.size;) {
+    for (span rest = text; rest.size;) {
         uint8_t first = *rest.data;
         uint32_t c = utf8_next(&rest);
         if (c == UTF8_INVALID)

@@ -24,13 +24,24 @@ typedef struct {
      * there, the string is taken unread. Asked only about members called `measured_key`. */
     size_t (*measure)(span rest);
     const char *measured_key;
+    /* An array that is a member of this name has only its `text`, which has not been checked. */
+    const char *unread_key;
+    size_t most_values; /* 0 for no limit. */
 } json_options;
 
 /* Takes UTF-8 or UTF-16, a byte order mark, and Python's NaN and Infinity. `options` may be NULL.
  */
 plumb_error *json_parse(arena *pool, span text, const json_options *options, json **out);
+/* UTF-8 without a byte order mark, from that or from UTF-16. It may be in the arena. */
+plumb_error *json_recode(arena *pool, span *text);
 /* Whether text starts as a JSON array or object does. */
 bool json_is_likely(span text);
+
+static inline bool json_is_space(uint8_t c)
+{
+    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+}
+
 /* The member of that name and type, or NULL. `object` may be NULL or of any type. */
 const json *json_get(const json *object, const char *key, json_type type);
 bool json_is_text(const json *value, const char *text);
@@ -44,6 +55,7 @@ plumb_error *json_copy_text(arena *pool, const json *value, const char **out);
 
 /* A quoted string in ASCII, safe inside an HTML script too. NULL becomes null. */
 void json_add_string(buffer *out, const char *text);
+void json_add_bytes(buffer *out, span text);
 void json_add_strings(buffer *out, plumb_names texts);
 /* What is not finite becomes null. */
 void json_add_number(buffer *out, double value);

@@ -15,13 +15,7 @@ static const struct {
     [PB_PACKED_32] = {sizeof(span), WIRE_32},    [PB_PACKED_64] = {sizeof(span), WIRE_64},
 };
 
-typedef union {
-    int64_t integer;
-    float real;
-    const char *text;
-    span bytes;
-    void *message;
-} any_value;
+const char *const pb_booleans[] = {"false", "true", NULL};
 
 bool pb_varint(span *rest, uint64_t *out)
 {
@@ -41,7 +35,7 @@ void *pb_new(arena *pool, const pb_schema *schema)
     char *message = arena_array(pool, 1, schema->size);
     for (const pb_field *field = schema->fields; message && field->number; field++)
         if (field->type == PB_STRING && !field->repeated)
-            memcpy(message + field->offset, &(any_value){.text = ""}, types[PB_STRING].size);
+            memcpy(message + field->offset, &(pb_value){.text = ""}, types[PB_STRING].size);
     return message;
 }
 
@@ -65,9 +59,11 @@ static plumb_error *take_payload(span *rest, unsigned wire, span *out)
     return NULL;
 }
 
-static plumb_error *store(arena *pool, const pb_field *field, char *slot, const any_value *value)
+plumb_error *pb_store(arena *pool, const pb_field *field, void *message, pb_value value)
 {
+    char *slot = (char *)message + field->offset;
     size_t size = types[field->type].size;
+    ((pb_head *)message)->present |= (uint64_t)1 << field->number;
     if (field->repeated) {
         any_list list;
         if (!list_reserve(pool, slot, size))
@@ -77,7 +73,37 @@ static plumb_error *store(arena *pool, const pb_field *field, char *slot, const 
         memcpy(slot, &list, sizeof list);
         slot = item;
     }
-    memcpy(slot, value, size);
+    memcpy(slot, &value, size);
+    return NULL;
+}
+
+size_t pb_count(const pb_field *field, const void *message)
+{
+    any_list list = {.count = 1};
+    if (field->repeated)
+        memcpy(&list, (const char *)message + field->offset, sizeof list);
+    return list.count;
+}
+
+pb_value pb_load(const pb_field *field, const void *message, size_t index)
+{
+    any_list list = {(char *)message + field->offset};
+    pb_value value = {.bytes = {0}};
+    if (field->repeated)
+        memcpy(&list, (const char *)message + field->offset, sizeof list);
+    memcpy(&value, list.items + index * types[field->type].size, types[field->type].size);
+    return value;
+}
+
+/* A list that grows takes up to four times the room of its items. */
+static plumb_error *spend(const pb_decoder *decoder, const pb_schema *schema)
+{
+    size_t bytes = 4 * sizeof(span) + (schema ? schema->size : 0);
+    if (!decoder->allowance)
+        return NULL;
+    if (*decoder->allowance < bytes)
+        return plumb_error_new(PLUMB_TOO_LARGE, "it has too many fields");
+    *decoder->allowance -= bytes;
     return NULL;
 }
 
@@ -85,10 +111,11 @@ static plumb_error *decode(const pb_decoder *decoder, const pb_schema *schema, s
                            int depth, pb_head *head);
 
 static plumb_error *decode_value(const pb_decoder *decoder, const pb_field *field, span payload,
-                                 int depth, char *slot)
+                                 int depth, pb_head *head)
 {
-    any_value value = {.bytes = payload};
+    pb_value value = {.bytes = payload};
     uint64_t number;
+    TRY(spend(decoder, field->schema));
     if (field->type == PB_INT && pb_varint(&payload, &number)) {
         value.integer = (int64_t)number;
     } else if (field->type == PB_FLOAT) {
@@ -99,9 +126,7 @@ static plumb_error *decode_value(const pb_decoder *decoder, const pb_field *fiel
         if (strlen(value.text) != payload.size)
             return error_invalid("a name holds a zero byte");
     } else if (field->type == PB_MESSAGE) {
-        value.message = NULL;
-        if (!field->repeated)
-            memcpy(&value, slot, sizeof value.message);
+        value.message = field->repeated ? NULL : pb_load(field, head, 0).message;
         if (!value.message) {
             if (!(value.message = pb_new(decoder->pool, field->schema)))
                 return error_no_memory();
@@ -110,20 +135,19 @@ static plumb_error *decode_value(const pb_decoder *decoder, const pb_field *fiel
         }
         TRY(decode(decoder, field->schema, payload, depth + 1, value.message));
     }
-    return store(decoder->pool, field, slot, &value);
+    return pb_store(decoder->pool, field, head, value);
 }
 
 static plumb_error *decode_field(const pb_decoder *decoder, const pb_field *field, unsigned wire,
                                  span payload, int depth, pb_head *head)
 {
-    char *slot = (char *)head + field->offset;
     head->present |= (uint64_t)1 << field->number;
     if (wire == types[field->type].wire || field->type >= PB_PACKED_VARINT)
-        return decode_value(decoder, field, payload, depth, slot);
+        return decode_value(decoder, field, payload, depth, head);
     while (payload.size) {
         span one;
         TRY(take_payload(&payload, types[field->type].wire, &one));
-        TRY(decode_value(decoder, field, one, depth, slot));
+        TRY(decode_value(decoder, field, one, depth, head));
     }
     return NULL;
 }
@@ -152,9 +176,9 @@ static plumb_error *decode(const pb_decoder *decoder, const pb_schema *schema, s
         TRY(take_payload(&bytes, tag & 7, &payload));
         span whole = {start, (size_t)(bytes.data - start)};
         const pb_field *field = find_field(schema, tag >> 3, tag & 7);
-        if (field)
-            TRY(decode_field(decoder, field, tag & 7, payload, depth, head));
-        else
+        TRY(field ? decode_field(decoder, field, tag & 7, payload, depth, head)
+                  : spend(decoder, NULL));
+        if (!field)
             TRY(LIST_ADD(decoder->pool, &head->unknown, whole));
         if (!field || field->type != PB_MESSAGE)
             blob_evict(decoder->source, whole);
@@ -234,7 +258,7 @@ static uint64_t put_nested(const pb_encoder *encoder, const pb_schema *schema, c
     return prefix + size;
 }
 
-static uint64_t put_value(const pb_encoder *encoder, const pb_field *field, any_value value)
+static uint64_t put_value(const pb_encoder *encoder, const pb_field *field, pb_value value)
 {
     uint64_t size = put_varint(encoder, field->number << 3 | types[field->type].wire);
     if (field->type == PB_INT)
@@ -243,7 +267,7 @@ static uint64_t put_value(const pb_encoder *encoder, const pb_field *field, any_
         return size + put(encoder, &value.real, sizeof value.real);
     if (field->type == PB_MESSAGE)
         return size + put_nested(encoder, field->schema, value.message);
-    span bytes = field->type == PB_STRING ? span_of(value.text) : value.bytes;
+    span bytes = field->type == PB_STRING ? span_of(value.text ? value.text : "") : value.bytes;
     size += put_varint(encoder, bytes.size);
     return size + put(encoder, bytes.data, bytes.size);
 }
@@ -256,37 +280,31 @@ static uint64_t put_spans(const pb_encoder *encoder, const span_list *spans)
     return size;
 }
 
-static bool is_set(const pb_head *head, const pb_field *field, any_value value)
+static bool is_set(const pb_head *head, const pb_field *field, pb_value value)
 {
     if (field->type == PB_MESSAGE)
         return value.message != NULL;
     if (pb_has(head, field->number))
         return true;
     if (field->type == PB_STRING)
-        return *value.text != 0;
+        return value.text && *value.text;
     return field->type == PB_BYTES ? value.bytes.size != 0 : value.integer != 0;
 }
 
 static uint64_t put_field(const pb_encoder *encoder, const pb_head *head, const pb_field *field)
 {
-    const char *slot = (const char *)head + field->offset;
-    size_t item_size = types[field->type].size;
-    any_value value = {.bytes = {0}};
-    any_list list;
+    size_t count = pb_count(field, head);
     uint64_t size = 0;
-    if (!field->repeated) {
-        memcpy(&value, slot, item_size);
-        return is_set(head, field, value) ? put_value(encoder, field, value) : 0;
-    }
-    memcpy(&list, slot, sizeof list);
-    if (field->type >= PB_PACKED_VARINT && list.count) {
+    if (field->type >= PB_PACKED_VARINT && count) {
+        const span_list *spans = (const void *)((const char *)head + field->offset);
         size = put_varint(encoder, field->number << 3 | WIRE_SIZED);
-        size += put_varint(encoder, put_spans(&(pb_encoder){0}, (const void *)slot));
-        return size + put_spans(encoder, (const void *)slot);
+        size += put_varint(encoder, put_spans(&(pb_encoder){0}, spans));
+        return size + put_spans(encoder, spans);
     }
-    for (size_t i = 0; i < list.count; i++) {
-        memcpy(&value, list.items + i * item_size, item_size);
-        size += put_value(encoder, field, value);
+    for (size_t i = 0; i < count; i++) {
+        pb_value value = pb_load(field, head, i);
+        if (field->repeated || is_set(head, field, value))
+            size += put_value(encoder, field, value);
     }
     return size;
 }

@@ -9,7 +9,7 @@
 typedef enum {
     PB_INT,     /* int64_t */
     PB_FLOAT,   /* float */
-    PB_STRING,  /* const char *, never NULL once decoded */
+    PB_STRING,  /* const char *, never NULL once decoded. NULL is written as "" is. */
     PB_BYTES,   /* span */
     PB_MESSAGE, /* A pointer to the struct, NULL if absent. */
     /* Always repeated: spans of numbers left as they are on the wire. */
@@ -19,6 +19,7 @@ typedef enum {
 } pb_type;
 
 typedef LIST(span) span_list;
+typedef LIST(int64_t) int_list;
 
 /* The first member of every message's struct. */
 typedef struct {
@@ -34,12 +35,45 @@ typedef struct {
     bool repeated;
     size_t offset;
     const pb_schema *schema;
+    /* These two are for the forms that format/protobuf_text.h reads and writes. */
+    const char *name;
+    const char *const *labels; /* An enum's, from 0 and then NULL, or pb_booleans. */
 } pb_field;
+
+extern const char *const pb_booleans[];
 
 struct pb_schema {
     size_t size;
     const pb_field *fields; /* Ends with number 0. */
+    enum {
+        PB_PLAIN,
+        PB_ENTRY,  /* A key and a value, of which a list is a map. */
+        PB_CHOICE, /* A boolean, a number or a string, in that order, which JSON has bare. */
+        PB_OPEN,   /* It has more fields than the table, and those are passed over in text too. */
+    } kind;
 };
+
+#define PB_ONE(type, number, kind, member, ...) \
+    {number, kind, false, offsetof(type, member), __VA_ARGS__}
+#define PB_MANY(type, number, kind, member, ...) \
+    {number, kind, true, offsetof(type, member), __VA_ARGS__}
+#define PB_FIELDS(...) ((const pb_field[]){__VA_ARGS__, {0}})
+#define PB_SCHEMA(type, ...) {sizeof(type), PB_FIELDS(__VA_ARGS__)}
+
+/* Any one value of a field. */
+typedef union {
+    int64_t integer;
+    float real;
+    const char *text;
+    span bytes;
+    void *message;
+} pb_value;
+
+/* Sets a field, or adds to one that is repeated. */
+plumb_error *pb_store(arena *pool, const pb_field *field, void *message, pb_value value);
+/* How many values a field has: one if it is not repeated. */
+size_t pb_count(const pb_field *field, const void *message);
+pb_value pb_load(const pb_field *field, const void *message, size_t index);
 
 static inline bool pb_has(const pb_head *head, uint32_t number)
 {
@@ -58,6 +92,8 @@ typedef struct {
     /* Told of each nested message as it is made, before it is filled. May be NULL. */
     plumb_error *(*created)(void *context, const pb_schema *schema, void *message);
     void *context;
+    /* How many more bytes of memory the message may take, which is counted down. May be NULL. */
+    size_t *allowance;
 } pb_decoder;
 
 /* Merges `bytes` into a message from pb_new. */

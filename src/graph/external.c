@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/path.h"
 #include "format/data_file.h"
@@ -148,6 +149,47 @@ plumb_error *model_open_external_data(plumb_model *model, const char *folder)
             TRY(plumb_error_wrap(attach(&known, tensor), "weight '%s'", tensor->name));
     }
     return NULL;
+}
+
+static plumb_error *copy_data(arena *pool, const plumb_model *original, const char *folder)
+{
+    name_map done = {0};
+    for (size_t i = 0; i < original->tensors.count; i++) {
+        const onnx_tensor *tensor = original->tensors.items[i];
+        const char *location = entry_of(tensor, "location");
+        char inner[PATH_MAX];
+        if (!tensor->is_external || map_has(&done, location))
+            continue;
+        const char *copy = arena_printf(pool, "%s/%s", folder, location);
+        TRY(copy ? map_set(pool, &done, location, 0) : error_no_memory());
+        path_folder(copy, inner);
+        TRY(path_make_folders(inner));
+        if (access(copy, F_OK) != 0)
+            TRY(file_copy(tensor->file->path, copy));
+    }
+    return NULL;
+}
+
+plumb_error *model_snapshot(arena *pool, const char *path, const char **out)
+{
+    const plumb_model_options light = {sizeof light, .skip_weights = true};
+    const char *folder;
+    plumb_model *model;
+    bool external = false;
+    TRY(scratch_new(pool, &folder));
+    if (!(*out = arena_printf(pool, "%s/%s", folder, path_name(path))))
+        return error_no_memory();
+    plumb_error *err = file_copy(path, *out);
+    if (!err)
+        err = model_load_in(pool, *out, &light, &model);
+    for (size_t i = 0; !err && i < model->tensors.count; i++)
+        external |= model->tensors.items[i]->is_external;
+    if (!err && !external)
+        return NULL;
+    /* The original says where its data is, and what is wrong with it by the name that users know.
+     */
+    TRY(error_first(model_load_in(pool, path, NULL, &model), err));
+    return copy_data(pool, model, folder);
 }
 
 bool model_uses_file(const plumb_model *model, const char *path)

@@ -5,138 +5,126 @@
 
 #include "base/text.h"
 
-#define ONE(type, number, kind, member, ...) \
-    {number, kind, false, offsetof(type, member), __VA_ARGS__}
-#define MANY(type, number, kind, member, ...) \
-    {number, kind, true, offsetof(type, member), __VA_ARGS__}
-#define SCHEMA(type, ...) \
-    { \
-        sizeof(type), (const pb_field[]) \
-        { \
-            __VA_ARGS__, {0} \
-        } \
-    }
-
 static const pb_schema type_schema;
 
 /* clang-format off */
-const pb_schema onnx_entry_schema = SCHEMA(onnx_entry,
-    ONE(onnx_entry, 1, PB_STRING, key, NULL),
-    ONE(onnx_entry, 2, PB_STRING, value, NULL));
+const pb_schema onnx_entry_schema = PB_SCHEMA(onnx_entry,
+    PB_ONE(onnx_entry, 1, PB_STRING, key, NULL),
+    PB_ONE(onnx_entry, 2, PB_STRING, value, NULL));
 
-static const pb_schema opset_schema = SCHEMA(onnx_opset,
-    ONE(onnx_opset, 1, PB_STRING, domain, NULL),
-    ONE(onnx_opset, 2, PB_INT, version, NULL));
+static const pb_schema opset_schema = PB_SCHEMA(onnx_opset,
+    PB_ONE(onnx_opset, 1, PB_STRING, domain, NULL),
+    PB_ONE(onnx_opset, 2, PB_INT, version, NULL));
 
-static const pb_schema dim_schema = SCHEMA(onnx_dim,
-    ONE(onnx_dim, ONNX_DIM_VALUE, PB_INT, value, NULL),
-    ONE(onnx_dim, 2, PB_STRING, symbol, NULL));
+static const pb_schema dim_schema = PB_SCHEMA(onnx_dim,
+    PB_ONE(onnx_dim, ONNX_DIM_VALUE, PB_INT, value, NULL),
+    PB_ONE(onnx_dim, 2, PB_STRING, symbol, NULL));
 
-static const pb_schema shape_schema = SCHEMA(onnx_shape,
-    MANY(onnx_shape, 1, PB_MESSAGE, dims, &dim_schema));
+static const pb_schema shape_schema = PB_SCHEMA(onnx_shape,
+    PB_MANY(onnx_shape, 1, PB_MESSAGE, dims, &dim_schema));
 
-static const pb_schema tensor_type_schema = SCHEMA(onnx_tensor_type,
-    ONE(onnx_tensor_type, 1, PB_INT, dtype, NULL),
-    ONE(onnx_tensor_type, 2, PB_MESSAGE, shape, &shape_schema));
+static const pb_schema tensor_type_schema = PB_SCHEMA(onnx_tensor_type,
+    PB_ONE(onnx_tensor_type, 1, PB_INT, dtype, NULL),
+    PB_ONE(onnx_tensor_type, 2, PB_MESSAGE, shape, &shape_schema));
 
-static const pb_schema container_schema = SCHEMA(onnx_container,
-    ONE(onnx_container, 1, PB_MESSAGE, element, &type_schema));
+static const pb_schema container_schema = PB_SCHEMA(onnx_container,
+    PB_ONE(onnx_container, 1, PB_MESSAGE, element, &type_schema));
 
-static const pb_schema map_schema = SCHEMA(onnx_container,
-    ONE(onnx_container, 1, PB_INT, key_dtype, NULL),
-    ONE(onnx_container, 2, PB_MESSAGE, element, &type_schema));
+static const pb_schema map_schema = PB_SCHEMA(onnx_container,
+    PB_ONE(onnx_container, 1, PB_INT, key_dtype, NULL),
+    PB_ONE(onnx_container, 2, PB_MESSAGE, element, &type_schema));
 
-static const pb_schema type_schema = SCHEMA(onnx_type,
-    ONE(onnx_type, 1, PB_MESSAGE, tensor, &tensor_type_schema),
-    ONE(onnx_type, 4, PB_MESSAGE, sequence, &container_schema),
-    ONE(onnx_type, 5, PB_MESSAGE, map, &map_schema),
-    ONE(onnx_type, 8, PB_MESSAGE, sparse, &tensor_type_schema),
-    ONE(onnx_type, 9, PB_MESSAGE, optional, &container_schema));
+static const pb_schema type_schema = PB_SCHEMA(onnx_type,
+    PB_ONE(onnx_type, 1, PB_MESSAGE, tensor, &tensor_type_schema),
+    PB_ONE(onnx_type, 4, PB_MESSAGE, sequence, &container_schema),
+    PB_ONE(onnx_type, 5, PB_MESSAGE, map, &map_schema),
+    PB_ONE(onnx_type, 8, PB_MESSAGE, sparse, &tensor_type_schema),
+    PB_ONE(onnx_type, 9, PB_MESSAGE, optional, &container_schema));
 
-const pb_schema onnx_value_schema = SCHEMA(onnx_value,
-    ONE(onnx_value, 1, PB_STRING, name, NULL),
-    ONE(onnx_value, 2, PB_MESSAGE, type, &type_schema));
+const pb_schema onnx_value_schema = PB_SCHEMA(onnx_value,
+    PB_ONE(onnx_value, 1, PB_STRING, name, NULL),
+    PB_ONE(onnx_value, 2, PB_MESSAGE, type, &type_schema));
 
-const pb_schema onnx_tensor_schema = SCHEMA(onnx_tensor,
-    MANY(onnx_tensor, 1, PB_INT, dims, NULL),
-    ONE(onnx_tensor, 2, PB_INT, dtype, NULL),
-    MANY(onnx_tensor, 4, PB_PACKED_32, floats, NULL),
-    MANY(onnx_tensor, 5, PB_PACKED_VARINT, int32s, NULL),
-    MANY(onnx_tensor, 6, PB_BYTES, strings, NULL),
-    MANY(onnx_tensor, 7, PB_PACKED_VARINT, int64s, NULL),
-    ONE(onnx_tensor, ONNX_TENSOR_NAME, PB_STRING, name, NULL),
-    ONE(onnx_tensor, ONNX_TENSOR_RAW, PB_BYTES, raw, NULL),
-    MANY(onnx_tensor, 10, PB_PACKED_64, doubles, NULL),
-    MANY(onnx_tensor, 11, PB_PACKED_VARINT, uint64s, NULL),
-    ONE(onnx_tensor, ONNX_TENSOR_DOC, PB_BYTES, doc, NULL),
-    MANY(onnx_tensor, 13, PB_MESSAGE, external, &onnx_entry_schema),
-    ONE(onnx_tensor, ONNX_TENSOR_LOCATION, PB_INT, is_external, NULL));
+const pb_schema onnx_tensor_schema = PB_SCHEMA(onnx_tensor,
+    PB_MANY(onnx_tensor, 1, PB_INT, dims, NULL),
+    PB_ONE(onnx_tensor, 2, PB_INT, dtype, NULL),
+    PB_MANY(onnx_tensor, 4, PB_PACKED_32, floats, NULL),
+    PB_MANY(onnx_tensor, 5, PB_PACKED_VARINT, int32s, NULL),
+    PB_MANY(onnx_tensor, 6, PB_BYTES, strings, NULL),
+    PB_MANY(onnx_tensor, 7, PB_PACKED_VARINT, int64s, NULL),
+    PB_ONE(onnx_tensor, ONNX_TENSOR_NAME, PB_STRING, name, NULL),
+    PB_ONE(onnx_tensor, ONNX_TENSOR_RAW, PB_BYTES, raw, NULL),
+    PB_MANY(onnx_tensor, 10, PB_PACKED_64, doubles, NULL),
+    PB_MANY(onnx_tensor, 11, PB_PACKED_VARINT, uint64s, NULL),
+    PB_ONE(onnx_tensor, ONNX_TENSOR_DOC, PB_BYTES, doc, NULL),
+    PB_MANY(onnx_tensor, 13, PB_MESSAGE, external, &onnx_entry_schema),
+    PB_ONE(onnx_tensor, ONNX_TENSOR_LOCATION, PB_INT, is_external, NULL));
 
-const pb_schema onnx_sequence_schema = SCHEMA(onnx_sequence,
-    ONE(onnx_sequence, 1, PB_STRING, name, NULL),
-    MANY(onnx_sequence, 3, PB_MESSAGE, tensors, &onnx_tensor_schema),
-    ONE(onnx_sequence, 5, PB_MESSAGE, inner, &onnx_sequence_schema));
+const pb_schema onnx_sequence_schema = PB_SCHEMA(onnx_sequence,
+    PB_ONE(onnx_sequence, 1, PB_STRING, name, NULL),
+    PB_MANY(onnx_sequence, 3, PB_MESSAGE, tensors, &onnx_tensor_schema),
+    PB_ONE(onnx_sequence, 5, PB_MESSAGE, inner, &onnx_sequence_schema));
 
-static const pb_schema sparse_schema = SCHEMA(onnx_sparse,
-    ONE(onnx_sparse, 1, PB_MESSAGE, values, &onnx_tensor_schema),
-    ONE(onnx_sparse, 2, PB_MESSAGE, indices, &onnx_tensor_schema),
-    MANY(onnx_sparse, 3, PB_INT, dims, NULL));
+static const pb_schema sparse_schema = PB_SCHEMA(onnx_sparse,
+    PB_ONE(onnx_sparse, 1, PB_MESSAGE, values, &onnx_tensor_schema),
+    PB_ONE(onnx_sparse, 2, PB_MESSAGE, indices, &onnx_tensor_schema),
+    PB_MANY(onnx_sparse, 3, PB_INT, dims, NULL));
 
-const pb_schema onnx_attribute_schema = SCHEMA(onnx_attribute,
-    ONE(onnx_attribute, 1, PB_STRING, name, NULL),
-    ONE(onnx_attribute, 2, PB_FLOAT, real, NULL),
-    ONE(onnx_attribute, 3, PB_INT, integer, NULL),
-    ONE(onnx_attribute, 4, PB_BYTES, text, NULL),
-    ONE(onnx_attribute, 5, PB_MESSAGE, tensor, &onnx_tensor_schema),
-    ONE(onnx_attribute, 6, PB_MESSAGE, graph, &onnx_graph_schema),
-    MANY(onnx_attribute, 7, PB_FLOAT, reals, NULL),
-    MANY(onnx_attribute, 8, PB_INT, integers, NULL),
-    MANY(onnx_attribute, 9, PB_BYTES, texts, NULL),
-    MANY(onnx_attribute, 10, PB_MESSAGE, tensors, &onnx_tensor_schema),
-    MANY(onnx_attribute, 11, PB_MESSAGE, graphs, &onnx_graph_schema),
-    ONE(onnx_attribute, 14, PB_MESSAGE, value_type, &type_schema),
-    ONE(onnx_attribute, 20, PB_INT, type, NULL),
-    ONE(onnx_attribute, 21, PB_STRING, reference, NULL),
-    ONE(onnx_attribute, 22, PB_MESSAGE, sparse, &sparse_schema),
-    MANY(onnx_attribute, 23, PB_MESSAGE, sparses, &sparse_schema));
+const pb_schema onnx_attribute_schema = PB_SCHEMA(onnx_attribute,
+    PB_ONE(onnx_attribute, 1, PB_STRING, name, NULL),
+    PB_ONE(onnx_attribute, 2, PB_FLOAT, real, NULL),
+    PB_ONE(onnx_attribute, 3, PB_INT, integer, NULL),
+    PB_ONE(onnx_attribute, 4, PB_BYTES, text, NULL),
+    PB_ONE(onnx_attribute, 5, PB_MESSAGE, tensor, &onnx_tensor_schema),
+    PB_ONE(onnx_attribute, 6, PB_MESSAGE, graph, &onnx_graph_schema),
+    PB_MANY(onnx_attribute, 7, PB_FLOAT, reals, NULL),
+    PB_MANY(onnx_attribute, 8, PB_INT, integers, NULL),
+    PB_MANY(onnx_attribute, 9, PB_BYTES, texts, NULL),
+    PB_MANY(onnx_attribute, 10, PB_MESSAGE, tensors, &onnx_tensor_schema),
+    PB_MANY(onnx_attribute, 11, PB_MESSAGE, graphs, &onnx_graph_schema),
+    PB_ONE(onnx_attribute, 14, PB_MESSAGE, value_type, &type_schema),
+    PB_ONE(onnx_attribute, 20, PB_INT, type, NULL),
+    PB_ONE(onnx_attribute, 21, PB_STRING, reference, NULL),
+    PB_ONE(onnx_attribute, 22, PB_MESSAGE, sparse, &sparse_schema),
+    PB_MANY(onnx_attribute, 23, PB_MESSAGE, sparses, &sparse_schema));
 
-const pb_schema onnx_node_schema = SCHEMA(onnx_node,
-    MANY(onnx_node, 1, PB_STRING, inputs, NULL),
-    MANY(onnx_node, 2, PB_STRING, outputs, NULL),
-    ONE(onnx_node, 3, PB_STRING, name, NULL),
-    ONE(onnx_node, 4, PB_STRING, op, NULL),
-    MANY(onnx_node, 5, PB_MESSAGE, attributes, &onnx_attribute_schema),
-    ONE(onnx_node, 7, PB_STRING, domain, NULL),
-    ONE(onnx_node, 8, PB_STRING, overload, NULL));
+const pb_schema onnx_node_schema = PB_SCHEMA(onnx_node,
+    PB_MANY(onnx_node, 1, PB_STRING, inputs, NULL),
+    PB_MANY(onnx_node, 2, PB_STRING, outputs, NULL),
+    PB_ONE(onnx_node, 3, PB_STRING, name, NULL),
+    PB_ONE(onnx_node, 4, PB_STRING, op, NULL),
+    PB_MANY(onnx_node, 5, PB_MESSAGE, attributes, &onnx_attribute_schema),
+    PB_ONE(onnx_node, 7, PB_STRING, domain, NULL),
+    PB_ONE(onnx_node, 8, PB_STRING, overload, NULL));
 
-const pb_schema onnx_graph_schema = SCHEMA(onnx_graph,
-    MANY(onnx_graph, 1, PB_MESSAGE, nodes, &onnx_node_schema),
-    ONE(onnx_graph, 2, PB_STRING, name, NULL),
-    MANY(onnx_graph, 5, PB_MESSAGE, initializers, &onnx_tensor_schema),
-    MANY(onnx_graph, 11, PB_MESSAGE, inputs, &onnx_value_schema),
-    MANY(onnx_graph, 12, PB_MESSAGE, outputs, &onnx_value_schema),
-    MANY(onnx_graph, 13, PB_MESSAGE, values, &onnx_value_schema),
-    MANY(onnx_graph, 15, PB_MESSAGE, sparse_initializers, &sparse_schema));
+const pb_schema onnx_graph_schema = PB_SCHEMA(onnx_graph,
+    PB_MANY(onnx_graph, 1, PB_MESSAGE, nodes, &onnx_node_schema),
+    PB_ONE(onnx_graph, 2, PB_STRING, name, NULL),
+    PB_MANY(onnx_graph, 5, PB_MESSAGE, initializers, &onnx_tensor_schema),
+    PB_MANY(onnx_graph, 11, PB_MESSAGE, inputs, &onnx_value_schema),
+    PB_MANY(onnx_graph, 12, PB_MESSAGE, outputs, &onnx_value_schema),
+    PB_MANY(onnx_graph, 13, PB_MESSAGE, values, &onnx_value_schema),
+    PB_MANY(onnx_graph, 15, PB_MESSAGE, sparse_initializers, &sparse_schema));
 
-static const pb_schema function_schema = SCHEMA(onnx_function,
-    ONE(onnx_function, 1, PB_STRING, name, NULL),
-    MANY(onnx_function, 4, PB_STRING, inputs, NULL),
-    MANY(onnx_function, 5, PB_STRING, outputs, NULL),
-    MANY(onnx_function, 7, PB_MESSAGE, nodes, &onnx_node_schema),
-    MANY(onnx_function, 9, PB_MESSAGE, opsets, &opset_schema),
-    ONE(onnx_function, 10, PB_STRING, domain, NULL),
-    MANY(onnx_function, 11, PB_MESSAGE, defaults, &onnx_attribute_schema),
-    ONE(onnx_function, 13, PB_STRING, overload, NULL));
+static const pb_schema function_schema = PB_SCHEMA(onnx_function,
+    PB_ONE(onnx_function, 1, PB_STRING, name, NULL),
+    PB_MANY(onnx_function, 4, PB_STRING, inputs, NULL),
+    PB_MANY(onnx_function, 5, PB_STRING, outputs, NULL),
+    PB_MANY(onnx_function, 7, PB_MESSAGE, nodes, &onnx_node_schema),
+    PB_MANY(onnx_function, 9, PB_MESSAGE, opsets, &opset_schema),
+    PB_ONE(onnx_function, 10, PB_STRING, domain, NULL),
+    PB_MANY(onnx_function, 11, PB_MESSAGE, defaults, &onnx_attribute_schema),
+    PB_ONE(onnx_function, 13, PB_STRING, overload, NULL));
 
-const pb_schema onnx_model_schema = SCHEMA(onnx_model,
-    ONE(onnx_model, 1, PB_INT, ir_version, NULL),
-    ONE(onnx_model, 2, PB_BYTES, producer, NULL),
-    ONE(onnx_model, 3, PB_BYTES, producer_version, NULL),
-    ONE(onnx_model, ONNX_MODEL_DOC, PB_BYTES, doc, NULL),
-    ONE(onnx_model, 7, PB_MESSAGE, graph, &onnx_graph_schema),
-    MANY(onnx_model, 8, PB_MESSAGE, opsets, &opset_schema),
-    MANY(onnx_model, 14, PB_MESSAGE, metadata, &onnx_entry_schema),
-    MANY(onnx_model, 25, PB_MESSAGE, functions, &function_schema));
+const pb_schema onnx_model_schema = PB_SCHEMA(onnx_model,
+    PB_ONE(onnx_model, 1, PB_INT, ir_version, NULL),
+    PB_ONE(onnx_model, 2, PB_BYTES, producer, NULL),
+    PB_ONE(onnx_model, 3, PB_BYTES, producer_version, NULL),
+    PB_ONE(onnx_model, ONNX_MODEL_DOC, PB_BYTES, doc, NULL),
+    PB_ONE(onnx_model, 7, PB_MESSAGE, graph, &onnx_graph_schema),
+    PB_MANY(onnx_model, 8, PB_MESSAGE, opsets, &opset_schema),
+    PB_MANY(onnx_model, 14, PB_MESSAGE, metadata, &onnx_entry_schema),
+    PB_MANY(onnx_model, 25, PB_MESSAGE, functions, &function_schema));
 /* clang-format on */
 
 plumb_dtype onnx_dtype(int64_t number)

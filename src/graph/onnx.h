@@ -8,8 +8,6 @@
 #include "format/protobuf.h"
 #include "plumb/tensor.h"
 
-typedef LIST(int64_t) int_list;
-
 typedef struct {
     pb_head head;
     const char *key, *value;

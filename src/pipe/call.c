@@ -77,7 +77,7 @@ static void see_through(plumb_pipe *pipe, pipe_call *call)
             pthread_mutex_unlock(&pipe->lock);
             land_all(landed);
             if (late)
-                flight_refuse(first, error_deadline());
+                flight_refuse(first, error_late(first));
             pthread_mutex_lock(&pipe->lock);
         } else if (!first) {
             pthread_cond_wait(&call->wake, &pipe->lock);
@@ -118,8 +118,7 @@ static plumb_error *first_error(plumb_request *const *requests, size_t count)
     }
     if (!failed)
         return NULL;
-    const plumb_error *own = requests[first]->error;
-    plumb_error *err = plumb_error_new(plumb_error_code(own), "%s", plumb_error_message(own));
+    plumb_error *err = error_copy(requests[first]->error);
     return count == 1 ? err
                       : plumb_error_wrap(err, "%zu of %zu requests failed, first the one at %zu",
                                          failed, count, first);
@@ -179,7 +178,7 @@ plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_p
         err = plumb_error_new(PLUMB_BUSY,
                               "node '%s' has %zu requests waiting; try again later, or raise "
                               "queue_size",
-                              full->home->name, full->queue_size);
+                              full->home->name, full->queue.count + full->coming);
     if (!err) {
         double now = clock_seconds();
         f->done = done;
@@ -199,4 +198,29 @@ plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_p
     scheduler_end_call(pipe);
     pthread_mutex_unlock(&pipe->lock);
     return first_error(&request, 1);
+}
+
+void pipe_withdraw(plumb_pipe *pipe, const plumb_request *request)
+{
+    pthread_mutex_lock(&pipe->lock);
+    for (size_t n = 0; n < pipe->nodes.count; n++) {
+        for (job *j = pipe->nodes.items[n]->queue.first; j; j = j->next) {
+            if (j->flight->request == request)
+                scheduler_set_alarm(pipe, j->flight->deadline = -1);
+        }
+    }
+    pthread_mutex_unlock(&pipe->lock);
+}
+
+size_t pipe_backlog(plumb_pipe *pipe, bool *full)
+{
+    size_t count = 0;
+    *full = false;
+    pthread_mutex_lock(&pipe->lock);
+    for (size_t n = 0; n < pipe->nodes.count; n++) {
+        count += pipe->nodes.items[n]->queue.count;
+        *full |= queue_is_full(pipe->nodes.items[n], &(request_terms){0});
+    }
+    pthread_mutex_unlock(&pipe->lock);
+    return count;
 }

@@ -1,7 +1,5 @@
 #include "pipe/catalog.h"
 
-#include <ctype.h>
-
 #include "base/text.h"
 
 static plumb_error *swap(void *context, plumb_request *request, plumb_filter_choice *out)
@@ -69,16 +67,6 @@ plumb_error *catalog_read(arena *pool, const plumb_pipe_options *options, catalo
         TRY(LIST_ADD(pool, &out->filters, filter));
     }
     return NULL;
-}
-
-bool names_match(const char *a, const char *b)
-{
-    for (;; a++, b++) {
-        a += strspn(a, "_");
-        b += strspn(b, "_");
-        if (tolower((unsigned char)*a) != tolower((unsigned char)*b) || !*a)
-            return !*a && !*b;
-    }
 }
 
 static plumb_error *unknown(const char *what, const char *name, const name_list *known)

@@ -2,6 +2,7 @@
 #ifndef PIPE_CATALOG_H
 #define PIPE_CATALOG_H
 
+#include "base/text.h"
 #include "pipe/config.h"
 #include "pipe/request.h"
 
@@ -12,8 +13,6 @@ typedef struct {
 } catalog;
 
 plumb_error *catalog_read(arena *pool, const plumb_pipe_options *options, catalog *out);
-/* Letter case and underscores do not count in the names of what is built in. */
-bool names_match(const char *a, const char *b);
 /* With `own_only` the name was given as Python[NAME]. The context of a built-in stage is to be its
  * pipe. */
 plumb_error *catalog_stage(arena *pool, const catalog *own, const char *name, bool own_only,

@@ -211,6 +211,7 @@ plumb_error *config_read(arena *pool, const plumb_pipe_options *options, pipe_co
         return error_refused("the configuration is empty; give at least a `backend`");
     if (!out->nodes.count) {
         TRY(add_node(pool, out, "default"));
+        out->unnamed = true;
         out->nodes.items->own = out->defaults;
         out->defaults = (option_list){0};
     }

@@ -22,6 +22,7 @@ typedef struct {
     option_list defaults;
     LIST(node_config) nodes;
     name_map places;
+    bool unnamed; /* The keys that had no node are its one node. */
 } pipe_config;
 
 /* Copies every text into the arena. */

@@ -6,8 +6,10 @@
 #include "base/text.h"
 #include "pipe/pipe.h"
 
-plumb_error *error_deadline(void)
+plumb_error *error_late(const flight *f)
 {
+    if (f->deadline < 0)
+        return plumb_error_new(PLUMB_STOPPED, "its caller has gone");
     return plumb_error_new(PLUMB_TIMED_OUT, "its deadline passed before it could run; raise "
                                             "deadline_ms, or add instances");
 }
@@ -67,6 +69,8 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         return plumb_error_new(PLUMB_NOT_FOUND, "the request has no 'data'");
     TRY(find_entry(pipe, plumb_request_get(request, "node_name"), &entry));
     TRY(find_deadline(entry, plumb_request_get(request, "deadline_ms"), &deadline));
+    if (request->terms.deadline > 0)
+        deadline = fmin(deadline, request->terms.deadline);
     const position_list *route = &entry->route;
     size_t jobs = route->items[route->count - 1]->index + 1 - entry->index;
     flight *f = memory_zeroed(1, sizeof *f + jobs * sizeof(job));
@@ -89,6 +93,7 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
     }
     f->jobs->reached = true;
     find_group(f->jobs);
+    f->jobs->group += request->terms.group;
     *out = f;
     return NULL;
 }
@@ -259,6 +264,7 @@ void flight_land(flight *f)
 {
     job *failed = f->failed;
     plumb_error *err = failed ? failed->request.error : answer(f);
+    f->request->queue_s = f->queue_s;
     if (failed)
         failed->request.error = NULL;
     if (err)

@@ -195,8 +195,8 @@ plumb_error *ranges_join(const served_model *s, model_range *out)
     return NULL;
 }
 
-static plumb_error *check_at(const served_model *s, const model_range *all, int64_t size,
-                             plumb_findings **out)
+static plumb_error *check_at(const served_model *s, const model_range *all, const char *given,
+                             int64_t size, plumb_findings **out)
 {
     plumb_input_shape *shapes;
     TRY(ARENA_NEW(s->pool, shapes, all->count));
@@ -210,30 +210,26 @@ static plumb_error *check_at(const served_model *s, const model_range *all, int6
     }
     plumb_input_options drawing = {sizeof drawing, .shapes = shapes, all->count, .infer = true};
     plumb_check_options options = {sizeof options, .input_options = &drawing};
-    const char *given = served_option(s, "load_inputs");
     options.load_inputs = (plumb_names){&given, given != NULL};
     return batch_check_with(s->registry, s->model, &options, out);
 }
 
-plumb_error *ranges_check_batch(const served_model *s)
+plumb_error *range_check_batch(const served_model *s, const model_range *all, const char *inputs,
+                               const char *remedy, bool *ran)
 {
     plumb_findings *findings = NULL;
     const plumb_finding *found;
-    model_range all;
-    TRY(ranges_join(s, &all));
-    if (all.max == 1)
-        return NULL;
-    plumb_error *err = check_at(s, &all, CHECKED_SIZE, &findings);
+    plumb_error *err = check_at(s, all, inputs, CHECKED_SIZE, &findings);
     if (err) {
         plumb_error_free(err);
-        err = check_at(s, &all, INT32_MAX, &findings);
+        err = check_at(s, all, inputs, INT32_MAX, &findings);
     }
-    TRY(plumb_error_wrap(err, "with max above 1 the model must pass `plumb check batch`, whose "
-                              "--load-inputs is the key load_inputs here"));
+    *ran = !err;
+    TRY(err);
     for (size_t i = 0; !err && (found = plumb_findings_at(findings, i)); i++) {
         if (found->level != PLUMB_FINDING_FAULT)
             continue;
-        err = error_invalid("%s; mend the model, or set max to 1", found->message);
+        err = error_invalid("%s; mend the model, or %s", found->message, remedy);
         if (found->node && span_starts(span_of(found->node), "polygraphy_unnamed"))
             err = plumb_error_wrap(err, "a %s node that has no name", found->op);
         else if (found->node)
@@ -241,4 +237,18 @@ plumb_error *ranges_check_batch(const served_model *s)
     }
     plumb_findings_free(findings);
     return plumb_error_wrap(err, "%s cannot be batched", s->model->path);
+}
+
+plumb_error *ranges_check_batch(const served_model *s)
+{
+    model_range all;
+    bool ran = true;
+    TRY(ranges_join(s, &all));
+    plumb_error *err = all.max == 1 ? NULL
+                                    : range_check_batch(s, &all, served_option(s, "load_inputs"),
+                                                        "set max to 1", &ran);
+    return ran ? err
+               : plumb_error_wrap(err,
+                                  "with max above 1 the model must pass `plumb check batch`, whose "
+                                  "--load-inputs is the key load_inputs here");
 }

@@ -22,11 +22,7 @@ typedef struct {
 static plumb_error *load(const served_model *s, const char *path, const plumb_model **out)
 {
     plumb_error *err = model_load_in(s->pool, path, NULL, (plumb_model **)out);
-    if (!err || plumb_error_code(err) != PLUMB_INVALID)
-        return err;
-    plumb_error *other = plumb_error_new(PLUMB_IO, "%s", plumb_error_message(err));
-    plumb_error_free(err);
-    return other;
+    return err && plumb_error_code(err) == PLUMB_INVALID ? error_recode(err, PLUMB_IO) : err;
 }
 
 static plumb_error *add_number(arena *pool, runner_spec *spec, const char *key, int64_t number)
@@ -82,13 +78,6 @@ static plumb_error *choose_runner(const served_model *s, runner_choice *out)
     return try_runner(s, cpu ? "cpu" : "onnxrt", gpu, out);
 }
 
-static void add_shape(buffer *text, const char *name, int rank, const int64_t *dims)
-{
-    buffer_printf(text, "%s:", name);
-    for (int axis = 0; axis < rank; axis++)
-        buffer_printf(text, "%s%" PRId64, axis ? "x" : "", dims[axis]);
-}
-
 static bool same_range(const model_range *a, const model_range *b)
 {
     bool same = true;
@@ -108,7 +97,7 @@ static plumb_error *add_profile(const served_model *s, const model_range *range,
         for (size_t i = 0; i < range->count; i++) {
             const model_input *input = &range->inputs[i];
             buffer text = {0};
-            add_shape(&text, s->fed.items[i], input->rank, b ? input->max : input->min);
+            spec_add_shape(&text, s->fed.items[i], input->rank, b ? input->max : input->min);
             plumb_option option = {arena_printf(s->pool, "%s%zu", bounds[b], number),
                                    buffer_finish(&text, s->pool)};
             if (!option.key || !option.value)
@@ -153,8 +142,8 @@ static plumb_error *add_tensorrt_profile(const served_model *s, runner_spec *spe
         buffer text = {0};
         for (size_t i = 0; i < all.count; i++) {
             buffer_puts(&text, i ? "," : "");
-            add_shape(&text, s->fed.items[i], all.inputs[i].rank,
-                      b ? all.inputs[i].max : all.inputs[i].min);
+            spec_add_shape(&text, s->fed.items[i], all.inputs[i].rank,
+                           b ? all.inputs[i].max : all.inputs[i].min);
         }
         const char *value = buffer_finish(&text, s->pool);
         TRY(value ? spec_add_default(s->pool, spec, keys[b], value) : error_no_memory());

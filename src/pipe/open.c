@@ -10,9 +10,11 @@ enum { MOST_INSTANCES = 1024, USUAL_QUEUE_SIZE = 1024, MOST_QUEUE_SIZE = 1 << 24
 #define USUAL_TIMEOUT 0.002
 
 static const char *const position_keys[] = {"next", "map", "filter", NULL};
-static const char *const node_keys[] = {
-    "backend",     "instance_num",         "batching_timeout", "queue_size",
-    "deadline_ms", "Interpreter::backend", "scheduler",        NULL};
+static const char *const node_keys[] = {"backend",          "instance_num",
+                                        "batching_timeout", "queue_size",
+                                        "batching_delay",   "preferred_batch_sizes",
+                                        "deadline_ms",      "Interpreter::backend",
+                                        "scheduler",        NULL};
 
 /* Instances that are alike. */
 typedef struct {
@@ -64,11 +66,32 @@ static plumb_error *read_timeout(pipe_node *node, const char *text)
     return NULL;
 }
 
+static plumb_error *read_delay(pipe_node *node, const option_list *options)
+{
+    const char *delay = options_get(options, "batching_delay");
+    const char *preferred = options_get(options, "preferred_batch_sizes");
+    name_list parts = {0};
+    node->delay = preferred ? 0 : -1;
+    if ((delay || preferred) && options_get(options, "batching_timeout"))
+        return error_invalid("batching_timeout is for another way of batching than batching_delay "
+                             "and preferred_batch_sizes; remove one or the other");
+    TRY(setting_to_milliseconds("batching_delay", delay, &node->delay));
+    if (preferred)
+        TRY(text_split(&node->pipe->pool, preferred, ',', &parts));
+    for (size_t i = 0; i < parts.count; i++) {
+        int64_t size = 0;
+        TRY(setting_to_integer("preferred_batch_sizes", parts.items[i], 1, PLUMB_MAX_BATCH, &size));
+        TRY(LIST_ADD(&node->pipe->pool, &node->preferred, size));
+    }
+    return NULL;
+}
+
 static plumb_error *read_scheduling(pipe_node *node, const option_list *options)
 {
     static const char *const replacing[] = {"Interpreter::backend", "scheduler"};
     int64_t size = USUAL_QUEUE_SIZE;
     TRY(read_timeout(node, options_get(options, "batching_timeout")));
+    TRY(read_delay(node, options));
     TRY(setting_to_milliseconds("deadline_ms", options_get(options, "deadline_ms"),
                                 &node->deadline));
     TRY(setting_to_integer("queue_size", options_get(options, "queue_size"), 1, MOST_QUEUE_SIZE,

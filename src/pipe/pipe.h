@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "format/protobuf.h"
 #include "pipe/chain.h"
 #include "runner/runner.h"
 
@@ -67,7 +68,8 @@ struct flight {
     void *context;
     plumb_request *request; /* The caller's, which is not touched until the flight lands. */
     position *entry;
-    double deadline;
+    _Atomic double deadline; /* Negative once it is withdrawn. */
+    double queue_s;
     _Atomic(job *) failed; /* The first with an error. */
     size_t left;           /* Jobs that are not done. */
     job jobs[];
@@ -97,6 +99,8 @@ struct pipe_node {
     LIST(instance *) instances;
     size_t max, queue_size;
     double timeout, deadline; /* In seconds. The second is 0 for none. */
+    double delay;             /* Likewise. Unless it is negative, it takes the timeout's place. */
+    int_list preferred;       /* The sizes of batch that do not wait for the delay. */
     bool joins_data;
     position_list jumps; /* The roots that its stages call. */
 
@@ -156,6 +160,12 @@ static inline void jobs_add(job_list *list, job *j)
 plumb_error *pipe_open_with(const runner_registry *registry, const plumb_pipe_options *options,
                             plumb_pipe **out);
 
+/* call.c */
+/* Ends a submitted request that is waiting, with PLUMB_STOPPED. Any other goes on. */
+void pipe_withdraw(plumb_pipe *pipe, const plumb_request *request);
+/* How many wait in all its queues, and whether any of those is full. */
+size_t pipe_backlog(plumb_pipe *pipe, bool *full);
+
 /* graph.c */
 /* Makes the positions, and for each node an empty one. */
 plumb_error *graph_build(plumb_pipe *pipe);
@@ -174,9 +184,10 @@ void flight_land(flight *f);
 void flight_refuse(flight *f, plumb_error *err);
 /* Leaves a request with an error, which it takes, and no result. */
 void request_refuse(plumb_request *request, plumb_error *err);
-__attribute__((returns_nonnull)) plumb_error *error_deadline(void);
+__attribute__((returns_nonnull)) plumb_error *error_late(const flight *f);
 
 /* queue.c, with the lock */
+bool queue_is_full(const pipe_node *node, const request_terms *terms);
 void queue_add(pipe_node *node, job *j, double now);
 /* Gives an idle instance a batch that is ready. Else NULL, and *again is lowered to when one may
  * be. */
@@ -196,6 +207,8 @@ void scheduler_dispatch(plumb_pipe *pipe, pipe_call *caller, double now);
 const pipe_node *scheduler_full_node(const flight *f);
 void scheduler_admit(plumb_pipe *pipe, flight *f, double now);
 void scheduler_end_call(plumb_pipe *pipe);
+/* Has the queues looked at by then, with the lock. */
+void scheduler_set_alarm(plumb_pipe *pipe, double when);
 /* Runs an instance's batch. It is entered and left with the lock. */
 void scheduler_run(instance *i, pipe_call *caller);
 /* Ends the threads of a pipe that is quiet. It is entered and left with the lock. */

@@ -2,7 +2,9 @@
  *
  * A batch that is not full waits only while that can help: for requests that are on their way from
  * earlier nodes, or for callers that have just been answered. Without the second, two callers would
- * take turns for ever, and each would wait for the other's run as well as its own. */
+ * take turns for ever, and each would wait for the other's run as well as its own.
+ *
+ * A node with a delay follows Triton's rule instead: see take_after_delay. */
 #include <math.h>
 
 #include "pipe/pipe.h"
@@ -12,11 +14,35 @@ enum { GROUPS_IN_VIEW = 16, MOST_MISSES = 6 };
 /* A shorter wait costs more in waking threads than it can save. */
 #define LEAST_GRACE 100e-6
 
+static const request_terms *terms_of(const job *j)
+{
+    return &j->flight->request->terms;
+}
+
+bool queue_is_full(const pipe_node *node, const request_terms *terms)
+{
+    size_t alike = 0;
+    for (const job *j = terms->most_queued ? node->queue.first : NULL; j; j = j->next)
+        alike += terms_of(j)->priority == terms->priority;
+    return node->queue.count + node->coming >= node->queue_size ||
+           (terms->most_queued && alike >= terms->most_queued);
+}
+
 void queue_add(pipe_node *node, job *j, double now)
 {
+    size_t priority = terms_of(j)->priority;
+    job **link = &node->queue.first;
     j->queued_at = now;
     node->behind += j->at->repeats;
-    jobs_add(&node->queue, j);
+    while (priority && *link && terms_of(*link)->priority <= priority)
+        link = &(*link)->next;
+    if (!priority || !*link) {
+        jobs_add(&node->queue, j);
+        return;
+    }
+    j->next = *link;
+    *link = j;
+    node->queue.count++;
 }
 
 /* Moves the job that *link points at. */
@@ -127,23 +153,56 @@ static size_t count_groups(const pipe_node *node, size_t full, job_group *groups
     return count;
 }
 
-static instance *fill_batch(pipe_node *node, instance *taker, uint64_t group, double now)
+static instance *fill_batch(pipe_node *node, instance *taker, uint64_t group, size_t most,
+                            double now)
 {
-    /* A timeout of 0 turns batching off. */
-    size_t most = node->timeout > 0 ? taker->chain->max : taker->chain->min;
     learn(node);
     taker->batch = (job_list){0};
     taker->busy = true;
     node->idle--;
     for (job **link = &node->queue.first; *link && taker->batch.count < most;) {
         if ((*link)->group == group) {
-            node->stats.queue_s += fmax(now - (*link)->queued_at, 0);
+            double waited = fmax(now - (*link)->queued_at, 0);
+            node->stats.queue_s += waited;
+            (*link)->flight->queue_s += waited;
             queue_move(node, link, &taker->batch);
         } else {
             link = &(*link)->next;
         }
     }
     return taker;
+}
+
+static bool is_preferred(const pipe_node *node, size_t rows)
+{
+    bool found = false;
+    for (size_t i = 0; i < node->preferred.count; i++)
+        found |= (size_t)node->preferred.items[i] == rows;
+    return found;
+}
+
+/* The largest preferred size that can be reached leaves at once, and so does a batch to which the
+ * next request cannot be added. Any other waits until its oldest has waited for the delay. */
+static instance *take_after_delay(pipe_node *node, const job *first, size_t most, double now,
+                                  double *again)
+{
+    size_t count = 0, rows = 0, preferred = 0;
+    double until = INFINITY;
+    for (const job *j = first; j && rows < most; j = j->next) {
+        if (j->group != first->group)
+            continue;
+        rows += MAX(terms_of(j)->rows, 1);
+        count += rows <= most || !count;
+        preferred = rows <= most && is_preferred(node, rows) ? count : preferred;
+        until = fmin(until, j->queued_at + node->delay);
+    }
+    if (!preferred && rows < most && until > now && node->pipe->state == PIPE_OPEN) {
+        *again = fmin(*again, until);
+        return NULL;
+    }
+    count = preferred ? preferred : count;
+    instance *taker = idle_for(node, count);
+    return taker ? fill_batch(node, taker, first->group, MIN(count, taker->chain->max), now) : NULL;
 }
 
 instance *queue_take(pipe_node *node, double now, double *again)
@@ -154,12 +213,17 @@ instance *queue_take(pipe_node *node, double now, double *again)
     size_t full = idle_for(node, SIZE_MAX)->chain->max, count = count_groups(node, full, groups);
     bool awaits = false, for_callers = false;
     for (const job_group *g = groups; g < groups + count; g++) {
-        instance *taker = idle_for(node, g->count);
+        instance *taker = node->delay >= 0 ? take_after_delay(node, g->oldest, full, now, again)
+                                           : idle_for(node, g->count);
         if (!taker)
             continue;
+        if (node->delay >= 0)
+            return taker;
+        /* A timeout of 0 turns batching off. */
+        size_t most = node->timeout > 0 ? taker->chain->max : taker->chain->min;
         double until = g->count >= full ? 0 : worth_waiting(node, g->oldest, now, &for_callers);
         if (until <= now)
-            return fill_batch(node, taker, g->oldest->group, now);
+            return fill_batch(node, taker, g->oldest->group, most, now);
         awaits |= for_callers;
         *again = fmin(*again, until);
     }

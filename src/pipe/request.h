@@ -10,11 +10,22 @@ typedef struct {
     plumb_value *value;
 } request_entry;
 
+/* What a server asks of the scheduler for one request. Zero is the default of each. */
+typedef struct {
+    size_t rows;        /* Of a batch that it takes up, at a node with a batching_delay. */
+    uint64_t group;     /* Only those of one group share a batch at its first node. */
+    size_t priority;    /* It overtakes those with a higher number. */
+    size_t most_queued; /* It is refused if that many of its priority are waiting. */
+    double deadline;    /* By clock_seconds. */
+} request_terms;
+
 /* Starts as {0}. */
 struct plumb_request {
     request_entry *entries;
     size_t count, capacity;
     plumb_error *error;
+    request_terms terms;
+    double queue_s; /* Its last call's time in queues. */
 };
 
 void request_clear(plumb_request *request);

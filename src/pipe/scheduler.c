@@ -1,8 +1,8 @@
 /* The threads of a pipe: one for each instance, and one that keeps the time. */
 #include <math.h>
-#include <signal.h>
 #include <time.h>
 
+#include "base/parallel.h"
 #include "base/process.h"
 #include "pipe/pipe.h"
 
@@ -36,7 +36,7 @@ void scheduler_wait(plumb_pipe *pipe, pthread_cond_t *condition, double until)
                                &(struct timespec){(time_t)whole, nanoseconds});
 }
 
-static void set_alarm(plumb_pipe *pipe, double when)
+void scheduler_set_alarm(plumb_pipe *pipe, double when)
 {
     if (when < pipe->alarm) {
         pipe->alarm = when;
@@ -65,7 +65,7 @@ void scheduler_dispatch(plumb_pipe *pipe, pipe_call *caller, double now)
             }
         }
     }
-    set_alarm(pipe, again);
+    scheduler_set_alarm(pipe, again);
     for (pipe_call *c = pipe->starved; c; c = c->next_starved)
         if (!scheduler_full_node(c->unadmitted))
             pthread_cond_signal(&c->wake);
@@ -77,7 +77,7 @@ const pipe_node *scheduler_full_node(const flight *f)
         return NULL;
     for (size_t i = 0; i < f->entry->route.count; i++) {
         const pipe_node *node = f->entry->route.items[i]->node;
-        if (node->queue.count + node->coming >= node->queue_size)
+        if (queue_is_full(node, &f->request->terms))
             return node;
     }
     return NULL;
@@ -86,7 +86,7 @@ const pipe_node *scheduler_full_node(const flight *f)
 static void enqueue(plumb_pipe *pipe, job *j, double now)
 {
     queue_add(j->at->node, j, now);
-    set_alarm(pipe, j->flight->deadline);
+    scheduler_set_alarm(pipe, j->flight->deadline);
 }
 
 void scheduler_admit(plumb_pipe *pipe, flight *f, double now)
@@ -164,7 +164,7 @@ static void settle(plumb_pipe *pipe, job *done, job *arrived, pipe_call *caller,
 
 static void expire(job *j)
 {
-    plumb_request_fail(&j->request, error_deadline());
+    plumb_request_fail(&j->request, error_late(j->flight));
     request_blame(&j->request, "node", j->at->name);
 }
 
@@ -181,7 +181,7 @@ void scheduler_run(instance *i, pipe_call *caller)
     double started = clock_seconds();
     for (job *j = batch; j; j = j->next) {
         if (j->flight->deadline <= started)
-            plumb_request_fail(&j->request, error_deadline());
+            plumb_request_fail(&j->request, error_late(j->flight));
         else
             i->requests[count++] = &j->request;
     }
@@ -253,20 +253,11 @@ static void *run_thread(void *argument)
 static plumb_error *start_thread(plumb_pipe *pipe, void (*body)(void *), void *argument)
 {
     pipe_thread *thread;
-    sigset_t all, before;
     TRY(ARENA_NEW(&pipe->pool, thread, 1));
     *thread = (pipe_thread){pipe, body, argument, .next = pipe->threads};
-    /* Signals are for the program's own threads. */
-    sigfillset(&all);
-    sigdelset(&all, SIGSEGV);
-    sigdelset(&all, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&thread->handle, NULL, run_thread, thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure)
+    if (!thread_start("plumb-pipe", run_thread, thread, &thread->handle))
         return plumb_error_new(PLUMB_NO_MEMORY,
                                "no more threads can be started; lower instance_num");
-    pthread_setname_np(thread->handle, "plumb-pipe");
     pipe->threads = thread;
     return NULL;
 }

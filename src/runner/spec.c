@@ -110,3 +110,12 @@ void spec_text_add_joined(buffer *spec, const char *key, plumb_names values, con
     spec->failed |= joined.failed;
     buffer_free(&joined);
 }
+
+void spec_add_shape(buffer *text, const char *name, int rank, const int64_t *dims)
+{
+    buffer_printf(text, "%s:", name);
+    for (int axis = 0; axis < rank; axis++) {
+        buffer_puts(text, axis ? "x" : "");
+        buffer_signed(text, dims[axis]);
+    }
+}

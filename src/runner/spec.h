@@ -23,6 +23,9 @@ void spec_text_add(buffer *text, const char *key, const char *value);
 /* The same for several values, if there are any. */
 void spec_text_add_joined(buffer *spec, const char *key, plumb_names values, const char *separator);
 
+/* A value such as x:1x3x224. */
+void spec_add_shape(buffer *text, const char *name, int rank, const int64_t *dims);
+
 /* The last value of a key, or NULL. */
 const char *spec_get(const runner_spec *spec, const char *key);
 /* The text that spec_parse would read it from. NULL if memory ran out. */

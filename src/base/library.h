@@ -1,0 +1,16 @@
+/* Libraries that are loaded only when they are first needed. */
+#ifndef BASE_LIBRARY_H
+#define BASE_LIBRARY_H
+
+#include "base/error.h"
+
+/* For a macro that lists functions: a struct with a pointer to each, and their names. */
+#define LIBRARY_POINTER(name) __typeof__(name) *(name);
+#define LIBRARY_NAME(name) #name,
+
+/* Fills such a struct, unless that has been done, and never unloads. `names` ends with NULL. Any
+ * thread may call it. */
+plumb_error *library_bind(const char *file, const char *package, const char *const *names,
+                          void *functions);
+
+#endif

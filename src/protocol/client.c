@@ -1,0 +1,301 @@
+#include "protocol/client.h"
+
+#define CURL_DISABLE_TYPECHECK
+#include <curl/curl.h>
+#include <stdlib.h>
+
+#include "base/library.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "format/json.h"
+#include "protocol/codec.h"
+
+#undef curl_easy_setopt
+#undef curl_easy_getinfo
+#define FUNCTIONS(X) \
+    X(curl_easy_init) \
+    X(curl_easy_cleanup) \
+    X(curl_easy_setopt) \
+    X(curl_easy_getinfo) X(curl_easy_perform) X(curl_easy_strerror) X(curl_slist_append) \
+        X(curl_slist_free_all)
+
+static struct {
+    FUNCTIONS(LIBRARY_POINTER)
+} curl;
+
+#define SET(option, value) curl.curl_easy_setopt(client->handle, CURLOPT_##option, value)
+
+enum { CONNECT_SECONDS = 10, MOST_SHOWN = 2000 };
+
+struct kserve_client {
+    const client_options *options;
+    CURL *handle;
+    char cause[CURL_ERROR_SIZE];
+};
+
+typedef struct {
+    arena *pool;
+    struct curl_slist *headers;
+    buffer sent, body;
+    size_t json_size;
+    long grpc_status;
+    const char *grpc_message;
+} transfer;
+
+static plumb_error *split_path(arena *pool, const char *path, server_address *out)
+{
+    const char *name = path + strlen("/v2/models/"), *rest = strchrnul(name, '/');
+    const char *version =
+        span_starts(span_of(rest), "/versions/") ? rest + strlen("/versions/") : "";
+    out->model = percent_decode(pool, (span){(const uint8_t *)name, (size_t)(rest - name)});
+    out->version = arena_text(pool, version, strcspn(version, "/"));
+    return out->model && out->version ? NULL : error_no_memory();
+}
+
+plumb_error *address_parse(arena *pool, const char *url, server_address *out)
+{
+    static const char *const schemes[] = {"http", "https", "grpc", "grpcs"};
+    const char *colon = strstr(url, "://"), *host = colon ? colon + 3 : url;
+    size_t scheme = 0, host_size = strcspn(host, "/");
+    while (colon && scheme < COUNT_OF(schemes) &&
+           !span_is_word((span){(const uint8_t *)url, (size_t)(colon - url)}, schemes[scheme]))
+        scheme++;
+    if (memchr(host, '@', host_size))
+        return error_invalid("a URL cannot hold a user or a password; put a token in PLUMB_TOKEN");
+    if (scheme == COUNT_OF(schemes) || !host_size || strpbrk(host, " ?#"))
+        return error_invalid("'%s' is no server's URL; write one such as http://localhost:8000 or "
+                             "grpc://localhost:8001",
+                             url);
+    const char *path = strstr(host, "/v2/models/");
+    size_t size = path ? (size_t)(path - host) : strlen(host);
+    while (host[size - 1] == '/')
+        size--;
+    if (!path && size >= host_size + 3 && strncmp(host + size - 3, "/v2", 3) == 0)
+        size -= 3;
+    *out = (server_address){arena_printf(pool, "%s://%.*s", schemes[scheme % 2], (int)size, host),
+                            arena_text(pool, host, host_size), scheme >= 2, "", ""};
+    if (!out->base || !out->host)
+        return error_no_memory();
+    return path ? split_path(pool, path, out) : NULL;
+}
+
+plumb_error *token_read(arena *pool, const char *path, const char **out)
+{
+    name_list lines = {0};
+    *out = getenv("PLUMB_TOKEN");
+    if (path)
+        TRY(plumb_error_wrap(text_read_lines(pool, path, &lines), "the token"));
+    if (path)
+        *out = lines.count == 1 ? lines.items[0] : "";
+    bool sound = !*out || **out;
+    for (const char *c = *out; c && *c; c++)
+        sound &= *c > ' ' && *c <= '~';
+    return sound ? NULL
+                 : error_invalid("%s must hold a token, which is one word of ASCII",
+                                 path ? path : "PLUMB_TOKEN");
+}
+
+static size_t take_body(char *bytes, size_t size, size_t count, void *context)
+{
+    transfer *t = context;
+    buffer_add(&t->body, bytes, size * count);
+    return t->body.failed || t->body.size > memory_total() / 4 ? 0 : size * count;
+}
+
+/* Trailers come here too. */
+static size_t take_header(char *line, size_t size, size_t count, void *context)
+{
+    transfer *t = context;
+    const char *colon = memchr(line, ':', size * count), *end = line + size * count;
+    if (!colon)
+        return size * count;
+    span name = {(const uint8_t *)line, (size_t)(colon++ - line)};
+    while (colon < end && json_is_space((uint8_t)*colon))
+        colon++;
+    while (colon < end && json_is_space((uint8_t)end[-1]))
+        end--;
+    const char *value =
+        percent_decode(t->pool, (span){(const uint8_t *)colon, (size_t)(end - colon)});
+    if (value && span_is_word(name, JSON_SIZE_HEADER))
+        t->json_size = strtoull(value, NULL, 10);
+    else if (value && span_is_word(name, "grpc-status"))
+        t->grpc_status = strtol(value, NULL, 10);
+    else if (value && span_is_word(name, "grpc-message"))
+        t->grpc_message = value;
+    return value ? size * count : 0;
+}
+
+static int watch_stop(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
+{
+    (void)a, (void)b, (void)c, (void)d;
+    return *((const kserve_client *)context)->options->stop;
+}
+
+static void release_client(void *client)
+{
+    curl.curl_easy_cleanup(((kserve_client *)client)->handle);
+}
+
+static bool is_loopback(const char *host)
+{
+    span name = {(const uint8_t *)host, strcspn(host, ":")};
+    return span_is_word(name, "localhost") || span_starts(name, "127.") ||
+           span_starts(span_of(host), "[::1]");
+}
+
+plumb_error *client_open(arena *pool, const client_options *options, kserve_client **out)
+{
+    static const char *const names[] = {FUNCTIONS(LIBRARY_NAME) NULL};
+    TRY(library_bind("libcurl.so.4", "libcurl", names, &curl));
+    TRY(ARENA_NEW(pool, *out, 1));
+    kserve_client *client = *out;
+    *client = (kserve_client){options, curl.curl_easy_init()};
+    if (!client->handle)
+        return error_no_memory();
+    TRY(arena_own(pool, release_client, client));
+    SET(NOSIGNAL, 1L);
+    SET(PATH_AS_IS, 1L);
+    SET(ERRORBUFFER, client->cause);
+    SET(USERAGENT, "plumb/" PLUMB_VERSION);
+    SET(CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    SET(TIMEOUT_MS, (long)(MIN(options->timeout_s, 1e6) * 1000));
+    SET(WRITEFUNCTION, take_body);
+    SET(HEADERFUNCTION, take_header);
+    SET(XFERINFOFUNCTION, watch_stop);
+    SET(XFERINFODATA, client);
+    SET(NOPROGRESS, (long)!options->stop);
+    if (is_loopback(options->address.host))
+        SET(PROXY, "");
+    if (options->address.grpc && SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE))
+        return plumb_error_new(PLUMB_NOT_INSTALLED, "this libcurl has no HTTP/2, which gRPC needs");
+    return NULL;
+}
+
+static void add_route(buffer *url, const char *route, const char *name, const char *version)
+{
+    for (const char *c = route; *c; c++) {
+        const char *end = *c == '[' ? strchr(c, ']') : NULL;
+        if (end && !*(end[-1] == 'N' ? name : version))
+            c = end;
+        else if (*c == 'N' || *c == 'V')
+            percent_encode(url, *c == 'N' ? name : version, "");
+        else if (*c != '[' && *c != ']')
+            buffer_add(url, c, 1);
+    }
+}
+
+static plumb_error *add_header(transfer *t, const char *line)
+{
+    struct curl_slist *longer = line ? curl.curl_slist_append(t->headers, line) : NULL;
+    t->headers = longer ? longer : t->headers;
+    return longer ? NULL : error_no_memory();
+}
+
+static plumb_error *prepare(kserve_client *client, transfer *t, rpc call, void *request)
+{
+    const client_options *options = client->options;
+    bool grpc = options->address.grpc, posts = grpc || *rpcs[call].verb == 'P';
+    const infer_message *infer = request;
+    const plain_request *plain = request;
+    const char *name = call == RPC_INFER ? infer->model_name : plain->name;
+    const char *version = call == RPC_INFER ? infer->model_version : plain->version;
+    size_t json_size = ALL_JSON;
+    buffer url = {0};
+    buffer_printf(&url, "%s%s", options->address.base, grpc ? rpcs[call].grpc : "");
+    add_route(&url, grpc ? "" : rpcs[call].route, name ? name : "", version ? version : "");
+    const char *whole = buffer_finish(&url, t->pool);
+    if (posts)
+        TRY(message_write(t->pool, (message_kind){call, grpc}, request, &t->sent, &json_size));
+    TRY(add_header(t, "Expect:"));
+    TRY(add_header(t, grpc                    ? "Content-Type: application/grpc"
+                      : json_size == ALL_JSON ? "Content-Type: application/json"
+                                              : "Content-Type: application/octet-stream"));
+    if (grpc)
+        TRY(add_header(t, "TE: trailers"));
+    if (json_size != ALL_JSON)
+        TRY(add_header(t, arena_printf(t->pool, JSON_SIZE_HEADER ": %zu", json_size)));
+    if (options->token)
+        TRY(add_header(t, arena_printf(t->pool, "Authorization: Bearer %s", options->token)));
+    if (!whole || SET(URL, whole))
+        return error_no_memory();
+    SET(POSTFIELDS, buffer_text(&t->sent));
+    SET(POSTFIELDSIZE_LARGE, (curl_off_t)t->sent.size);
+    if (!posts)
+        SET(HTTPGET, 1L);
+    SET(HTTPHEADER, t->headers);
+    SET(WRITEDATA, t);
+    SET(HEADERDATA, t);
+    return NULL;
+}
+
+static plumb_error *failed_transfer(const kserve_client *client, CURLcode result)
+{
+    const server_address *address = &client->options->address;
+    const char *remedy =
+        result == CURLE_COULDNT_CONNECT ? "; is a server running there?"
+        : result == CURLE_COULDNT_RESOLVE_HOST || result == CURLE_OPERATION_TIMEDOUT ? ""
+        : address->grpc ? "; if that port is for HTTP, write http://"
+                        : "; if that port is for gRPC, write grpc://";
+    TRY(error_if_stopped(client->options->stop));
+    return plumb_error_new(
+        result == CURLE_OPERATION_TIMEDOUT ? PLUMB_TIMED_OUT : PLUMB_IO, "no answer from %s: %s%s",
+        address->host, *client->cause ? client->cause : curl.curl_easy_strerror(result), remedy);
+}
+
+static plumb_error *refusal(transfer *t, long status, bool grpc)
+{
+    span text = grpc ? span_of(t->grpc_message) : buffer_span(&t->body);
+    plumb_code code = code_of_status((int)status, grpc);
+    json *tree = NULL;
+    if (!grpc)
+        plumb_error_free(json_parse(t->pool, text, &(json_options){.most_values = 100}, &tree));
+    const json *error = json_get(tree, "error", JSON_STRING);
+    text = error ? error->text : text;
+    return plumb_error_new(code, "the server answers %s status %ld: %.*s%s", grpc ? "gRPC" : "HTTP",
+                           status, (int)MIN(text.size, MOST_SHOWN), (const char *)text.data,
+                           code == PLUMB_DENIED ? "; put the token in PLUMB_TOKEN" : "");
+}
+
+static plumb_error *read_reply(transfer *t, message_kind kind, void **out)
+{
+    span bytes = buffer_span(&t->body);
+    blob *body;
+    if (kind.grpc && (bytes.size < GRPC_PREFIX || *bytes.data ||
+                      __builtin_bswap32(load_le(bytes.data + 1, 4)) != bytes.size - GRPC_PREFIX))
+        return error_invalid("the reply is not one plain gRPC message");
+    char *owned = t->body.data;
+    t->body = (buffer){0};
+    TRY(blob_borrow(span_from(bytes, kind.grpc ? GRPC_PREFIX : 0), memory_free, owned, &body));
+    TRY(blob_keep(t->pool, body));
+    return message_read(t->pool, kind, body, t->json_size ? t->json_size : ALL_JSON, out);
+}
+
+static plumb_error *perform(kserve_client *client, transfer *t, rpc call, void *request,
+                            void **reply)
+{
+    bool grpc = client->options->address.grpc;
+    long status = 0;
+    TRY(prepare(client, t, call, request));
+    CURLcode result = curl.curl_easy_perform(client->handle);
+    curl.curl_easy_getinfo(client->handle, CURLINFO_RESPONSE_CODE, &status);
+    /* A server may refuse, and hang up, before it has been sent everything. */
+    if (grpc && t->grpc_status > 0)
+        return refusal(t, t->grpc_status, true);
+    if (status && status != 200 && (!result || !grpc))
+        return refusal(t, status, false);
+    if (result)
+        return failed_transfer(client, result);
+    if (grpc && t->grpc_status)
+        return error_invalid("the reply has no gRPC status");
+    return read_reply(t, (message_kind){call, grpc, true}, reply);
+}
+
+plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *request, void **reply)
+{
+    transfer t = {pool, .json_size = ALL_JSON, .grpc_status = -1, .grpc_message = ""};
+    plumb_error *err = perform(client, &t, call, request, reply);
+    curl.curl_slist_free_all(t.headers);
+    buffer_free(&t.sent);
+    buffer_free(&t.body);
+    return err;
+}

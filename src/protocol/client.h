@@ -1,0 +1,35 @@
+/* A client of any KServe v2 server, on libcurl. For one thread at a time. */
+#ifndef PROTOCOL_CLIENT_H
+#define PROTOCOL_CLIENT_H
+
+#include "protocol/messages.h"
+
+/* What a URL says: [http|https|grpc|grpcs://]HOST[:PORT][/PREFIX][/v2/models/NAME[/versions/N]]. */
+typedef struct {
+    const char *base; /* For libcurl. */
+    const char *host; /* With its port, and without a password, so it may be shown. */
+    bool grpc;
+    const char *model, *version; /* Empty if it does not say. */
+} server_address;
+
+plumb_error *address_parse(arena *pool, const char *url, server_address *out);
+
+typedef struct {
+    server_address address;
+    const char *token; /* May be NULL. */
+    double timeout_s;  /* For each call, or 0. */
+    const volatile int *stop;
+} client_options;
+
+typedef struct kserve_client kserve_client;
+
+/* The arena owns it, and the options must last as long. Its first call connects. */
+plumb_error *client_open(arena *pool, const client_options *options, kserve_client **out);
+/* The request is an infer_message or a plain_request, and the reply is in the arena. The server's
+ * refusals have the codes of their statuses, and a failed connection is PLUMB_IO. */
+plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *request, void **reply);
+
+/* The token in a file, or if that is NULL in PLUMB_TOKEN. *out is NULL if there is none. */
+plumb_error *token_read(arena *pool, const char *path, const char **out);
+
+#endif

@@ -1,0 +1,26 @@
+/* The head of an HTTP/1 request, and the call that it asks for. */
+#ifndef SERVE_HTTP_HEAD_H
+#define SERVE_HTTP_HEAD_H
+
+#include "protocol/codec.h"
+
+enum { MOST_HEAD_BYTES = 32 << 10 };
+
+/* Its spans lie in the head. */
+typedef struct {
+    span verb, path, authorization;
+    size_t body_size, json_size;
+    coding body_coding, reply_coding;
+    bool chunked, expects_continue, closes, is_old, is_foreign;
+} http_head;
+
+/* How many bytes a head takes, with its empty line, or 0 if that has not come. */
+size_t http_head_size(span bytes);
+/* After a failure, where the request ends is not known. */
+plumb_error *http_head_parse(span text, http_head *out);
+/* Sets *status if the error's own is not the right one. The name and version are still encoded. */
+plumb_error *http_route(const http_head *head, rpc *call, span *name, span *version, int *status);
+/* False unless it is all digits, and fits. */
+bool span_to_size(span digits, unsigned base, size_t *out);
+
+#endif

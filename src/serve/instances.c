@@ -1,0 +1,258 @@
+/* From a configuration's instance groups to runners, and the pipe in front of them. */
+#include <inttypes.h>
+
+#include "base/parallel.h"
+#include "engine/runner.h"
+#include "runner/locate.h"
+#include "serve/model.h"
+
+enum { MOST_INSTANCES = 1024, MOST_GPUS = 64, NO_GPU = -1 };
+
+typedef struct {
+    service *s;
+    LIST(model_runner) runners;
+    int64_t instances, threads;
+} opening;
+
+static plumb_error *add_number(arena *pool, runner_spec *spec, const char *key, int64_t number)
+{
+    const char *text = arena_printf(pool, "%" PRId64, number);
+    return text ? spec_add_default(pool, spec, key, text) : error_no_memory();
+}
+
+static bool has_gpu(service *s, int64_t gpu, plumb_error **why)
+{
+    runner_spec spec = {"cuda"};
+    engine_site site;
+    plumb_error *err = add_number(&s->pool, &spec, "gpu", gpu);
+    err = err ? err : engine_find_site(&s->pool, &spec, s->graph, &site);
+    bool found = !err;
+    if (why)
+        *why = err;
+    else
+        plumb_error_free(err);
+    return found;
+}
+
+static const config_accelerator *accelerator_of(const model_config *c, bool gpu)
+{
+    const config_accelerators *all =
+        c->optimization ? c->optimization->execution_accelerators : NULL;
+    const accelerator_list *list = !all  ? NULL
+                                   : gpu ? &all->gpu_execution_accelerator
+                                         : &all->cpu_execution_accelerator;
+    return list && list->count ? list->items[0] : NULL;
+}
+
+static const char *named_runner(const service *s)
+{
+    const char *named = config_parameter(s->config, "runner");
+    return named ? named : s->graph->engine ? NULL : s->server->options.runner;
+}
+
+/* KIND_AUTO is every GPU if there is one, and a runner that is named says itself where it runs. */
+static plumb_error *settle_group(service *s, config_group *g, size_t index)
+{
+    plumb_error *why = NULL;
+    g->count = g->count ? g->count : 1;
+    if (g->count < 0 || g->count > MOST_INSTANCES || g->gpus.count > MOST_GPUS ||
+        (g->gpus.count && g->kind != GROUP_GPU && g->kind != GROUP_AUTO))
+        return error_invalid(
+            "an instance_group has a count from 1 to %d, and lists gpus only if it "
+            "is on them",
+            MOST_INSTANCES);
+    if (!*g->name && !(g->name = arena_printf(&s->pool, "%s_%zu", s->name, index)))
+        return error_no_memory();
+    if (g->kind == GROUP_AUTO && !g->gpus.count && (named_runner(s) || s->graph->engine))
+        g->kind = GROUP_MODEL;
+    if (g->kind == GROUP_AUTO)
+        g->kind = g->gpus.count || has_gpu(s, 0, NULL) ? GROUP_GPU : GROUP_CPU;
+    if (g->kind != GROUP_GPU || g->gpus.count)
+        return NULL;
+    if (!has_gpu(s, 0, &why))
+        return plumb_error_wrap(why, "its instance_group is KIND_GPU, where KIND_CPU would do");
+    do
+        TRY(LIST_ADD(&s->pool, &g->gpus, (int64_t)g->gpus.count));
+    while (g->gpus.count < MOST_GPUS && has_gpu(s, (int64_t)g->gpus.count, NULL));
+    return NULL;
+}
+
+/* Where a size varies beside the batch, an engine is tuned for its first inputs instead. */
+static plumb_error *add_profile(service *s, runner_spec *spec)
+{
+    static const char *const bounds[] = {"min", "opt", "max"};
+    int64_t most = s->config->max_batch_size;
+    for (size_t i = 0; i < spec->options.count; i++)
+        if (strlen(spec->options.items[i].key) <= 5 &&
+            span_starts(span_of(spec->options.items[i].key), "max"))
+            return NULL;
+    for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++)
+        for (size_t axis = most > 0; axis < p->dims.count; axis++)
+            if (p->dims.items[axis] < 0 || p->optional || (s->derived && most))
+                return NULL;
+    for (size_t b = 0; b < COUNT_OF(bounds) && !s->derived; b++) {
+        for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
+            const int_list *shape = p->reshaped ? &p->inner : &p->dims;
+            int64_t dims[PLUMB_MAX_RANK];
+            buffer text = {0};
+            for (size_t axis = 0; axis < shape->count; axis++)
+                dims[axis] = shape->items[axis] >= 0 ? shape->items[axis] : b ? most : 1;
+            spec_add_shape(&text, p->name, (int)shape->count, dims);
+            const char *value = buffer_finish(&text, &s->pool);
+            if (shape->count)
+                TRY(value ? spec_add_default(&s->pool, spec, bounds[b], value) : error_no_memory());
+        }
+    }
+    return NULL;
+}
+
+static plumb_error *choose_runner(service *s, int64_t gpu, runner_spec *out)
+{
+    const config_accelerator *accelerator = accelerator_of(s->config, gpu != NO_GPU);
+    const char *text = named_runner(s);
+    if (!text && accelerator && !s->graph->engine) {
+        text = strcmp(accelerator->name, "tensorrt") == 0   ? "trt"
+               : strcmp(accelerator->name, "openvino") == 0 ? "openvino"
+                                                            : NULL;
+        if (!text || accelerator->parameters.count)
+            return error_invalid(
+                "of execution_accelerators, tensorrt and openvino are offered, "
+                "without parameters; give those as keys of the parameter `runner`");
+    }
+    return spec_parse(&s->pool,
+                      text               ? text
+                      : s->graph->engine ? "engine"
+                      : gpu == NO_GPU    ? "onnxrt"
+                                         : "cuda",
+                      out);
+}
+
+static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
+{
+    static const char *const levels[] = {"basic", "all", "extended", "none"};
+    service *s = o->s;
+    const one_number *level = s->config->optimization ? s->config->optimization->graph : NULL;
+    const char *device;
+    TRY(choose_runner(s, gpu, spec));
+    if (spec_get(spec, "model") || strcmp(spec->name, "saved") == 0)
+        return error_invalid("the runner of a served model runs that model's own file");
+    TRY(device_locate(&s->pool, spec->name, &device));
+    bool builds = device || strcmp(spec->name, "engine") == 0;
+    if (strcmp(spec->name, "ref") != 0 && strcmp(spec->name, "remote") != 0)
+        TRY(add_number(&s->pool, spec, "threads", o->threads));
+    if (gpu != NO_GPU)
+        TRY(add_number(&s->pool, spec, builds ? "gpu" : "provider.device_id", gpu));
+    if (gpu != NO_GPU && strcmp(spec->name, "onnxrt") == 0)
+        TRY(spec_add_default(&s->pool, spec, "providers", "cuda"));
+    if (level && (level->value < -1 || level->value > 2))
+        return error_invalid("the graph's level of optimization is from -1 to 2");
+    if (level && strcmp(spec->name, "onnxrt") == 0)
+        TRY(spec_add_default(&s->pool, spec, "opt", levels[level->value + 1]));
+    return builds && !s->graph->engine ? add_profile(s, spec) : NULL;
+}
+
+static void release_context(void *context)
+{
+    plumb_context_free(context);
+}
+
+/* The instances on one device share its weights. */
+static plumb_error *open_runner(opening *o, int64_t gpu, int64_t count)
+{
+    service *s = o->s;
+    const plumb_observer *observer = &s->server->observer;
+    plumb_runner *runner;
+    runner_spec spec;
+    TRY(make_spec(o, gpu, &spec));
+    const char *text = spec_text(&s->pool, &spec);
+    TRY(text ? runner_open_in(
+                   &s->pool, s->server->registry, text, s->graph,
+                   &(plumb_runner_options){sizeof(plumb_runner_options), .observer = observer},
+                   &runner)
+             : error_no_memory());
+    observe_log(observer, PLUMB_LOG_INFO, "'%s' has %" PRId64 " instance%s on %s", s->name, count,
+                text_plural((size_t)count), runner->runtime);
+    while (count--) {
+        plumb_context *context;
+        TRY(plumb_context_new(runner, &context));
+        TRY(arena_own(&s->pool, release_context, context));
+        TRY(LIST_ADD(&s->pool, &o->runners, (model_runner){s, context}));
+    }
+    return NULL;
+}
+
+static plumb_error *open_instance(void *context, plumb_stage_setup *setup, void **out)
+{
+    model_runner *runner = *out = (model_runner *)context + setup->instance;
+    const model_config *c = runner->model->config;
+    setup->max = c->dynamic_batching ? (size_t)MAX(c->max_batch_size, 1) : 1;
+    return NULL;
+}
+
+/* The queue of each level of priority is bounded by each request's terms. */
+static size_t queue_size_of(const service *s)
+{
+    const config_batching *b = s->config->dynamic_batching;
+    int64_t usual = b && b->default_queue_policy ? b->default_queue_policy->max_queue_size : 0;
+    if (usual && !b->priority_levels)
+        return (size_t)usual;
+    size_t size = MAX(s->server->options.queue_size,
+                      (size_t)usual * (size_t)MIN(usual ? b->priority_levels : 0, 1024));
+    for (size_t i = 0; b && i < b->priority_queue_policy.count; i++)
+        if (b->priority_queue_policy.items[i]->value)
+            size += (size_t)b->priority_queue_policy.items[i]->value->max_queue_size;
+    return MIN(size, 1 << 24);
+}
+
+static plumb_error *open_pipe(const opening *o)
+{
+    service *s = o->s;
+    const config_batching *b = s->config->dynamic_batching;
+    const plumb_stage stage = {sizeof stage,  "model", NULL,     o->runners.items,
+                               open_instance, NULL,    batch_run};
+    buffer preferred = {0};
+    for (size_t i = 0; b && i < b->preferred_batch_size.count; i++)
+        buffer_printf(&preferred, "%s%" PRId64, i ? "," : "", b->preferred_batch_size.items[i]);
+    size_t count = preferred.size ? 5 : 4;
+    const plumb_pipe_setting settings[] = {
+        {NULL, "backend", "Python[model]"},
+        {NULL, "instance_num", arena_printf(&s->pool, "%zu", o->runners.count)},
+        {NULL, "queue_size", arena_printf(&s->pool, "%zu", queue_size_of(s))},
+        {NULL, "batching_delay",
+         arena_printf(&s->pool, "%" PRId64 "e-3", b ? b->max_queue_delay_microseconds : 0)},
+        {NULL, "preferred_batch_sizes", buffer_finish(&preferred, &s->pool)},
+    };
+    for (size_t i = 0; i < count; i++)
+        if (!settings[i].value)
+            return error_no_memory();
+    return service_open_pipe(
+        s, (plumb_pipe_options){
+               .settings = settings, count, .stages = &(const plumb_stage *){&stage}, 1});
+}
+
+plumb_error *instances_open(service *s)
+{
+    model_config *c = s->config;
+    const char *threads = config_parameter(c, "threads");
+    opening o = {s};
+    if (!c->instance_group.count) {
+        config_group *usual = pb_new(&s->pool, &config_group_schema);
+        TRY(usual ? LIST_ADD(&s->pool, &c->instance_group, usual) : error_no_memory());
+    }
+    for (size_t i = 0; i < c->instance_group.count; i++) {
+        config_group *g = c->instance_group.items[i];
+        TRY(settle_group(s, g, i));
+        if ((o.instances += g->count * (int64_t)MAX(g->gpus.count, 1)) > MOST_INSTANCES)
+            return error_invalid("a model can have up to %d instances", MOST_INSTANCES);
+    }
+    TRY(setting_to_integer("threads",
+                           threads ? threads : config_parameter(c, "intra_op_thread_count"), 0,
+                           1024, &o.threads));
+    o.threads = o.threads ? o.threads : MAX(parallel_cores() / MAX(o.instances, 1), 1);
+    for (size_t i = 0; i < c->instance_group.count; i++) {
+        const config_group *g = c->instance_group.items[i];
+        for (size_t k = 0; k < MAX(g->gpus.count, 1); k++)
+            TRY(open_runner(&o, g->gpus.count ? g->gpus.items[k] : NO_GPU, g->count));
+    }
+    return open_pipe(&o);
+}

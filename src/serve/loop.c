@@ -1,0 +1,160 @@
+#include "serve/loop.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/parallel.h"
+
+struct libevent libevent;
+
+static plumb_error *error_no_thread(void)
+{
+    return plumb_error_new(PLUMB_NO_MEMORY, "no more threads can be started");
+}
+
+/* True if the queue was empty. */
+static bool tasks_add(task_queue *queue, task *work, task_step *step)
+{
+    *work = (task){NULL, step};
+    pthread_mutex_lock(&queue->lock);
+    bool first = !queue->first;
+    *(first ? &queue->first : &queue->last->next) = work;
+    queue->last = work;
+    pthread_mutex_unlock(&queue->lock);
+    return first;
+}
+
+static void run_posted(evutil_socket_t fd, short what, void *context)
+{
+    task_queue *posted = context;
+    (void)what;
+    eventfd_read(fd, &(eventfd_t){0});
+    pthread_mutex_lock(&posted->lock);
+    task *next = posted->first;
+    posted->first = NULL;
+    pthread_mutex_unlock(&posted->lock);
+    for (task *work; (work = next);) {
+        next = work->next;
+        work->step(work);
+    }
+}
+
+plumb_error *loop_open(event_loop *loop)
+{
+    static const char *const names[] = {EVENT_FUNCTIONS(LIBRARY_NAME) NULL};
+    TRY(library_bind("libevent_core-2.1.so.7", "libevent 2.1", names, &libevent));
+    pthread_mutex_init(&loop->posted.lock, NULL);
+    if (!(loop->base = libevent.event_base_new()) ||
+        (loop->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        !(loop->bell = libevent.event_new(loop->base, loop->bell_fd, EV_READ | EV_PERSIST,
+                                          run_posted, &loop->posted)) ||
+        libevent.event_add(loop->bell, NULL) != 0)
+        return error_errno("cannot make an event loop");
+    return NULL;
+}
+
+static void *run_loop(void *argument)
+{
+    event_loop *loop = argument;
+    while (!loop->stopping) {
+        libevent.event_base_loop(loop->base, EVLOOP_ONCE);
+        loop->after_round(loop->owner);
+    }
+    return NULL;
+}
+
+plumb_error *loop_start(event_loop *loop)
+{
+    loop->started = thread_start("plumb-net", run_loop, loop, &loop->thread);
+    return loop->started ? NULL : error_no_thread();
+}
+
+void loop_post(event_loop *loop, task *work, task_step *step)
+{
+    if (tasks_add(&loop->posted, work, step))
+        eventfd_write(loop->bell_fd, 1);
+}
+
+typedef struct {
+    task task;
+    event_loop *loop;
+} loop_end;
+
+static void end_loop(task *self)
+{
+    ((loop_end *)self)->loop->stopping = true;
+}
+
+void loop_stop(event_loop *loop)
+{
+    loop_end end = {.loop = loop};
+    if (!loop->started)
+        return;
+    loop_post(loop, &end.task, end_loop);
+    pthread_join(loop->thread, NULL);
+    loop->posted.last = NULL;
+}
+
+void loop_free(event_loop *loop)
+{
+    if (loop->bell)
+        libevent.event_free(loop->bell);
+    if (loop->base && loop->bell_fd >= 0)
+        close(loop->bell_fd);
+    if (loop->base)
+        libevent.event_base_free(loop->base);
+}
+
+static void *run_crew(void *argument)
+{
+    crew *workers = argument;
+    pthread_mutex_lock(&workers->posted.lock);
+    while (workers->posted.first || !workers->stopping) {
+        task *work = workers->posted.first;
+        if (!work) {
+            pthread_cond_wait(&workers->wake, &workers->posted.lock);
+            continue;
+        }
+        workers->posted.first = work->next;
+        pthread_mutex_unlock(&workers->posted.lock);
+        work->step(work);
+        pthread_mutex_lock(&workers->posted.lock);
+    }
+    pthread_mutex_unlock(&workers->posted.lock);
+    return NULL;
+}
+
+plumb_error *crew_start(crew *workers, const char *name, size_t count)
+{
+    pthread_mutex_init(&workers->posted.lock, NULL);
+    pthread_cond_init(&workers->wake, NULL);
+    for (; workers->count < MIN(count, MOST_IN_CREW); workers->count++)
+        if (!thread_start(name, run_crew, workers, &workers->threads[workers->count]))
+            return error_no_thread();
+    return NULL;
+}
+
+void crew_post(crew *workers, task *work, task_step *step)
+{
+    tasks_add(&workers->posted, work, step);
+    pthread_cond_signal(&workers->wake);
+}
+
+void crew_stop(crew *workers)
+{
+    if (!workers->count)
+        return;
+    pthread_mutex_lock(&workers->posted.lock);
+    workers->stopping = true;
+    pthread_cond_broadcast(&workers->wake);
+    pthread_mutex_unlock(&workers->posted.lock);
+    while (workers->count)
+        pthread_join(workers->threads[--workers->count], NULL);
+}
+
+void semaphore_wait(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) != 0 && errno == EINTR)
+        continue;
+}

@@ -1,0 +1,164 @@
+/* Opening one version of a model, and finding out whether it may be batched. */
+#include "pipe/model.h"
+#include "base/memory.h"
+#include "serve/model.h"
+
+/* The batch check gives open sizes this, if it cannot make do with small ones. */
+enum { LARGE_SIZE = 256 };
+
+service *service_retain(service *s)
+{
+    if (s)
+        s->references++;
+    return s;
+}
+
+static void service_free(task *self)
+{
+    service *s = (service *)self;
+    plumb_pipe_free(s->pipe);
+    arena_free(&s->pool);
+    memory_free(s);
+    memory_give_back();
+}
+
+void service_release(service *s)
+{
+    if (s && --s->references == 0)
+        crew_post(&s->server->helpers, &s->task, service_free);
+}
+
+static void release_service(void *s)
+{
+    service_release(s);
+}
+
+plumb_error *service_keep(arena *pool, service *s)
+{
+    return arena_own(pool, release_service, s);
+}
+
+plumb_error *service_open_pipe(service *s, plumb_pipe_options options)
+{
+    options.size = sizeof options;
+    options.observer = &s->server->observer;
+    return pipe_open_with(s->server->registry, &options, &s->pipe);
+}
+
+static plumb_error *range_of(arena *pool, const service *s, model_range *out)
+{
+    TRY(ARENA_NEW(pool, out->inputs, s->inputs.count));
+    for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
+        const int_list *dims = p->reshaped ? &p->inner : &p->dims;
+        model_input *input = &out->inputs[out->count];
+        if (p->optional || p->any_rank)
+            continue;
+        *input = (model_input){p->name, p->dtype, (int)dims->count};
+        TRY(ARENA_NEW(pool, input->min, dims->count));
+        TRY(ARENA_NEW(pool, input->max, dims->count));
+        for (size_t axis = 0; axis < dims->count; axis++) {
+            input->min[axis] = dims->items[axis] < 0 ? 1 : dims->items[axis];
+            input->max[axis] = dims->items[axis] < 0 ? LARGE_SIZE : dims->items[axis];
+        }
+        out->count++;
+    }
+    return NULL;
+}
+
+static plumb_error *check_batch(service *s, const char *remedy)
+{
+    arena pool = {0};
+    model_range range = {0};
+    bool ran = true;
+    plumb_error *err = range_of(&pool, s, &range);
+    if (!err)
+        err = range_check_batch(&(served_model){&pool, s->server->registry, .model = s->graph},
+                                &range, s->saved_inputs, remedy, &ran);
+    arena_free(&pool);
+    s->batches = !err;
+    return ran ? err
+               : plumb_error_wrap(err,
+                                  "to be batched it must pass `plumb check batch`, which takes "
+                                  "the inputs that are saved beside it; the parameter "
+                                  "check_batch set to 0 goes without");
+}
+
+static bool needs_check(const service *s)
+{
+    return s->kind == SERVES_GRAPH && !s->batches && s->config->dynamic_batching &&
+           s->config->max_batch_size > 1;
+}
+
+/* It holds a reference, so nothing else uses the task. */
+static void check_now(task *self)
+{
+    service *s = (service *)self;
+    const plumb_observer *observer = &s->server->observer;
+    plumb_error *err = s->server->draining || s->references == 1
+                           ? NULL
+                           : check_batch(s, "give it a max_batch_size of 0");
+    if (err)
+        observe_log(observer, PLUMB_LOG_WARNING, "Each request to '%s' runs alone: %s", s->name,
+                    plumb_error_message(err));
+    else if (s->batches)
+        observe_log(observer, PLUMB_LOG_INFO,
+                    "'%s' has passed the batch check, and takes batches of "
+                    "up to %lld",
+                    s->name, (long long)s->config->max_batch_size);
+    plumb_error_free(err);
+    service_release(s);
+}
+
+void service_check_later(service *s)
+{
+    if (needs_check(s))
+        crew_post(&s->server->loader, &service_retain(s)->task, check_now);
+}
+
+static plumb_error *open_graph(service *s, arena *scratch, const char *file,
+                               const model_source *source)
+{
+    model_config *c = s->config;
+    const char *copy = file, *checks = config_parameter(c, "check_batch"), *outputs;
+    if (!s->server->options.map_models)
+        TRY(model_snapshot(scratch, file, &copy));
+    TRY(model_load_in(&s->pool, copy, NULL, &s->graph));
+    if (!(s->graph->path = arena_string(&s->pool, file)))
+        return error_no_memory();
+    c->platform = s->graph->engine ? "plumb_engine" : "onnxruntime_onnx";
+    c->backend = s->graph->engine ? "plumb" : "onnxruntime";
+    TRY(ports_from_graph(s));
+    TRY(ports_make(s, source->folder));
+    TRY(trial_find(&s->pool, source, &s->saved_inputs, &outputs));
+    s->batches = checks && (strcmp(checks, "0") == 0 || names_match(checks, "false"));
+    if (needs_check(s) && !s->derived)
+        TRY(check_batch(s, source->file ? "drop --max-batch-size" : "remove dynamic_batching"));
+    return instances_open(s);
+}
+
+static plumb_error *open_service(service *s, arena *scratch, const model_source *source)
+{
+    const char *file;
+    s->name = arena_string(&s->pool, source->name);
+    if (!(s->version = arena_string(&s->pool, source->version)) || !s->name)
+        return error_no_memory();
+    TRY(config_of(&s->pool, source, &s->config));
+    TRY(config_check(s, source, &file));
+    if (s->kind == SERVES_GRAPH)
+        return open_graph(s, scratch, file, source);
+    TRY(s->kind == SERVES_PIPELINE ? pipeline_open(s, scratch, file) : ensemble_check_form(s));
+    TRY(ports_make(s, source->folder));
+    return s->kind == SERVES_ENSEMBLE ? ensemble_plan(s) : NULL;
+}
+
+plumb_error *service_open(plumb_server *server, const model_source *source, service **out)
+{
+    arena scratch = {0};
+    if (!(*out = memory_zeroed(1, sizeof **out)))
+        return error_no_memory();
+    (*out)->references = 1;
+    (*out)->server = server;
+    plumb_error *err = open_service(*out, &scratch, source);
+    arena_free(&scratch);
+    return err;
+}

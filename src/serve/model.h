@@ -1,0 +1,179 @@
+/* One version of a model in service, and one query of it. */
+#ifndef SERVE_MODEL_H
+#define SERVE_MODEL_H
+
+#include "format/json.h"
+#include "pipe/pipe.h"
+#include "serve/server.h"
+
+enum { DEEPEST_ENSEMBLE = 16 };
+
+typedef struct version_record version_record;
+
+/* An input or an output as clients see it, with the batch's axis if there is one. */
+typedef struct {
+    const char *name;
+    plumb_dtype dtype; /* PLUMB_UNDEFINED for any. */
+    int_list dims;     /* -1 for any size. */
+    bool any_rank, optional, reshaped;
+    int_list inner; /* The model's own shape, if it is reshaped. */
+    name_list labels;
+} port;
+
+typedef struct {
+    port *items;
+    size_t count;
+    name_map places;
+} port_set;
+
+typedef enum { SERVES_GRAPH, SERVES_PIPELINE, SERVES_ENSEMBLE } service_kind;
+
+/* Counted by reference, and not changed once it is in service. */
+typedef struct {
+    task task;
+    arena pool;
+    atomic_size_t references;
+    plumb_server *server;
+    const char *name, *version;
+    service_kind kind;
+    model_config *config; /* With all that was derived filled in. */
+    port_set inputs, outputs;
+    /* Its shapes are only what its file declares, and it is left to the model to refuse any. A
+     * request that does not fit into a batch runs alone. */
+    bool derived;
+    atomic_bool batches; /* It is known not to mix the rows of a batch. */
+    plumb_model *graph;
+    const char *saved_inputs; /* A file, or NULL. */
+    plumb_pipe *pipe;
+    struct ensemble_plan *ensemble;
+    version_record *record; /* NULL until it is in service. */
+} service;
+
+service *service_retain(service *s);
+/* The last reference has a helper free it. Accepts NULL. */
+void service_release(service *s);
+/* Hands the caller's reference to the arena. */
+plumb_error *service_keep(arena *pool, service *s);
+
+/* Where a version's files are. */
+typedef struct {
+    const char *name, *version;
+    const char *folder, *version_folder; /* NULL for a lone file. */
+    const char *file;                    /* Only for a lone file. */
+    const json *config;                  /* May be NULL. */
+    bool from_client;                    /* That is JSON, which came over the network. */
+} model_source;
+
+/* model.c, on the loader. The caller owns *out, also after a failure. */
+plumb_error *service_open(plumb_server *server, const model_source *source, service **out);
+/* Has the loader find out whether one whose batching nobody asked for can be batched. */
+void service_check_later(service *s);
+/* A pipe of the service's, which it frees. */
+plumb_error *service_open_pipe(service *s, plumb_pipe_options options);
+
+/* config.c */
+plumb_error *config_of(arena *pool, const model_source *source, model_config **out);
+/* Refuses what Plumb cannot honour, and finds the file to serve. That is NULL for an ensemble. */
+plumb_error *config_check(service *s, const model_source *source, const char **file);
+/* NULL if there is none. */
+const char *config_parameter(const model_config *config, const char *key);
+bool is_plain_name(const char *name);
+bool is_pipeline_file(const char *path);
+
+/* ports.c */
+/* Fills in the inputs, outputs and max_batch_size that the configuration leaves out, and holds the
+ * rest against the graph. */
+plumb_error *ports_from_graph(service *s);
+/* Makes the ports of a configuration that is complete. */
+plumb_error *ports_make(service *s, const char *folder);
+plumb_error *port_declare(arena *pool, port_list *list, const onnx_value *value);
+bool port_takes(const port *p, int rank, const int64_t *dims);
+/* To the model's own shape or from it. The caller owns *out. */
+plumb_error *port_reshape(const port *p, bool inward, const plumb_tensor *tensor,
+                          plumb_tensor **out);
+/* Such as FP32 [-1,4]. */
+void port_describe(buffer *out, plumb_dtype dtype, size_t rank, const int64_t *dims);
+/* Sets *out, or names those that there are. */
+plumb_error *port_find(const service *s, bool input, const char *name, size_t *out);
+
+typedef struct query query;
+
+/* Starts as {0}. */
+struct query {
+    task task;
+    /* query_prepare sets these, and the caller then fills in the inputs. */
+    arena *pool;
+    service *model;
+    const plumb_tensor **inputs; /* By port, and borrowed. */
+    /* The caller sets these. */
+    size_t priority, timeout_us;
+    double deadline; /* Likewise 0 for none. */
+    bool bare;       /* Its tensors have the model's own shapes, and are not checked. */
+    size_t depth;    /* Among ensembles. */
+    /* Called on the loop, perhaps before inference_start returns. */
+    void (*done)(query *self);
+    void *context;
+
+    plumb_error *error;
+    plumb_tensor **outputs; /* By port. */
+    bool in_flight, submitted;
+    bool joins; /* Its inputs have the same rows, and those fit into a batch. */
+    size_t rows;
+    size_t batch_rows; /* In the first of each batch, and else 0. */
+    double started, queue_s, input_s, infer_s, output_s;
+    plumb_request request;
+    struct ensemble_run *run;
+};
+
+/* query.c, on the loop. The first takes the reference. */
+plumb_error *query_prepare(query *i, arena *pool, service *model);
+/* One that has an error already is only counted. */
+void query_start(query *i);
+/* Ends it early if it is still waiting. It is done as usual. */
+void query_cancel(query *i);
+void query_finish(query *i);
+/* Of one that is not in flight. */
+void query_clear(query *i);
+
+__attribute__((returns_nonnull)) plumb_error *error_queue_full(const service *s);
+
+/* instances.c */
+/* Opens the runners, and the pipe that batches onto them. */
+plumb_error *instances_open(service *s);
+
+/* batch.c: the `run` of that pipe's stage. */
+typedef struct {
+    const service *model;
+    plumb_context *context;
+} model_runner;
+
+plumb_error *batch_run(void *runner, plumb_request *const *requests, size_t count);
+/* Makes a query's request to the pipe. */
+plumb_error *batch_prepare(query *i);
+/* Takes the tensor, checks it against its port and makes it an output. */
+plumb_error *query_give(query *i, size_t output, plumb_tensor *tensor);
+
+/* pipeline.c */
+/* Private copies of its models go when `scratch` is freed. */
+plumb_error *pipeline_open(service *s, arena *scratch, const char *file);
+plumb_error *pipeline_prepare(query *i);
+plumb_error *pipeline_take_result(query *i);
+
+/* ensemble_plan.c and ensemble.c */
+/* These two check all that needs no other model, before and after the ports are made. */
+plumb_error *ensemble_check_form(service *s);
+plumb_error *ensemble_plan(service *s);
+/* Checks it against the models of its steps, which are in service. */
+plumb_error *ensemble_check_steps(const service *s);
+bool ensemble_is_ready(const service *s, size_t depth);
+plumb_error *ensemble_start(query *i);
+void ensemble_cancel(query *i);
+
+/* trial.c, on the loader */
+/* Finds the saved comparison. Both are NULL if there is none. */
+plumb_error *trial_find(arena *pool, const model_source *source, const char **inputs,
+                        const char **outputs);
+/* Runs the warm-ups of the configuration, and the saved comparison. */
+plumb_error *trial_run(service *s, const model_source *source);
+
+#endif

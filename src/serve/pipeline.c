@@ -1,0 +1,201 @@
+/* A pipe's configuration as a model: inputs become its `data`, and its `result` the outputs. */
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/process.h"
+#include "pipe/model.h"
+#include "serve/model.h"
+
+typedef LIST(plumb_pipe_setting) setting_list;
+
+/* A model that lies beside the pipeline's file is meant, wherever the server was started. */
+static plumb_error *place_models(const service *s, arena *scratch, const char *file,
+                                 const char *given, const char **out)
+{
+    char folder[PATH_MAX];
+    buffer joined = {0};
+    name_list paths;
+    plumb_error *err = text_split(scratch, given, '&', &paths);
+    path_folder(file, folder);
+    for (size_t i = 0; !err && i < paths.count; i++) {
+        const char *path = paths.items[i], *beside = arena_printf(scratch, "%s/%s", folder, path);
+        path = *path != '/' && beside && access(beside, F_OK) == 0 ? beside : path;
+        if (!s->server->options.map_models && *path && access(path, F_OK) == 0)
+            err = model_snapshot(scratch, path, &path);
+        buffer_printf(&joined, "%s%s", i ? "&" : "", err ? "" : path);
+    }
+    *out = buffer_finish(&joined, scratch);
+    return err || *out ? err : error_no_memory();
+}
+
+static plumb_error *open_pipe(service *s, arena *scratch, const char *file)
+{
+    plumb_pipe_options options = s->server->pipes;
+    setting_list settings = {0};
+    pipe_config config;
+    options.file = file;
+    options.setting_count = 0;
+    TRY(config_read(scratch, &options, &config));
+    for (size_t i = 0; i <= config.nodes.count; i++) {
+        const node_config *node = i < config.nodes.count ? &config.nodes.items[i] : NULL;
+        const char *model = options_get(node ? &node->own : &config.defaults, "model");
+        bool unnamed = !node || config.unnamed;
+        if (model) {
+            TRY(place_models(s, scratch, file, model, &model));
+            TRY(LIST_ADD(scratch, &settings,
+                         (plumb_pipe_setting){unnamed ? NULL : node->name, "model", model}));
+        }
+    }
+    options.settings = settings.items;
+    options.setting_count = settings.count;
+    return service_open_pipe(s, options);
+}
+
+/* Of a node's first instance. What only synchronises is passed over. */
+static const chain *end_stage(const chain *c, bool first)
+{
+    for (size_t i = 0; i < c->parts.count; i++) {
+        const chain *found = end_stage(c->parts.items[first ? i : c->parts.count - 1 - i], first);
+        if (found)
+            return found;
+    }
+    return c->stage && !names_match(c->stage->name, "SyncTensor") ? c : NULL;
+}
+
+static const model_instance *model_of(const chain *c)
+{
+    return c && c->built_in && c->stage->run == model_stages[0].run ? c->state : NULL;
+}
+
+static plumb_error *add_port(service *s, port_list *list, const char *name, plumb_dtype dtype)
+{
+    config_port *p;
+    TRY(ARENA_NEW(&s->pool, p, 1));
+    *p = (config_port){.name = name, "", datatype_number(dtype), .any_rank = !dtype};
+    TRY(LIST_ADD(&s->pool, &p->dims, dtype ? 1 : -1));
+    return LIST_ADD(&s->pool, list, p);
+}
+
+static plumb_error *declare_values(service *s, port_list *list, const value_list *values,
+                                   const model_instance *m)
+{
+    for (size_t i = 0; i < values->count; i++) {
+        TRY(port_declare(&s->pool, list, values->items[i]));
+        config_port *p = list->items[list->count - 1];
+        if (m->range->batched && p->dims.count && !p->any_rank)
+            p->dims.items[0] = 1;
+        if (list == &s->config->output && m->served->after == SOFTMAX)
+            p->data_type = datatype_number(PLUMB_FLOAT32);
+    }
+    return NULL;
+}
+
+static plumb_error *derive_inputs(service *s, const position *root)
+{
+    const chain *first = end_stage(root->node->instances.items[0]->chain, true);
+    const model_instance *m = model_of(first);
+    bool decodes = first && first->built_in && span_starts(span_of(first->stage->name), "Decode");
+    return m ? declare_values(s, &s->config->input, &m->served->model->inputs, m)
+             : add_port(s, &s->config->input, "data", decodes ? PLUMB_STRING : PLUMB_UNDEFINED);
+}
+
+static plumb_error *derive_outputs(service *s, const position *root)
+{
+    const position *last = root->route.items[root->route.count - 1];
+    const model_instance *m = model_of(end_stage(last->node->instances.items[0]->chain, false));
+    port_list *list = &s->config->output;
+    if (!m)
+        return add_port(s, list, "result", PLUMB_UNDEFINED);
+    if (m->served->after != SOFTMAX_TOP)
+        return declare_values(s, list, &m->served->model->proto->graph->outputs, m);
+    TRY(add_port(s, list, "score", PLUMB_FLOAT64));
+    return add_port(s, list, "index", PLUMB_INT64);
+}
+
+plumb_error *pipeline_open(service *s, arena *scratch, const char *file)
+{
+    model_config *c = s->config;
+    const config_group *group = c->instance_group.count ? c->instance_group.items[0] : NULL;
+    if (c->max_batch_size || c->dynamic_batching || (group && group->count))
+        return error_invalid(
+            "a pipeline takes one sample in each request, and its own file says how "
+            "its nodes batch and how many instances they have; remove those here");
+    TRY(open_pipe(s, scratch, file));
+    if (s->pipe->roots.count > 1)
+        return error_invalid("the pipeline has %zu roots, and a served one has one",
+                             s->pipe->roots.count);
+    c->platform = "plumb_pipeline";
+    c->backend = "plumb";
+    c->instance_group.count = 0;
+    s->derived = !c->input.count && !c->output.count;
+    if (!c->input.count)
+        TRY(derive_inputs(s, s->pipe->roots.items[0]));
+    return c->output.count ? NULL : derive_outputs(s, s->pipe->roots.items[0]);
+}
+
+/* One string is bytes, as an image's file is. */
+static plumb_value *value_of(const plumb_tensor *tensor)
+{
+    const plumb_string *strings;
+    if (tensor->dtype != PLUMB_STRING || tensor->count != 1)
+        return plumb_value_of_tensor(tensor);
+    plumb_error *err = plumb_tensor_data(tensor, (const void **)&strings);
+    plumb_value *value = err ? NULL : plumb_value_of_bytes(strings->data, strings->size);
+    plumb_error_free(err);
+    return value;
+}
+
+plumb_error *pipeline_prepare(query *i)
+{
+    const port_set *ports = &i->model->inputs;
+    plumb_value **items;
+    size_t count = 0;
+    TRY(ARENA_NEW(i->pool, items, ports->count));
+    for (size_t k = 0; k < ports->count; k++)
+        if (i->inputs[k])
+            items[count++] = value_of(i->inputs[k]);
+    return plumb_request_set(&i->request, "data",
+                             ports->count == 1 && count ? items[0]
+                                                        : plumb_value_of_list(items, count));
+}
+
+static plumb_error *tensor_of(const plumb_value *value, plumb_tensor **out)
+{
+    static const int64_t one = 1;
+    plumb_value_kind kind = plumb_value_kind_of(value);
+    plumb_string bytes = plumb_value_bytes(value);
+    if (kind == PLUMB_VALUE_BYTES)
+        return plumb_tensor_new(PLUMB_STRING, 1, &one, &bytes, out);
+    if (kind == PLUMB_VALUE_INTEGER)
+        return plumb_tensor_new(PLUMB_INT64, 1, &one, &(int64_t){plumb_value_integer(value)}, out);
+    if (kind == PLUMB_VALUE_REAL)
+        return plumb_tensor_new(PLUMB_FLOAT64, 1, &one, &(double){plumb_value_real(value)}, out);
+    *out = plumb_tensor_retain(plumb_value_tensor(value));
+    return *out ? NULL
+                : error_recode(error_wrong_value("the result", value,
+                                                 "a tensor, bytes or a number for each output that "
+                                                 "config.pbtxt lists"),
+                               PLUMB_RUNTIME);
+}
+
+plumb_error *pipeline_take_result(query *i)
+{
+    const plumb_value *result = plumb_request_get(&i->request, "result");
+    plumb_string cause = plumb_value_bytes(plumb_request_get(&i->request, "error"));
+    size_t count = i->model->outputs.count;
+    i->queue_s = i->request.queue_s;
+    i->infer_s = MAX(clock_seconds() - i->started - i->queue_s, 0);
+    i->batch_rows = 1;
+    /* A soft failure is the request's own fault, as a damaged image is. */
+    if (!result)
+        return error_invalid("%.*s", (int)MIN(cause.size, 4096), cause.size ? cause.data : "");
+    for (size_t k = 0; k < count; k++) {
+        plumb_tensor *tensor;
+        TRY(tensor_of(plumb_value_count(result) == count ? plumb_value_at(result, k)
+                      : count == 1                       ? result
+                                                         : NULL,
+                      &tensor));
+        TRY(query_give(i, k, tensor));
+    }
+    return NULL;
+}

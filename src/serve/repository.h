@@ -1,0 +1,92 @@
+/* Which models a server has, and what each has done. */
+#ifndef SERVE_REPOSITORY_H
+#define SERVE_REPOSITORY_H
+
+#include "base/digest.h"
+#include "serve/model.h"
+
+typedef enum {
+    FAILED_REJECTED,
+    FAILED_CANCELED,
+    FAILED_BACKEND,
+    FAILED_OTHER,
+    FAILURE_KINDS
+} failure_kind;
+
+typedef struct {
+    duration input, infer, output;
+} compute_times;
+
+typedef struct {
+    int64_t size;
+    compute_times times;
+} batch_record;
+
+/* It lasts as long as the server, so that its counts go on over a reload. */
+struct version_record {
+    int64_t number;
+    const char *version;
+    /* Under the lock. */
+    service *current;
+    plumb_error *fault; /* Why it is not in service. */
+    /* The loop's. */
+    arena pool;
+    duration success, fail, queue;
+    compute_times compute;
+    int64_t inferences, executions, last_ms, failures[FAILURE_KINDS];
+    LIST(batch_record) batches;
+};
+
+typedef struct {
+    const char *name;
+    LIST(version_record *) versions; /* From the lowest. */
+    plumb_error *fault;              /* Of its last load. */
+    bool loading;
+    atomic_bool is_wanted; /* The server is not ready without it. No client's load makes it so. */
+    /* The loader's. */
+    digest stamp;    /* Of its files at that load. */
+    bool overridden; /* A client has sent its configuration. */
+} model_entry;
+
+/* Only the loader changes it, and so reads it without the lock. */
+struct repository {
+    arena pool;
+    pthread_mutex_t lock;
+    const char *root; /* NULL for a lone file, which is the one entry. */
+    LIST(model_entry *) entries;
+    name_map places;
+};
+
+/* repository.c */
+plumb_error *repository_open(plumb_server *server);
+void repository_close(plumb_server *server);
+/* The caller owns the reference. An empty version is the highest. */
+plumb_error *repository_find(plumb_server *server, const char *name, const char *version,
+                             service **out);
+/* With an empty name, all that are in service. The arena owns the references. */
+typedef LIST(service *) service_list;
+plumb_error *repository_list(plumb_server *server, arena *pool, const char *name,
+                             service_list *out);
+/* Of index_entry. */
+plumb_error *repository_index(plumb_server *server, arena *pool, bool only_ready, part_list *out);
+bool repository_is_ready(plumb_server *server);
+/* The names of the models that have a folder. */
+plumb_error *repository_folders(const plumb_server *server, arena *pool, name_list *out);
+
+/* These on the loader. */
+model_entry *repository_entry(plumb_server *server, const char *name);
+plumb_error *repository_add(plumb_server *server, const char *name, model_entry **out);
+/* Puts these in the place of its other versions, all at once, and retains them. */
+plumb_error *repository_commit(plumb_server *server, model_entry *entry, service_list versions);
+/* Takes the error, which may be NULL. `version` is the one that it concerns, or NULL. */
+void repository_note(plumb_server *server, model_entry *entry, bool loading, const char *version,
+                     plumb_error *fault);
+
+/* load.c, on the loader */
+/* Loads whatever is due. Only at the start is a model's failure the caller's. */
+plumb_error *repository_scan(plumb_server *server, bool starting);
+/* As a client asks, with the parameters `config` and `file:PATH`. */
+plumb_error *repository_load(plumb_server *server, const char *name, const entry_list *parameters);
+plumb_error *repository_unload(plumb_server *server, const char *name, bool with_steps);
+
+#endif

@@ -1,0 +1,268 @@
+/* What a version must get through before it is put in service: its warm-ups, and the comparison
+ * that is saved beside it. Both go the way that requests will. */
+#include <unistd.h>
+
+#include "base/path.h"
+#include "compare/criteria.h"
+#include "protocol/values.h"
+#include "serve/model.h"
+#include "verify/feed.h"
+#include "verify/random.h"
+
+typedef struct {
+    query query;
+    sem_t done;
+} waited_query;
+
+static void wake_loader(query *i)
+{
+    sem_post(&((waited_query *)i)->done);
+}
+
+static void start_on_loop(task *self)
+{
+    query_start((query *)self);
+}
+
+static void release_query(void *i)
+{
+    query_clear(i);
+}
+
+static plumb_error *prepare(arena *pool, service *s, query **out)
+{
+    waited_query *w;
+    TRY(ARENA_NEW(pool, w, 1));
+    TRY(arena_own(pool, release_query, w));
+    *out = &w->query;
+    (*out)->done = wake_loader;
+    return query_prepare(*out, pool, service_retain(s));
+}
+
+static plumb_error *run(query *i)
+{
+    waited_query *w = (waited_query *)i;
+    sem_init(&w->done, 0, 0);
+    loop_post(&i->model->server->loop, &i->task, start_on_loop);
+    semaphore_wait(&w->done);
+    sem_destroy(&w->done);
+    return error_copy(i->error);
+}
+
+static plumb_error *read_sample_file(arena *pool, const model_source *source, const char *name,
+                                     size_t rows, wire_tensor *tensor)
+{
+    const char *path = arena_printf(pool, "%s/warmup/%s", source->folder, name);
+    blob *file, *all;
+    if (!is_plain_name(name))
+        return error_invalid("input_data_file must name a file in the folder `warmup`");
+    TRY(path ? plumb_error_wrap(blob_open(path, &file), "%s", path) : error_no_memory());
+    TRY(blob_keep(pool, file));
+    TRY(blob_new(file->size * rows, &all));
+    TRY(blob_keep(pool, all));
+    for (size_t i = 0; file->size && i < rows; i++)
+        memcpy(all->data + i * file->size, file->data, file->size);
+    return values_from_raw(pool, all, blob_span(all), tensor);
+}
+
+static plumb_error *make_sample(arena *pool, const service *s, const model_source *source,
+                                const config_sample *sample, int64_t rows, const plumb_tensor **out)
+{
+    plumb_dtype dtype = datatype_of_number(sample->data_type);
+    wire_tensor tensor = {.datatype = datatype_name(dtype)};
+    twister random;
+    if (s->config->max_batch_size)
+        TRY(LIST_ADD(pool, &tensor.shape, rows));
+    for (size_t i = 0; i < sample->dims.count; i++)
+        TRY(LIST_ADD(pool, &tensor.shape, sample->dims.items[i]));
+    if (*sample->input_data_file) {
+        TRY(read_sample_file(pool, source, sample->input_data_file, (size_t)rows, &tensor));
+        *out = tensor.value;
+        return NULL;
+    }
+    twister_seed(&random, 1);
+    TRY(random_tensor(&random, dtype, (int)MIN(tensor.shape.count, INT16_MAX), tensor.shape.items,
+                      0, sample->random_data != 0, (plumb_tensor **)out));
+    return tensor_keep(pool, (plumb_tensor *)*out);
+}
+
+static plumb_error *warm_up(arena *pool, service *s, const model_source *source,
+                            const config_warmup *warmup)
+{
+    int64_t rows =
+        s->config->max_batch_size ? MIN(MAX(warmup->batch_size, 1), PLUMB_MAX_BATCH + 1) : 1;
+    query *i;
+    TRY(prepare(pool, s, &i));
+    for (size_t k = 0; k < warmup->inputs.count; k++) {
+        const map_entry *given = warmup->inputs.items[k];
+        size_t place;
+        TRY(port_find(s, true, given->key, &place));
+        TRY(plumb_error_wrap(
+            given->message ? make_sample(pool, s, source, given->message, rows, &i->inputs[place])
+                           : error_invalid("it has no value"),
+            "input '%s'", given->key));
+    }
+    return run(i);
+}
+
+static plumb_error *find_file(arena *pool, const char *prefix, const char *name, const char **out)
+{
+    static const char *const extensions[] = {"npz", "json", "safetensors"};
+    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
+        if (!(*out = arena_printf(pool, "%s%s.%s", prefix, name, extensions[i])))
+            return error_no_memory();
+        if (access(*out, F_OK) == 0)
+            return NULL;
+    }
+    *out = NULL;
+    return NULL;
+}
+
+plumb_error *trial_find(arena *pool, const model_source *source, const char **inputs,
+                        const char **outputs)
+{
+    char folder[PATH_MAX];
+    path_folder(source->file ? source->file : ".", folder);
+    const char *prefixes[] = {source->file ? arena_printf(pool, "%s/%s.", folder, source->name)
+                                           : arena_printf(pool, "%s/", source->version_folder),
+                              source->file ? NULL : arena_printf(pool, "%s/", source->folder)};
+    *inputs = *outputs = NULL;
+    for (size_t i = 0; i < (source->file ? 1 : 2); i++) {
+        if (!prefixes[i])
+            return error_no_memory();
+        TRY(*inputs ? NULL : find_file(pool, prefixes[i], "inputs", inputs));
+        TRY(*outputs ? NULL : find_file(pool, prefixes[i], "outputs", outputs));
+        /* A version's own inputs have nothing to do with the outputs that all versions share. */
+        if (*inputs && !*outputs)
+            break;
+    }
+    return *outputs && !*inputs
+               ? error_invalid(
+                     "%s has no inputs beside it; save both with `plumb run --save-inputs "
+                     "--save-outputs`",
+                     *outputs)
+               : NULL;
+}
+
+static plumb_error *read_criteria(arena *pool, const service *s, const plumb_criteria **out)
+{
+    static const char *const keys[] = {"atol", "rtol", "min_cosine"};
+    static const plumb_setting settings[] = {PLUMB_ATOL, PLUMB_RTOL, PLUMB_MIN_COSINE};
+    plumb_criteria *own = NULL;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const char *text = config_parameter(s->config, keys[i]);
+        long double value;
+        if (!text)
+            continue;
+        if (!text_to_number(text, &value))
+            return error_invalid("the parameter %s is '%s', and must be a number", keys[i], text);
+        TRY(own ? NULL : criteria_new_in(pool, &own));
+        TRY(plumb_criteria_set(own, NULL, settings[i], (double)value));
+    }
+    *out = own ? own : s->server->options.criteria;
+    return NULL;
+}
+
+static plumb_error *mismatch(const char *name, const plumb_tensor *ours, const plumb_tensor *saved,
+                             const plumb_diff *diff)
+{
+    buffer text = {0};
+    buffer_printf(&text, "the output '%s' ", name);
+    if (!tensor_same_shape(ours, saved) || !dtype_is_real(ours->dtype)) {
+        buffer_puts(&text, "differs: it is ");
+        tensor_describe(&text, ours);
+        buffer_puts(&text, ", and was ");
+        tensor_describe(&text, saved);
+    } else if (diff->non_finite) {
+        buffer_printf(&text, "has NaN or an infinity in %zu places, now or as saved",
+                      diff->non_finite);
+    } else {
+        buffer_printf(&text, "is off by up to %.3g, in %zu of %zu elements", diff->max_abs_diff,
+                      diff->mismatches, diff->count);
+    }
+    return buffer_to_error(&text, PLUMB_INVALID);
+}
+
+static bool is_kept_back(const service *s, const char *name)
+{
+    bool found = false;
+    for (size_t i = 0; s->graph && i < s->graph->output_names.count; i++)
+        found |= strcmp(s->graph->output_names.items[i], name) == 0;
+    return found && !map_has(&s->outputs.places, name);
+}
+
+static plumb_error *compare_once(arena *pool, service *s, const plumb_tensors *inputs,
+                                 const plumb_tensors *saved, const plumb_criteria *criteria)
+{
+    size_t place, elements = 0;
+    query *i;
+    TRY(prepare(pool, s, &i));
+    i->bare = true;
+    for (size_t k = 0; k < inputs->names.count; k++) {
+        TRY(port_find(s, true, inputs->names.items[k], &place));
+        i->inputs[place] = inputs->values.items[k];
+    }
+    TRY(run(i));
+    for (size_t k = 0; k < saved->names.count; k++) {
+        const char *name = saved->names.items[k];
+        plumb_diff diff = {sizeof diff};
+        if (is_kept_back(s, name))
+            continue;
+        TRY(port_find(s, false, name, &place));
+        TRY(plumb_tensor_compare(i->outputs[place], saved->values.items[k], criteria, name, &diff));
+        if (!diff.passed)
+            return mismatch(name, i->outputs[place], saved->values.items[k], &diff);
+        elements += saved->values.items[k]->count;
+    }
+    return elements ? NULL : error_invalid("it holds no element of any output that is served");
+}
+
+static plumb_error *compare(arena *pool, service *s, const char *inputs_path,
+                            const char *outputs_path)
+{
+    const plumb_criteria *criteria;
+    plumb_data *inputs, *saved;
+    TRY(read_criteria(pool, s, &criteria));
+    TRY(data_load_in(pool, inputs_path, PLUMB_DATA_INPUTS, &inputs));
+    TRY(data_load_in(pool, outputs_path, PLUMB_DATA_RESULTS, &saved));
+    if (s->graph)
+        TRY(inputs_fit_in(pool, s->graph, inputs, &s->server->observer, &inputs));
+    size_t count = plumb_data_iteration_count(inputs, 0);
+    if (!count || plumb_data_iteration_count(saved, 0) != count)
+        return error_invalid("it has %zu iterations, and %s has %zu",
+                             plumb_data_iteration_count(saved, 0), inputs_path, count);
+    for (size_t k = 0; k < count; k++) {
+        arena scratch = {0};
+        plumb_error *err = compare_once(&scratch, s, plumb_data_iteration(inputs, 0, k),
+                                        plumb_data_iteration(saved, 0, k), criteria);
+        arena_free(&scratch);
+        TRY(count > 1 ? plumb_error_wrap(err, "iteration %zu", k) : err);
+    }
+    observe_log(&s->server->observer, PLUMB_LOG_INFO, "'%s', version %s, matches %s", s->name,
+                s->version, outputs_path);
+    return NULL;
+}
+
+plumb_error *trial_run(service *s, const model_source *source)
+{
+    const char *inputs, *outputs = NULL;
+    arena pool = {0};
+    plumb_error *err = NULL;
+    for (size_t i = 0; i < s->config->model_warmup.count; i++) {
+        const config_warmup *warmup = s->config->model_warmup.items[i];
+        for (int64_t k = 0; k < MAX(warmup->count, 1) && !err && !s->server->draining; k++) {
+            err = plumb_error_wrap(warm_up(&pool, s, source, warmup), "the warm-up '%s'",
+                                   warmup->name);
+            arena_free(&pool);
+        }
+    }
+    if (!err && !(err = trial_find(&pool, source, &inputs, &outputs)) && outputs)
+        err = plumb_error_wrap(compare(&pool, s, inputs, outputs),
+                               "it fails the comparison with %s", outputs);
+    if (!err && inputs && !outputs)
+        observe_log(&s->server->observer, PLUMB_LOG_WARNING,
+                    "%s has no outputs beside it, so '%s' is not compared with anything", inputs,
+                    s->name);
+    arena_free(&pool);
+    return err;
+}

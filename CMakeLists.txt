@@ -147,6 +147,15 @@ if(cuda_includes MATCHES NOTFOUND)
   message(WARNING "The headers of CUDA or cuDNN were not found, so --cuda is left out")
 else()
   list(REMOVE_DUPLICATES cuda_includes)
+  find_path(NVJPEG_INCLUDE nvjpeg.h HINTS ${cuda_includes}
+            PATH_SUFFIXES targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+  if(NVJPEG_INCLUDE)
+    # Where it lies, it would include the headers of what may be another release of CUDA.
+    configure_file(${NVJPEG_INCLUDE}/nvjpeg.h nvjpeg/nvjpeg.h COPYONLY)
+    list(APPEND cuda_includes ${CMAKE_BINARY_DIR}/nvjpeg)
+  else()
+    message(WARNING "nvjpeg.h was not found, so pipes decode every JPEG on the CPU")
+  endif()
   add_subdirectory(modules/cuda)
 endif()
 

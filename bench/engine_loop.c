@@ -1,40 +1,7 @@
 /* Usage: engine_loop ENGINE INPUTS [MEMORY]
  * For each number on the standard input, runs the engine that often and prints each run's seconds.
  * With a device's MEMORY, the inputs are there beforehand and the outputs stay there. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-
-#include "plumb/plumb.h"
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
-static void check(plumb_error *err)
-{
-    if (!err)
-        return;
-    fprintf(stderr, "%s\n", plumb_error_message(err));
-    exit(2);
-}
-
-static plumb_tensor *on_device(const char *memory, const plumb_tensor *tensor)
-{
-    plumb_device_buffer *buffer;
-    plumb_tensor *moved;
-    check(plumb_device_buffer_new(memory, plumb_tensor_dtype(tensor), plumb_tensor_rank(tensor),
-                                  plumb_tensor_dims(tensor), &buffer));
-    plumb_buffer host = plumb_device_buffer_view(buffer);
-    check(plumb_tensor_data(tensor, (const void **)&host.data));
-    check(plumb_device_buffer_upload(buffer, &host));
-    check(plumb_device_buffer_tensor(buffer, &moved));
-    plumb_device_buffer_free(buffer);
-    return moved;
-}
+#include "looping.h"
 
 static plumb_tensors *load_inputs(const char *path, const char *memory)
 {

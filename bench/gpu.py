@@ -1,4 +1,4 @@
-"""`make bench-gpu`: the CUDA engine beside PyTorch, in float16. See docs/benchmarks.md."""
+"""`make bench-gpu`: the CUDA engine beside PyTorch in float16, and a pipe beside the engine."""
 
 import os
 import shutil
@@ -20,6 +20,8 @@ WAYS = ("eager", "graph", "compile")
 ROUNDS = 3
 HERE = Path(__file__).parent
 TORCH_LOOP = [sys.executable, str(HERE / "torch_loop.py")]
+PIPE_LOAD = str(ROOT / "build/bench/pipe_load")
+PIPE_BATCH, PIPE_BATCHES = 64, 64
 
 
 def build(name: str, batch: int) -> tuple[float, float]:
@@ -39,6 +41,30 @@ def check(name: str, batch: int) -> None:
     measure("time", PLUMB, f"run {stem}.plumb --load-inputs {stem}.npz --save-outputs out.npz")
     line = f"run {SEEDED}/{name}.onnx --onnxrt --load-inputs {stem}.npz --load-outputs out.npz"
     measure("time", PLUMB, f"{line} --min-snr 35")
+
+
+def through_a_pipe(name: str) -> Ratio:
+    """Both run one engine, so that they have the same tactics. All data stays on the GPU."""
+    least, most = shapes_of(name, 1), shapes_of(name, PIPE_BATCH)
+    line = f"convert {SEEDED}/{name}.onnx --cuda --fp16 --no-verify -o served.plumb"
+    measure("time", PLUMB, f"{line} --min-shapes {least} --opt-shapes {most} --max-shapes {most}")
+    files = ["served.plumb", f"{name}{PIPE_BATCH}.npz", "cuda"]
+    loops = {"bare": Loop([*ENGINE_LOOP, *files])}
+    loops |= {count: Loop([PIPE_LOAD, *files, count, str(PIPE_BATCHES)]) for count in ("1", "2")}
+    for loop in loops.values():
+        loop.warm_up()
+    seconds = race(loops, ROUNDS)
+    for loop in loops.values():
+        loop.close()
+    bare = PIPE_BATCH / seconds["bare"]
+    one, two = (PIPE_BATCH * PIPE_BATCHES / seconds[count] for count in ("1", "2"))
+    print(
+        f"{name}, batch {PIPE_BATCH}, samples a second: the bare engine {bare:,.0f}; "
+        f"a pipe of one instance {one:,.0f} ({one / bare:.2f}), and of two {two:,.0f}"
+    )
+    return Ratio(
+        "of the bare engine's throughput, through a pipe of two instances", two / bare, 0.9
+    )
 
 
 def main() -> int:
@@ -91,7 +117,9 @@ def main() -> int:
         Ratio("times in the geometric mean", geometric_mean(r.value for r in ratios), 1.3),
         *ratios,
     ]
-    print(*targets, sep="\n")
+    print(*targets, sep="\n", flush=True)
+    targets.append(through_a_pipe("resnet50"))
+    print(targets[-1])
     shutil.rmtree(WORK)
     return 0 if all(target.met() for target in targets) else 1
 

@@ -1,5 +1,7 @@
 """From JPEG or PNG files to ResNet-50's labels, with a thread for each file.
 
+With a GPU the images are decoded and resized there too.
+
 make models
 PYTHONPATH=build/python python examples/classify.py .deps/models/resnet50.onnx *.jpg
 """
@@ -16,10 +18,9 @@ def main(model: str, *files: str) -> int:
     names = Path(model).with_suffix(".labels").read_text().splitlines()
     config = {
         "decode": {
-            "backend": "S[DecodeMat, PillowResizeMat, CvtColorMat]",
+            "backend": "S[DecodeTensor, PillowResizeTensor]",
             "resize_h": 224,
             "resize_w": 224,
-            "color": "rgb",
             "instance_num": 2,
             "next": "resnet50",
         },

@@ -21,6 +21,9 @@ BUNDLED = not (ROOT / "src").exists()  # See scripts/gpu-bundle.
 BUILDS = ["build"] if BUNDLED else ["build", "build-sanitize"]
 GPUS = ["simulated", pytest.param("gpu", marks=pytest.mark.gpu)]
 SIMULATOR = ROOT / "build/tests/simulator"
+# Has the simulator show each kernel to NVIDIA's compiler too, if that is installed.
+_NVRTC = next(Path("/usr/local/cuda/lib64").glob("libnvrtc.so.*"), None)
+REAL_NVRTC = {"SIMULATED_NVRTC": str(_NVRTC)} if _NVRTC else {}
 
 
 @functools.cache

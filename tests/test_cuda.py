@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DIGITS, ROOT, has_gpu, layers_of, model, normal
+from support import DIGITS, REAL_NVRTC, ROOT, has_gpu, layers_of, model, normal
 
 
 def network():
@@ -245,10 +245,9 @@ def test_the_flags_of_a_gpu_are_never_ignored(plumb):
 
 
 def test_the_real_nvrtc_accepts_every_kind_of_kernel(release):
-    real = sorted(Path("/usr/local/cuda/lib64").glob("libnvrtc.so.*"))
-    if not real:
+    if not REAL_NVRTC:
         pytest.skip("NVRTC is not installed")
-    release.on("simulated").env |= {"SIMULATED_NVRTC": str(real[0]), "PLUMB_KERNEL_CACHE": "cache"}
+    release.on("simulated").env |= REAL_NVRTC | {"PLUMB_KERNEL_CACHE": "cache"}
     model(
         """(float[9,3,9,9] x, int64[2] i) => (y, z) {
             a = Conv(x, w)  p = GlobalAveragePool(a)  z = Gather(p, i)  f = Reshape(a, flat)
@@ -258,5 +257,7 @@ def test_the_real_nvrtc_accepts_every_kind_of_kernel(release):
     )
     release(f"run model.onnx {release.flag} --cuda --fp16 --val-range i:[0,1] --atol 0.01")
     made = "".join(path.read_text(errors="ignore") for path in Path("cache").iterdir())
+    # Only pipes launch these two, and test_pipe_devices.py has the real NVRTC compile them.
     for path in (ROOT / "modules/cuda/kernels").glob("*.cuh"):
-        assert ("KERNEL(THREADS" in path.read_text()) <= (f"plumb_{path.stem}\n" in made), path
+        is_for_layers = "KERNEL(THREADS" in path.read_text() and path.stem not in ("join", "redraw")
+        assert is_for_layers <= (f"plumb_{path.stem}\n" in made), path

@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import DIGITS, GPUS, ROOT, model
+from support import DIGITS, GPUS, REAL_NVRTC, ROOT, has_gpu, model
 
 TORCH = ROOT / ".deps/export/bin/python"
 RESNET = ROOT / ".deps/models/resnet50.onnx"
@@ -15,7 +16,8 @@ needs_torch = pytest.mark.skipif(not RESNET.exists(), reason="run `make models`"
 
 
 def run(python, *arguments, env, code=0):
-    env = env | {"PYTHONPATH": str(ROOT / "build/python")}
+    env = {"TESTED_BUILD": "build"} | env
+    env["PYTHONPATH"] = f"{ROOT / env['TESTED_BUILD']}/python:{ROOT}/bench"
     done = subprocess.run(
         [python, *arguments], env=env, capture_output=True, text=True, timeout=600
     )
@@ -23,19 +25,23 @@ def run(python, *arguments, env, code=0):
     return done.stdout
 
 
-@pytest.mark.parametrize("part", ["", "_graph", "_images", "_model"])
-def test_the_sanitizers_find_nothing_under_python(part):
+def sanitized():
     """Python frees little at its end, so leaks are left to the tests in C."""
     libraries = [
         subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so.6")
     ]
-    env = os.environ | {
+    return {
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONMALLOC": "malloc",
         "TESTED_BUILD": "build-sanitize",
     }
+
+
+@pytest.mark.parametrize("part", ["", "_graph", "_images", "_model"])
+def test_the_sanitizers_find_nothing_under_python(part):
+    env = os.environ | sanitized()
     line = f"-m pytest -s -p no:cacheprovider --basetemp inner {ROOT}/tests/test_pipe{part}.py"
     assert " 0 failed" in run(sys.executable, *line.split(), env=env)
 
@@ -80,6 +86,57 @@ def test_tensors_stay_on_the_gpu_that_they_came_from(release, device):
     env = cuda.env | {"SIMULATED_LOG": "log"}
     copies = run(sys.executable, "-c", ON_THE_DEVICE, cuda.spec, env=env)
     assert device == "gpu" or copies == "22 22\n"
+
+
+def check(cuda, *names, **machine):
+    """Run those functions of gpu_pipes.py, in a process that has loaded no driver yet."""
+    if cuda.device == "simulated":
+        machine |= REAL_NVRTC | {"SIMULATED_LOG": "log"}
+    script = ROOT / "tests/gpu_pipes.py"
+    run(sys.executable, script, cuda.spec, *names, env=cuda.env | machine)
+
+
+ON_ANY_GPU = [
+    "stages_give_the_bits_that_the_cpu_gives",
+    "jpeg_is_decoded_there_and_the_rest_is_uploaded",
+    "a_bad_file_fails_as_on_the_cpu",
+    "a_model_takes_images_where_they_lie",
+    "each_of_many_callers_gets_its_own_image",
+]
+
+
+def save_doubling_models():
+    model("(float[N,3,H,W] x) => (y) { y = Add(x, x) }")
+    model("(float16[N,3,H,W] x) => (y) { s = Cast<to=1>(x)  y = Add(s, s) }", "half.onnx")
+    model("(uint8[N,3,H,W] x) => (y) { s = Cast<to=1>(x)  y = Add(s, s) }", "bytes.onnx")
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("name", ON_ANY_GPU)
+def test_images_on_the_gpu(release, device, name):
+    save_doubling_models()
+    check(release.on(device), name)
+
+
+def test_the_sanitizers_find_nothing_in_images_on_the_gpu(release):
+    save_doubling_models()
+    check(release.on("simulated"), *ON_ANY_GPU[:-1], **sanitized())
+
+
+@pytest.mark.parametrize("state", ["0", "2"], ids=["missing", "failing"])
+def test_without_nvjpeg_the_cpu_decodes(release, state):
+    check(release.on("simulated"), "the_cpu_stands_in_for_nvjpeg", SIMULATED_NVJPEG=state)
+
+
+def test_a_batch_costs_the_gpu_one_launch_more_than_the_engine(release):
+    model("(float[N,3,H,W] x) => (y) { a = Add(x, x)  y = Softmax(a) }")
+    check(release.on("simulated"), "a_warm_pipe_neither_allocates_nor_copies")
+
+
+@pytest.mark.gpu
+def test_cuda_tensors_of_pytorch_go_in_and_come_out(release):
+    save_doubling_models()
+    check(release.on("gpu"), "pytorch_shares_tensors_from_any_stream")
 
 
 WITH_TORCH = """
@@ -149,5 +206,49 @@ def test_the_example_labels_photographs_as_torchvision_does(release):
     lines = run(sys.executable, example, RESNET, *photos, example, env=release.env, code=1)
     *answers, refusal = [line.split(": ", 1)[1] for line in lines.splitlines()]
     assert len(photos) == 2 and "no JPEG or PNG" in refusal
+    margin = 0.02 if has_gpu() else 2e-4  # nvJPEG rounds in its own way.
     for answer, (label, score) in zip(answers, expected, strict=True):
-        assert answer.startswith(f"{label} (") and abs(float(answer[-7:-1]) - score) < 2e-4
+        assert answer.startswith(f"{label} (") and abs(float(answer[-7:-1]) - score) < margin
+
+
+SEEDED_BY_TORCH = """
+import sys, numpy as np, seeded, torch
+from pathlib import Path
+from PIL import Image
+
+def prepare(file):
+    pixels = np.array(Image.open(file).convert("RGB").resize((224, 224), Image.BILINEAR))
+    return ((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)
+
+images = torch.tensor(np.stack([prepare(file) for file in sys.argv[1:]]), dtype=torch.float32)
+model = seeded.make("resnet50", "eager")
+# Seeded weights give all images much the same features, so class n is made to be image n's.
+with torch.no_grad():
+    features = model.resnet(images).pooler_output.flatten(1).double()
+    weights = 7 * torch.linalg.pinv(features).T
+    model.classifier[1].weight.zero_()[: len(images)] = weights
+    np.save("scores.npy", model(images).logits.softmax(1).numpy())
+seeded.export(model, {"pixel_values": images[:1]}, "logits", Path("resnet50.onnx"))
+Path("resnet50.labels").write_text("".join(f"class {n}\\n" for n in range(1000)))
+"""
+
+
+@pytest.mark.gpu
+def test_the_example_labels_images_on_the_gpu_as_pytorch_does(release):
+    import sklearn
+    from PIL import Image
+
+    cuda = release.on("gpu")
+    photos = sorted(Path(sklearn.__file__).parent.glob("datasets/images/*.jpg"))
+    Image.open(photos[0]).convert("L").save("grey.jpg")
+    Image.open(photos[1]).rotate(90).save("turned.png")
+    Path("cut.jpg").write_bytes(photos[0].read_bytes()[:-5000])
+    files = [*photos, "grey.jpg", "turned.png"]
+    run(sys.executable, "-c", SEEDED_BY_TORCH, *files, env=cuda.env)
+    example = [ROOT / "examples/classify.py", "resnet50.onnx"]
+    lines = run(sys.executable, *example, *files, "cut.jpg", env=cuda.env, code=1)
+    *answers, refusal = [line.split(": ", 1)[1] for line in lines.splitlines()]
+    assert "Premature end" in refusal and len(answers) == 4
+    for n, (answer, scores) in enumerate(zip(answers, np.load("scores.npy"), strict=True)):
+        assert scores.argmax() == n and answer.startswith(f"class {n} ("), lines
+        assert abs(float(answer[-7:-1]) - scores[n]) < 0.05, lines

@@ -7,27 +7,12 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+from pictures import SIZES, photo, same, saved, vast_jpeg
 from PIL import Image
 from piping import answer, ask, plumb, refused
 from support import ROOT, model, normal, runtime
 
 PEERS = ROOT.parent / "shared/data/torchpipe"
-SIZES = [(1, 1), (7, 5), (37, 53), (74, 106), (18, 26), (100, 9), (224, 224), (9, 45), (20, 90)]
-
-
-def photo(height=37, width=53, channels=3):
-    noise = np.random.default_rng(height).integers(0, 256, (height, width, channels), np.uint8)
-    return cv2.GaussianBlur(noise, (3, 3), 0).reshape(noise.shape)
-
-
-def saved(image, kind, mode="RGB", **options):
-    file = io.BytesIO()
-    Image.fromarray(image).convert(mode).save(file, kind, **options)
-    return file.getvalue()
-
-
-def same(found, expected):
-    np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -46,8 +31,9 @@ def test_decoding_agrees_with_pillow(kind, mode, options):
     request = ask(plumb.pipe({"backend": "DecodeMat"}), file)
     assert request["color"] == b"bgr"
     same(request["result"], rgb[..., ::-1])
-    same(answer({"backend": "DecodeTensor"}, bytearray(file)), rgb.transpose(2, 0, 1)[None])
-    config = {"backend": "DecodeTensor", "color": "BGR", "data_format": "hwc"}
+    config = {"backend": "DecodeTensor", "device": "cpu"}
+    same(answer(config, bytearray(file)), rgb.transpose(2, 0, 1)[None])
+    config |= {"color": "BGR", "data_format": "hwc"}
     same(answer(config, np.frombuffer(file, np.uint8)), rgb[..., ::-1])
 
 
@@ -60,12 +46,6 @@ def vast_png():
     header = b"IHDR" + struct.pack(">IIBBBBB", 60000, 60000, 8, 2, 0, 0, 0)
     small = saved(photo(), "PNG")
     return small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
-
-
-def vast_jpeg():
-    file = saved(photo(), "JPEG")
-    at = file.index(b"\xff\xc0") + 5
-    return file[:at] + struct.pack(">HH", 60000, 60000) + file[at + 4 :]
 
 
 @pytest.mark.parametrize(
@@ -192,7 +172,9 @@ def test_torchpipes_configurations_classify_an_image(name, snr):
     for _ in ("built", "cached"):
         requests = [{"data": file}, {"data": b"no image"}]
         plumb.pipe(str(PEERS / f"{name}.toml"))(requests)
-        assert np.linalg.norm(requests[0]["result"] - expected) * snr < np.linalg.norm(expected)
+        # With a GPU it lies there.
+        scores = answer({"backend": "Tensor2Mat"}, requests[0]["result"])[..., 0]
+        assert np.linalg.norm(scores - expected) * snr < np.linalg.norm(expected)
         assert "result" not in requests[1] and requests[0]["color"] == b"rgb"
 
 

@@ -224,6 +224,58 @@ typedef struct {
     double mismatch_abs, mismatch_rel; /* The largest among the mismatches. */
 } plumb_sums;
 
+/* Elements in the device's memory, which become a part of a batch. */
+typedef struct {
+    const void *data;
+    plumb_dtype dtype;
+    size_t count;
+    bool turned; /* It holds images with the channels last, and the batch has them first. */
+} plumb_piece;
+
+/* A piece that is turned, or has another type than the batch, is uint8 or float32. The batch then
+ * has that type, float32 or float16. */
+typedef struct {
+    size_t size;
+    const plumb_piece *pieces;
+    size_t count;
+    void *batch;
+    plumb_dtype dtype;
+    size_t channels, pixels; /* Of an image in a turned piece. */
+} plumb_joining;
+
+/* Dense, in the device's memory: uint8 or float32, with up to 4 channels and 2^28 pixels. */
+typedef struct {
+    void *data;
+    plumb_dtype dtype;
+    size_t height, width, channels;
+    bool planar; /* The channels come first. */
+} plumb_picture;
+
+enum { PLUMB_WEIGHT_BITS = 22 };
+
+typedef struct {
+    int32_t source; /* A row or a column. */
+    union {
+        float share;    /* For a float32 result. Each product and sum is rounded, in order. */
+        int32_t weight; /* For uint8, with those bits after the point. The sum is rounded. */
+    };
+} plumb_tap;
+
+/* What each of the first `count` rows or columns is a sum of. With no taps it is its own. */
+typedef struct {
+    size_t count, taps_each;
+    const plumb_tap *taps; /* In the device's memory. */
+} plumb_sampling;
+
+/* One picture from another of as many channels. float32 never becomes uint8. */
+typedef struct {
+    size_t size;
+    plumb_picture from, to;
+    plumb_sampling across, down; /* The sums are taken in this order. */
+    uint8_t padding;             /* For the pixels beyond either count. */
+    bool swaps;                  /* Channels 0 and 2 change places. */
+} plumb_redrawing;
+
 /* Several threads may use a device, each with streams and kernels of its own. */
 typedef struct {
     size_t size;
@@ -278,6 +330,17 @@ typedef struct {
     plumb_error *(*compare)(void *stream, const plumb_comparison *what, plumb_sums *out);
     /* For the work of other libraries in this process, on the stream that they use by default. */
     plumb_error *(*wait_for_others)(void *device);
+
+    /* Such a device may have these too, for pipes, which else do the work on the host. They are in
+     * a stream's order as launches are. */
+    plumb_error *(*join)(void *stream, const plumb_joining *what);
+    plumb_error *(*redraw)(void *stream, const plumb_redrawing *what);
+    /* Both or neither. The first names the decoder, and comes before any use of the second. That is
+     * given a sound baseline file, which stays until `wait`, and room for its three channels. After
+     * an error of either the host decodes. */
+    plumb_error *(*jpeg_open)(void *device, const char **title);
+    plumb_error *(*jpeg_decode)(void *stream, const void *file, size_t size, bool bgr,
+                                const plumb_picture *to);
 } plumb_device;
 
 PLUMB_API const plumb_device *plumb_device_entry(void);

@@ -24,6 +24,10 @@ typedef struct {
     size_t size;
     /* Any number of threads may be in it. */
     bool (*decode)(plumb_image_job *job);
+    /* Whether another decoder can be trusted with the file: a baseline JPEG of a usual kind, of up
+     * to so many pixels, in whose every byte `decode` would find no fault. */
+    bool (*vouch)(const void *file, size_t file_size, size_t most_pixels, size_t *height,
+                  size_t *width);
 } plumb_image_decoder;
 
 PLUMB_API const plumb_image_decoder *plumb_image_entry(void);

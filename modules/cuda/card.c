@@ -59,7 +59,7 @@ static plumb_error *open_card(gpu *device, int ordinal)
     TRY(library_load(DRIVER));
     TRY(count_cards(ordinal));
     device->card = &cards[ordinal];
-    for (library which = NVRTC; which < LIBRARY_COUNT; which++) {
+    for (library which = NVRTC; which < COUNT_OF(used); which++) {
         size_t size = strlen(device->version);
         if (!used[which])
             continue;

@@ -29,6 +29,7 @@ typedef struct {
     cudnnHandle_t cudnn;         /* For planning. */
     pthread_mutex_t vendor_lock; /* Of those two, and of the plans that are made with them. */
     struct compiled *compiled;
+    struct nvjpegHandle *nvjpeg;
     char hardware[160], memory[16];
 } card;
 
@@ -46,8 +47,9 @@ typedef struct stream {
     gpu *device;
     CUstream work;
     bad_index *fault;
-    cudnnHandle_t cudnn; /* Made when it is first needed. */
-    void *sums;          /* And so is this room for a comparison's. */
+    cudnnHandle_t cudnn;          /* Made when it is first needed. */
+    void *sums;                   /* And so is this room for a comparison's. */
+    struct nvjpegJpegState *jpeg; /* And this. */
     struct transfers *transfers;
 } stream;
 
@@ -175,6 +177,9 @@ plumb_error *launch_new(kernel *k, const char *name, text *definitions, size_t a
 /* Has each launch put an address into a field of the step's arguments. */
 void launch_bind(step *s, const void *field, place at);
 plumb_error *launch_with(const step *s, stream *on, void *arguments);
+/* A launch that belongs to no layer. Takes the definitions. */
+plumb_error *launch_once(stream *on, const char *name, text *definitions, void *arguments,
+                         int64_t threads);
 view scratch_view(kernel *k, plumb_dtype dtype, const plumb_operand *like, plumb_layout layout);
 place scratch_place(kernel *k, size_t size);
 /* A constant is put on the card as it is, and densely. */
@@ -299,5 +304,13 @@ plumb_error *add_product(kernel *k, const plumb_layer *layer, view a, view b, vi
 /* compare.c */
 
 plumb_error *compare_on_card(stream *s, const plumb_comparison *what, plumb_sums *out);
+
+/* join.c, redraw.c and jpeg.c */
+
+plumb_error *join_on_card(stream *s, const plumb_joining *what);
+plumb_error *redraw_on_card(stream *s, const plumb_redrawing *what);
+plumb_error *jpeg_open(card *c, const char **title);
+plumb_error *jpeg_decode(stream *s, const void *file, size_t size, bool bgr,
+                         const plumb_picture *to);
 
 #endif

@@ -59,6 +59,17 @@ plumb_error *launch_new(kernel *k, const char *name, text *definitions, size_t a
     return NULL;
 }
 
+plumb_error *launch_once(stream *on, const char *name, text *definitions, void *arguments,
+                         int64_t threads)
+{
+    kernel k = {on->device};
+    step *s;
+    plumb_error *err = launch_new(&k, name, definitions, 0, threads, &s);
+    err = err ? err : launch_with(k.steps, on, arguments);
+    kernel_clear(&k);
+    return err;
+}
+
 void launch_bind(step *s, const void *field, place at)
 {
     s->fields[s->place_count] = (size_t)((const char *)field - s->state);

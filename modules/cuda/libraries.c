@@ -40,6 +40,11 @@ static const struct {
     {"cuDNN", "libcudnn.so", 9, 91000, (const call[]){CUDNN_CALLS(CALL_ROW){0}},
      "install NVIDIA's package or wheel, set PLUMB_CUDA_PATH to its folder, or do without by "
      "--tactic-sources"},
+#ifdef WITH_NVJPEG
+    {"nvJPEG", "libnvjpeg.so", NVJPEG_VER_MAJOR, NVJPEG_VER_MAJOR * 10000,
+     (const call[]){NVJPEG_CALLS(CALL_ROW){0}},
+     "install the CUDA toolkit or the wheel nvidia-nvjpeg, or set PLUMB_CUDA_PATH to its folder"},
+#endif
 };
 
 static char titles[LIBRARY_COUNT][48];
@@ -86,11 +91,12 @@ static void *open_library(const char *file)
 static int version_of(library which, void *handle)
 {
     static const char *const names[] = {"cuDriverGetVersion", "nvrtcVersion", "cublasLtGetVersion",
-                                        "cudnnGetVersion"};
+                                        "cudnnGetVersion", "nvjpegGetProperty"};
     union {
         void *symbol;
         CUresult (*driver)(int *);
         nvrtcResult (*nvrtc)(int *, int *);
+        unsigned (*nvjpeg)(libraryPropertyType, int *);
         size_t (*other)(void);
     } ask = {dlsym(handle, names[which])};
     int major = 0, minor = 0;
@@ -100,6 +106,10 @@ static int version_of(library which, void *handle)
         return ask.driver(&major) ? 0 : major / 1000 * 10000 + major % 1000 * 10;
     if (which == NVRTC)
         return ask.nvrtc(&major, &minor) ? 0 : major * 10000 + minor * 100;
+    if (which == NVJPEG)
+        return ask.nvjpeg(MAJOR_VERSION, &major) || ask.nvjpeg(MINOR_VERSION, &minor)
+                   ? 0
+                   : major * 10000 + minor * 100;
     return (int)ask.other();
 }
 
@@ -129,7 +139,7 @@ plumb_error *library_load(library which)
     }
     int size = snprintf(titles[which], sizeof titles[which], "%s %d.%d",
                         which == DRIVER ? "CUDA" : name, version / 10000, version / 100 % 100);
-    if (which >= CUBLAS)
+    if (which == CUBLAS || which == CUDNN)
         snprintf(titles[which] + size, sizeof titles[which] - (size_t)size, ".%d", version % 100);
     return NULL;
 }

@@ -7,6 +7,9 @@
 #include <cuda.h>
 #include <cudnn.h>
 #include <nvrtc.h>
+#ifdef WITH_NVJPEG
+#include <nvjpeg.h>
+#endif
 
 #include "plumb/device.h"
 
@@ -35,6 +38,9 @@
     X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) X(cudnnGetErrorString) \
     X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor) X(cudnnBackendSetAttribute) \
     X(cudnnBackendGetAttribute) X(cudnnBackendFinalize) X(cudnnBackendExecute)
+#define NVJPEG_CALLS(X) \
+    X(nvjpegCreateEx) X(nvjpegJpegStateCreate) X(nvjpegJpegStateDestroy) X(nvjpegGetImageInfo) \
+    X(nvjpegDecode)
 /* clang-format on */
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the second is a declarator. */
@@ -45,13 +51,16 @@ typedef struct {
     NVRTC_CALLS(CALL_MEMBER)
     CUBLAS_CALLS(CALL_MEMBER)
     CUDNN_CALLS(CALL_MEMBER)
+#ifdef WITH_NVJPEG
+    NVJPEG_CALLS(CALL_MEMBER)
+#endif
 } nvidia_calls;
 
 extern nvidia_calls nv;
 
-typedef enum { DRIVER, NVRTC, CUBLAS, CUDNN, LIBRARY_COUNT } library;
+typedef enum { DRIVER, NVRTC, CUBLAS, CUDNN, NVJPEG, LIBRARY_COUNT } library;
 
-/* The caller keeps other threads out. */
+/* The caller keeps other threads from loading the same one. */
 plumb_error *library_load(library which);
 /* Of one that is loaded, as "cuDNN 9.14.0". */
 const char *library_title(library which);

@@ -308,6 +308,29 @@ static plumb_error *gpu_wait_for_others(void *device)
     ON_CARD(device, driver_error(nv.cuStreamSynchronize(CU_STREAM_LEGACY), "cuStreamSynchronize"));
 }
 
+static plumb_error *gpu_join(void *s, const plumb_joining *what)
+{
+    ON_STREAM(s, join_on_card(s, what));
+}
+
+static plumb_error *gpu_redraw(void *s, const plumb_redrawing *what)
+{
+    ON_STREAM(s, redraw_on_card(s, what));
+}
+
+#ifdef WITH_NVJPEG
+static plumb_error *gpu_jpeg_open(void *device, const char **title)
+{
+    ON_CARD(device, jpeg_open(((gpu *)device)->card, title));
+}
+
+static plumb_error *gpu_jpeg_decode(void *s, const void *file, size_t size, bool bgr,
+                                    const plumb_picture *to)
+{
+    ON_STREAM(s, jpeg_decode(s, file, size, bgr, to));
+}
+#endif
+
 const plumb_device *plumb_device_entry(void)
 {
     static const plumb_device device = {
@@ -316,6 +339,10 @@ const plumb_device *plumb_device_entry(void)
         gpu_stream_new, gpu_stream_free,  gpu_upload,      gpu_download,     gpu_launch,
         gpu_time,       gpu_wait,         gpu_copy,        gpu_check_memory, gpu_record_begin,
         gpu_record_end, gpu_replay,       recording_free,  gpu_compare,      gpu_wait_for_others,
+        gpu_join,       gpu_redraw,
+#ifdef WITH_NVJPEG
+        gpu_jpeg_open,  gpu_jpeg_decode,
+#endif
     };
     return &device;
 }

@@ -63,6 +63,10 @@ void stream_free(stream *s)
         nv.cuStreamSynchronize(both[i]);
         nv.cuStreamDestroy(both[i]);
     }
+#ifdef WITH_NVJPEG
+    if (s->jpeg)
+        nv.nvjpegJpegStateDestroy(s->jpeg);
+#endif
     for (size_t i = 0; i < PIECES && t->pieces[i].done; i++)
         nv.cuEventDestroy(t->pieces[i].done);
     for (size_t i = 0; i < MOST_DOWNLOADS && t->downloads[i].ready; i++)

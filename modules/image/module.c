@@ -4,9 +4,14 @@
 
 #include "decoders.h"
 
+bool is_jpeg(const void *file, size_t file_size)
+{
+    return file_size >= 3 && memcmp(file, "\xff\xd8\xff", 3) == 0;
+}
+
 static bool decode(plumb_image_job *job)
 {
-    if (job->file_size >= 3 && memcmp(job->file, "\xff\xd8\xff", 3) == 0)
+    if (is_jpeg(job->file, job->file_size))
         return decode_jpeg(job);
     if (job->file_size >= 4 && memcmp(job->file, "\x89PNG", 4) == 0)
         return decode_png(job);
@@ -18,6 +23,6 @@ static bool decode(plumb_image_job *job)
 
 const plumb_image_decoder *plumb_image_entry(void)
 {
-    static const plumb_image_decoder decoder = {sizeof decoder, decode};
+    static const plumb_image_decoder decoder = {sizeof decoder, decode, vouch_for_jpeg};
     return &decoder;
 }

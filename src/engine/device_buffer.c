@@ -1,111 +1,13 @@
 #include "engine/device_buffer.h"
 
-#include <stdio.h>
-
 #include "base/memory.h"
 #include "engine/engine.h"
-
-enum { MOST_SPACES = 64, MOST_SPARES = 16, MOST_SPARE_BYTES = 256 << 20, LONGEST_NAME = 32 };
-
-/* A device that is open for its memory alone. It stays open, since buffers outlive engines. */
-typedef struct space {
-    char name[LONGEST_NAME];
-    plumb_device api;
-    plumb_device_info info;
-    void *device, *stream;
-    pthread_mutex_t lock; /* Of the stream and the spares. */
-    /* Freeing waits for the whole GPU, so the last few blocks are kept for the next run's outputs.
-     */
-    struct {
-        void *memory;
-        size_t size;
-    } spares[MOST_SPARES];
-    size_t next_spare;
-} space;
-
-static plumb_error *space_open(const char *name, space *out)
-{
-    char device[LONGEST_NAME];
-    arena pool = {0};
-    snprintf(device, sizeof device, "%.*s", (int)strcspn(name, ":"), name);
-    *out = (space){.info = {sizeof out->info}, .lock = PTHREAD_MUTEX_INITIALIZER};
-    plumb_error *err = device_load(&pool, device, &out->api);
-    arena_free(&pool);
-    TRY(err);
-    if (!out->api.wait)
-        return error_invalid("'%s' has no memory of its own; use a plumb_buffer's `data`", name);
-    TRY(out->api.open(&device_services,
-                      &(plumb_device_request){sizeof(plumb_device_request), 1, .memory = name},
-                      &out->info, &out->device));
-    if ((err = out->api.stream_new(out->device, &out->stream)))
-        out->api.close(out->device);
-    else
-        snprintf(out->name, sizeof out->name, "%s", name);
-    return err;
-}
-
-static plumb_error *space_find(const char *name, space **out)
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static space spaces[MOST_SPACES];
-    if (!name || !*name || strlen(name) >= LONGEST_NAME)
-        return error_invalid("name a device's memory, such as \"cuda\" or \"cuda:1\"");
-    pthread_mutex_lock(&lock);
-    for (*out = spaces; *out < spaces + MOST_SPACES - 1 && *(*out)->name; ++*out)
-        if (strcmp((*out)->name, name) == 0)
-            break;
-    plumb_error *err = NULL;
-    if (strcmp((*out)->name, name) != 0)
-        err = *(*out)->name ? error_invalid("%d memories are open, which is the limit", MOST_SPACES)
-                            : space_open(name, *out);
-    pthread_mutex_unlock(&lock);
-    return err;
-}
-
-/* The caller holds the lock. */
-static void drop_spare(space *s, size_t i)
-{
-    if (s->spares[i].memory)
-        s->api.memory_free(s->device, s->spares[i].memory, s->spares[i].size);
-    s->spares[i].memory = NULL;
-}
-
-static plumb_error *space_allocate(space *s, size_t size, void **out)
-{
-    plumb_error *err = NULL;
-    *out = NULL;
-    pthread_mutex_lock(&s->lock);
-    for (size_t i = 0; i < MOST_SPARES && !*out; i++) {
-        if (s->spares[i].size == size) {
-            *out = s->spares[i].memory;
-            s->spares[i].memory = NULL;
-        }
-    }
-    if (!*out && (err = s->api.memory_new(s->device, size, out))) {
-        for (size_t i = 0; i < MOST_SPARES; i++)
-            drop_spare(s, i);
-        plumb_error_free(err);
-        err = s->api.memory_new(s->device, size, out);
-    }
-    pthread_mutex_unlock(&s->lock);
-    return err;
-}
 
 static void release(remote *bytes)
 {
     plumb_device_buffer *b = (plumb_device_buffer *)bytes;
-    space *s = b->space;
-    if (!b->wrapped) {
-        pthread_mutex_lock(&s->lock);
-        size_t i = 0;
-        while (i < MOST_SPARES && s->spares[i].memory)
-            i++;
-        drop_spare(s, i = i < MOST_SPARES ? i : s->next_spare++ % MOST_SPARES);
-        s->spares[i].memory = bytes->address;
-        if ((s->spares[i].size = MAX(b->room, 1)) > MOST_SPARE_BYTES)
-            drop_spare(s, i);
-        pthread_mutex_unlock(&s->lock);
-    }
+    if (!b->wrapped)
+        space_release(b->space, bytes->address, b->room);
     if (b->release)
         b->release(b->owner);
     memory_free(b);
@@ -113,13 +15,11 @@ static void release(remote *bytes)
 
 static plumb_error *transfer(space *s, bool up, void *to, const void *from, size_t size)
 {
+    void *stream;
     if (!size)
         return NULL;
-    pthread_mutex_lock(&s->lock);
-    plumb_error *err = (up ? s->api.upload : s->api.download)(s->stream, to, from, size);
-    err = error_first(err, s->api.wait(s->stream, NULL));
-    pthread_mutex_unlock(&s->lock);
-    return err;
+    TRY(space_begin(s, &stream));
+    return space_end(s, stream, (up ? s->api.upload : s->api.download)(stream, to, from, size));
 }
 
 static plumb_error *fetch(const remote *from, void *to, size_t size)
@@ -130,33 +30,32 @@ static plumb_error *fetch(const remote *from, void *to, size_t size)
 static plumb_error *compare(const remote *either, const plumb_comparison *what, plumb_sums *out)
 {
     space *s = ((const plumb_device_buffer *)either)->space;
-    pthread_mutex_lock(&s->lock);
-    plumb_error *err = s->api.compare(s->stream, what, out);
-    pthread_mutex_unlock(&s->lock);
-    return err;
+    void *stream;
+    TRY(space_begin(s, &stream));
+    return space_end(s, stream, s->api.compare(stream, what, out));
 }
 
-static plumb_error *make(const char *memory, plumb_buffer view, const int64_t *dims, bool wrapped,
-                         plumb_device_buffer **out)
+/* Fills in its shape and size. */
+static plumb_error *measure(plumb_buffer *view, const int64_t *dims)
 {
-    static const remote_methods methods = {fetch, compare, release};
     size_t count;
-    space *s;
-    *out = NULL;
-    TRY(shape_measure(view.dtype, view.rank, dims, &count, &view.size));
-    if (view.rank > PLUMB_OPERAND_RANK || !dtype_is_real(view.dtype) ||
-        dtype_of(view.dtype)->bits < 8)
+    TRY(shape_measure(view->dtype, view->rank, dims, &count, &view->size));
+    if (view->rank > PLUMB_OPERAND_RANK || !dtype_is_real(view->dtype) ||
+        dtype_of(view->dtype)->bits < 8)
         return error_invalid(
             "a device buffer holds real numbers of whole bytes, of a rank up to %d",
             PLUMB_OPERAND_RANK);
-    for (int axis = 0; axis < view.rank; axis++)
-        view.dims[axis] = dims[axis];
-    TRY(space_find(memory, &s));
-    if (wrapped && view.size)
-        TRY(s->api.check_memory(s->device, view.data, view.size));
+    for (int axis = 0; axis < view->rank; axis++)
+        view->dims[axis] = dims[axis];
+    return NULL;
+}
+
+static plumb_error *make_in(space *s, plumb_buffer view, bool wrapped, plumb_device_buffer **out)
+{
+    static const remote_methods methods = {fetch, compare, release};
     if (!(*out = memory_alloc(sizeof **out)))
         return error_no_memory();
-    plumb_error *err = wrapped ? NULL : space_allocate(s, MAX(view.size, 1), &view.data);
+    plumb_error *err = wrapped ? NULL : space_allocate(s, view.size, &view.data);
     **out =
         (plumb_device_buffer){{1, &methods, s->info.memory, view.data, PTHREAD_MUTEX_INITIALIZER},
                               s,
@@ -168,6 +67,18 @@ static plumb_error *make(const char *memory, plumb_buffer view, const int64_t *d
         *out = NULL;
     }
     return err;
+}
+
+static plumb_error *make(const char *memory, plumb_buffer view, const int64_t *dims, bool wrapped,
+                         plumb_device_buffer **out)
+{
+    space *s;
+    *out = NULL;
+    TRY(measure(&view, dims));
+    TRY(space_find(memory, &s));
+    if (wrapped && view.size)
+        TRY(s->api.check_memory(s->device, view.data, view.size));
+    return make_in(s, view, wrapped, out);
 }
 
 plumb_error *plumb_device_buffer_new(const char *memory, plumb_dtype dtype, int rank,
@@ -248,22 +159,36 @@ const plumb_device_buffer *plumb_tensor_device_buffer(const plumb_tensor *tensor
     return (const plumb_device_buffer *)tensor->remote;
 }
 
-plumb_error *device_tensors_join(const plumb_tensor *const *parts, size_t count,
-                                 const int64_t *dims, plumb_tensor **out)
+/* Takes the buffer. */
+static plumb_error *as_tensor(plumb_device_buffer *b, plumb_tensor **out)
 {
-    const plumb_tensor *first = parts[0];
-    plumb_device_buffer *whole;
-    plumb_error *err = NULL;
-    TRY(plumb_device_buffer_new(first->remote->memory, first->dtype, first->rank, dims, &whole));
-    space *s = whole->space;
-    pthread_mutex_lock(&s->lock);
-    for (size_t i = 0; i < count && first->size && !err; i++)
-        err = s->api.copy(s->stream, whole->bytes.address + i * first->size,
-                          parts[i]->remote->address, first->size);
-    err = error_first(err, s->api.wait(s->stream, NULL));
-    pthread_mutex_unlock(&s->lock);
-    err = err ? err : plumb_device_buffer_tensor(whole, out);
-    plumb_device_buffer_free(whole);
+    plumb_error *err = plumb_device_buffer_tensor(b, out);
+    plumb_device_buffer_free(b);
+    return err;
+}
+
+plumb_error *device_tensor_new(space *s, plumb_dtype dtype, int rank, const int64_t *dims,
+                               plumb_tensor **out)
+{
+    plumb_buffer view = {.dtype = dtype, .rank = rank};
+    plumb_device_buffer *b;
+    *out = NULL;
+    TRY(measure(&view, dims));
+    TRY(make_in(s, view, false, &b));
+    return as_tensor(b, out);
+}
+
+plumb_error *device_tensor_upload(space *s, const plumb_tensor *from, plumb_tensor **out)
+{
+    const void *elements;
+    *out = NULL;
+    TRY(plumb_tensor_data(from, &elements));
+    TRY(device_tensor_new(s, from->dtype, from->rank, from->dims, out));
+    plumb_error *err = transfer(s, true, (*out)->remote->address, elements, from->size);
+    if (err) {
+        plumb_tensor_free(*out);
+        *out = NULL;
+    }
     return err;
 }
 
@@ -275,12 +200,11 @@ static void release_whole(void *bytes)
 plumb_error *device_tensor_part(const plumb_tensor *whole, size_t offset, const int64_t *dims,
                                 plumb_tensor **out)
 {
+    plumb_buffer view = {NULL, whole->dtype, whole->remote->address + offset, .rank = whole->rank};
     plumb_device_buffer *part;
-    TRY(plumb_device_buffer_wrap(whole->remote->memory, whole->dtype, whole->rank, dims,
-                                 whole->remote->address + offset, &part));
+    TRY(measure(&view, dims));
+    TRY(make_in(tensor_space(whole), view, true, &part));
     whole->remote->references++;
     plumb_device_buffer_set_owner(part, release_whole, whole->remote);
-    plumb_error *err = plumb_device_buffer_tensor(part, out);
-    plumb_device_buffer_free(part);
-    return err;
+    return as_tensor(part, out);
 }

@@ -89,4 +89,13 @@ bool samples_match(const sample_input *a, const sample_input *b, size_t count);
 plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_t input,
                           plumb_dtype dtype, plumb_tensor **out);
 
+/* model_device.c */
+/* Whether it is in that memory, which may be NULL, and can join a batch of that type there. */
+bool sample_stays_on_device(const plumb_tensor *given, bool turned, plumb_dtype dtype,
+                            const char *memory);
+/* As samples_join, for those that stay. Each may have any number of rows, and `dims` has the sum.
+ */
+plumb_error *samples_join_on_device(const sample_input *const *samples, size_t count, size_t input,
+                                    plumb_dtype dtype, const int64_t *dims, plumb_tensor **out);
+
 #endif

@@ -1,7 +1,6 @@
 /* A request's data as a model's inputs, and several of those as a batch. */
 #include <inttypes.h>
 
-#include "engine/device_buffer.h"
 #include "pipe/model.h"
 #include "tensor/transform.h"
 
@@ -64,8 +63,7 @@ static plumb_error *read_input(arena *pool, const model_range *range, const mode
     out->turned = !fits(range, input, dims, false);
     if (out->turned && !fits(range, input, dims, true))
         return wrong_shape(range, input, given);
-    if (given->remote && memory && strcmp(given->remote->memory, memory) == 0 && !out->turned &&
-        given->dtype == input->dtype) {
+    if (sample_stays_on_device(given, out->turned, input->dtype, memory)) {
         TRY(tensor_reshape(given, input->rank, dims, &out->tensor));
         return tensor_keep(pool, out->tensor);
     }
@@ -148,15 +146,6 @@ static bool can_reuse(const plumb_tensor *old, int rank, const int64_t *dims)
            memcmp(old->dims, dims, (size_t)rank * sizeof *dims) == 0;
 }
 
-static plumb_error *join_on_device(const sample_input *const *samples, size_t rows, size_t input,
-                                   const int64_t *dims, plumb_tensor **out)
-{
-    const plumb_tensor *parts[rows];
-    for (size_t i = 0; i < rows; i++)
-        parts[i] = samples[i][input].tensor;
-    return device_tensors_join(parts, rows, dims, out);
-}
-
 plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_t input,
                           plumb_dtype dtype, plumb_tensor **out)
 {
@@ -167,15 +156,15 @@ plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_
     for (int axis = 0; axis < rank; axis++)
         dims[axis] = size_on(first, axis) * (axis ? 1 : (int64_t)rows);
     bool as_it_is = rows == 1 && !first->turned && first->tensor->dtype == dtype;
-    if (!as_it_is && !first->tensor->remote && can_reuse(*out, rank, dims)) {
+    if (!as_it_is && first->tensor->remote)
+        return samples_join_on_device(samples, rows, input, dtype, dims, out);
+    if (!as_it_is && can_reuse(*out, rank, dims)) {
         to = (*out)->source.owner->data;
     } else {
         plumb_tensor_free(*out);
         *out = as_it_is ? plumb_tensor_retain(first->tensor) : NULL;
         if (as_it_is)
             return NULL;
-        if (first->tensor->remote)
-            return join_on_device(samples, rows, input, dims, out);
         TRY(tensor_alloc(dtype, rank, dims, out, &to));
     }
     for (size_t i = 0, size = (*out)->size / rows; i < rows && size; i++, to += size) {

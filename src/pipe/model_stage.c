@@ -181,8 +181,8 @@ static plumb_error *run_batch(arena *pool, model_instance *m, plumb_request **re
     for (size_t i = 0; i < m->range->count; i++) {
         TRY(samples_join(samples, rows, i, m->range->inputs[i].dtype, &m->joined[i]));
         plumb_error *err = plumb_tensors_set(inputs, m->served->fed.items[i], m->joined[i]);
-        /* What is the caller's own, or on a GPU, is not kept past the run. */
-        if (m->joined[i] == samples[0][i].tensor || m->joined[i]->remote) {
+        /* What is the caller's own is not kept past the run. */
+        if (m->joined[i] == samples[0][i].tensor) {
             plumb_tensor_free(m->joined[i]);
             m->joined[i] = NULL;
         }

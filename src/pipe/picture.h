@@ -2,6 +2,7 @@
 #ifndef PIPE_PICTURE_H
 #define PIPE_PICTURE_H
 
+#include "engine/space.h"
 #include "tensor/tensor.h"
 
 /* Planes of rows of pixels of channels. One of `planes` and `channels` is 1. */
@@ -10,7 +11,10 @@ typedef struct {
     size_t planes, height, width, channels;
     size_t pitch; /* Elements from one row to the next. */
     void *data;
+    space *space; /* The device that has the data, or NULL for the host. */
 } picture;
+
+/* resize.c */
 
 /* Each takes one plane to another that has its size set, and as many channels. */
 typedef plumb_error *resizer(const picture *from, const picture *to);
@@ -21,5 +25,21 @@ resizer resize_as_opencv;
 resizer resize_as_torch;
 /* Pillow's BILINEAR, which averages when it shrinks. For uint8. */
 resizer resize_as_pillow;
+
+/* The sums that the last two take along one axis, with the taps in the host's memory. */
+typedef plumb_error *sampler(arena *pool, size_t from, size_t to, plumb_sampling *out);
+sampler sample_as_torch, sample_as_pillow;
+/* Pillow rounds between its two passes, so their order shows. */
+bool pillow_shortens_first(const picture *from, const picture *to);
+
+/* picture_device.c. These are for pictures on one device, and have finished when they return. */
+
+/* Copies it with the channels first or last, and perhaps with red and blue changed over. */
+plumb_error *rearrange_on_device(const picture *from, bool to_planes, bool swaps, void *to);
+/* As PyTorch if `to` is float32, into a corner of that size and with padding around it. Else as
+ * Pillow, into all of it. */
+plumb_error *resize_on_device(const picture *from, const picture *to, const picture *corner,
+                              uint8_t padding);
+plumb_error *decode_on_device(plumb_string jpeg, bool bgr, const picture *to);
 
 #endif

@@ -125,7 +125,20 @@ plumb_error *resize_as_torch(const picture *from, const picture *to)
     return interpolate(from, to, corners_aligned);
 }
 
-enum { WEIGHT_BITS = 22, HALF_WEIGHT = 1 << (WEIGHT_BITS - 1) };
+plumb_error *sample_as_torch(arena *pool, size_t from, size_t to, plumb_sampling *out)
+{
+    plumb_tap *taps;
+    TRY(ARENA_NEW(pool, taps, 2 * to));
+    for (size_t i = 0; i < to; i++) {
+        blend b = corners_aligned(i, from, to, true);
+        taps[2 * i] = (plumb_tap){(int32_t)b.low, .share = 1 - b.share};
+        taps[2 * i + 1] = (plumb_tap){(int32_t)b.high, .share = b.share};
+    }
+    *out = (plumb_sampling){to, 2, taps};
+    return NULL;
+}
+
+enum { WEIGHT_BITS = PLUMB_WEIGHT_BITS, HALF_WEIGHT = 1 << (WEIGHT_BITS - 1) };
 
 typedef struct {
     size_t first, count;
@@ -154,6 +167,23 @@ static plumb_error *make_windows(arena *pool, size_t from, size_t to, window **o
             }
         }
     }
+    return NULL;
+}
+
+plumb_error *sample_as_pillow(arena *pool, size_t from, size_t to, plumb_sampling *out)
+{
+    size_t widest = 0;
+    plumb_tap *taps;
+    window *windows;
+    TRY(make_windows(pool, from, to, &windows));
+    for (size_t i = 0; i < to; i++)
+        widest = MAX(widest, windows[i].count);
+    TRY(ARENA_NEW(pool, taps, to * widest));
+    for (size_t i = 0; i < to; i++)
+        for (size_t k = 0; k < windows[i].count; k++)
+            taps[i * widest + k] =
+                (plumb_tap){(int32_t)(windows[i].first + k), .weight = windows[i].weights[k]};
+    *out = (plumb_sampling){to, widest, taps};
     return NULL;
 }
 
@@ -214,11 +244,16 @@ static plumb_error *shorten(arena *pool, const picture *from, const picture *to)
     return NULL;
 }
 
-/* It rounds between the two passes, so their order shows. Pillow 13 chooses it like this. */
-static plumb_error *average(arena *pool, const picture *from, const picture *to)
+/* Pillow 13 chooses it like this. */
+bool pillow_shortens_first(const picture *from, const picture *to)
 {
     int64_t rows_lost = (int64_t)from->height - (int64_t)to->height;
-    bool down_first = rows_lost > 0 && rows_lost > 2 * ((int64_t)from->width - (int64_t)to->width);
+    return rows_lost > 0 && rows_lost > 2 * ((int64_t)from->width - (int64_t)to->width);
+}
+
+static plumb_error *average(arena *pool, const picture *from, const picture *to)
+{
+    bool down_first = pillow_shortens_first(from, to);
     picture half = {PLUMB_UINT8, 1, (down_first ? to : from)->height,
                     (down_first ? from : to)->width, to->channels};
     half.pitch = half.width * half.channels;

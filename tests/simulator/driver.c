@@ -1,5 +1,5 @@
-/* The driver's calls. Launches are put off until something must wait for them, and uploads are done
- * at once, which is the worst order that a real card may take. */
+/* The driver's calls. Launches are put off until something must wait for their stream, and uploads
+ * are done at once, which is the worst order that a real card may take. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
@@ -21,6 +21,7 @@ typedef struct {
     const void *from;
     size_t size;
     char argument[1280];
+    CUstream stream;
 } work;
 
 typedef struct CUgraph_st {
@@ -31,6 +32,12 @@ typedef struct CUgraph_st {
 struct CUstream_st {
     queue recorded;
     bool records;
+    CUstream awaited;
+};
+
+struct CUevent_st {
+    CUstream stream;
+    bool times;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -58,35 +65,42 @@ void note(const char *what, unsigned long amount)
     }
 }
 
-static long setting(const char *name, long usual)
+long setting(const char *name, long usual)
 {
     const char *value = getenv(name);
     return value ? strtol(value, NULL, 10) : usual;
 }
 
-static void append(queue *q, const work *w)
+static void append(CUstream stream, const work *w)
 {
     if (!contexts)
         fail("no context is current");
+    queue *q = stream->records ? &stream->recorded : &pending;
     pthread_mutex_lock(&lock);
     work *grown = realloc(q->items, (q->count + 1) * sizeof *w);
     if (!grown)
         abort();
-    (q->items = grown)[q->count++] = *w;
+    (q->items = grown)[q->count] = *w;
+    q->items[q->count++].stream = stream;
     pthread_mutex_unlock(&lock);
 }
 
-static CUresult drain(void)
+/* Does the work of one stream, or with NULL of all. */
+static void drain(CUstream stream)
 {
+    size_t left = 0;
     pthread_mutex_lock(&lock);
-    for (const work *w = pending.items; pending.count; w++, pending.count--) {
-        if (w->g.function)
+    for (size_t i = 0; i < pending.count; i++) {
+        const work *w = &pending.items[i];
+        if (stream && w->stream != stream)
+            pending.items[left++] = *w;
+        else if (w->g.function)
             run_grid(&w->g, w->argument);
         else
             memcpy(w->to, w->from, w->size);
     }
+    pending.count = left;
     pthread_mutex_unlock(&lock);
-    return CUDA_SUCCESS;
 }
 
 static void *pointer_of(CUdeviceptr address)
@@ -114,14 +128,15 @@ TRIVIAL(cuMemHostAlloc, *out = malloc(size), void **out, size_t size, unsigned f
 TRIVIAL(cuMemFreeHost, free(memory), void *memory)
 TRIVIAL(cuStreamCreate, *out = calloc(1, sizeof **out), CUstream *out, unsigned flags)
 TRIVIAL(cuStreamDestroy, free(stream), CUstream stream)
-TRIVIAL(cuStreamSynchronize, drain(), CUstream stream)
-TRIVIAL(cuStreamWaitEvent, 0, CUstream stream, CUevent event, unsigned flags)
+TRIVIAL(cuStreamSynchronize, drain(stream), CUstream stream)
+TRIVIAL(cuStreamWaitEvent, stream->awaited = event->stream, CUstream stream, CUevent event,
+        unsigned flags)
 TRIVIAL(cuStreamBeginCapture, stream->records = true, CUstream stream, CUstreamCaptureMode mode)
 TRIVIAL(cuGraphInstantiateWithFlags, *out = (CUgraphExec)graph, CUgraphExec *out, CUgraph graph,
         unsigned long long flags)
 TRIVIAL(cuGraphDestroy, 0, CUgraph graph)
 TRIVIAL(cuGraphExecDestroy, (free(((queue *)graph)->items), free(graph)), CUgraphExec graph)
-TRIVIAL(cuEventRecord, 0, CUevent event, CUstream stream)
+TRIVIAL(cuEventRecord, event->stream = stream, CUevent event, CUstream stream)
 TRIVIAL(cuEventSynchronize, 0, CUevent event)
 TRIVIAL(cuEventElapsedTime, *out = 1, float *out, CUevent start, CUevent end)
 TRIVIAL(cuFuncSetAttribute, 0, CUfunction function, CUfunction_attribute attribute, int value)
@@ -197,7 +212,7 @@ CUresult cuMemFree(CUdeviceptr address)
 {
     if (!address)
         return CUDA_SUCCESS;
-    drain();
+    drain(NULL);
     pthread_mutex_lock(&lock);
     size_t i = allocation_of(address);
     if (i == MOST_ALLOCATIONS)
@@ -227,15 +242,20 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstre
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream)
 {
     note("download", size);
-    drain();
+    drain(stream->awaited ? stream->awaited : stream);
     memcpy(to, pointer_of(from), size);
     return CUDA_SUCCESS;
+}
+
+void copy_later(CUstream stream, void *to, const void *from, size_t size)
+{
+    append(stream, &(work){.to = to, from, size});
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
 {
     note("copy", size);
-    append(&pending, &(work){.to = pointer_of(to), pointer_of(from), size});
+    copy_later(stream, pointer_of(to), pointer_of(from), size);
     return CUDA_SUCCESS;
 }
 
@@ -248,15 +268,16 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *out)
     return CUDA_SUCCESS;
 }
 
-/* An event is 2 if it is for timing. Every time here is the same, so what is timed is not run. */
+/* Every time here is the same, so what is timed is not run. */
 CUresult cuEventCreate(CUevent *out, unsigned flags)
 {
-    *out = pointer_of(flags & CU_EVENT_DISABLE_TIMING ? 1 : 2);
-    stopwatches += *out == pointer_of(2);
+    if (!(*out = calloc(1, sizeof **out)))
+        abort();
+    stopwatches += (*out)->times = !(flags & CU_EVENT_DISABLE_TIMING);
     return CUDA_SUCCESS;
 }
 
-TRIVIAL(cuEventDestroy, stopwatches -= event == pointer_of(2), CUevent event)
+TRIVIAL(cuEventDestroy, (stopwatches -= event->times, free(event)), CUevent event)
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream)
 {
@@ -264,7 +285,7 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream)
     if (!stopwatches)
         note("graph", q->count);
     for (size_t i = 0; i < q->count && !stopwatches; i++)
-        append(&pending, &q->items[i]);
+        append(stream, &q->items[i]);
     return CUDA_SUCCESS;
 }
 
@@ -293,7 +314,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     memcpy(w.argument, *arguments, w.g.function->argument_size);
     if (!config->hStream->records)
         note("launch", w.g.blocks);
-    append(config->hStream->records ? &config->hStream->recorded : &pending, &w);
+    append(config->hStream, &w);
     return CUDA_SUCCESS;
 }
 

@@ -1,10 +1,12 @@
-/* A stand-in for the NVIDIA driver and NVRTC, which runs the CUDA device's own kernels on the CPU.
- * It shows faults of logic, indexing and alignment, and deadlocks. It says nothing of races, of
- * speed or of cuDNN and cuBLASLt, so it is no GPU test. hardware.cuh is its side of the kernels.
+/* A stand-in for the NVIDIA driver, NVRTC and nvJPEG, which runs the CUDA device's own kernels on
+ * the CPU. It shows faults of logic, indexing and alignment, deadlocks, and a stream that was not
+ * waited for. It says nothing of races in a kernel, of speed or of the vendors' libraries, so it is
+ * no GPU test. hardware.cuh is its side of the kernels.
  *
  * These variables change the machine:
  *   SIMULATED_GPUS, SIMULATED_DRIVER, SIMULATED_CAPABILITY, SIMULATED_MEMORY, SIMULATED_NAME
  *   SIMULATED_NVRTC   a real libnvrtc, which must then accept each kernel too
+ *   SIMULATED_NVJPEG  0 if it is not installed, and 2 if it fails on every file
  *   SIMULATED_LOG     a file that gets a line for each compilation, launch and copy */
 #ifndef TESTS_SIMULATOR_H
 #define TESTS_SIMULATOR_H
@@ -55,6 +57,9 @@ typedef struct {
 /* threads.c */
 void run_grid(const grid *g, const void *argument);
 /* driver.c */
+struct CUstream_st;
+void copy_later(struct CUstream_st *stream, void *to, const void *from, unsigned long size);
+long setting(const char *name, long usual);
 void note(const char *what, unsigned long amount);
 _Noreturn void fail(const char *why);
 #endif

@@ -114,4 +114,37 @@ typedef struct {
     int infinities_equal, nans_equal;
 } compare_arguments;
 
+enum { JOINED_PIECES = 64 };
+
+/* Piece i fills the output from starts[i] to starts[i + 1]. A plain copy counts bytes. */
+typedef struct {
+    const char *pieces[JOINED_PIECES];
+    long long starts[JOINED_PIECES + 1];
+    char *output;
+    long long pixels;
+    int channels; /* 1 unless they are to be moved first. */
+    int blocks_each;
+} join_arguments;
+
+typedef struct {
+    int source;
+    union {
+        float share;
+        int weight;
+    };
+} tap;
+
+typedef struct {
+    const tap *taps;
+    unsigned count, taps_each;
+} sampling;
+
+typedef struct {
+    char *input, *output;
+    unsigned channel_stride, row_stride, column_stride; /* The input's. */
+    unsigned height, width, channels;
+    int planar, swaps, padding;
+    sampling across, down;
+} redraw_arguments;
+
 #endif

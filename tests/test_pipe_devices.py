@@ -83,7 +83,7 @@ assert [np.unique(request["result"]).tolist() for request in again] == [[4 * n] 
 def test_tensors_stay_on_the_gpu_that_they_came_from(release, device):
     cuda = release.on(device)
     model("(float[N,3,5,6] x) => (y) { y = Add(x, x) }")
-    env = cuda.env | {"SIMULATED_LOG": "log"}
+    env = cuda.env | REAL_NVRTC | {"SIMULATED_LOG": "log"}
     copies = run(sys.executable, "-c", ON_THE_DEVICE, cuda.spec, env=env)
     assert device == "gpu" or copies == "22 22\n"
 

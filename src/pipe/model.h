@@ -93,8 +93,7 @@ plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_
 /* Whether it is in that memory, which may be NULL, and can join a batch of that type there. */
 bool sample_stays_on_device(const plumb_tensor *given, bool turned, plumb_dtype dtype,
                             const char *memory);
-/* As samples_join, for those that stay. Each may have any number of rows, and `dims` has the sum.
- */
+/* As samples_join, for those that stay. Each has any number of rows, and `dims` their sum. */
 plumb_error *samples_join_on_device(const sample_input *const *samples, size_t count, size_t input,
                                     plumb_dtype dtype, const int64_t *dims, plumb_tensor **out);
 

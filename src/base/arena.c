@@ -9,9 +9,9 @@
 
 /* Under ASan every block gets a chunk of its own, so that overruns are seen. */
 #ifdef __SANITIZE_ADDRESS__
-enum { FIRST_CHUNK = 1, LARGEST_CHUNK = 1 };
+enum { FIRST_CHUNK = 1, LARGEST_CHUNK = 1, LARGEST_KEPT = 0 };
 #else
-enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 16 << 20 };
+enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 16 << 20, LARGEST_KEPT = 16 << 10 };
 #endif
 
 struct arena_chunk {
@@ -40,6 +40,36 @@ void arena_free(arena *pool)
     }
 }
 
+void arena_reset(arena *pool)
+{
+    struct arena_chunk *kept = pool->chunks;
+    if (!kept || kept->size > LARGEST_KEPT) {
+        arena_free(pool);
+        return;
+    }
+    size_t used = kept->size - pool->left;
+    pool->chunks = kept->previous;
+    arena_free(pool);
+    kept->previous = NULL;
+    *pool = (arena){kept, NULL, memset(kept->data, 0, used), kept->size};
+}
+
+__attribute__((noinline)) static bool add_chunk(arena *pool, size_t bytes)
+{
+    size_t usual = pool->chunks ? MIN(2 * pool->chunks->size, LARGEST_CHUNK) : FIRST_CHUNK;
+    size_t room = MAX(bytes, usual);
+    struct arena_chunk *chunk = memory_zeroed(1, sizeof *chunk + room);
+    if (!chunk)
+        return false;
+    memory_prefer_huge_pages(chunk, room);
+    chunk->previous = pool->chunks;
+    chunk->size = room;
+    pool->chunks = chunk;
+    pool->next = (char *)chunk->data;
+    pool->left = room;
+    return true;
+}
+
 void *arena_array(arena *pool, size_t count, size_t size)
 {
     const size_t align = _Alignof(max_align_t);
@@ -48,19 +78,8 @@ void *arena_array(arena *pool, size_t count, size_t size)
         fault_strikes(FAULT_ALLOC))
         return NULL;
     bytes = MAX((bytes + align - 1) / align * align, align);
-    if (bytes > pool->left) {
-        size_t usual = pool->chunks ? MIN(2 * pool->chunks->size, LARGEST_CHUNK) : FIRST_CHUNK;
-        size_t room = MAX(bytes, usual);
-        struct arena_chunk *chunk = memory_zeroed(1, sizeof *chunk + room);
-        if (!chunk)
-            return NULL;
-        memory_prefer_huge_pages(chunk, room);
-        chunk->previous = pool->chunks;
-        chunk->size = room;
-        pool->chunks = chunk;
-        pool->next = (char *)chunk->data;
-        pool->left = room;
-    }
+    if (bytes > pool->left && !add_chunk(pool, bytes))
+        return NULL;
     void *block = pool->next;
     pool->next += bytes;
     pool->left -= bytes;

@@ -14,6 +14,8 @@ typedef struct {
 
 /* Runs the cleanups, last first, and leaves the arena empty and usable. */
 void arena_free(arena *pool);
+/* The same, but it keeps a little memory for its next use, and so must still be freed. */
+void arena_reset(arena *pool);
 
 /* These return NULL when memory runs out. Blocks are cleared. */
 void *arena_array(arena *pool, size_t count, size_t size);

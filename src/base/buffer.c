@@ -23,7 +23,7 @@ char *buffer_extend(buffer *text, size_t size)
     if (text->failed)
         return NULL;
     if (size >= text->capacity - text->size) {
-        size_t capacity = MAX(2 * text->capacity, text->size + size + 128);
+        size_t capacity = MAX(2 * text->capacity, text->size + size + 256);
         char *data = memory_resize(text->data, capacity);
         if (!data) {
             text->failed = true;
@@ -35,13 +35,6 @@ char *buffer_extend(buffer *text, size_t size)
     text->size += size;
     text->data[text->size] = 0;
     return text->data + text->size - size;
-}
-
-void buffer_add(buffer *text, const void *bytes, size_t size)
-{
-    char *room = buffer_extend(text, size);
-    if (room && size)
-        memcpy(room, bytes, size);
 }
 
 void buffer_take(void *text, span bytes)
@@ -64,11 +57,6 @@ void buffer_integer(buffer *text, uint64_t magnitude, bool negative)
     if (negative)
         *--first = '-';
     buffer_add(text, first, (size_t)(digits + sizeof digits - first));
-}
-
-void buffer_puts(buffer *text, const char *string)
-{
-    buffer_add(text, string, strlen(string));
 }
 
 void buffer_repeat(buffer *text, char c, size_t count)

@@ -15,7 +15,6 @@ typedef struct {
 
 void buffer_free(buffer *text);
 void buffer_clear(buffer *text);
-void buffer_add(buffer *text, const void *bytes, size_t size);
 /* Takes a buffer. */
 byte_sink buffer_take;
 /* Grows the text by `size` bytes, and returns where they go or NULL. */
@@ -24,7 +23,6 @@ char *buffer_extend(buffer *text, size_t size);
 void buffer_drop(buffer *text, size_t size);
 /* In decimal, several times faster than by a format. */
 void buffer_integer(buffer *text, uint64_t magnitude, bool negative);
-void buffer_puts(buffer *text, const char *string);
 void buffer_repeat(buffer *text, char c, size_t count);
 void buffer_printf(buffer *text, const char *format, ...) PLUMB_PRINTF(2);
 void buffer_vprintf(buffer *text, const char *format, va_list args);
@@ -35,6 +33,25 @@ plumb_error *buffer_error(const buffer *text);
 const char *buffer_finish(buffer *text, arena *pool);
 /* Makes the text an error's message, and frees the buffer. */
 __attribute__((returns_nonnull)) plumb_error *buffer_to_error(buffer *text, plumb_code code);
+
+static inline void buffer_add(buffer *text, const void *bytes, size_t size)
+{
+    char *room;
+    if (size < text->capacity - text->size) {
+        room = text->data + text->size;
+        text->size += size;
+        room[size] = 0;
+    } else {
+        room = buffer_extend(text, size);
+    }
+    if (room && size)
+        memcpy(room, bytes, size);
+}
+
+static inline void buffer_puts(buffer *text, const char *string)
+{
+    buffer_add(text, string, strlen(string));
+}
 
 static inline span buffer_span(const buffer *text)
 {

@@ -2,6 +2,7 @@
 #ifndef BASE_FAULT_H
 #define BASE_FAULT_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 typedef enum { FAULT_ALLOC, FAULT_WRITE, FAULT_KINDS } fault_kind;
@@ -10,6 +11,13 @@ typedef enum { FAULT_ALLOC, FAULT_WRITE, FAULT_KINDS } fault_kind;
 void fault_arm(fault_kind kind, long nth);
 /* Returns whether the fault was reached. */
 bool fault_disarm(fault_kind kind);
-bool fault_strikes(fault_kind kind);
+
+extern atomic_long fault_countdown[FAULT_KINDS];
+
+static inline bool fault_strikes(fault_kind kind)
+{
+    return atomic_load_explicit(&fault_countdown[kind], memory_order_relaxed) > 0 &&
+           atomic_fetch_sub(&fault_countdown[kind], 1) == 1;
+}
 
 #endif

@@ -12,7 +12,7 @@
 
 void *memory_alloc(size_t size)
 {
-    return memory_resize(NULL, size);
+    return fault_strikes(FAULT_ALLOC) ? NULL : malloc(size ? size : 1);
 }
 
 void *memory_zeroed(size_t count, size_t size)

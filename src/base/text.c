@@ -103,6 +103,8 @@ void text_bytes(buffer *out, uint64_t bytes)
 bool names_match(const char *a, const char *b)
 {
     for (;; a++, b++) {
+        if (*a == *b && *a)
+            continue;
         while (*a == '_')
             a++;
         while (*b == '_')

@@ -34,10 +34,18 @@ static void skip_space(span *rest)
         *rest = span_from(*rest, 1);
 }
 
+static bool take_sign(parser *p, char sign)
+{
+    skip_space(&p->rest);
+    bool found = p->rest.size && *p->rest.data == (uint8_t)sign;
+    p->rest = span_from(p->rest, found);
+    return found;
+}
+
 static bool take(parser *p, const char *word)
 {
     skip_space(&p->rest);
-    bool found = p->rest.size && *p->rest.data == (uint8_t)*word && span_starts(p->rest, word);
+    bool found = span_starts(p->rest, word);
     if (found)
         p->rest = span_from(p->rest, strlen(word));
     return found;
@@ -101,7 +109,17 @@ static plumb_error *parse_escaped(parser *p, json *out)
     out->text.size = text.size;
     if (!(out->text.data = (const uint8_t *)buffer_finish(&text, p->pool)))
         return error_no_memory();
-    return take(p, "\"") ? NULL : expected(p, "the end of a string");
+    return take_sign(p, '"') ? NULL : expected(p, "the end of a string");
+}
+
+/* Where a string of a few plain characters ends, as most do, or else 0. */
+static size_t short_string(span rest)
+{
+    enum { FEW = 32 };
+    for (size_t i = 0; i < MIN(rest.size, FEW) && rest.data[i] != '\\' && rest.data[i]; i++)
+        if (rest.data[i] == '"')
+            return i;
+    return 0;
 }
 
 static plumb_error *parse_string(parser *p, json *out)
@@ -110,6 +128,8 @@ static plumb_error *parse_string(parser *p, json *out)
     out->type = JSON_STRING;
     if (p->options.measure && out->key && strcmp(out->key, p->options.measured_key) == 0)
         size = p->options.measure(p->rest);
+    if (!size)
+        size = short_string(p->rest);
     if (!size || size >= p->rest.size || p->rest.data[size] != '"') {
         const uint8_t *quote = memchr(p->rest.data, '"', p->rest.size);
         size = quote ? (size_t)(quote - p->rest.data) : p->rest.size;
@@ -123,21 +143,28 @@ static plumb_error *parse_string(parser *p, json *out)
     out->text = (span){p->rest.data, size};
     out->owner = p->options.owner;
     p->rest = span_from(p->rest, size + 1);
-    blob_evict(out->owner, out->text);
+    if (out->owner)
+        blob_evict(out->owner, out->text);
     return NULL;
 }
 
 static plumb_error *parse_number(parser *p, json *out)
 {
+    enum { EXACT_DIGITS = 19 };
     char word[400];
     size_t size = 0;
+    uint64_t whole = 0;
     for (; size < MIN(p->rest.size, sizeof word - 1); size++) {
         word[size] = (char)p->rest.data[size];
         if (!isalnum(p->rest.data[size]) && (!word[size] || !strchr("+-.", word[size])))
             break;
     }
     word[size] = 0;
-    if (!text_to_number(word, &out->number))
+    const char *digit = word;
+    while (isdigit((uint8_t)*digit) && size <= EXACT_DIGITS)
+        whole = 10 * whole + (uint64_t)(*digit++ - '0');
+    out->number = whole;
+    if ((!size || *digit) && !text_to_number(word, &out->number))
         return expected(p, "a value");
     out->type = JSON_NUMBER;
     p->rest = span_from(p->rest, size);
@@ -146,27 +173,34 @@ static plumb_error *parse_number(parser *p, json *out)
 
 static plumb_error *parse_key(parser *p, const char **out)
 {
-    json key = {0};
-    if (!take(p, "\""))
+    if (!take_sign(p, '"'))
         return expected(p, "a name in quotes");
-    TRY(parse_string(p, &key));
-    if (!(*out = arena_text(p->pool, key.text.data, key.text.size)))
+    span name = {p->rest.data, short_string(p->rest)};
+    bool is_short = name.size;
+    if (is_short) {
+        p->rest = span_from(p->rest, name.size + 1);
+    } else {
+        json key = {0};
+        TRY(parse_string(p, &key));
+        name = key.text;
+    }
+    if (!(*out = arena_text(p->pool, name.data, name.size)))
         return error_no_memory();
-    if (strlen(*out) != key.text.size)
+    if (!is_short && strlen(*out) != name.size)
         return error_invalid("the name that starts '%s' holds a zero byte", *out);
-    return take(p, ":") ? NULL : expected(p, "a colon");
+    return take_sign(p, ':') ? NULL : expected(p, "a colon");
 }
 
 static plumb_error *parse_value(parser *p, int depth, json *out);
 
 static plumb_error *parse_members(parser *p, int depth, json_type type, json *out)
 {
-    const char *end = type == JSON_ARRAY ? "]" : "}";
+    char end = type == JSON_ARRAY ? ']' : '}';
     json **link = &out->first;
     out->type = type;
     if (depth >= MAX_DEPTH)
         return error_invalid("the JSON is nested more than %d deep", MAX_DEPTH);
-    if (take(p, end))
+    if (take_sign(p, end))
         return NULL;
     do {
         TRY(ARENA_NEW(p->pool, *link, 1));
@@ -175,8 +209,8 @@ static plumb_error *parse_members(parser *p, int depth, json_type type, json *ou
         TRY(parse_value(p, depth + 1, *link));
         link = &(*link)->next;
         out->count++;
-    } while (take(p, ","));
-    return take(p, end) ? NULL : expected(p, "a comma or a closing bracket");
+    } while (take_sign(p, ','));
+    return take_sign(p, end) ? NULL : expected(p, "a comma or a closing bracket");
 }
 
 /* From behind its opening bracket. */
@@ -205,14 +239,17 @@ static plumb_error *parse_value(parser *p, int depth, json *out)
     if (++p->values > p->options.most_values && p->options.most_values)
         return plumb_error_new(PLUMB_TOO_LARGE, "the JSON has more than %zu values",
                                p->options.most_values);
-    if (unread && out->key && strcmp(out->key, unread) == 0 && take(p, "["))
-        return pass_array(p, out);
-    if (take(p, "\""))
+    skip_space(&p->rest);
+    int first = p->rest.size ? *p->rest.data : 0;
+    p->rest = span_from(p->rest, first == '"' || first == '{' || first == '[');
+    if (first == '"')
         return parse_string(p, out);
-    if (take(p, "{"))
-        return parse_members(p, depth, JSON_OBJECT, out);
-    if (take(p, "["))
-        return parse_members(p, depth, JSON_ARRAY, out);
+    if (first == '[' && unread && out->key && strcmp(out->key, unread) == 0)
+        return pass_array(p, out);
+    if (first == '{' || first == '[')
+        return parse_members(p, depth, first == '{' ? JSON_OBJECT : JSON_ARRAY, out);
+    if (isdigit(first))
+        return parse_number(p, out);
     if (take(p, "null"))
         return NULL;
     out->number = take(p, "true");
@@ -331,10 +368,21 @@ void json_add_string(buffer *out, const char *text)
         buffer_puts(out, "null");
 }
 
+static bool is_plain(uint8_t c)
+{
+    return c >= ' ' && c <= '~' && c != '<' && c != '"' && c != '\\';
+}
+
 void json_add_bytes(buffer *out, span text)
 {
     buffer_puts(out, "\"");
     for (span rest = text; rest.size;) {
+        size_t plain = 0;
+        while (plain < rest.size && is_plain(rest.data[plain]))
+            plain++;
+        buffer_add(out, rest.data, plain);
+        if (!(rest = span_from(rest, plain)).size)
+            break;
         uint8_t first = *rest.data;
         uint32_t c = utf8_next(&rest);
         if (c == UTF8_INVALID)
@@ -344,10 +392,8 @@ void json_add_bytes(buffer *out, span text)
         else if (c > 0xffff)
             buffer_printf(out, "\\u%04x\\u%04x", 0xd800 + ((c - 0x10000) >> 10),
                           0xdc00 + (c & 1023));
-        else if (c < ' ' || c > '~' || c == '<')
-            buffer_printf(out, "\\u%04x", c);
         else
-            buffer_add(out, &first, 1);
+            buffer_printf(out, "\\u%04x", c);
     }
     buffer_puts(out, "\"");
 }

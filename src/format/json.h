@@ -39,7 +39,7 @@ bool json_is_likely(span text);
 
 static inline bool json_is_space(uint8_t c)
 {
-    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+    return c <= ' ' && (c == ' ' || c == '\n' || c == '\r' || c == '\t');
 }
 
 /* The member of that name and type, or NULL. `object` may be NULL or of any type. */

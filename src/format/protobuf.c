@@ -59,6 +59,15 @@ static plumb_error *take_payload(span *rest, unsigned wire, span *out)
     return NULL;
 }
 
+/* With its size known, the usual case needs no call. */
+static void copy_value(void *to, const void *from, size_t size)
+{
+    if (size == sizeof(int64_t))
+        memcpy(to, from, sizeof(int64_t));
+    else
+        memcpy(to, from, size);
+}
+
 plumb_error *pb_store(arena *pool, const pb_field *field, void *message, pb_value value)
 {
     char *slot = (char *)message + field->offset;
@@ -73,7 +82,7 @@ plumb_error *pb_store(arena *pool, const pb_field *field, void *message, pb_valu
         memcpy(slot, &list, sizeof list);
         slot = item;
     }
-    memcpy(slot, &value, size);
+    copy_value(slot, &value, size);
     return NULL;
 }
 
@@ -91,7 +100,7 @@ pb_value pb_load(const pb_field *field, const void *message, size_t index)
     pb_value value = {.bytes = {0}};
     if (field->repeated)
         memcpy(&list, (const char *)message + field->offset, sizeof list);
-    memcpy(&value, list.items + index * types[field->type].size, types[field->type].size);
+    copy_value(&value, list.items + index * types[field->type].size, types[field->type].size);
     return value;
 }
 

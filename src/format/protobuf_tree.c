@@ -113,6 +113,16 @@ static plumb_error *read_field(const reader *r, const pb_field *field, const jso
     return NULL;
 }
 
+/* The end of the table if there is none. */
+static const pb_field *field_named(const pb_schema *schema, const char *key)
+{
+    const pb_field *field = schema->fields;
+    while (field->number && !(field->name && *field->name == (*key | ' ') &&
+                              (strcmp(field->name, key) == 0 || names_match(field->name, key))))
+        field++;
+    return field;
+}
+
 static plumb_error *unknown_field(const reader *r, const pb_schema *schema, const char *key)
 {
     name_list known = {0};
@@ -137,9 +147,7 @@ static plumb_error *read_message(const reader *r, const pb_schema *schema, const
     if (tree->type != JSON_OBJECT)
         return error_invalid("it must be in braces");
     for (const json *member = tree->first; member; member = member->next) {
-        const pb_field *field = schema->fields;
-        while (field->number && !(field->name && names_match(field->name, member->key)))
-            field++;
+        const pb_field *field = field_named(schema, member->key);
         if (!field->number && schema->kind != PB_OPEN)
             return unknown_field(r, schema, member->key);
         if (field->number && member->type != JSON_NULL)

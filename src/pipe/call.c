@@ -171,6 +171,9 @@ plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_p
     pipe->calls++;
     plumb_error *err = done ? flight_new(pipe, request, &f) : error_invalid("`done` is NULL");
     pthread_mutex_lock(&pipe->lock);
+    bool defers = request->terms.more_to_come;
+    if (!err && defers && scheduler_full_node(f))
+        scheduler_dispatch(pipe, NULL, clock_seconds());
     const pipe_node *full = err ? NULL : scheduler_full_node(f);
     if (!err && !is_open(pipe, errand_in(pipe)))
         err = error_closed();
@@ -185,7 +188,8 @@ plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_p
         f->context = context;
         callers_arrive(f->entry->root);
         scheduler_admit(pipe, f, now);
-        scheduler_dispatch(pipe, NULL, now);
+        if (!defers)
+            scheduler_dispatch(pipe, NULL, now);
         pthread_mutex_unlock(&pipe->lock);
         return NULL;
     }
@@ -198,6 +202,20 @@ plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_p
     scheduler_end_call(pipe);
     pthread_mutex_unlock(&pipe->lock);
     return first_error(&request, 1);
+}
+
+void pipe_dispatch(plumb_pipe *pipe, double brief_s)
+{
+    pipe_node *node = pipe->nodes.items[0];
+    double now = clock_seconds(), again = INFINITY;
+    pthread_mutex_lock(&pipe->lock);
+    instance *taken =
+        node->stats.batches && node->usual_run < brief_s ? queue_take(node, now, &again) : NULL;
+    if (taken)
+        scheduler_run(taken, NULL);
+    else
+        scheduler_dispatch(pipe, NULL, now);
+    pthread_mutex_unlock(&pipe->lock);
 }
 
 void pipe_withdraw(plumb_pipe *pipe, const plumb_request *request)
@@ -217,6 +235,7 @@ size_t pipe_backlog(plumb_pipe *pipe, bool *full)
     size_t count = 0;
     *full = false;
     pthread_mutex_lock(&pipe->lock);
+    scheduler_dispatch(pipe, NULL, clock_seconds());
     for (size_t n = 0; n < pipe->nodes.count; n++) {
         count += pipe->nodes.items[n]->queue.count;
         *full |= queue_is_full(pipe->nodes.items[n], &(request_terms){0});

@@ -10,9 +10,10 @@ static void run_alone(const chain *c, plumb_request *request)
  * fails. */
 static void run_together(const chain *c, plumb_request *const *requests, size_t count)
 {
-    plumb_request *before = memory_zeroed(count, sizeof *before);
-    plumb_error *err = before ? NULL : error_no_memory();
-    for (size_t i = 0; i < count && !err; i++)
+    bool undoes = !requests[0]->terms.is_token;
+    plumb_request *before = undoes ? memory_zeroed(count, sizeof *before) : NULL;
+    plumb_error *err = before || !undoes ? NULL : error_no_memory();
+    for (size_t i = 0; before && i < count && !err; i++)
         err = request_update(&before[i], requests[i], NULL);
     bool ran = !err;
     if (ran)

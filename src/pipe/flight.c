@@ -91,6 +91,7 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         memory_free(f);
         return err;
     }
+    f->jobs->request.terms = request->terms;
     f->jobs->reached = true;
     find_group(f->jobs);
     f->jobs->group += request->terms.group;
@@ -244,7 +245,8 @@ static plumb_error *answer(flight *f)
         const job *j = job_at(f, route->items[i]);
         if (!j->reached || (j->choice != PLUMB_FILTER_BREAK && j->at->next.count))
             continue;
-        err = gather_changes(f, j, &changes);
+        err = route->count == 1 ? request_update(f->request, &j->request, "data")
+                                : gather_changes(f, j, &changes);
         wanting = wanting || plumb_request_get(&j->request, "result") ? wanting : j;
     }
     err = err ? err : request_update(f->request, &changes, "data");

@@ -2,6 +2,15 @@
 
 #include "base/memory.h"
 
+/* Nearly every request has these, so they are not copied. */
+static char data_key[] = "data", result_key[] = "result";
+
+static void free_key(char *key)
+{
+    if (key != data_key && key != result_key)
+        memory_free(key);
+}
+
 plumb_error *plumb_request_new(plumb_request **out)
 {
     return (*out = memory_zeroed(1, sizeof **out)) ? NULL : error_no_memory();
@@ -10,7 +19,7 @@ plumb_error *plumb_request_new(plumb_request **out)
 void request_clear(plumb_request *request)
 {
     for (size_t i = 0; i < request->count; i++) {
-        memory_free(request->entries[i].key);
+        free_key(request->entries[i].key);
         plumb_value_free(request->entries[i].value);
     }
     memory_free(request->entries);
@@ -28,7 +37,7 @@ void plumb_request_free(plumb_request *request)
 static request_entry *find(const plumb_request *request, const char *key)
 {
     for (size_t i = 0; i < request->count; i++)
-        if (strcmp(request->entries[i].key, key) == 0)
+        if (*request->entries[i].key == *key && strcmp(request->entries[i].key, key) == 0)
             return &request->entries[i];
     return NULL;
 }
@@ -45,9 +54,14 @@ static request_entry *add(plumb_request *request, const char *key)
     }
     size_t size = strlen(key) + 1;
     request_entry *entry = &request->entries[request->count];
-    if (!(entry->key = memory_alloc(size)))
-        return NULL;
-    memcpy(entry->key, key, size);
+    entry->key = strcmp(key, data_key) == 0     ? data_key
+                 : strcmp(key, result_key) == 0 ? result_key
+                                                : NULL;
+    if (!entry->key) {
+        if (!(entry->key = memory_alloc(size)))
+            return NULL;
+        memcpy(entry->key, key, size);
+    }
     entry->value = NULL;
     request->count++;
     return entry;
@@ -73,7 +87,7 @@ void plumb_request_remove(plumb_request *request, const char *key)
         return;
     request_entry old = *entry;
     memmove(entry, entry + 1, (size_t)(request->entries + --request->count - entry) * sizeof old);
-    memory_free(old.key);
+    free_key(old.key);
     plumb_value_free(old.value);
 }
 

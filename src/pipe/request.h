@@ -17,6 +17,8 @@ typedef struct {
     size_t priority;    /* It overtakes those with a higher number. */
     size_t most_queued; /* It is refused if that many of its priority are waiting. */
     double deadline;    /* By clock_seconds. */
+    bool is_token;     /* Its stage changes nothing in it but the result, so it needs no undoing. */
+    bool more_to_come; /* Its submitter will call pipe_dispatch, and no batch need leave before. */
 } request_terms;
 
 /* Starts as {0}. */

@@ -157,44 +157,56 @@ static plumb_error *pack(arena *pool, message_kind kind, infer_message *message)
     return NULL;
 }
 
-static plumb_error *add_fields(buffer *out, const pb_schema *schema, const void *message);
-
-static plumb_error *add_tensors(buffer *out, const pb_field *field, const void *message)
+/* Triton's clients stumble over an empty object there. */
+static void add_parameters(buffer *out, const entry_list *parameters)
 {
-    buffer_puts(out, "[");
-    for (size_t i = 0; i < pb_count(field, message); i++) {
-        const wire_tensor *tensor = pb_load(field, message, i).message;
-        buffer_puts(out, i ? ",{" : "{");
-        TRY(add_fields(out, field->schema, tensor));
-        if (tensor->value && tensor->as_json) {
-            buffer_puts(out, ",\"data\":");
-            TRY(plumb_error_wrap(values_to_json(out, tensor->value), "'%s'", tensor->name));
-        }
-        buffer_puts(out, "}");
+    for (size_t i = 0; i < parameters->count; i++) {
+        const parameter *value = parameters->items[i]->message;
+        buffer_puts(out, i ? "," : ",\"parameters\":{");
+        json_add_string(out, parameters->items[i]->key);
+        buffer_puts(out, ":");
+        if (value->truth)
+            buffer_puts(out, "true");
+        else if (value->text)
+            json_add_string(out, value->text);
+        else
+            buffer_signed(out, value->number);
     }
-    buffer_puts(out, "]");
+    if (parameters->count)
+        buffer_puts(out, "}");
+}
+
+static plumb_error *add_tensor(buffer *out, const wire_tensor *tensor)
+{
+    buffer_puts(out, "{\"name\":");
+    json_add_string(out, tensor->name);
+    if (tensor->datatype) {
+        buffer_puts(out, ",\"datatype\":\"");
+        buffer_puts(out, tensor->datatype);
+        buffer_puts(out, "\",\"shape\":[");
+        for (size_t i = 0; i < tensor->shape.count; i++) {
+            buffer_add(out, ",", i > 0);
+            buffer_signed(out, tensor->shape.items[i]);
+        }
+        buffer_puts(out, "]");
+    }
+    add_parameters(out, &tensor->parameters);
+    if (tensor->value && tensor->as_json) {
+        buffer_puts(out, ",\"data\":");
+        TRY(plumb_error_wrap(values_to_json(out, tensor->value), "'%s'", tensor->name));
+    }
+    buffer_puts(out, "}");
     return NULL;
 }
 
-/* Of an infer_message or a wire_tensor. Triton's clients stumble over what is there and empty. */
-static plumb_error *add_fields(buffer *out, const pb_schema *schema, const void *message)
+static plumb_error *add_tensors(buffer *out, const wire_list *tensors)
 {
-    const char *before = "\"";
-    for (const pb_field *field = schema->fields; field->number; field++) {
-        bool is_map = field->schema && field->schema->kind == PB_ENTRY;
-        const char *text = field->type == PB_STRING ? pb_load(field, message, 0).text : "-";
-        if (!field->name || field->type == PB_BYTES || !text || !*text ||
-            (is_map && !pb_count(field, message)))
-            continue;
-        buffer_puts(out, before);
-        buffer_puts(out, field->name);
-        buffer_puts(out, "\":");
-        before = ",\"";
-        if (field->schema && !is_map)
-            TRY(add_tensors(out, field, message));
-        else
-            pb_add_json_field(out, field, message);
+    buffer_puts(out, "[");
+    for (size_t i = 0; i < tensors->count; i++) {
+        buffer_add(out, ",", i > 0);
+        TRY(add_tensor(out, tensors->items[i]));
     }
+    buffer_puts(out, "]");
     return NULL;
 }
 
@@ -202,8 +214,24 @@ static plumb_error *write_infer_json(message_kind kind, const infer_message *mes
                                      size_t *json_size)
 {
     size_t start = out->size;
-    buffer_puts(out, "{");
-    TRY(add_fields(out, schema_of(kind), message));
+    if (kind.reply) {
+        buffer_puts(out, "{\"model_name\":");
+        json_add_string(out, message->model_name);
+        buffer_puts(out, ",\"model_version\":");
+        json_add_string(out, message->model_version);
+    } else {
+        buffer_puts(out, "{\"inputs\":");
+        TRY(add_tensors(out, &message->inputs));
+    }
+    if (message->id && *message->id) {
+        buffer_puts(out, ",\"id\":");
+        json_add_string(out, message->id);
+    }
+    add_parameters(out, &message->parameters);
+    if (message->outputs.count) {
+        buffer_puts(out, ",\"outputs\":");
+        TRY(add_tensors(out, &message->outputs));
+    }
     buffer_puts(out, "}");
     *json_size = message->raw.count ? out->size - start : ALL_JSON;
     for (size_t i = 0; i < message->raw.count; i++)

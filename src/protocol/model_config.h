@@ -55,7 +55,7 @@ typedef LIST(pb_head *) unread_list;
 /* An input or an output. */
 typedef struct {
     pb_head head;
-    const char *name, *label_filename;
+    const char *name, *label_filename; /* The second is NULL in an input. */
     int64_t data_type, format;
     int_list dims;
     number_list *reshape;

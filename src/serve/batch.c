@@ -26,6 +26,7 @@ plumb_error *batch_prepare(query *i)
     request_terms *terms = &i->request.terms;
     size_t most = (size_t)s->config->max_batch_size;
     bool joins = s->batches && i->joins && !i->bare;
+    terms->is_token = true;
     terms->rows = joins ? i->rows : MAX(most, 1);
     for (size_t k = 0; k < s->inputs.count; k++) {
         const plumb_tensor *input = i->inputs[k];

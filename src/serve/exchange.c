@@ -7,16 +7,20 @@ enum {
     LARGE_BODY = 64 << 10,   /* From here on, handing it to a helper costs less than it holds up. */
     MOST_RESERVED = 4 << 20, /* On a client's word. */
     LEAST_COMPRESSED = 512,
+    MOST_SPARES = 256,
     EXCHANGE_BYTES = 4 << 10, /* What one takes beside its body. */
 };
 
 exchange *exchange_new(plumb_server *server, rpc call, bool grpc, void (*deliver)(exchange *),
                        void *carrier)
 {
-    exchange *x = memory_alloc(sizeof *x);
+    exchange *x = server->spares ? server->spares : memory_zeroed(1, sizeof *x);
     if (!x)
         return NULL;
-    *x = (exchange){.server = server,
+    server->spare_count -= x == server->spares;
+    server->spares = x->next;
+    *x = (exchange){.pool = x->pool,
+                    server,
                     call,
                     grpc,
                     "",
@@ -24,6 +28,7 @@ exchange *exchange_new(plumb_server *server, rpc call, bool grpc, void (*deliver
                     ALL_JSON,
                     .deliver = deliver,
                     carrier,
+                    .reply = x->reply,
                     .held = EXCHANGE_BYTES};
     server->held_bytes += x->held;
     server->exchange_count++;
@@ -90,17 +95,36 @@ plumb_error *exchange_add_body(exchange *x, span bytes)
     return buffer_error(&x->body);
 }
 
+void exchanges_trim(plumb_server *server, size_t most)
+{
+    for (exchange *x; server->spare_count > most; server->spare_count--) {
+        server->spares = (x = server->spares)->next;
+        arena_free(&x->pool);
+        buffer_free(&x->reply);
+        memory_free(x);
+    }
+}
+
 static void release(exchange *x)
 {
-    x->server->held_bytes -= x->held;
-    x->server->exchange_count--;
+    plumb_server *server = x->server;
+    server->held_bytes -= x->held;
+    server->exchange_count--;
     query_clear(&x->query);
-    arena_free(&x->pool);
+    arena_reset(&x->pool);
     blob_free(x->bytes);
     buffer_free(&x->body);
-    buffer_free(&x->reply);
+    exchange_drop_reply(x);
     plumb_error_free(x->error);
-    memory_free(x);
+    x->next = server->spares;
+    server->spares = x;
+    server->spare_count++;
+    exchanges_trim(server, MOST_SPARES);
+}
+
+void exchange_drop_reply(exchange *x)
+{
+    (x->reply.capacity > EXCHANGE_BYTES || x->reply.failed ? buffer_free : buffer_clear)(&x->reply);
 }
 
 void exchange_free(exchange *x)

@@ -49,6 +49,10 @@ plumb_error *exchange_add_body(exchange *x, span bytes);
 void exchange_start(exchange *x);
 /* At any time, on the loop. One that is at work is not delivered, and is freed when it is done. */
 void exchange_free(exchange *x);
+/* Once it has been copied. */
+void exchange_drop_reply(exchange *x);
+/* Those that are freed are kept for the next requests. This frees all but `most` for good. */
+void exchanges_trim(plumb_server *server, size_t most);
 /* `authorization` is that header. */
 plumb_error *check_token(const plumb_server *server, rpc call, span authorization);
 

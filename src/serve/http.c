@@ -112,7 +112,7 @@ static void send_reply(exchange *x)
     if (x->reply_coding)
         buffer_printf(out, "\r\nContent-Encoding: %s", coding_names[x->reply_coding]);
     add_body(h, &x->reply);
-    buffer_free(&x->reply);
+    exchange_drop_reply(x);
 }
 
 static void end_request(http_connection *h)

@@ -48,14 +48,12 @@ static span trimmed(span text)
     return text;
 }
 
+/* False if some readers would see two lines. */
 static bool take_line(span *rest, span *out)
 {
-    bool sound = true;
     *out = take_until(rest, '\n');
     out->size -= out->size && out->data[out->size - 1] == '\r';
-    for (size_t i = 0; i < out->size; i++)
-        sound &= out->data[i] >= ' ' || out->data[i] == '\t';
-    return sound;
+    return !memchr(out->data, '\r', out->size);
 }
 
 static bool lists(span list, const char *word)
@@ -139,6 +137,8 @@ plumb_error *http_head_parse(span text, http_head *out)
 {
     span line;
     *out = (http_head){.body_size = SIZE_MAX, ALL_JSON};
+    if (memchr(text.data, 0, text.size))
+        return error_invalid("the headers hold a zero byte");
     TRY(read_first_line(take_line(&text, &line) ? line : span_of(""), out));
     for (bool sound; !(sound = take_line(&text, &line)) || line.size;) {
         size_t size = line.size;

@@ -77,7 +77,18 @@ static plumb_error *settle_group(service *s, config_group *g, size_t index)
     return NULL;
 }
 
-/* Where a size varies beside the batch, an engine is tuned for its first inputs instead. */
+static bool has_fixed_sizes(const service *s)
+{
+    bool fixed = true;
+    for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
+        fixed &= p->dtype != PLUMB_STRING && !p->optional && !p->any_rank;
+        for (size_t axis = s->config->max_batch_size > 0; axis < p->dims.count; axis++)
+            fixed &= p->dims.items[axis] >= 0;
+    }
+    return fixed;
+}
+
+/* Where a size is not bounded, an engine is tuned for its first inputs instead. */
 static plumb_error *add_profile(service *s, runner_spec *spec)
 {
     static const char *const bounds[] = {"min", "opt", "max"};
@@ -86,11 +97,9 @@ static plumb_error *add_profile(service *s, runner_spec *spec)
         if (strlen(spec->options.items[i].key) <= 5 &&
             span_starts(span_of(spec->options.items[i].key), "max"))
             return NULL;
-    for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++)
-        for (size_t axis = most > 0; axis < p->dims.count; axis++)
-            if (p->dims.items[axis] < 0 || p->optional || (s->derived && most))
-                return NULL;
-    for (size_t b = 0; b < COUNT_OF(bounds) && !s->derived; b++) {
+    if (!has_fixed_sizes(s) || (s->derived && most))
+        return NULL;
+    for (size_t b = 0; b < COUNT_OF(bounds); b++) {
         for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
             const int_list *shape = p->reshaped ? &p->inner : &p->dims;
             int64_t dims[PLUMB_MAX_RANK];
@@ -151,6 +160,45 @@ static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
     return builds && !s->graph->engine ? add_profile(s, spec) : NULL;
 }
 
+/* In these, the values of an input decide how much there is to do. */
+static bool has_fixed_work(const plumb_model *model)
+{
+    static const char *const varying[] = {"If",
+                                          "Loop",
+                                          "Scan",
+                                          "SequenceMap",
+                                          "Range",
+                                          "ConstantOfShape",
+                                          "Expand",
+                                          "Tile",
+                                          "OneHot",
+                                          "Pad",
+                                          "Resize",
+                                          "Upsample",
+                                          "NonZero",
+                                          "NonMaxSuppression",
+                                          "CenterCropPad",
+                                          "AffineGrid",
+                                          "Col2Im",
+                                          "MaxUnpool",
+                                          "RoiAlign",
+                                          "DFT",
+                                          "STFT",
+                                          "MelWeightMatrix",
+                                          "HannWindow",
+                                          "HammingWindow",
+                                          "BlackmanWindow"};
+    const onnx_graph *graph = model->proto->graph;
+    bool fixed = true;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const onnx_node *node = graph->nodes.items[i];
+        fixed &= !*node->domain || span_starts(span_of(node->domain), "ai.onnx");
+        for (size_t k = 0; k < COUNT_OF(varying); k++)
+            fixed &= strcmp(node->op, varying[k]) != 0;
+    }
+    return fixed;
+}
+
 static void release_context(void *context)
 {
     plumb_context_free(context);
@@ -164,6 +212,8 @@ static plumb_error *open_runner(opening *o, int64_t gpu, int64_t count)
     plumb_runner *runner;
     runner_spec spec;
     TRY(make_spec(o, gpu, &spec));
+    s->is_steady = o->instances == 1 && gpu == NO_GPU && strcmp(spec.name, "remote") != 0 &&
+                   has_fixed_sizes(s) && has_fixed_work(s->graph);
     const char *text = spec_text(&s->pool, &spec);
     TRY(text ? runner_open_in(
                    &s->pool, s->server->registry, text, s->graph,

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 
 struct libevent libevent;
+static _Thread_local const event_loop *running;
 
 static plumb_error *error_no_thread(void)
 {
@@ -25,11 +26,8 @@ static bool tasks_add(task_queue *queue, task *work, task_step *step)
     return first;
 }
 
-static void run_posted(evutil_socket_t fd, short what, void *context)
+static void run_posted(task_queue *posted)
 {
-    task_queue *posted = context;
-    (void)what;
-    eventfd_read(fd, &(eventfd_t){0});
     pthread_mutex_lock(&posted->lock);
     task *next = posted->first;
     posted->first = NULL;
@@ -40,6 +38,13 @@ static void run_posted(evutil_socket_t fd, short what, void *context)
     }
 }
 
+static void answer_bell(evutil_socket_t fd, short what, void *posted)
+{
+    (void)what;
+    eventfd_read(fd, &(eventfd_t){0});
+    run_posted(posted);
+}
+
 plumb_error *loop_open(event_loop *loop)
 {
     static const char *const names[] = {EVENT_FUNCTIONS(LIBRARY_NAME) NULL};
@@ -48,7 +53,7 @@ plumb_error *loop_open(event_loop *loop)
     if (!(loop->base = libevent.event_base_new()) ||
         (loop->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         !(loop->bell = libevent.event_new(loop->base, loop->bell_fd, EV_READ | EV_PERSIST,
-                                          run_posted, &loop->posted)) ||
+                                          answer_bell, &loop->posted)) ||
         libevent.event_add(loop->bell, NULL) != 0)
         return error_errno("cannot make an event loop");
     return NULL;
@@ -57,8 +62,14 @@ plumb_error *loop_open(event_loop *loop)
 static void *run_loop(void *argument)
 {
     event_loop *loop = argument;
+    running = loop;
     while (!loop->stopping) {
-        libevent.event_base_loop(loop->base, EVLOOP_ONCE);
+        if (loop->has_own_tasks) {
+            loop->has_own_tasks = false;
+            run_posted(&loop->posted);
+        } else {
+            libevent.event_base_loop(loop->base, EVLOOP_ONCE);
+        }
         loop->after_round(loop->owner);
     }
     return NULL;
@@ -72,7 +83,10 @@ plumb_error *loop_start(event_loop *loop)
 
 void loop_post(event_loop *loop, task *work, task_step *step)
 {
-    if (tasks_add(&loop->posted, work, step))
+    bool first = tasks_add(&loop->posted, work, step);
+    if (running == loop)
+        loop->has_own_tasks = true;
+    else if (first)
         eventfd_write(loop->bell_fd, 1);
 }
 

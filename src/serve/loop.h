@@ -39,6 +39,7 @@ typedef struct {
     task *owner;
     pthread_t thread;
     bool started, stopping;
+    bool has_own_tasks; /* For which it has not rung the bell. */
 } event_loop;
 
 plumb_error *loop_open(event_loop *loop);

@@ -29,7 +29,7 @@ typedef struct {
 typedef enum { SERVES_GRAPH, SERVES_PIPELINE, SERVES_ENSEMBLE } service_kind;
 
 /* Counted by reference, and not changed once it is in service. */
-typedef struct {
+typedef struct service {
     task task;
     arena pool;
     atomic_size_t references;
@@ -42,11 +42,16 @@ typedef struct {
      * request that does not fit into a batch runs alone. */
     bool derived;
     atomic_bool batches; /* It is known not to mix the rows of a batch. */
+    bool is_steady;      /* No request can make a run take much longer than the others. */
     plumb_model *graph;
     const char *saved_inputs; /* A file, or NULL. */
     plumb_pipe *pipe;
     struct ensemble_plan *ensemble;
     version_record *record; /* NULL until it is in service. */
+    /* The loop's. */
+    size_t outsized; /* Queries in flight that fit into no batch. */
+    bool is_queried; /* In this round. */
+    struct service *next_queried;
 } service;
 
 service *service_retain(service *s);
@@ -129,6 +134,8 @@ struct query {
 plumb_error *query_prepare(query *i, arena *pool, service *model);
 /* One that has an error already is only counted. */
 void query_start(query *i);
+/* Lets the queries of a round leave. Those that came together thus share a batch and a wake-up. */
+void queries_dispatch(plumb_server *server);
 /* Ends it early if it is still waiting. It is done as usual. */
 void query_cancel(query *i);
 void query_finish(query *i);

@@ -254,7 +254,7 @@ static plumb_error *make_port(service *s, const config_port *given, const char *
             return error_invalid(
                 "its reshape must have as many elements as its dims, and as many -1");
     }
-    return *given->label_filename
+    return given->label_filename && *given->label_filename
                ? read_labels(&s->pool, folder, given->label_filename, &out->labels)
                : NULL;
 }

@@ -4,6 +4,9 @@
 #include "base/process.h"
 #include "serve/repository.h"
 
+/* A batch that takes less holds the loop up no longer than handing it over and back would. */
+#define BRIEF_S 50e-6
+
 plumb_error *query_prepare(query *i, arena *pool, service *model)
 {
     i->pool = pool;
@@ -83,6 +86,7 @@ static void set_terms(query *i)
     const config_queue *policy = b ? b->default_queue_policy : NULL;
     request_terms *terms = &i->request.terms;
     terms->deadline = i->deadline;
+    terms->more_to_come = true;
     if (b && b->priority_levels)
         terms->priority = i->priority && i->priority <= (size_t)b->priority_levels
                               ? i->priority
@@ -153,6 +157,8 @@ static void count(version_record *record, const query *i)
 void query_finish(query *i)
 {
     i->in_flight = false;
+    if (i->submitted && i->model->pipe)
+        i->model->outsized -= !i->joins && i->model->config->max_batch_size;
     if (i->model->record)
         count(i->model->record, i);
     i->done(i);
@@ -203,6 +209,12 @@ static plumb_error *submit(query *i)
     set_terms(i);
     TRY(s->kind == SERVES_PIPELINE ? pipeline_prepare(i) : batch_prepare(i));
     i->submitted = true;
+    s->outsized += !i->joins && s->config->max_batch_size;
+    if (!s->is_queried) {
+        s->is_queried = true;
+        s->next_queried = s->server->queried;
+        s->server->queried = service_retain(s);
+    }
     plumb_error *err = plumb_pipe_submit(s->pipe, &i->request, on_answer, i);
     if (!err || plumb_error_code(err) != PLUMB_BUSY || s->kind == SERVES_PIPELINE)
         return err;
@@ -218,6 +230,16 @@ void query_start(query *i)
         return;
     i->error = err;
     query_finish(i);
+}
+
+void queries_dispatch(plumb_server *server)
+{
+    for (service *s; (s = server->queried);) {
+        server->queried = s->next_queried;
+        s->is_queried = false;
+        pipe_dispatch(s->pipe, s->is_steady && !s->outsized ? BRIEF_S : 0);
+        service_release(s);
+    }
 }
 
 void query_cancel(query *i)

@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/process.h"
 #include "serve/connection.h"
+#include "serve/exchange.h"
 #include "serve/gauges.h"
 #include "serve/regions.h"
 #include "serve/repository.h"
@@ -50,7 +51,9 @@ static void keep_time(evutil_socket_t fd, short what, void *context)
 static void after_round(task *self)
 {
     plumb_server *server = (plumb_server *)self;
+    queries_dispatch(server);
     connections_flush(server);
+    queries_dispatch(server); /* Those that had waited behind a reply. */
     if (server->drain_began && !server->drained && !server->connection_count &&
         !server->exchange_count) {
         server->drained = true;
@@ -198,6 +201,7 @@ void plumb_server_stop(plumb_server *server)
     for (size_t i = 0; i < SERVICE_COUNT; i++)
         listener_close(&server->listeners[i]);
     regions_remove(server, "");
+    exchanges_trim(server, 0);
     if (server->clock)
         libevent.event_free(server->clock);
     loop_free(&server->loop);

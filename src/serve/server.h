@@ -54,6 +54,9 @@ struct plumb_server {
     bool drained;
     connection *connections, *touched;
     size_t connection_count, exchange_count, held_bytes;
+    struct service *queried;
+    struct exchange *spares;
+    size_t spare_count;
     struct region *regions;
     uint8_t *inbox; /* For each read. */
 };

@@ -47,7 +47,7 @@ clean:
 
 sanitized: build-sanitize/build.ninja build-threads/build.ninja
 	@$(CMAKE) --build build-sanitize --target all test-programs
-	@$(CMAKE) --build build-threads --target test_pipe cpu
+	@$(CMAKE) --build build-threads --target test_pipe test_serve cpu
 
 build/build.ninja: $(ENV)/runtimes.stamp
 	$(CONFIGURE) -B build

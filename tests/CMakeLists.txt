@@ -1,7 +1,10 @@
 add_custom_target(test-programs)
 
 add_module(faulty ${CMAKE_CURRENT_BINARY_DIR}/modules modules/faulty.c)
-add_dependencies(test-programs faulty)
+add_module(gated ${CMAKE_CURRENT_BINARY_DIR}/modules modules/gated.c)
+add_module(nvidia-ml ${CMAKE_CURRENT_BINARY_DIR}/nvml modules/nvml.c)
+set_target_properties(nvidia-ml PROPERTIES PREFIX lib SUFFIX .so.1)
+add_dependencies(test-programs faulty gated nvidia-ml)
 if(ONNXRUNTIME_INCLUDE)
   add_module(triple ${CMAKE_CURRENT_BINARY_DIR} modules/triple_op.c)
   target_include_directories(triple SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
@@ -37,7 +40,7 @@ endif()
 
 # They land in bin, from where Plumb finds its worker and its modules.
 file(GLOB programs CONFIGURE_DEPENDS c/test_*.c)
-set(public "test_api$<SEMICOLON>test_cuda$<SEMICOLON>test_pipe")
+set(public "test_api$<SEMICOLON>test_cuda$<SEMICOLON>test_pipe$<SEMICOLON>test_serve")
 foreach(source ${programs})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})

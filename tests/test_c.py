@@ -37,9 +37,11 @@ def test_cuda(cuda, name):
     run(cuda, "test_cuda", name)
 
 
-@pytest.mark.parametrize("name", [name for program, name in TESTS if program == "test_pipe"])
-def test_no_thread_races(name):
+@pytest.mark.parametrize(
+    ("program", "name"), [test for test in TESTS if test[0] in ("test_pipe", "test_serve")]
+)
+def test_no_thread_races(program, name):
     """ThreadSanitizer cannot start where addresses are as random as newer kernels make them."""
     fixed = ["setarch", "--addr-no-randomize"]
     can_fix = subprocess.run([*fixed, "true"], capture_output=True).returncode == 0
-    run(Plumb("build-threads"), "test_pipe", name, fixed if can_fix else [])
+    run(Plumb("build-threads"), program, name, fixed if can_fix else [])

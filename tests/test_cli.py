@@ -10,7 +10,15 @@ import numpy as np
 import pytest
 from support import DIGITS, ROOT, SAMPLES, f32, relu, save_results
 
-COMMANDS = ["run", "inspect model", "inspect data", "data to-input", "data convert", "doctor"]
+COMMANDS = [
+    "run",
+    "inspect model",
+    "inspect data",
+    "data to-input",
+    "data convert",
+    "doctor",
+    "serve",
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

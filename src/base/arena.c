@@ -54,6 +54,14 @@ void arena_reset(arena *pool)
     *pool = (arena){kept, NULL, memset(kept->data, 0, used), kept->size};
 }
 
+size_t arena_size(const arena *pool)
+{
+    size_t size = 0;
+    for (const struct arena_chunk *chunk = pool->chunks; chunk; chunk = chunk->previous)
+        size += chunk->size;
+    return size;
+}
+
 __attribute__((noinline)) static bool add_chunk(arena *pool, size_t bytes)
 {
     size_t usual = pool->chunks ? MIN(2 * pool->chunks->size, LARGEST_CHUNK) : FIRST_CHUNK;

@@ -17,6 +17,8 @@ void arena_free(arena *pool);
 /* The same, but it keeps a little memory for its next use, and so must still be freed. */
 void arena_reset(arena *pool);
 
+size_t arena_size(const arena *pool);
+
 /* These return NULL when memory runs out. Blocks are cleared. */
 void *arena_array(arena *pool, size_t count, size_t size);
 char *arena_text(arena *pool, const void *text, size_t size);

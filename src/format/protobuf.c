@@ -104,10 +104,11 @@ pb_value pb_load(const pb_field *field, const void *message, size_t index)
     return value;
 }
 
-/* A list that grows takes up to four times the room of its items. */
+/* A list that grows takes up to four times the room of its items, and whoever reads a message
+ * makes more of it. */
 static plumb_error *spend(const pb_decoder *decoder, const pb_schema *schema)
 {
-    size_t bytes = 4 * sizeof(span) + (schema ? schema->size : 0);
+    size_t bytes = 4 * sizeof(span) + (schema ? 16 * schema->size : 0);
     if (!decoder->allowance)
         return NULL;
     if (*decoder->allowance < bytes)

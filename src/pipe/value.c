@@ -19,17 +19,17 @@ struct plumb_value {
     plumb_value *items[]; /* Or the copy of some bytes. */
 };
 
-static plumb_value *value_new(plumb_value like, size_t extra)
+static plumb_value *value_new(const plumb_value *like, size_t extra)
 {
     plumb_value *value = extra < SIZE_MAX / 2 ? memory_alloc(sizeof *value + extra) : NULL;
     if (value)
-        *value = like;
+        *value = *like;
     return value;
 }
 
 plumb_value *plumb_value_of_bytes(const void *data, size_t size)
 {
-    plumb_value *value = value_new((plumb_value){1, PLUMB_VALUE_BYTES}, size);
+    plumb_value *value = value_new(&(plumb_value){1, PLUMB_VALUE_BYTES}, size);
     if (value && size)
         memcpy((void *)value->items, data, size);
     if (value)
@@ -44,12 +44,12 @@ plumb_value *plumb_value_of_text(const char *text)
 
 plumb_value *plumb_value_of_lent_bytes(const void *data, size_t size)
 {
-    return value_new((plumb_value){1, PLUMB_VALUE_BYTES, .bytes = {size ? data : "", size}}, 0);
+    return value_new(&(plumb_value){1, PLUMB_VALUE_BYTES, .bytes = {size ? data : "", size}}, 0);
 }
 
 plumb_value *plumb_value_of_tensor(const plumb_tensor *tensor)
 {
-    plumb_value *value = tensor ? value_new((plumb_value){1, PLUMB_VALUE_TENSOR}, 0) : NULL;
+    plumb_value *value = tensor ? value_new(&(plumb_value){1, PLUMB_VALUE_TENSOR}, 0) : NULL;
     if (value)
         value->tensor = plumb_tensor_retain(tensor);
     return value;
@@ -60,7 +60,7 @@ plumb_value *plumb_value_of_list(plumb_value *const *items, size_t count)
     bool whole = true;
     for (size_t i = 0; i < count; i++)
         whole &= items[i] != NULL;
-    plumb_value *list = whole ? value_new((plumb_value){1, PLUMB_VALUE_LIST, .count = count},
+    plumb_value *list = whole ? value_new(&(plumb_value){1, PLUMB_VALUE_LIST, .count = count},
                                           count * sizeof(plumb_value *))
                               : NULL;
     for (size_t i = 0; i < count; i++) {
@@ -74,17 +74,17 @@ plumb_value *plumb_value_of_list(plumb_value *const *items, size_t count)
 
 plumb_value *plumb_value_of_integer(int64_t number)
 {
-    return value_new((plumb_value){1, PLUMB_VALUE_INTEGER, .integer = number}, 0);
+    return value_new(&(plumb_value){1, PLUMB_VALUE_INTEGER, .integer = number}, 0);
 }
 
 plumb_value *plumb_value_of_real(double number)
 {
-    return value_new((plumb_value){1, PLUMB_VALUE_REAL, .real = number}, 0);
+    return value_new(&(plumb_value){1, PLUMB_VALUE_REAL, .real = number}, 0);
 }
 
 plumb_value *plumb_value_of_object(void *object, plumb_release *release)
 {
-    return plumb_value_attach(value_new((plumb_value){1, PLUMB_VALUE_OBJECT}, 0), object, release);
+    return plumb_value_attach(value_new(&(plumb_value){1, PLUMB_VALUE_OBJECT}, 0), object, release);
 }
 
 plumb_value *plumb_value_attach(plumb_value *value, void *object, plumb_release *release)

@@ -16,7 +16,8 @@
     X(curl_easy_init) \
     X(curl_easy_cleanup) \
     X(curl_easy_setopt) \
-    X(curl_easy_getinfo) X(curl_easy_perform) X(curl_easy_strerror) X(curl_slist_append) \
+    X(curl_easy_getinfo) \
+    X(curl_easy_perform) X(curl_version_info) X(curl_easy_strerror) X(curl_slist_append) \
         X(curl_slist_free_all)
 
 static struct {
@@ -166,6 +167,10 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
     SET(NOPROGRESS, (long)!options->stop);
     if (is_loopback(options->address.host))
         SET(PROXY, "");
+    /* Debian 12's fails every call after the first on a connection that began as HTTP/2. */
+    if (options->address.grpc &&
+        curl.curl_version_info(CURLVERSION_NOW)->version_num >> 8 == 0x0758)
+        SET(FORBID_REUSE, 1L);
     if (options->address.grpc && SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE))
         return plumb_error_new(PLUMB_NOT_INSTALLED, "this libcurl has no HTTP/2, which gRPC needs");
     return NULL;

@@ -152,8 +152,8 @@ static plumb_error *read_request(exchange *x)
 static void answer(task *self)
 {
     exchange *x = (exchange *)self;
-    if (!x->error && x->body_coding)
-        x->error = exchange_hold(x, x->bytes->size);
+    if (!x->error)
+        x->error = exchange_hold(x, arena_size(&x->pool) + (x->body_coding ? x->bytes->size : 0));
     if (!x->deliver)
         release(x);
     else if (x->error)

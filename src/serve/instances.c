@@ -22,7 +22,7 @@ static plumb_error *add_number(arena *pool, runner_spec *spec, const char *key, 
 
 static bool has_gpu(service *s, int64_t gpu, plumb_error **why)
 {
-    runner_spec spec = {"cuda"};
+    runner_spec spec = {"cuda", {&(plumb_option){"tactic_sources", "none"}, 1, 1}};
     engine_site site;
     plumb_error *err = add_number(&s->pool, &spec, "gpu", gpu);
     err = err ? err : engine_find_site(&s->pool, &spec, s->graph, &site);

@@ -403,8 +403,13 @@ pipe.submit({"data": 0}).add_done_callback(lambda future: print("result" in futu
 
 def test_a_child_of_a_fork_is_told_to_open_its_own():
     code = """
-import os
+import os, pathlib
 pipe = plumb.pipe({"backend": "Identity"})
+# A thread that is starting may hold a lock of AddressSanitizer's, which the child would wait for.
+def awake():
+    return sum(") S " not in p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/stat"))
+while any(awake() > 1 for _ in range(100)):
+    pass
 if os.fork() == 0:
     try:
         pipe(request := {"data": 1})

@@ -159,6 +159,22 @@ def test_sigterm_answers_what_has_been_asked(plumb):
         assert streamed[0].as_numpy("y") == 3 and isinstance(streamed[1], InferenceServerException)
 
 
+def test_a_drain_waits_for_no_batch_to_fill(plumb):
+    Gate(f"dynamic_batching {{ {HOUR} }}")
+    with Server(plumb) as server:
+        waiting = server.queue(rows(1))
+        server.stop()
+        assert reply_on(waiting) == (200, [1])
+
+
+def test_a_model_that_hangs_does_not_keep_the_server(release):
+    gate = Gate()
+    server = Server(release, "models --exit-timeout-secs 0")
+    gate.hold(server)
+    server.stop()
+    assert server.process.wait(PATIENCE) == 2 and "still busy" in server.log.read_text()
+
+
 def test_a_drain_has_an_end_and_a_second_signal_is_final(plumb):
     gate = Gate()
     server = Server(plumb, "models --exit-timeout-secs 0.1")

@@ -1,6 +1,7 @@
 """Ensembles and pipelines in a server."""
 
 import io
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +53,42 @@ def test_ensembles_branch_nest_and_follow_their_steps(plumb):
         status, error = server.infer("outer", ONES)
         assert status == 404 and "step 'plus'" in error
         assert server.ask("/v2/models/outer/ready")[0] == 400
+        assert server.ask("/v2/health/ready")[0] == 400
         server.control("unload", "outer", unload_dependents=True)
-        assert all(row[2] == "UNAVAILABLE" for row in server.index())
+        assert [row[0] for row in server.index() if row[2] == "READY"] == ["triple"]
+
+
+def test_a_steps_new_version_cannot_break_its_ensembles(plumb):
+    pinned = ensemble("x", "y", step("m", "x", "y")).replace("version: -1", "version: 1")
+    add("m", scaling(2))
+    add("a", config=pinned)
+    add("inner", config=ensemble("x", "y", step("m", "x", "y")))
+    add("compared", config=ensemble("x", "y", step("inner", "x", "y")))
+    np.savez("models/compared/inputs.npz", x=f32(*ONES))
+    np.savez("models/compared/outputs.npz", y=2 * f32(*ONES))
+    with Server(plumb, f"{EXPLICIT} --load-model a --load-model compared") as server:
+        for graph, words in ((scaling(9), "'compared'"), (scaling(2).replace("3", "4"), "'inner'")):
+            add("m", graph, version=2)
+            assert f"would break the ensemble {words}" in server.control("load", "m")[1]
+        assert server.infer("compared", ONES) == (200, [2] * 3)
+        server.control("unload", "compared", unload_dependents=True)
+        add("m", scaling(3), version=2)
+        assert server.control("load", "m")[0] == 200
+        assert [server.infer(name, ONES)[1][0] for name in "am"] == [2, 3]
+        add("m", scaling(4), version=3)
+        add("a", config=pinned.replace("version: 1", "version: 3"))
+        server.process.send_signal(signal.SIGHUP)
+        until(lambda: server.infer("a", ONES) == (200, [4] * 3))
+
+
+def test_a_pipeline_follows_the_model_that_it_names(plumb):
+    model(scaling(2))
+    Path("p.yaml").write_text("{model: model.onnx, runner: onnxrt}")
+    with Server(plumb, "p.yaml") as server:
+        model(scaling(3))
+        assert server.infer("p", ONES) == (200, [2] * 3)
+        server.process.send_signal(signal.SIGHUP)
+        until(lambda: server.infer("p", ONES) == (200, [3] * 3))
 
 
 def test_a_wrong_ensemble_is_refused_by_its_fault(plumb):

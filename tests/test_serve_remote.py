@@ -21,6 +21,9 @@ def test_a_server_is_compared_with_the_model(plumb, scheme):
     squeezed = "dims: [3] reshape { shape: [1, 3] } }"
     fixed = scaling(2).replace("N", "1")
     add("squeezed", fixed, f'input {{ name: "x" {squeezed} output {{ name: "y" {squeezed}')
+    column = "dims: [1] reshape { shape: [] } }"
+    ports = f'max_batch_size: 4 input {{ name: "x" {column} output {{ name: "y" {column}'
+    add("column", "(float[N] x) => (float[N] y) { y = Neg(x) }", ports)
     model(scaling(2), "right.onnx")
     model(scaling(2), "unknown.onnx")
     with Server(plumb, PLUMB_TOKEN="secret") as server:
@@ -32,12 +35,12 @@ def test_a_server_is_compared_with_the_model(plumb, scheme):
         assert report["passed"] and "secret" not in json.dumps(report)
         assert plumb.report(f"{run}/v2/models/drifted", 1)["first_failure"] == "y"
         plumb(f"{run}/v2/models/drifted/versions/1/infer")
-        for name in ("text", "squeezed"):
-            assert f"'{name}' on plumb" in plumb(
+        for name in ("text", "squeezed", "drifted", "column"):
+            assert f"'{name}' (version 1)" in plumb(
                 f"run models/{name}/1/model.onnx --onnxrt --remote {url}/"
             )
         plumb.refuses(
-            run.replace("right", "unknown"), "/v2/models/NAME for one of 'drifted', 'right'"
+            run.replace("right", "unknown"), "/v2/models/NAME for one of 'column', 'drifted'"
         )
         plumb.refuses(f"{run}/v2/models/squeezed", "Expected FP32 [3], got FP32 [5,3]")
         other = server.ports["grpc" if scheme == "http" else "http"]

@@ -61,7 +61,7 @@ WRONG = {
     'input { name: "x" data_type: TYPE_FP33 }': "input[0]: data_type: there is no value named",
     'input { name: "z" }': "there is no input named 'z'",
     'output { name: "y" } output { name: "y" }': "a name of its own",
-    X: "without a max_batch_size, dims is the whole shape",
+    f"max_batch_size: 0 {X}": "without a max_batch_size, dims is the whole shape",
     'max_batch_size: 2 input { name: "x" dims: [-1] }': "has FP32 [-1] behind",
     'max_batch_size: 2 input { name: "x" data_type: TYPE_INT32 }': "has INT32 [3]",
     'max_batch_size: 2 input { name: "x" dims: [2, 2] reshape { shape: [3] } }': "as many elements",
@@ -97,7 +97,12 @@ def test_reshapes_optional_inputs_and_warm_ups(plumb):
     add("m", graph, config, k=f32(2))
     zeros = 'inputs { key: "x" value { data_type: TYPE_INT64 dims: [1] zero_data: true } }'
     saved = 'inputs { key: "x" value { data_type: TYPE_INT64 dims: [1] input_data_file: "x" } }'
-    gate = Gate(f"model_warmup [{{ count: 2 {zeros} }}, {{ batch_size: 2 {saved} }}]")
+    waits = "max_queue_delay_microseconds: 2000000000"
+    gate = Gate(
+        f"dynamic_batching {{ {waits} }}"
+        + parameter("check_batch", 0)
+        + f"model_warmup [{{ count: 2 {zeros} }}, {{ batch_size: 2 {saved} }}]"
+    )
     Path("models/gated/warmup").mkdir()
     np.int64([7]).tofile("models/gated/warmup/x")
     with Server(plumb) as server:
@@ -251,6 +256,44 @@ def test_a_version_that_fails_its_comparison_is_not_put_in_service(plumb):
         assert "has no inputs beside it" in server.control("load", "m")[1]
 
 
+def test_a_comparison_cannot_be_slipped_past(plumb):
+    graph = "(float[N, K] x) => (float[N, K] y) { y = Neg(x) }"
+    ports = 'max_batch_size: 4 dynamic_batching {} output { name: "y" dims: [3] }'
+    add("m", graph, ports)
+    np.savez("models/m/inputs.npz", x=f32(*ONES))
+    np.savez("models/m/outputs.npz", y=-f32(*ONES))
+    with Server(plumb, f"{EXPLICIT} --load-model m") as server:
+
+        def refused(words, **parameters):
+            status, error = server.control("load", "m", **parameters)
+            assert status == 400 and words in error and factor_of(server) == -1, error
+
+        add("m", config=ports.replace("[3]", "[4]"))
+        refused("came out as FP32 [1,3]")
+        wrong = add("m", scaling(2), "", version=2)
+        sent = base64.b64encode((wrong / "model.onnx").read_bytes()).decode()
+        refused("fails the comparison", config="{}", **{"file:3/model.onnx": sent})
+        shutil.copy("models/m/inputs.npz", wrong)
+        refused("has no outputs beside it")
+        (wrong / "outputs.npz").symlink_to("nowhere")
+        refused("fails the comparison")
+        for file in Path("models").rglob("*.npz"):
+            file.unlink()
+        refused("version 2 has no saved comparison")
+
+
+def test_a_configuration_without_the_batch_and_tritons_flags_are_taken(plumb):
+    add("m", RELU, X)
+    with Server(
+        plumb, "--log-verbose=1 --allow-gpu-metrics=false --allow-client-shm models"
+    ) as server:
+        server.says("--allow-gpu-metrics is Triton's")
+        assert (
+            server.ask("/v2/models/m/config")[1]["max_batch_size"] == 8 and factor_of(server) == 1
+        )
+        assert "system_shared_memory" in server.ask("/v2")[1]["extensions"]
+
+
 @pytest.mark.parametrize("external", [False, True])
 def test_overwriting_a_lone_model_changes_nothing_until_it_is_reloaded(plumb, external):
     def save(value):
@@ -296,6 +339,7 @@ def test_a_failure_at_the_start_ends_the_server_unless_told_otherwise(plumb):
         ("missing.onnx", "cannot open missing.onnx"),
         ("empty", "has no model"),
         ("models/m", "serve the folder above"),
+        ("--model-repository models --model-repository empty", "name one"),
         ("models --instances 2", "for a lone model"),
         ("models --load-model m", "--model-control-mode explicit"),
         ("models --allow-http 0 --allow-grpc false", "both off"),

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import queue
 import random
 import select
 import socket
@@ -22,6 +23,7 @@ INFER = "/v2/models/relu/infer"
 X, Y = [[1.5, -2.0, 3.0]], (200, [1.5, 0, 3])
 GOOD = body_of(X)
 RAW = f32(*X[0]).tobytes()
+WIDE = "(float[1] x) => (float[8000000] y) <int64[1] s = {8000000}> { y = Expand(x, s) }"
 METHOD = "/inference.GRPCInferenceService/ModelInfer"
 
 
@@ -324,10 +326,12 @@ def descriptors(server):
 
 def test_slow_clients_are_cut_off_while_others_are_served(plumb):
     add("relu", RELU)
-    add("wide", "(float[1] x) => (float[8000000] y) <int64[1] s = {8000000}> { y = Expand(x, s) }")
+    add("wide", WIDE)
     with Server(plumb, "models --client-timeout-secs 0.4") as server:
         before = descriptors(server)
         idle, head, body, trickle = (server.connect() for _ in range(4))
+        idle.sendall(request(INFER, GOOD) + b"\r\n")
+        assert reply_on(idle) == Y
         head.sendall(b"POST /v2")
         body.sendall(request(INFER, GOOD)[:-1])
         server.send("wide", [1.0], parameters={"binary_data_output": True})
@@ -375,6 +379,31 @@ def test_held_bytes_are_bounded_and_small_requests_still_pass(plumb):
         for hog in hogs:
             hog.close()
         until(lambda: status() == b"200")
+
+
+def test_replies_that_are_not_taken_are_bounded_and_health_is_still_told(plumb):
+    add("wide", WIDE)
+    with Server(plumb, "models --max-held-bytes 1M") as server:
+        binary_output = {"binary_data_output": True}
+        untaken = server.send("wide", [1.0], parameters=binary_output)
+        assert untaken.recv(12).endswith(b"200")
+        assert server.infer("wide", [1.0], parameters=binary_output)[0] == 503
+        assert server.ask("/v2/health/live")[0] == 200 and server.metric("nv_inference_count") == 1
+
+
+def test_a_stream_outlives_a_message_past_the_limit(server):
+    client, replies = server.client("grpc"), queue.Queue()
+    client.api.start_stream(lambda result, error: replies.put(error or result))
+    for rows in (100_000, 1):
+        client.api.async_stream_infer("relu", client.inputs({"x": np.ones((rows, 3), np.float32)}))
+    assert "limit" in replies.get(timeout=PATIENCE).message()
+    assert replies.get(timeout=PATIENCE).as_numpy("y").tolist() == [[1, 1, 1]]
+
+
+def test_only_inferences_are_compressed(server):
+    assert server.ask("/v2/models/relu/config", Accept_Encoding="gzip")[1]["name"] == "relu"
+    body = server.ask(INFER, body_of(X * 100), Accept_Encoding="br, deflate;q=0, gzip")[1]
+    assert json.loads(gzip.decompress(body))["outputs"][0]["data"] == Y[1] * 100
 
 
 def test_a_token_is_needed_for_all_but_health(plumb):

@@ -127,7 +127,9 @@ bool error_is_out_of_memory(const plumb_error *err)
 
 plumb_error *error_if_stopped(const volatile int *stop)
 {
-    return stop && *stop ? plumb_error_new(PLUMB_STOPPED, "it was stopped") : NULL;
+    return stop && __atomic_load_n(stop, __ATOMIC_RELAXED)
+               ? plumb_error_new(PLUMB_STOPPED, "it was stopped")
+               : NULL;
 }
 
 plumb_error *error_copy(const plumb_error *err)

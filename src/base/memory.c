@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,7 +33,12 @@ void memory_free(void *block)
 
 void memory_give_back(void)
 {
+    /* Where another allocator has taken glibc's place, the first call sets glibc's up, unguarded.
+     */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
     malloc_trim(0);
+    pthread_mutex_unlock(&lock);
 }
 
 size_t memory_total(void)

@@ -1,8 +1,10 @@
 /* `plumb serve`. Its flags have Triton's names wherever Triton has one. */
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
-#include "base/text.h"
+#include "base/path.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run.h"
@@ -10,6 +12,8 @@
 #include "compare/criteria.h"
 #include "plumb/serve.h"
 #include "protocol/client.h"
+
+enum { USUAL_EXIT_TIMEOUT_S = 30, LAST_GRACE_S = 2 };
 
 static const flag_group network_flags = {
     "The network",
@@ -36,7 +40,7 @@ static const flag_group network_flags = {
 static const flag_group repository_flags = {
     "Models",
     (const flag[]){
-        {"--model-repository|--model-store", TAKES_ONE, "FOLDER", NULL},
+        {"--model-repository|--model-store", TAKES_ONE_EACH, "FOLDER", NULL},
         {"--model-control-mode", TAKES_ONE, "none|poll|explicit",
          "With poll, what changes is loaded. With explicit, clients load and unload."},
         {"--load-model", TAKES_ONE_EACH, "NAME",
@@ -58,10 +62,6 @@ static const flag_group repository_flags = {
         {"--rtol", TAKES_ONE, "X", "Likewise."},
         {"--map-models", TAKES_NONE, NULL,
          "Make no private copies. The files must then never be overwritten."},
-        {"--strict-model-config", TAKES_ONE, "false"},
-        {"--disable-auto-complete-config", REFUSED, NULL,
-         "is not offered: what a configuration says is checked against the model either way"},
-        {"--log-verbose", REFUSED, NULL, "is -v here"},
         {0},
     },
 };
@@ -91,8 +91,33 @@ static const flag_group limit_flags = {
     },
 };
 
-static const flag_group *const groups[] = {&network_flags, &repository_flags, &lone_flags,
-                                           &limit_flags,   &log_flags,        NULL};
+/* They concern Triton's own workings, and start-up scripts are full of them. */
+static const flag_group unused_flags = {
+    NULL,
+    (const flag[]){
+        {"--strict-model-config", TAKES_ONE_EACH},
+        {"--disable-auto-complete-config", TAKES_NONE},
+        {"--log-verbose", TAKES_ONE_EACH},
+        {"--log-info", TAKES_ONE_EACH},
+        {"--log-warning", TAKES_ONE_EACH},
+        {"--log-error", TAKES_ONE_EACH},
+        {"--allow-gpu-metrics", TAKES_ONE_EACH},
+        {"--allow-cpu-metrics", TAKES_ONE_EACH},
+        {"--metrics-interval-ms", TAKES_ONE_EACH},
+        {"--http-thread-count", TAKES_ONE_EACH},
+        {"--model-load-thread-count", TAKES_ONE_EACH},
+        {"--pinned-memory-pool-byte-size", TAKES_ONE_EACH},
+        {"--cuda-memory-pool-byte-size", TAKES_ONE_EACH},
+        {"--backend-directory", TAKES_ONE_EACH},
+        {"--backend-config", TAKES_ONE_EACH},
+        {"--grpc-use-ssl", REFUSED, NULL, "is not offered; put a proxy with TLS in front"},
+        {0},
+    },
+};
+
+static const flag_group *const groups[] = {
+    &network_flags, &repository_flags, &lone_flags,   &limit_flags,
+    &log_flags,     &unlisted_groups,  &unused_flags, NULL};
 
 /* Leaves *out alone if the flag is absent. */
 static plumb_error *read_truth(const arguments *args, const char *name, bool *out)
@@ -180,7 +205,7 @@ static plumb_error *read_control(arguments *args, plumb_server_options *out)
     bool exits = true, strict = true;
     name_list load = {0};
     size_t control = 0;
-    if (args->operands.count == args_has(args, "--model-repository"))
+    if (args->operands.count + args_count(args, "--model-repository") != 1)
         return error_invalid("name one model, pipeline or repository: plumb serve model.onnx");
     out->path =
         args->operands.count ? args->operands.items[0] : args_text(args, "--model-repository");
@@ -219,16 +244,39 @@ static plumb_error *read_limits(const arguments *args, plumb_server_options *out
 
 static plumb_error *read_options(arguments *args, plumb_server_options *out)
 {
-    *out = (plumb_server_options){sizeof *out, .observer = &console_observer};
+    *out = (plumb_server_options){sizeof *out, .exit_timeout_s = USUAL_EXIT_TIMEOUT_S,
+                                  .observer = &console_observer};
+    const char *after_shm = args_text(args, "--allow-client-shm");
+    /* That flag's value is optional, so it may have taken the operand. */
+    out->allow_shared_memory =
+        after_shm && !args->operands.count && !args_has(args, "--model-repository");
+    TRY(out->allow_shared_memory
+            ? LIST_ADD(&args->pool, &args->operands, after_shm)
+            : read_truth(args, "--allow-client-shm", &out->allow_shared_memory));
+    for (size_t i = 0; i < args->uses.count; i++)
+        if (flag_is_in(args->uses.items[i].flag, &unused_flags))
+            console_printf(TONE_WARNING, "%s is Triton's, and has no effect here",
+                           args->uses.items[i].flag->names);
     TRY(read_control(args, out));
     TRY(read_listener(args, "http", &out->http));
     TRY(read_listener(args, "grpc", &out->grpc));
     TRY(read_listener(args, "metrics", &out->metrics));
     TRY(token_read(&args->pool, args_text(args, "--token-file"), &out->token));
-    TRY(read_truth(args, "--allow-client-shm", &out->allow_shared_memory));
     TRY(read_limits(args, out));
     TRY(read_tolerances(args, out));
     return read_runner(args, out);
+}
+
+/* Nothing can stop a runtime in the middle of a run or a load. */
+static void give_up(int number)
+{
+    static const char text[] = "[!] A model is still busy after the time for draining\n";
+    (void)number;
+    /* NOLINTBEGIN(bugprone-signal-handler,cert-*): these make only system calls. */
+    scratch_remove_all();
+    (void)!writev(STDERR_FILENO, &(struct iovec){(void *)text, sizeof text - 1}, 1);
+    /* NOLINTEND(bugprone-signal-handler,cert-*) */
+    _exit(2);
 }
 
 static plumb_error *serve(arguments *args, int *exit_code)
@@ -244,18 +292,22 @@ static plumb_error *serve(arguments *args, int *exit_code)
         setrlimit(RLIMIT_NOFILE, &descriptors);
     }
     signal(SIGPIPE, SIG_IGN);
-    TRY(plumb_server_start(&options, &server));
     sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    TRY(plumb_server_start(&options, &server));
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &signals, &before);
     console_printf(TONE_INFO, "Ready. SIGHUP loads what has changed, and Ctrl-C or SIGTERM drains");
     for (int number = 0; sigwait(&signals, &number) == 0 && number == SIGHUP;)
         plumb_server_reload(server);
     /* A second signal ends it at once. */
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signal(SIGALRM, give_up);
+    alarm((unsigned)MIN(options.exit_timeout_s, 1e8) + LAST_GRACE_S);
     plumb_server_stop(server);
+    alarm(0);
     console_printf(TONE_INFO, "Stopped");
     return NULL;
 }

@@ -151,7 +151,8 @@ plumb_error *model_open_external_data(plumb_model *model, const char *folder)
     return NULL;
 }
 
-static plumb_error *copy_data(arena *pool, const plumb_model *original, const char *folder)
+static plumb_error *copy_data(arena *pool, const plumb_model *original, const char *folder,
+                              name_list *files)
 {
     name_map done = {0};
     for (size_t i = 0; i < original->tensors.count; i++) {
@@ -162,6 +163,7 @@ static plumb_error *copy_data(arena *pool, const plumb_model *original, const ch
             continue;
         const char *copy = arena_printf(pool, "%s/%s", folder, location);
         TRY(copy ? map_set(pool, &done, location, 0) : error_no_memory());
+        TRY(LIST_ADD(pool, files, tensor->file->path));
         path_folder(copy, inner);
         TRY(path_make_folders(inner));
         if (access(copy, F_OK) != 0)
@@ -170,12 +172,13 @@ static plumb_error *copy_data(arena *pool, const plumb_model *original, const ch
     return NULL;
 }
 
-plumb_error *model_snapshot(arena *pool, const char *path, const char **out)
+plumb_error *model_snapshot(arena *pool, const char *path, name_list *files, const char **out)
 {
     const plumb_model_options light = {sizeof light, .skip_weights = true};
     const char *folder;
     plumb_model *model;
     bool external = false;
+    TRY(LIST_ADD(pool, files, path));
     TRY(scratch_new(pool, &folder));
     if (!(*out = arena_printf(pool, "%s/%s", folder, path_name(path))))
         return error_no_memory();
@@ -189,7 +192,7 @@ plumb_error *model_snapshot(arena *pool, const char *path, const char **out)
     /* The original says where its data is, and what is wrong with it by the name that users know.
      */
     TRY(error_first(model_load_in(pool, path, NULL, &model), err));
-    return copy_data(pool, model, folder);
+    return copy_data(pool, model, folder, files);
 }
 
 bool model_uses_file(const plumb_model *model, const char *path)

@@ -46,8 +46,9 @@ onnx_value *model_declaration(const plumb_model *model, const char *name);
 bool model_uses_file(const plumb_model *model, const char *path);
 
 /* Copies a model's file and its external data into a folder that goes when the arena is freed. A
- * model that was loaded from there is safe from whoever overwrites the original. */
-plumb_error *model_snapshot(arena *pool, const char *path, const char **out);
+ * model that was loaded from there is safe from whoever overwrites the originals, which are added
+ * to `files`. */
+plumb_error *model_snapshot(arena *pool, const char *path, name_list *files, const char **out);
 
 /* Maps the external data of every tensor. `folder` is NULL for the model's own. */
 plumb_error *model_open_external_data(plumb_model *model, const char *folder);

@@ -218,6 +218,15 @@ void pipe_dispatch(plumb_pipe *pipe, double brief_s)
     pthread_mutex_unlock(&pipe->lock);
 }
 
+void pipe_hurry(plumb_pipe *pipe)
+{
+    pthread_mutex_lock(&pipe->lock);
+    for (size_t n = 0; n < pipe->nodes.count; n++)
+        pipe->nodes.items[n]->delay = fmin(pipe->nodes.items[n]->delay, 0);
+    scheduler_dispatch(pipe, NULL, clock_seconds());
+    pthread_mutex_unlock(&pipe->lock);
+}
+
 void pipe_withdraw(plumb_pipe *pipe, const plumb_request *request)
 {
     pthread_mutex_lock(&pipe->lock);

@@ -36,8 +36,9 @@ typedef struct {
     LIST(model_range) ranges; /* For each instance, and the last for any further ones. */
     postprocessor after;
     plumb_runner *runner;
-    plumb_names fed;    /* The runner's names for the inputs. */
-    const char *memory; /* Such as "cuda:0", or NULL. */
+    plumb_names fed;          /* The runner's names for the inputs. */
+    const char *memory;       /* Such as "cuda:0", or NULL. */
+    const volatile int *stop; /* For the batch check. May be NULL. */
 } served_model;
 
 typedef struct {
@@ -61,8 +62,8 @@ plumb_error *ranges_read(served_model *s);
 plumb_error *ranges_join(const served_model *s, model_range *out);
 /* Refuses a model whose samples would not get their own answers in a batch. */
 plumb_error *ranges_check_batch(const served_model *s);
-/* The same for one range, which needs only the pool, registry and model of `s`. `inputs` is a file
- * or NULL. *ran is false if the error is that the check could not be made. */
+/* The same for one range, which needs only the pool, registry, model and stop of `s`. `inputs` is a
+ * file or NULL. *ran is false if the error is that the check could not be made. */
 plumb_error *range_check_batch(const served_model *s, const model_range *all, const char *inputs,
                                const char *remedy, bool *ran);
 

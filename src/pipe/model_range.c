@@ -209,7 +209,9 @@ static plumb_error *check_at(const served_model *s, const model_range *all, cons
         shapes[i] = (plumb_input_shape){input->name, input->rank, dims};
     }
     plumb_input_options drawing = {sizeof drawing, .shapes = shapes, all->count, .infer = true};
-    plumb_check_options options = {sizeof options, .input_options = &drawing};
+    plumb_runner_options running = {sizeof running, .stop = s->stop};
+    plumb_check_options options = {sizeof options, .runner_options = &running,
+                                   .input_options = &drawing};
     options.load_inputs = (plumb_names){&given, given != NULL};
     return batch_check_with(s->registry, s->model, &options, out);
 }

@@ -163,6 +163,8 @@ plumb_error *pipe_open_with(const runner_registry *registry, const plumb_pipe_op
 /* call.c */
 /* This thread runs a batch of the first node itself, if those usually take less than `brief_s`. */
 void pipe_dispatch(plumb_pipe *pipe, double brief_s);
+/* From now on no batch waits for a batching_delay. */
+void pipe_hurry(plumb_pipe *pipe);
 /* Ends a submitted request that is waiting, with PLUMB_STOPPED. Any other goes on. */
 void pipe_withdraw(plumb_pipe *pipe, const plumb_request *request);
 /* How many wait in all its queues, and whether any of those is full. */

@@ -17,8 +17,8 @@
     X(curl_easy_cleanup) \
     X(curl_easy_setopt) \
     X(curl_easy_getinfo) \
-    X(curl_easy_perform) X(curl_version_info) X(curl_easy_strerror) X(curl_slist_append) \
-        X(curl_slist_free_all)
+    X(curl_easy_perform) \
+    X(curl_version_info) X(curl_easy_strerror) X(curl_slist_append) X(curl_slist_free_all)
 
 static struct {
     FUNCTIONS(LIBRARY_POINTER)
@@ -108,8 +108,9 @@ static size_t take_header(char *line, size_t size, size_t count, void *context)
 {
     transfer *t = context;
     const char *colon = memchr(line, ':', size * count), *end = line + size * count;
+    /* Debian 12's libcurl may wait for ever after a refusal that overtakes its request. */
     if (!colon)
-        return size * count;
+        return t->grpc_status > 0 ? 0 : size * count;
     span name = {(const uint8_t *)line, (size_t)(colon++ - line)};
     while (colon < end && json_is_space((uint8_t)*colon))
         colon++;

@@ -47,22 +47,35 @@ static const wire_tensor *find(const wire_list *tensors, const char *name)
     return NULL;
 }
 
+/* Whether `wanted`, where -1 is any size, is `given` with axes of 1 added or dropped. */
+static bool align(const int64_t *given, size_t count, const int64_t *wanted, size_t rank,
+                  int64_t *out)
+{
+    if (count && rank && (*wanted < 0 || *wanted == *given)) {
+        *out = *given;
+        if (align(given + 1, count - 1, wanted + 1, rank - 1, out + 1))
+            return true;
+    }
+    if (count > rank)
+        return *given == 1 && align(given + 1, count - 1, wanted, rank, out);
+    if (count < rank && *wanted == 1) {
+        *out = 1;
+        return align(given, count, wanted + 1, rank - 1, out + 1);
+    }
+    return !rank;
+}
+
 /* A configuration's `reshape` adds or drops axes of 1. Any other difference is left to be seen. */
 static plumb_error *fit_rank(arena *pool, const int64_t *dims, size_t rank,
                              const plumb_tensor **tensor)
 {
+    enum { MOST_AXES = 12 };
     const plumb_tensor *given = *tensor;
-    bool fits = rank != (size_t)given->rank && rank <= PLUMB_MAX_RANK;
-    for (size_t ours = 0, theirs = 0; fits && (ours < (size_t)given->rank || theirs < rank);) {
-        int64_t a = ours < (size_t)given->rank ? given->dims[ours] : -2;
-        int64_t b = theirs < rank ? dims[theirs] : -2;
-        fits = a == b || a == 1 || b == 1;
-        ours += a == b || a == 1;
-        theirs += a == b || a != 1;
-    }
-    if (!fits)
+    int64_t fitted[MOST_AXES];
+    if (rank == (size_t)given->rank || MAX(rank, (size_t)given->rank) > MOST_AXES ||
+        !align(given->dims, (size_t)given->rank, dims, rank, fitted))
         return NULL;
-    TRY(tensor_reshape(given, (int)rank, dims, (plumb_tensor **)tensor));
+    TRY(tensor_reshape(given, (int)rank, fitted, (plumb_tensor **)tensor));
     return tensor_keep(pool, (plumb_tensor *)*tensor);
 }
 
@@ -124,7 +137,7 @@ static plumb_error *run(void *context, const plumb_tensors *inputs, plumb_tensor
 }
 
 /* NAME.onnx, or in a repository NAME/1/model.onnx. */
-static const char *name_by_path(arena *pool, const char *path)
+static const char *name_by_path(arena *pool, const char *path, const char **its_version)
 {
     char version[PATH_MAX], folder[PATH_MAX];
     const char *name = path_name(path), *dot = strrchr(name, '.');
@@ -132,7 +145,8 @@ static const char *name_by_path(arena *pool, const char *path)
     path_folder(version, folder);
     const char *number = path_name(version);
     if (*number && !number[strspn(number, "0123456789")] && strcmp(folder, ".") != 0)
-        return arena_string(pool, path_name(folder));
+        return (*its_version = arena_string(pool, number)) ? arena_string(pool, path_name(folder))
+                                                           : NULL;
     return arena_text(pool, name, dot ? (size_t)(dot - name) : strlen(name));
 }
 
@@ -161,11 +175,23 @@ static plumb_error *find_model(plumb_runner *runner, kserve_client *client, remo
 {
     arena *pool = &runner->pool;
     const char **name = &target->options.address.model;
+    const char *version = "";
     bool guessed = !**name;
     name_list served = {0};
-    if (guessed && !(*name = name_by_path(pool, target->model ? target->model->path : "model")))
+    if (guessed &&
+        !(*name = name_by_path(pool, target->model ? target->model->path : "model", &version)))
         return error_no_memory();
     plumb_error *err = ask_metadata(pool, client, target);
+    for (size_t i = 0; !err && *version && i < target->metadata->versions.count; i++) {
+        if (strcmp(target->metadata->versions.items[i], version) == 0) {
+            target->options.address.version = version;
+            return ask_metadata(pool, client, target);
+        }
+    }
+    if (!err && *version)
+        observe_log(runner->options.observer, PLUMB_LOG_WARNING,
+                    "The server has no version %s of '%s', so its default one is used", version,
+                    *name);
     if (!err ||
         (plumb_error_code(err) != PLUMB_NOT_FOUND && plumb_error_code(err) != PLUMB_INVALID))
         return err;
@@ -238,7 +264,13 @@ plumb_error *remote_runner_open(runner_spec *spec, const plumb_model *model, plu
     TRY(choose_outputs(pool, target));
     runner->methods = &methods;
     runner->state = target;
-    runner->runtime = arena_printf(pool, "'%s' on %.80s %.40s at %s", target->options.address.model,
-                                   server->name, server->version, target->options.address.host);
+    const server_address *address = &target->options.address;
+    const name_list *versions = &target->metadata->versions;
+    const char *version = *address->version      ? address->version
+                          : versions->count == 1 ? versions->items[0]
+                                                 : "default";
+    runner->runtime =
+        arena_printf(pool, "'%s' (version %.20s) on %.80s %.40s at %s", address->model, version,
+                     server->name, server->version, address->host);
     return runner->runtime ? NULL : error_no_memory();
 }

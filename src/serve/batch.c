@@ -25,7 +25,7 @@ plumb_error *batch_prepare(query *i)
     const service *s = i->model;
     request_terms *terms = &i->request.terms;
     size_t most = (size_t)s->config->max_batch_size;
-    bool joins = s->batches && i->joins && !i->bare;
+    bool joins = s->batches && i->joins && !i->is_trial;
     terms->is_token = true;
     terms->rows = joins ? i->rows : MAX(most, 1);
     for (size_t k = 0; k < s->inputs.count; k++) {
@@ -92,11 +92,11 @@ plumb_error *query_give(query *i, size_t output, plumb_tensor *tensor)
 {
     const service *s = i->model;
     const port *p = &s->outputs.items[output];
-    const port own = {.dims = p->reshaped ? p->inner : p->dims, p->any_rank};
+    const port own = port_inside(p);
     plumb_tensor **slot = &i->outputs[output];
     plumb_tensor_free(*slot);
     *slot = tensor;
-    if (i->bare || s->derived)
+    if (s->derived)
         return NULL;
     if ((p->dtype && tensor->dtype != p->dtype) || !port_takes(&own, tensor->rank, tensor->dims)) {
         buffer text = {0};
@@ -106,7 +106,7 @@ plumb_error *query_give(query *i, size_t output, plumb_tensor *tensor)
         port_describe(&text, p->dtype, own.dims.count, own.dims.items);
         return buffer_to_error(&text, PLUMB_RUNTIME);
     }
-    if (!p->reshaped)
+    if (!p->reshaped || i->bare)
         return NULL;
     plumb_error *err = port_reshape(p, false, tensor, slot);
     plumb_tensor_free(tensor);

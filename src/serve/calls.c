@@ -118,6 +118,10 @@ static plumb_error *load(exchange *x, const plain_request *request)
                                  "%.200s", given->key));
     }
     plumb_error *err = repository_load(x->server, request->name, &request->parameters);
+    if (err)
+        repository_warn(x->server, request->name, err);
+    else
+        repository_entry(x->server, request->name)->is_step = false;
     plumb_code code = err ? plumb_error_code(err) : PLUMB_INVALID;
     return code == PLUMB_NOT_FOUND || code == PLUMB_BUSY ? err : error_recode(err, PLUMB_INVALID);
 }

@@ -57,10 +57,12 @@ static void step_done(query *part)
 static plumb_error *prepare_step(query *whole, const ensemble_step *step, query *part)
 {
     service *model;
-    TRY(repository_find(whole->model->server, step->model, step->version, &model));
+    TRY((whole->is_trial ? repository_find_on_trial : repository_find)(
+        whole->model->server, step->model, step->version, &model));
     *part = (query){.priority = whole->priority,
                     whole->timeout_us,
                     whole->deadline,
+                    whole->is_trial,
                     .depth = whole->depth + 1,
                     step_done,
                     whole};
@@ -142,7 +144,7 @@ plumb_error *ensemble_start(query *whole)
 void ensemble_cancel(query *whole)
 {
     if (!whole->error)
-        whole->error = plumb_error_new(PLUMB_STOPPED, "its caller has gone");
+        whole->error = error_withdrawn();
     for (size_t i = 0; i < whole->model->ensemble->steps.count; i++)
         query_cancel(&whole->run->steps[i].query);
 }

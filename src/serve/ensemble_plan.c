@@ -155,7 +155,7 @@ static plumb_error *check_step(arena *pool, const service *s, const ensemble_ste
     int64_t most = s->config->max_batch_size;
     service *model;
     bool *fed;
-    TRY(repository_find(s->server, step->model, step->version, &model));
+    TRY(repository_find_on_trial(s->server, step->model, step->version, &model));
     TRY(service_keep(pool, model));
     if (!model->derived && model->config->max_batch_size && model->config->max_batch_size < most)
         return error_invalid("'%s' has a max_batch_size of %lld, below the ensemble's %lld",
@@ -186,8 +186,8 @@ static plumb_error *check_steps(arena *pool, const service *s)
     claim *claims;
     TRY(ARENA_NEW(pool, claims, plan->tensors.count));
     for (size_t i = 0; i < s->inputs.count + s->outputs.count; i++) {
-        port p = i < s->inputs.count ? s->inputs.items[i] : s->outputs.items[i - s->inputs.count];
-        p.dims = p.reshaped ? p.inner : p.dims;
+        port p = port_inside(i < s->inputs.count ? &s->inputs.items[i]
+                                                 : &s->outputs.items[i - s->inputs.count]);
         claims[map_get(&plan->places, p.name)] = (claim){s, p};
     }
     for (size_t i = 0; i < plan->steps.count; i++)
@@ -214,4 +214,15 @@ bool ensemble_is_ready(const service *s, size_t depth)
         service_release(model);
     }
     return ready;
+}
+
+bool ensemble_has_step(const service *s, const char *name, const char *version)
+{
+    bool found = false;
+    for (size_t i = 0; s->ensemble && i < s->ensemble->steps.count; i++) {
+        const ensemble_step *step = &s->ensemble->steps.items[i];
+        found |=
+            strcmp(step->model, name) == 0 && (!version || strcmp(step->version, version) == 0);
+    }
+    return found;
 }

@@ -53,18 +53,38 @@ plumb_error *check_token(const plumb_server *server, rpc call, span authorizatio
                    : NULL;
 }
 
-/* Small requests, such as those for health, still get in when large ones have taken all the room.
+static plumb_error *error_full(void)
+{
+    return plumb_error_new(PLUMB_BUSY, "the server holds too many bytes of requests and "
+                                       "replies; try again later, or raise --max-held-bytes");
+}
+
+static void hold(exchange *x, size_t size)
+{
+    x->held += size;
+    x->server->held_bytes += size;
+}
+
+plumb_error *exchange_hold_outputs(exchange *x, size_t size)
+{
+    if (size > LARGE_BODY && x->server->held_bytes - x->held > x->server->options.max_held_bytes)
+        return error_full();
+    hold(x, x->output_bytes = size);
+    return NULL;
+}
+
+/* Small requests still get in when large ones have taken all the room, and those for health always.
  */
 plumb_error *exchange_hold(exchange *x, size_t size)
 {
     plumb_server *server = x->server;
     size_t most = server->options.max_held_bytes;
     most += x->held + size <= LARGE_BODY ? MIN(most, SIZE_MAX - most) : 0;
-    if (size > most || server->held_bytes > most - size)
-        return plumb_error_new(PLUMB_BUSY, "the server holds too many bytes of requests and "
-                                           "replies; try again later, or raise --max-held-bytes");
-    x->held += size;
-    server->held_bytes += size;
+    bool watches = x->call >= RPC_LIVE && (x->call <= RPC_MODEL_READY || x->call == RPC_METRICS);
+    if ((size > most || server->held_bytes > most - size) &&
+        !(watches && x->held + size <= LARGE_BODY))
+        return error_full();
+    hold(x, size);
     return NULL;
 }
 
@@ -172,8 +192,8 @@ static void read_aside(task *self)
 void exchange_start(exchange *x)
 {
     x->state = EXCHANGE_WORKING;
-    if (x->body.size <= LARGE_BODY && !x->body_coding) {
-        x->error = read_request(x);
+    if (x->error || (x->body.size <= LARGE_BODY && !x->body_coding)) {
+        x->error = x->error ? x->error : read_request(x);
         answer(&x->task);
     } else if (!infer_refuse_unread(x)) {
         crew_post(&x->server->helpers, &x->task, read_aside);
@@ -217,8 +237,7 @@ static void deliver(task *self)
 {
     exchange *x = (exchange *)self;
     x->state = EXCHANGE_DONE;
-    x->held += x->reply.size;
-    x->server->held_bytes += x->reply.size;
+    hold(x, x->reply.size - MIN(x->reply.size, x->output_bytes));
     if (x->error)
         observe_log(&x->server->observer, PLUMB_LOG_DETAIL, "A request failed: %s",
                     plumb_error_message(x->error));

@@ -29,7 +29,7 @@ struct exchange {
     buffer reply;
 
     enum { EXCHANGE_READING, EXCHANGE_WORKING, EXCHANGE_DONE } state;
-    size_t held;
+    size_t held, output_bytes;
     buffer body;
     blob *bytes; /* The body, once it is whole. */
     void *request, *answer;
@@ -46,6 +46,7 @@ exchange *exchange_new(plumb_server *server, rpc call, bool grpc, void (*deliver
 /* Says how large the body is going to be at least, so that one past the limit is refused unread. */
 plumb_error *exchange_expect(exchange *x, size_t size);
 plumb_error *exchange_add_body(exchange *x, span bytes);
+/* If the transport has set `error`, that is the answer. */
 void exchange_start(exchange *x);
 /* At any time, on the loop. One that is at work is not delivered, and is freed when it is done. */
 void exchange_free(exchange *x);
@@ -58,6 +59,8 @@ plumb_error *check_token(const plumb_server *server, rpc call, span authorizatio
 
 /* For the calls, on the loop. The first counts memory against the server's limit. */
 plumb_error *exchange_hold(exchange *x, size_t size);
+/* The same for outputs, whose size was not known before. One reply may go past the limit. */
+plumb_error *exchange_hold_outputs(exchange *x, size_t size);
 /* Takes the error, and with NULL sends `answer`. */
 void exchange_finish(exchange *x, plumb_error *err);
 /* From another thread, with the outcome in `error`. */

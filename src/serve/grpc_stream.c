@@ -80,6 +80,16 @@ static void wake(exchange *x)
         s->wake(s);
 }
 
+/* A stream goes on, so the rest of the message is passed over. Takes the error, which may be NULL.
+ */
+static void refuse_message(grpc_stream *s, plumb_error *err)
+{
+    if (s->call != RPC_STREAM)
+        stream_fail(s, err);
+    else if ((s->reading->error = err))
+        buffer_free(&s->reading->body);
+}
+
 static plumb_error *begin_message(grpc_stream *s)
 {
     bool compressed = s->prefix[0];
@@ -93,8 +103,9 @@ static plumb_error *begin_message(grpc_stream *s)
         return error_no_memory();
     s->reading->body_coding = compressed ? s->coding : CODING_NONE;
     s->reading->deadline = s->deadline;
-    TRY(exchange_hold(s->reading, 0));
-    return exchange_expect(s->reading, s->missing);
+    refuse_message(
+        s, error_first(exchange_hold(s->reading, 0), exchange_expect(s->reading, s->missing)));
+    return NULL;
 }
 
 static void end_message(grpc_stream *s)
@@ -120,7 +131,8 @@ static size_t consume(grpc_stream *s, span bytes)
         rest = span_from(rest, part.size);
         if (s->reading) {
             s->missing -= part.size;
-            stream_fail(s, exchange_add_body(s->reading, part));
+            if (!s->reading->error)
+                refuse_message(s, exchange_add_body(s->reading, part));
         } else {
             memcpy(s->prefix + s->prefix_size, part.data, part.size);
             if ((s->prefix_size += part.size) == GRPC_PREFIX)

@@ -149,7 +149,8 @@ static plumb_error *open_exchange(http_connection *h, const http_head *head)
         return error_no_memory();
     x->json_size = head->json_size;
     x->body_coding = head->body_coding;
-    x->reply_coding = head->reply_coding;
+    /* Triton's aio client asks for gzip on every call, and expands only these replies. */
+    x->reply_coding = call == RPC_INFER ? head->reply_coding : CODING_NONE;
     return exchange_expect(x, head->body_size);
 }
 
@@ -257,6 +258,8 @@ static void http_receive(connection *c, span bytes)
         buffer_take(&h->in, bytes);
         consume_waiting(h);
     }
+    if (h->state == HEAD && !h->in.size)
+        h->reading = (client_wait){0};
 }
 
 static void forget_request(http_connection *h)
@@ -274,9 +277,9 @@ static void http_produce(connection *c)
     http_connection *h = (http_connection *)c;
     if (h->state == WRITING) {
         forget_request(h);
-        if (h->in.size)
-            wait_note(&h->reading, c->server, 0);
         consume_waiting(h);
+        if (h->state < WORKING && (h->state != HEAD || h->in.size))
+            wait_note(&h->reading, c->server, 0);
     }
     /* One that has only closed its own side gets the reply to what is running. */
     if (c->hung_up && h->state == WORKING)

@@ -125,16 +125,16 @@ static void inferred(query *i)
 {
     exchange *x = i->context;
     plumb_error *err = i->error;
-    size_t elements = 0;
+    size_t elements = 0, bytes = 0;
     for (size_t k = 0; !err && k < x->wanted_count; k++) {
         const struct wanted_output *wanted = &x->wanted[k];
         bool copied = (wanted->binary || x->grpc) && !wanted->classes && !x->reply_coding;
         elements += i->outputs[wanted->place]->count * (copied ? 1 : 16);
-        x->large_reply |= i->outputs[wanted->place]->remote != NULL;
+        bytes += i->outputs[wanted->place]->size;
     }
     x->large_reply |= elements > LARGE_OUTPUT;
     i->error = NULL;
-    exchange_finish(x, err);
+    exchange_finish(x, err ? err : exchange_hold_outputs(x, bytes));
 }
 
 static plumb_error *find_model(exchange *x, const char *name, const char *version)

@@ -101,7 +101,8 @@ static plumb_error *add_profile(service *s, runner_spec *spec)
         return NULL;
     for (size_t b = 0; b < COUNT_OF(bounds); b++) {
         for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
-            const int_list *shape = p->reshaped ? &p->inner : &p->dims;
+            const port own = port_inside(p);
+            const int_list *shape = &own.dims;
             int64_t dims[PLUMB_MAX_RANK];
             buffer text = {0};
             for (size_t axis = 0; axis < shape->count; axis++)

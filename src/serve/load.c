@@ -1,7 +1,6 @@
 /* Loading and unloading: which versions a model has, and putting them in service all or none. */
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/path.h"
 #include "base/process.h"
@@ -9,7 +8,7 @@
 #include "format/protobuf_text.h"
 #include "serve/repository.h"
 
-enum { MOST_CONFIG_BYTES = 1 << 20, DEEPEST_FOLDER = 4, MOST_DIGITS = 18 };
+enum { MOST_CONFIG_BYTES = 1 << 20, MOST_DIGITS = 18 };
 
 typedef struct load {
     arena pool;
@@ -22,54 +21,6 @@ typedef struct load {
 
 static plumb_error *load_model(plumb_server *server, const char *name, const entry_list *parameters,
                                const load *outer);
-
-static plumb_error *stamp_path(arena *pool, const char *path, int depth, digest *stamp)
-{
-    struct stat status;
-    name_list inside = {0};
-    digest_add_text(stamp, path);
-    if (stat(path, &status) != 0)
-        return NULL;
-    if (S_ISDIR(status.st_mode) && depth < DEEPEST_FOLDER)
-        TRY(path_glob(pool, path, "*", &inside));
-    for (size_t i = 0; i < inside.count; i++)
-        TRY(stamp_path(pool, inside.items[i], depth + 1, stamp));
-    const int64_t facts[] = {status.st_size, (int64_t)status.st_ino, status.st_ctim.tv_sec,
-                             status.st_ctim.tv_nsec};
-    if (!S_ISDIR(status.st_mode))
-        digest_take(stamp, (span){(const uint8_t *)facts, sizeof facts});
-    return NULL;
-}
-
-static plumb_error *locate(plumb_server *server, arena *pool, const char *name, model_source *out,
-                           digest *stamp)
-{
-    const char *root = server->repository->root, *inputs, *outputs;
-    *out = (model_source){name, .file = root ? NULL : server->options.path};
-    *stamp = (digest){0};
-    if (root && !(out->folder = arena_printf(pool, "%s/%s", root, name)))
-        return error_no_memory();
-    TRY(stamp_path(pool, root ? out->folder : out->file, 0, stamp));
-    if (root)
-        return NULL;
-    plumb_error_free(trial_find(pool, out, &inputs, &outputs));
-    TRY(inputs ? stamp_path(pool, inputs, 0, stamp) : NULL);
-    return outputs ? stamp_path(pool, outputs, 0, stamp) : NULL;
-}
-
-/* Also if it has never been tried. */
-static bool has_changed(plumb_server *server, const char *name)
-{
-    const model_entry *entry = repository_entry(server, name);
-    arena pool = {0};
-    model_source source;
-    digest stamp;
-    plumb_error *err = locate(server, &pool, name, &source, &stamp);
-    bool changed = err || !entry || memcmp(&stamp, &entry->stamp, sizeof stamp) != 0;
-    plumb_error_free(err);
-    arena_free(&pool);
-    return changed;
-}
 
 static plumb_error *read_config(load *l)
 {
@@ -183,14 +134,6 @@ static plumb_error *choose_versions(load *l, const model_config *config, name_li
     return NULL;
 }
 
-static bool is_in_service(plumb_server *server, const char *name)
-{
-    service *found;
-    plumb_error_free(repository_find(server, name, "", &found));
-    service_release(found);
-    return found;
-}
-
 /* Through what is in service too, since a reload could close a circle there. */
 static plumb_error *check_no_cycle(const load *l, const char *name, size_t depth)
 {
@@ -209,6 +152,19 @@ static plumb_error *check_no_cycle(const load *l, const char *name, size_t depth
     return err;
 }
 
+/* A step's own changes come first, since the ensemble's may be for them. */
+static plumb_error *load_step(const load *l, const char *name)
+{
+    plumb_server *server = l->server;
+    bool serves = repository_serves(server, name);
+    if (serves &&
+        (repository_entry(server, name)->overridden || !source_has_changed(server, name, NULL)))
+        return NULL;
+    TRY(load_model(server, name, &(entry_list){0}, l));
+    repository_entry(server, name)->is_step |= !serves;
+    return NULL;
+}
+
 static plumb_error *load_steps(load *l, const service *s)
 {
     const config_ensemble *steps = s->config->ensemble_scheduling;
@@ -219,8 +175,7 @@ static plumb_error *load_steps(load *l, const service *s)
     for (size_t i = 0; i < steps->step.count; i++) {
         const char *name = steps->step.items[i]->model_name;
         TRY(check_no_cycle(l, name, depth));
-        if (!is_in_service(l->server, name))
-            TRY(plumb_error_wrap(load_model(l->server, name, &(entry_list){0}, l), "step %zu", i));
+        TRY(plumb_error_wrap(load_step(l, name), "step %zu", i));
     }
     TRY(ensemble_check_steps(s));
     l->step_failed = false;
@@ -259,6 +214,55 @@ static plumb_error *open_versions(load *l)
     return NULL;
 }
 
+/* An ensemble whose own files have changed is about to be checked anyway. */
+static plumb_error *check_ensembles_of(plumb_server *server, service_list all, const char *name,
+                                       size_t depth)
+{
+    for (size_t i = 0; i < all.count && depth <= DEEPEST_ENSEMBLE; i++) {
+        service *s = all.items[i];
+        if (!ensemble_has_step(s, name, NULL) || !ensemble_is_ready(s, 0) ||
+            (!repository_entry(server, s->name)->overridden &&
+             source_has_changed(server, s->name, NULL)))
+            continue;
+        plumb_error *err = ensemble_check_steps(s);
+        TRY(plumb_error_wrap(err ? err : trial_compare(s), "it would break the ensemble '%s'",
+                             s->name));
+        TRY(check_ensembles_of(server, all, s->name, depth + 1));
+    }
+    return NULL;
+}
+
+/* A comparison that is missing, or has not arrived yet, must not let a version in. */
+static plumb_error *check_still_compared(service_list all, const service *next)
+{
+    const char *passed = NULL;
+    for (size_t i = 0; i < all.count && !next->saved_outputs; i++) {
+        const service *s = all.items[i];
+        if (strcmp(s->name, next->name) != 0)
+            continue;
+        if (!s->saved_outputs && strcmp(s->version, next->version) == 0)
+            return NULL;
+        passed = s->saved_outputs ? s->saved_outputs : passed;
+    }
+    return passed ? error_invalid("version %s has no saved comparison, and the one in service has "
+                                  "passed %s; save one, or start afresh",
+                                  next->version, passed)
+                  : NULL;
+}
+
+static plumb_error *check_against_service(load *l)
+{
+    struct repository *r = l->server->repository;
+    service_list all;
+    TRY(repository_list(l->server, &l->pool, "", &all));
+    for (size_t i = 0; i < l->versions.count; i++)
+        TRY(check_still_compared(all, l->versions.items[i]));
+    r->on_trial = l->versions;
+    plumb_error *err = check_ensembles_of(l->server, all, l->source.name, 0);
+    r->on_trial = (service_list){0};
+    return err;
+}
+
 static void announce(const load *l, double seconds)
 {
     for (size_t i = 0; i < l->versions.count; i++) {
@@ -274,13 +278,13 @@ static plumb_error *run_load(load *l, const char *name, const entry_list *parame
     plumb_server *server = l->server;
     double start = clock_seconds();
     model_entry *entry = repository_entry(server, name);
-    digest stamp;
+    file_stamp stamp, models;
     if (server->draining)
         return plumb_error_new(PLUMB_BUSY, "the server is stopping");
     if (!is_plain_name(name))
         return error_invalid(
             "a model's name is that of one folder, with no slash and no dot in front");
-    TRY(locate(server, &l->pool, name, &l->source, &stamp));
+    TRY(source_locate(server, &l->pool, name, &l->source, &stamp));
     if (!l->source.folder && (!entry || parameters->count))
         return error_invalid(
             "this server has one file and no repository, so it can only load that again");
@@ -290,10 +294,13 @@ static plumb_error *run_load(load *l, const char *name, const entry_list *parame
     TRY(repository_add(server, name, &entry));
     repository_note(server, entry, true, NULL, NULL);
     plumb_error *err = open_versions(l);
-    if (!err && !(err = repository_commit(server, entry, l->versions)))
+    if (!err && !(err = check_against_service(l)) &&
+        !(err = repository_commit(server, entry, l->versions)))
         announce(l, clock_seconds() - start);
     /* An ensemble is tried again, since what is wrong is in another model's files. */
-    entry->stamp = l->step_failed ? (digest){0} : stamp;
+    entry->stamp = l->step_failed ? (digest){0} : stamp.hash;
+    plumb_error_free(source_stamp_models(&l->pool, entry, &models));
+    entry->others = models.hash;
     repository_note(server, entry, false, l->source.version, error_copy(err));
     return err;
 }
@@ -307,21 +314,17 @@ static plumb_error *load_model(plumb_server *server, const char *name, const ent
     return plumb_error_wrap(err, "failed to load '%.200s'", name);
 }
 
-static void warn(plumb_server *server, const char *name, const plumb_error *err)
-{
-    observe_log(&server->observer, PLUMB_LOG_WARNING, "%s%s", plumb_error_message(err),
-                is_in_service(server, name) ? ". What was in service stays" : "");
-}
-
 plumb_error *repository_load(plumb_server *server, const char *name, const entry_list *parameters)
 {
-    plumb_error *err = load_model(server, name, parameters, NULL);
-    model_entry *entry = repository_entry(server, name);
-    if (err)
-        warn(server, name, err);
-    else if (entry)
-        entry->overridden = parameters->count;
-    return err;
+    TRY(load_model(server, name, parameters, NULL));
+    repository_entry(server, name)->overridden = parameters->count;
+    return NULL;
+}
+
+void repository_warn(plumb_server *server, const char *name, const plumb_error *err)
+{
+    observe_log(&server->observer, PLUMB_LOG_WARNING, "%s%s", plumb_error_message(err),
+                repository_serves(server, name) ? ". What was in service stays" : "");
 }
 
 plumb_error *repository_unload(plumb_server *server, const char *name, bool with_steps)
@@ -330,7 +333,7 @@ plumb_error *repository_unload(plumb_server *server, const char *name, bool with
     service *s;
     if (!entry)
         return NULL;
-    entry->is_wanted = false;
+    entry->is_wanted = entry->is_step = false;
     plumb_error_free(repository_find(server, name, "", &s));
     plumb_error *err = repository_commit(server, entry, (service_list){0});
     const config_ensemble *steps = s && with_steps ? s->config->ensemble_scheduling : NULL;
@@ -338,78 +341,12 @@ plumb_error *repository_unload(plumb_server *server, const char *name, bool with
     entry->stamp = (digest){0};
     if (s)
         observe_log(&server->observer, PLUMB_LOG_INFO, "Unloaded '%s'", name);
-    for (size_t i = 0; steps && i < steps->step.count && !err; i++)
-        err = repository_unload(server, steps->step.items[i]->model_name, true);
+    for (size_t i = 0; steps && i < steps->step.count && !err; i++) {
+        const model_entry *step = repository_entry(server, steps->step.items[i]->model_name);
+        if (step && step->is_step && !step->is_wanted &&
+            !repository_is_step(server, step->name, NULL))
+            err = repository_unload(server, step->name, true);
+    }
     service_release(s);
-    return err;
-}
-
-/* Under explicit control, a later scan only loads again what is in service from its own files. */
-static plumb_error *list_due(plumb_server *server, arena *pool, bool starting, name_list *out)
-{
-    const plumb_server_options *o = &server->options;
-    const struct repository *r = server->repository;
-    bool all = o->control != PLUMB_CONTROL_EXPLICIT;
-    for (size_t i = 0; starting && i < o->load.count; i++)
-        all |= strcmp(o->load.items[i], "*") == 0;
-    if (all && r->root)
-        return repository_folders(server, pool, out);
-    for (size_t i = 0; starting && r->root && i < o->load.count; i++)
-        TRY(LIST_ADD(pool, out, o->load.items[i]));
-    for (size_t i = 0; i < r->entries.count; i++) {
-        const model_entry *entry = r->entries.items[i];
-        if (starting || (!entry->overridden && is_in_service(server, entry->name)))
-            TRY(LIST_ADD(pool, out, entry->name));
-    }
-    return NULL;
-}
-
-static plumb_error *refresh(plumb_server *server, arena *pool, const char *name, bool starting)
-{
-    const model_entry *entry = repository_entry(server, name);
-    const char *before =
-        entry && entry->fault ? arena_string(pool, plumb_error_message(entry->fault)) : NULL;
-    plumb_error *err = load_model(server, name, &(entry_list){0}, NULL);
-    /* One that is added later, and fails, must not take the others out of a load balancer. */
-    if (starting && repository_entry(server, name))
-        repository_entry(server, name)->is_wanted = true;
-    if (!err || (starting && !server->options.keep_going))
-        return err;
-    if (!server->draining && !(before && strstr(plumb_error_message(err), before)))
-        warn(server, name, err);
-    plumb_error_free(err);
-    return NULL;
-}
-
-static plumb_error *scan(plumb_server *server, arena *pool, bool starting)
-{
-    const plumb_server_options *o = &server->options;
-    const struct repository *r = server->repository;
-    name_list due = {0};
-    TRY(list_due(server, pool, starting, &due));
-    if (starting && !due.count && o->control == PLUMB_CONTROL_NONE)
-        return error_invalid("%s has no model; each has a folder, as in NAME/1/model.onnx",
-                             o->path);
-    for (size_t i = 0; i < due.count; i++)
-        if (has_changed(server, due.items[i]))
-            TRY(refresh(server, pool, due.items[i], starting));
-    /* A repository that is out of reach has not been emptied. */
-    if (!r->root || o->control == PLUMB_CONTROL_EXPLICIT || access(r->root, R_OK | X_OK) != 0)
-        return NULL;
-    for (size_t i = 0; i < r->entries.count; i++) {
-        size_t at = 0;
-        while (at < due.count && strcmp(due.items[at], r->entries.items[i]->name) != 0)
-            at++;
-        if (at == due.count)
-            TRY(repository_unload(server, r->entries.items[i]->name, false));
-    }
-    return NULL;
-}
-
-plumb_error *repository_scan(plumb_server *server, bool starting)
-{
-    arena pool = {0};
-    plumb_error *err = scan(server, &pool, starting);
-    arena_free(&pool);
     return err;
 }

@@ -38,6 +38,19 @@ plumb_error *service_keep(arena *pool, service *s)
     return arena_own(pool, release_service, s);
 }
 
+plumb_error *service_copy_model(service *s, arena *scratch, const char *path, const char **out)
+{
+    name_list files = {0};
+    *out = path;
+    TRY(s->server->options.map_models ? LIST_ADD(scratch, &files, path)
+                                      : model_snapshot(scratch, path, &files, out));
+    for (size_t i = 0; i < files.count; i++) {
+        const char *copy = arena_string(&s->pool, files.items[i]);
+        TRY(copy ? LIST_ADD(&s->pool, &s->files, copy) : error_no_memory());
+    }
+    return NULL;
+}
+
 plumb_error *service_open_pipe(service *s, plumb_pipe_options options)
 {
     options.size = sizeof options;
@@ -49,7 +62,8 @@ static plumb_error *range_of(arena *pool, const service *s, model_range *out)
 {
     TRY(ARENA_NEW(pool, out->inputs, s->inputs.count));
     for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
-        const int_list *dims = p->reshaped ? &p->inner : &p->dims;
+        const port own = port_inside(p);
+        const int_list *dims = &own.dims;
         model_input *input = &out->inputs[out->count];
         if (p->optional || p->any_rank)
             continue;
@@ -71,9 +85,15 @@ static plumb_error *check_batch(service *s, const char *remedy)
     model_range range = {0};
     bool ran = true;
     plumb_error *err = range_of(&pool, s, &range);
+    const served_model checked = {&pool, s->server->registry, .model = s->graph,
+                                  .stop = (const volatile int *)&s->server->draining};
     if (!err)
-        err = range_check_batch(&(served_model){&pool, s->server->registry, .model = s->graph},
-                                &range, s->saved_inputs, remedy, &ran);
+        err = range_check_batch(&checked, &range, s->saved_inputs, remedy, &ran);
+    /* The saved inputs may be too few for it. */
+    if (!ran && s->saved_inputs) {
+        plumb_error_free(err);
+        err = range_check_batch(&checked, &range, NULL, remedy, &ran);
+    }
     arena_free(&pool);
     s->batches = !err;
     return ran ? err
@@ -97,7 +117,7 @@ static void check_now(task *self)
     plumb_error *err = s->server->draining || s->references == 1
                            ? NULL
                            : check_batch(s, "give it a max_batch_size of 0");
-    if (err)
+    if (err && !s->server->draining)
         observe_log(observer, PLUMB_LOG_WARNING, "Each request to '%s' runs alone: %s", s->name,
                     plumb_error_message(err));
     else if (s->batches)
@@ -119,9 +139,8 @@ static plumb_error *open_graph(service *s, arena *scratch, const char *file,
                                const model_source *source)
 {
     model_config *c = s->config;
-    const char *copy = file, *checks = config_parameter(c, "check_batch"), *outputs;
-    if (!s->server->options.map_models)
-        TRY(model_snapshot(scratch, file, &copy));
+    const char *copy = file, *checks = config_parameter(c, "check_batch");
+    TRY(service_copy_model(s, scratch, file, &copy));
     TRY(model_load_in(&s->pool, copy, NULL, &s->graph));
     if (!(s->graph->path = arena_string(&s->pool, file)))
         return error_no_memory();
@@ -129,7 +148,6 @@ static plumb_error *open_graph(service *s, arena *scratch, const char *file,
     c->backend = s->graph->engine ? "plumb" : "onnxruntime";
     TRY(ports_from_graph(s));
     TRY(ports_make(s, source->folder));
-    TRY(trial_find(&s->pool, source, &s->saved_inputs, &outputs));
     s->batches = checks && (strcmp(checks, "0") == 0 || names_match(checks, "false"));
     if (needs_check(s) && !s->derived)
         TRY(check_batch(s, source->file ? "drop --max-batch-size" : "remove dynamic_batching"));
@@ -144,6 +162,7 @@ static plumb_error *open_service(service *s, arena *scratch, const model_source 
         return error_no_memory();
     TRY(config_of(&s->pool, source, &s->config));
     TRY(config_check(s, source, &file));
+    TRY(trial_find(&s->pool, source, &s->saved_inputs, &s->saved_outputs));
     if (s->kind == SERVES_GRAPH)
         return open_graph(s, scratch, file, source);
     TRY(s->kind == SERVES_PIPELINE ? pipeline_open(s, scratch, file) : ensemble_check_form(s));

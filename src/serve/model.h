@@ -44,7 +44,8 @@ typedef struct service {
     atomic_bool batches; /* It is known not to mix the rows of a batch. */
     bool is_steady;      /* No request can make a run take much longer than the others. */
     plumb_model *graph;
-    const char *saved_inputs; /* A file, or NULL. */
+    const char *saved_inputs, *saved_outputs; /* The files of its comparison, or NULL. */
+    name_list files;                          /* Of its models and their weights. */
     plumb_pipe *pipe;
     struct ensemble_plan *ensemble;
     version_record *record; /* NULL until it is in service. */
@@ -64,15 +65,18 @@ plumb_error *service_keep(arena *pool, service *s);
 typedef struct {
     const char *name, *version;
     const char *folder, *version_folder; /* NULL for a lone file. */
-    const char *file;                    /* Only for a lone file. */
-    const json *config;                  /* May be NULL. */
-    bool from_client;                    /* That is JSON, which came over the network. */
+    const char *home;   /* In the repository, even if a client has sent the files. */
+    const char *file;   /* Only for a lone file. */
+    const json *config; /* May be NULL. */
+    bool from_client;   /* That is JSON, which came over the network. */
 } model_source;
 
 /* model.c, on the loader. The caller owns *out, also after a failure. */
 plumb_error *service_open(plumb_server *server, const model_source *source, service **out);
 /* Has the loader find out whether one whose batching nobody asked for can be batched. */
 void service_check_later(service *s);
+/* Gives the file to load, which is a private copy as long as `scratch` lasts. */
+plumb_error *service_copy_model(service *s, arena *scratch, const char *path, const char **out);
 /* A pipe of the service's, which it frees. */
 plumb_error *service_open_pipe(service *s, plumb_pipe_options options);
 
@@ -93,6 +97,8 @@ plumb_error *ports_from_graph(service *s);
 plumb_error *ports_make(service *s, const char *folder);
 plumb_error *port_declare(arena *pool, port_list *list, const onnx_value *value);
 bool port_takes(const port *p, int rank, const int64_t *dims);
+/* The same port with the model's own shape. */
+port port_inside(const port *p);
 /* To the model's own shape or from it. The caller owns *out. */
 plumb_error *port_reshape(const port *p, bool inward, const plumb_tensor *tensor,
                           plumb_tensor **out);
@@ -113,7 +119,8 @@ struct query {
     /* The caller sets these. */
     size_t priority, timeout_us;
     double deadline; /* Likewise 0 for none. */
-    bool bare;       /* Its tensors have the model's own shapes, and are not checked. */
+    bool is_trial;   /* It waits for no batch, and its steps are the versions that are on trial. */
+    bool bare;       /* Its tensors have the model's own shapes, and any number of rows. */
     size_t depth;    /* Among ensembles. */
     /* Called on the loop, perhaps before inference_start returns. */
     void (*done)(query *self);
@@ -143,6 +150,7 @@ void query_finish(query *i);
 void query_clear(query *i);
 
 __attribute__((returns_nonnull)) plumb_error *error_queue_full(const service *s);
+__attribute__((returns_nonnull)) plumb_error *error_withdrawn(void);
 
 /* instances.c */
 /* Opens the runners, and the pipe that batches onto them. */
@@ -170,8 +178,10 @@ plumb_error *pipeline_take_result(query *i);
 /* These two check all that needs no other model, before and after the ports are made. */
 plumb_error *ensemble_check_form(service *s);
 plumb_error *ensemble_plan(service *s);
-/* Checks it against the models of its steps, which are in service. */
+/* Checks it against the models of its steps, which are in service or on trial. */
 plumb_error *ensemble_check_steps(const service *s);
+/* These two take any service. A NULL version is any. */
+bool ensemble_has_step(const service *s, const char *name, const char *version);
 bool ensemble_is_ready(const service *s, size_t depth);
 plumb_error *ensemble_start(query *i);
 void ensemble_cancel(query *i);
@@ -182,5 +192,7 @@ plumb_error *trial_find(arena *pool, const model_source *source, const char **in
                         const char **outputs);
 /* Runs the warm-ups of the configuration, and the saved comparison. */
 plumb_error *trial_run(service *s, const model_source *source);
+/* Only the second. */
+plumb_error *trial_compare(service *s);
 
 #endif

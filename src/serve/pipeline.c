@@ -9,8 +9,8 @@
 typedef LIST(plumb_pipe_setting) setting_list;
 
 /* A model that lies beside the pipeline's file is meant, wherever the server was started. */
-static plumb_error *place_models(const service *s, arena *scratch, const char *file,
-                                 const char *given, const char **out)
+static plumb_error *place_models(service *s, arena *scratch, const char *file, const char *given,
+                                 const char **out)
 {
     char folder[PATH_MAX];
     buffer joined = {0};
@@ -20,8 +20,8 @@ static plumb_error *place_models(const service *s, arena *scratch, const char *f
     for (size_t i = 0; !err && i < paths.count; i++) {
         const char *path = paths.items[i], *beside = arena_printf(scratch, "%s/%s", folder, path);
         path = *path != '/' && beside && access(beside, F_OK) == 0 ? beside : path;
-        if (!s->server->options.map_models && *path && access(path, F_OK) == 0)
-            err = model_snapshot(scratch, path, &path);
+        if (*path && access(path, F_OK) == 0)
+            err = service_copy_model(s, scratch, path, &path);
         buffer_printf(&joined, "%s%s", i ? "&" : "", err ? "" : path);
     }
     *out = buffer_finish(&joined, scratch);

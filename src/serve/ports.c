@@ -23,6 +23,14 @@ bool port_takes(const port *p, int rank, const int64_t *dims)
     return fits || p->any_rank;
 }
 
+port port_inside(const port *p)
+{
+    port own = *p;
+    own.dims = p->reshaped ? p->inner : p->dims;
+    own.reshaped = false;
+    return own;
+}
+
 plumb_error *port_reshape(const port *p, bool inward, const plumb_tensor *tensor,
                           plumb_tensor **out)
 {
@@ -195,11 +203,23 @@ static plumb_error *complete(service *s, bool input)
     return NULL;
 }
 
+static bool leaves_batch_out(const service *s)
+{
+    const port_list *ports = s->config->input.count ? &s->config->input : &s->config->output;
+    const config_port *p = ports->items[0];
+    const onnx_value *value = model_declaration(s->graph, p->name);
+    const onnx_tensor_type *type = value ? type_of(value) : NULL;
+    return type && type->shape && (p->dims.count || p->reshape) &&
+           type->shape->dims.count == (p->reshape ? p->reshape->values.count : p->dims.count) + 1;
+}
+
 plumb_error *ports_from_graph(service *s)
 {
     model_config *c = s->config;
-    s->derived = !c->input.count && !c->output.count && !pb_has(&c->head, CONFIG_MAX_BATCH_SIZE);
-    if (s->derived && (c->max_batch_size = usual_batch(s->graph)) > 1 && !c->dynamic_batching)
+    bool unsaid = !pb_has(&c->head, CONFIG_MAX_BATCH_SIZE);
+    s->derived = !c->input.count && !c->output.count && unsaid;
+    if ((s->derived || (unsaid && leaves_batch_out(s))) &&
+        (c->max_batch_size = usual_batch(s->graph)) > 1 && !c->dynamic_batching)
         TRY(ARENA_NEW(&s->pool, c->dynamic_batching, 1));
     TRY(complete(s, true));
     return complete(s, false);

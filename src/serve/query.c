@@ -54,8 +54,13 @@ static plumb_error *check_inputs(query *i)
         if (!given && !p->optional)
             return error_invalid("the request to model '%s' is missing the input '%s'", s->name,
                                  p->name);
-        if (!given || i->bare)
+        if (!given)
             continue;
+        port own = *p;
+        if (i->bare) {
+            own = port_inside(p);
+            p = &own;
+        }
         /* A pipeline knows itself which other shapes and types it takes. */
         if (!(s->derived && s->kind == SERVES_PIPELINE) &&
             ((p->dtype && given->dtype != p->dtype) || !port_takes(p, given->rank, given->dims) ||
@@ -70,7 +75,7 @@ static plumb_error *check_inputs(query *i)
     }
     i->rows = rows < 0 ? 1 : (size_t)rows;
     i->joins = alike && rows > 0 && rows <= most;
-    if (s->derived || rows < 0 || i->joins)
+    if (s->derived || rows < 0 || i->joins || i->bare)
         return NULL;
     return alike
                ? error_invalid(
@@ -87,6 +92,8 @@ static void set_terms(query *i)
     request_terms *terms = &i->request.terms;
     terms->deadline = i->deadline;
     terms->more_to_come = true;
+    if (i->is_trial)
+        return;
     if (b && b->priority_levels)
         terms->priority = i->priority && i->priority <= (size_t)b->priority_levels
                               ? i->priority
@@ -172,15 +179,25 @@ plumb_error *error_queue_full(const service *s)
                            s->name);
 }
 
+plumb_error *error_withdrawn(void)
+{
+    return plumb_error_new(
+        PLUMB_STOPPED,
+        "the client closed its side of the connection, so its request was withdrawn");
+}
+
 static plumb_error *outcome(query *i)
 {
     plumb_error *err = i->request.error;
     i->request.error = NULL;
     if (!err)
         return i->model->kind == SERVES_PIPELINE ? pipeline_take_result(i) : NULL;
-    if (plumb_error_code(err) != PLUMB_TIMED_OUT)
+    plumb_code code = plumb_error_code(err);
+    if (code != PLUMB_TIMED_OUT && code != PLUMB_STOPPED)
         return err;
     plumb_error_free(err);
+    if (code == PLUMB_STOPPED)
+        return error_withdrawn();
     return plumb_error_new(i->deadline && i->deadline <= clock_seconds() ? PLUMB_TIMED_OUT
                                                                          : PLUMB_BUSY,
                            "Request timeout expired in the queue of '%s'", i->model->name);

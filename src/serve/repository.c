@@ -23,11 +23,14 @@ plumb_error *repository_open(plumb_server *server)
     if (access(o->path, R_OK) != 0)
         return error_errno("cannot open %s", o->path);
     TRY(ARENA_NEW(&server->pool, server->repository, 1));
-    pthread_mutex_init(&server->repository->lock, NULL);
+    /* Whether an ensemble is ready is asked with the lock, and looks up its steps. */
+    server->repository->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     if (!path_is_folder(o->path))
         return add_lone_file(server, o->path);
     const char *config = arena_printf(&server->pool, "%s/config.pbtxt", o->path);
-    if (config && access(config, F_OK) == 0)
+    name_list own = {0};
+    TRY(path_glob(&server->pool, o->path, "[0-9]*/model.*", &own));
+    if (own.count || (config && access(config, F_OK) == 0))
         return error_invalid("%s is one model's folder; serve the folder above it", o->path);
     if (o->max_batch_size || o->instances || o->max_queue_delay_s > 0)
         return error_invalid("the flags for batching and instances are for a lone model; in a "
@@ -97,6 +100,35 @@ static plumb_error *find_record(arena *pool, model_entry *entry, const char *ver
     return NULL;
 }
 
+bool repository_is_step(const plumb_server *server, const char *name, const char *version)
+{
+    const struct repository *r = server->repository;
+    bool found = false;
+    for (size_t i = 0; i < r->entries.count; i++) {
+        for (size_t v = 0; v < r->entries.items[i]->versions.count; v++) {
+            const service *s = r->entries.items[i]->versions.items[v]->current;
+            found |= s && ensemble_has_step(s, name, version);
+        }
+    }
+    return found;
+}
+
+static void hurry(const service *s)
+{
+    if (s && s->pipe)
+        pipe_hurry(s->pipe);
+}
+
+void repository_hurry(plumb_server *server)
+{
+    struct repository *r = server->repository;
+    pthread_mutex_lock(&r->lock);
+    for (size_t i = 0; i < r->entries.count; i++)
+        for (size_t v = 0; v < r->entries.items[i]->versions.count; v++)
+            hurry(r->entries.items[i]->versions.items[v]->current);
+    pthread_mutex_unlock(&r->lock);
+}
+
 plumb_error *repository_commit(plumb_server *server, model_entry *entry, service_list versions)
 {
     struct repository *r = server->repository;
@@ -106,13 +138,17 @@ plumb_error *repository_commit(plumb_server *server, model_entry *entry, service
         err = find_record(&r->pool, entry, versions.items[i]->version, &versions.items[i]->record);
     for (size_t i = 0; i < entry->versions.count && !err; i++) {
         version_record *record = entry->versions.items[i];
+        service *next = NULL;
+        for (size_t k = 0; k < versions.count; k++)
+            next = versions.items[k]->record == record ? versions.items[k] : next;
+        if (!next && versions.count && repository_is_step(server, entry->name, record->version))
+            continue;
+        hurry(record->current);
         service_release(record->current);
         plumb_error_free(record->fault);
-        record->current = NULL;
+        record->current = service_retain(next);
         record->fault = NULL;
     }
-    for (size_t i = 0; i < versions.count && !err; i++)
-        versions.items[i]->record->current = service_retain(versions.items[i]);
     pthread_mutex_unlock(&r->lock);
     return err;
 }
@@ -169,6 +205,22 @@ plumb_error *repository_find(plumb_server *server, const char *name, const char 
     return err;
 }
 
+plumb_error *repository_find_on_trial(plumb_server *server, const char *name, const char *version,
+                                      service **out)
+{
+    service_list trial = server->repository->on_trial;
+    service *found = NULL;
+    for (size_t i = 0; i < trial.count; i++) {
+        service *s = trial.items[i];
+        if (strcmp(s->name, name) == 0 &&
+            (*version ? strcmp(s->version, version) == 0
+                      : !found || strverscmp(s->version, found->version) > 0))
+            found = s;
+    }
+    *out = service_retain(found);
+    return found ? NULL : repository_find(server, name, version, out);
+}
+
 plumb_error *repository_list(plumb_server *server, arena *pool, const char *name, service_list *out)
 {
     struct repository *r = server->repository;
@@ -195,8 +247,11 @@ bool repository_is_ready(plumb_server *server)
     struct repository *r = server->repository;
     bool ready = true;
     pthread_mutex_lock(&r->lock);
-    for (size_t i = 0; i < r->entries.count; i++)
-        ready &= !r->entries.items[i]->is_wanted || highest(r->entries.items[i], "");
+    for (size_t i = 0; i < r->entries.count; i++) {
+        const model_entry *entry = r->entries.items[i];
+        const service *s = entry->is_wanted ? highest(entry, "") : NULL;
+        ready &= s ? ensemble_is_ready(s, 0) : !entry->is_wanted;
+    }
     pthread_mutex_unlock(&r->lock);
     return !server->draining && (ready || server->options.always_ready);
 }
@@ -234,11 +289,14 @@ static plumb_error *index_entry_rows(arena *pool, const model_entry *entry, bool
                          out));
     for (size_t i = 0; i < entry->versions.count; i++) {
         const version_record *record = entry->versions.items[i];
+        bool ready = record->current && ensemble_is_ready(record->current, 0);
         index_entry row = {.name = entry->name,
                            record->version,
-                           record->current ? "READY" : absent,
-                           record->current ? "" : "unloaded"};
-        if (record->current || !only_ready)
+                           ready ? "READY" : absent,
+                           ready             ? ""
+                           : record->current ? "one of its steps is not in service"
+                                             : "unloaded"};
+        if (ready || !only_ready)
             TRY(add_to_index(pool, row, record->current ? NULL : record->fault, out));
     }
     return NULL;
@@ -266,4 +324,9 @@ plumb_error *repository_index(plumb_server *server, arena *pool, bool only_ready
     if (out->values.count)
         qsort((void *)out->values.items, out->values.count, sizeof(void *), by_name);
     return err;
+}
+
+bool repository_serves(plumb_server *server, const char *name)
+{
+    return highest(repository_entry(server, name), "");
 }

@@ -24,13 +24,20 @@ static void scan_again(task *self)
 {
     rescan *again = (rescan *)self;
     again->posted = false;
-    plumb_error_free(repository_scan(again->server, false));
+    plumb_error_free(repository_scan(
+        again->server, atomic_exchange(&again->asked, false) ? SCAN_ASKED : SCAN_POLL));
+}
+
+static void post_scan(plumb_server *server)
+{
+    if (!atomic_exchange(&server->rescan.posted, true))
+        crew_post(&server->loader, &server->rescan.task, scan_again);
 }
 
 void plumb_server_reload(plumb_server *server)
 {
-    if (!atomic_exchange(&server->rescan.posted, true))
-        crew_post(&server->loader, &server->rescan.task, scan_again);
+    server->rescan.asked = true;
+    post_scan(server);
 }
 
 static void keep_time(evutil_socket_t fd, short what, void *context)
@@ -44,7 +51,7 @@ static void keep_time(evutil_socket_t fd, short what, void *context)
     if (server->options.control == PLUMB_CONTROL_POLL && !server->draining &&
         server->now >= server->polled_at + server->options.poll_s) {
         server->polled_at = server->now;
-        plumb_server_reload(server);
+        post_scan(server);
     }
 }
 
@@ -65,7 +72,7 @@ static void after_round(task *self)
 static void load_first(task *self)
 {
     plumb_server *server = (plumb_server *)self;
-    server->failure = repository_scan(server, true);
+    server->failure = repository_scan(server, SCAN_FIRST);
     sem_post(&server->stepped);
 }
 
@@ -83,6 +90,7 @@ static void begin_draining(task *self)
 {
     plumb_server *server = (plumb_server *)self;
     server->drain_began = server->now = clock_seconds();
+    repository_hurry(server);
     for (size_t i = 0; i < SERVICE_COUNT; i++)
         listener_close(&server->listeners[i]);
     libevent.event_add(server->clock, &(struct timeval){0, DRAINING_TICK_US});

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     task task;
     plumb_server *server;
-    atomic_bool posted;
+    atomic_bool posted, asked;
 } rescan;
 
 struct plumb_server {
@@ -42,7 +42,7 @@ struct plumb_server {
     struct repository *repository;
     struct gauges *gauges;
     rescan rescan;
-    atomic_bool draining;
+    atomic_int draining;
     sem_t stepped;        /* A step of starting or stopping is done, */
     plumb_error *failure; /* with this. */
 

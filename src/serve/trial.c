@@ -1,6 +1,6 @@
 /* What a version must get through before it is put in service: its warm-ups, and the comparison
  * that is saved beside it. Both go the way that requests will. */
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "base/path.h"
 #include "compare/criteria.h"
@@ -36,6 +36,7 @@ static plumb_error *prepare(arena *pool, service *s, query **out)
     TRY(arena_own(pool, release_query, w));
     *out = &w->query;
     (*out)->done = wake_loader;
+    (*out)->is_trial = true;
     return query_prepare(*out, pool, service_retain(s));
 }
 
@@ -111,7 +112,8 @@ static plumb_error *find_file(arena *pool, const char *prefix, const char *name,
     for (size_t i = 0; i < COUNT_OF(extensions); i++) {
         if (!(*out = arena_printf(pool, "%s%s.%s", prefix, name, extensions[i])))
             return error_no_memory();
-        if (access(*out, F_OK) == 0)
+        /* A link that leads nowhere is a comparison that cannot be made. */
+        if (lstat(*out, &(struct stat){0}) == 0)
             return NULL;
     }
     *out = NULL;
@@ -123,25 +125,20 @@ plumb_error *trial_find(arena *pool, const model_source *source, const char **in
 {
     char folder[PATH_MAX];
     path_folder(source->file ? source->file : ".", folder);
-    const char *prefixes[] = {source->file ? arena_printf(pool, "%s/%s.", folder, source->name)
-                                           : arena_printf(pool, "%s/", source->version_folder),
-                              source->file ? NULL : arena_printf(pool, "%s/", source->folder)};
+    const char *const folders[] = {source->version_folder, source->folder, source->home};
     *inputs = *outputs = NULL;
-    for (size_t i = 0; i < (source->file ? 1 : 2); i++) {
-        if (!prefixes[i])
-            return error_no_memory();
-        TRY(*inputs ? NULL : find_file(pool, prefixes[i], "inputs", inputs));
-        TRY(*outputs ? NULL : find_file(pool, prefixes[i], "outputs", outputs));
-        /* A version's own inputs have nothing to do with the outputs that all versions share. */
-        if (*inputs && !*outputs)
-            break;
+    /* A version may have outputs of its own for the inputs that all share, and not the reverse. */
+    for (size_t i = 0; i < (source->file ? 1 : COUNT_OF(folders)) && !*inputs; i++) {
+        const char *prefix = source->file ? arena_printf(pool, "%s/%s.", folder, source->name)
+                                          : arena_printf(pool, "%s/", folders[i]);
+        TRY(prefix ? find_file(pool, prefix, "inputs", inputs) : error_no_memory());
+        TRY(*outputs ? NULL : find_file(pool, prefix, "outputs", outputs));
     }
-    return *outputs && !*inputs
-               ? error_invalid(
-                     "%s has no inputs beside it; save both with `plumb run --save-inputs "
-                     "--save-outputs`",
-                     *outputs)
-               : NULL;
+    return !*inputs == !*outputs
+               ? NULL
+               : error_invalid("%s has no %s beside it; save both with `plumb run --save-inputs "
+                               "--save-outputs`",
+                               *inputs ? *inputs : *outputs, *inputs ? "outputs" : "inputs");
 }
 
 static plumb_error *read_criteria(arena *pool, const service *s, const plumb_criteria **out)
@@ -243,26 +240,25 @@ static plumb_error *compare(arena *pool, service *s, const char *inputs_path,
     return NULL;
 }
 
+plumb_error *trial_compare(service *s)
+{
+    arena pool = {0};
+    plumb_error *err =
+        s->saved_outputs ? compare(&pool, s, s->saved_inputs, s->saved_outputs) : NULL;
+    arena_free(&pool);
+    return plumb_error_wrap(err, "it fails the comparison with %s", s->saved_outputs);
+}
+
 plumb_error *trial_run(service *s, const model_source *source)
 {
-    const char *inputs, *outputs = NULL;
-    arena pool = {0};
-    plumb_error *err = NULL;
     for (size_t i = 0; i < s->config->model_warmup.count; i++) {
         const config_warmup *warmup = s->config->model_warmup.items[i];
-        for (int64_t k = 0; k < MAX(warmup->count, 1) && !err && !s->server->draining; k++) {
-            err = plumb_error_wrap(warm_up(&pool, s, source, warmup), "the warm-up '%s'",
-                                   warmup->name);
+        for (int64_t k = 0; k < MAX(warmup->count, 1) && !s->server->draining; k++) {
+            arena pool = {0};
+            plumb_error *err = warm_up(&pool, s, source, warmup);
             arena_free(&pool);
+            TRY(plumb_error_wrap(err, "the warm-up '%s'", warmup->name));
         }
     }
-    if (!err && !(err = trial_find(&pool, source, &inputs, &outputs)) && outputs)
-        err = plumb_error_wrap(compare(&pool, s, inputs, outputs),
-                               "it fails the comparison with %s", outputs);
-    if (!err && inputs && !outputs)
-        observe_log(&s->server->observer, PLUMB_LOG_WARNING,
-                    "%s has no outputs beside it, so '%s' is not compared with anything", inputs,
-                    s->name);
-    arena_free(&pool);
-    return err;
+    return trial_compare(s);
 }

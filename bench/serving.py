@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,15 +15,15 @@ from statistics import median
 import numpy as np
 import onnx
 import onnxruntime
-from batching import BATCH, BATCHES, OURS, PACKAGE
+from batching import BATCH, BATCHES, OURS
 from calling import Caller, Format, Load
 from harness import MODELS, PLUMB, ROOT, WORK, Ratio, alternate, measure, output_of
 from hosting import NAME, LitServe, MLServer, Model, Mosec, Plumb, Server, Settings, Triton
-from racing import TOKENS, Loop, shapes_of
+from racing import ENGINE_LOOP, TOKENS, Loop, shapes_of
 
 CORES = len(os.sched_getaffinity(0))
 CONNECTIONS, CALLS_TURN_S, ROUNDS = 32, 1.5, 5
-OVERLOAD_S, OVERLOAD_CONNECTIONS = 15, 256
+OVERLOAD_S, OVERLOAD_CONNECTIONS = 4, 256
 SOAK_S = int(os.environ.get("SOAK_SECONDS", 600))
 
 # For the one-node model, each server's most frugal settings. A second worker costs every peer more
@@ -182,13 +183,15 @@ def time_to_ready(model: Model) -> float:
     return server.start_s
 
 
-def time_to_open(model: Model) -> float:
-    most = "x".join(map(str, [BATCH, *next(iter(model.inputs.values())).shape[1:]]))
-    keys = [f"model={model.path}", f"max={most}", f"threads={CORES}"]
+def time_to_load(model: Model) -> float:
+    """ONNX Runtime's session without Python's start, or a program that only loads the engine."""
     if model.path.suffix == ".onnx":
-        keys.append("runner=onnxrt")
-    script = [sys.executable, str(ROOT / "bench/pipe_open.py")]
-    return float(output_of(["env", f"PYTHONPATH={PACKAGE}", *script, *keys]))
+        alone = str(ROOT / "bench/runtime_alone.py")
+        return float(output_of([sys.executable, alone, str(model.path)]))
+    np.savez(WORK / "sample.npz", allow_pickle=False, **model.inputs)
+    start = time.perf_counter()
+    subprocess.run([*ENGINE_LOOP, model.path, "sample.npz"], cwd=WORK, input=b"", check=True)
+    return time.perf_counter() - start
 
 
 def serve_start() -> list[Ratio]:
@@ -198,8 +201,8 @@ def serve_start() -> list[Ratio]:
         ("MiniLM on ONNX Runtime", minilm()),
         ("MiniLM's engine", minilm_engine(BATCH)),
     ):
-        ready, own = alternate(ROUNDS, partial(time_to_ready, model), partial(time_to_open, model))
-        print(f"  With {name}: ready in {ready:.3f} s, and a pipe opens in {own:.3f} s")
+        ready, own = alternate(ROUNDS, partial(time_to_ready, model), partial(time_to_load, model))
+        print(f"  With {name}: ready in {ready:.3f} s, and its own load takes {own:.3f} s")
         ratios.append(Ratio(f"s beyond the load of {name}", ready - own, 0.2, at_most=True))
     return ratios
 
@@ -231,30 +234,35 @@ def growth(what: str, resident: list[float]) -> Ratio:
     return Ratio(f"of the earlier memory, {what}", late / early, 1.05, at_most=True)
 
 
-def capacity(caller: Caller) -> list[float]:
+def overload_turn(caller: Caller, resident: list[float]) -> list[float]:
+    """Requests a second: served to three numbers of callers, then offered and served in a flood."""
     loads = (caller.serve(n, 2 * BATCH * BATCHES) for n in (BATCH, 2 * BATCH, 4 * BATCH))
-    return [load.served / load.seconds for load in loads]
+    rates = [load.served / load.seconds for load in loads]
+    # An HTTP/1.1 connection falls behind its pace while its request is in the queue.
+    pace = f"--rps={15 * max(rates) / OVERLOAD_CONNECTIONS}"
+    with repeating(0.25, caller.server.resident) as samples:
+        load = caller.load(OVERLOAD_CONNECTIONS, pace, f"-D{OVERLOAD_S}", "-m16")
+    caller.check()
+    resident += samples
+    return [*rates, load.answered / load.seconds, load.served / load.seconds]
 
 
 def serve_overload() -> list[Ratio]:
-    """The peak is that of the best number of callers, as the mean of before and after."""
+    """The peak is that of the best number of callers, in the same turn."""
     ratios = []
     with Plumb(minilm_engine(BATCH), replace(BATCHED, queue=8 * BATCH)) as server:
         for caller in (Caller(server, "binary"), Caller(server, "grpc")):
-            over, before = f"over {protocol_of(caller)}", capacity(caller)
-            # An HTTP/1.1 connection falls behind its pace while its request is in the queue.
-            pace = f"--rps={12 * max(before) / OVERLOAD_CONNECTIONS}"
-            with repeating(0.25, server.resident) as resident:
-                load = caller.load(OVERLOAD_CONNECTIONS, pace, f"-D{OVERLOAD_S}", "-m16")
-            caller.check()
-            peak = max(map(median, zip(before, capacity(caller), strict=True)))
-            offered, served = load.answered / load.seconds, load.served / load.seconds
+            over = f"over {protocol_of(caller)}"
+            resident: list[float] = []
+            turns = np.array([overload_turn(caller, resident) for _ in range(2 * ROUNDS)])
+            *rates, offered, served = np.median(turns, axis=0)
+            peak, share = max(rates), median(turns[:, -1] / turns[:, np.argmax(rates)])
             print(
                 f"  A second, {over}: peak {peak:.1f}, offered {offered:.0f}, served {served:.1f}"
             )
             ratios += [
                 Ratio(f"times its capacity offered, {over}", offered / peak, 10),
-                Ratio(f"of its peak served, {over}", served / peak, 0.9),
+                Ratio(f"of its peak served, {over}", share, 0.9),
                 growth(over, resident),
             ]
     return ratios

@@ -199,6 +199,20 @@ def test_a_model_that_mixes_its_rows_is_never_batched(plumb):
         assert all(reply_on(c) == (200, [1, 1, 1]) for c in waiting)
 
 
+def test_a_large_model_is_checked_once_the_server_is_ready(release):
+    config = f"max_batch_size: 2 dynamic_batching {{ {HOUR} }}"
+    for name, graph in (("mixing", MIXING), ("sound", MIXING.replace("axis=0", "axis=1"))):
+        add(name, graph, config, unused=np.zeros(9 << 20, np.uint8))
+    with Server(release, "models --model-control-mode explicit --load-model '*'") as server:
+        server.says("'mixing' runs alone")
+        server.says("'sound' has passed")
+        assert server.infer("mixing", f32([1, 2, 3])) == (200, [1, 1, 1])
+        waiting = [server.send("sound", f32([0, 0, -99])) for _ in range(2)]
+        assert all(reply_on(c)[1][0] == 0.5 for c in waiting)
+        assert server.metric("nv_inference_exec_count", model="sound") == 1
+        assert "cannot be batched" in server.control("load", "mixing")[1]
+
+
 def test_a_lone_model_is_batched_once_it_is_checked_and_takes_any_size(plumb):
     model("(float[N, 1] x) => (float[N, 1] y) { y = Neg(x) }", "my model.v2.onnx")
     with Server(plumb, "'my model.v2.onnx' --max-queue-delay-us 2000000000") as server:

@@ -116,15 +116,20 @@ static plumb_error *apply_key(const ort_runtime *runtime, OrtSessionOptions *ses
 {
     if (strcmp(key, "opt") == 0)
         return set_level(runtime, session, value);
+    if (strcmp(key, "arena") == 0 && (strcmp(value, "0") == 0 || strcmp(value, "1") == 0))
+        return *value == '1' ? ORT(runtime, EnableCpuMemArena, session)
+                             : ORT(runtime, DisableCpuMemArena, session);
+    if (strcmp(key, "arena") == 0)
+        return runtime->host->error(PLUMB_INVALID, "arena=%s is not 0 or 1", value);
     if (strcmp(key, "custom_ops") == 0)
         return ORT(runtime, RegisterCustomOpsLibrary_V2, session, value);
     if (strchr(key, '.'))
         return ORT(runtime, AddSessionConfigEntry, session, key, value);
-    return runtime->host->error(
-        PLUMB_INVALID,
-        "there is no key '%s'; use opt, providers, provider.OPTION, tf32, custom_ops, threads, "
-        "library, model, or a session setting with a dot in its name",
-        key);
+    return runtime->host->error(PLUMB_INVALID,
+                                "there is no key '%s'; use opt, arena, providers, provider.OPTION, "
+                                "tf32, custom_ops, threads, "
+                                "library, model, or a session setting with a dot in its name",
+                                key);
 }
 
 static plumb_error *set_defaults(const ort_runtime *runtime, int threads,

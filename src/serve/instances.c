@@ -154,6 +154,8 @@ static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
         TRY(add_number(&s->pool, spec, builds ? "gpu" : "provider.device_id", gpu));
     if (gpu != NO_GPU && strcmp(spec->name, "onnxrt") == 0)
         TRY(spec_add_default(&s->pool, spec, "providers", "cuda"));
+    if (strcmp(spec->name, "onnxrt") == 0)
+        TRY(spec_add_default(&s->pool, spec, "arena", "1"));
     if (level && (level->value < -1 || level->value > 2))
         return error_invalid("the graph's level of optimization is from -1 to 2");
     if (level && strcmp(spec->name, "onnxrt") == 0)

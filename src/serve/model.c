@@ -1,10 +1,13 @@
 /* Opening one version of a model, and finding out whether it may be batched. */
 #include "pipe/model.h"
 #include "base/memory.h"
+#include "base/parallel.h"
 #include "serve/model.h"
 
 /* The batch check gives open sizes this, if it cannot make do with small ones. */
 enum { LARGE_SIZE = 256 };
+/* With more bytes of weights, the check would keep a server from being ready. */
+enum { QUICKLY_CHECKED = 8 << 20 };
 
 service *service_retain(service *s)
 {
@@ -64,6 +67,9 @@ static plumb_error *range_of(arena *pool, const service *s, model_range *out)
     for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
         const port own = port_inside(p);
         const int_list *dims = &own.dims;
+        const onnx_value *value = model_declaration(s->graph, p->name);
+        const onnx_shape *shape =
+            value && value->type && value->type->tensor ? value->type->tensor->shape : NULL;
         model_input *input = &out->inputs[out->count];
         if (p->optional || p->any_rank)
             continue;
@@ -71,7 +77,10 @@ static plumb_error *range_of(arena *pool, const service *s, model_range *out)
         TRY(ARENA_NEW(pool, input->min, dims->count));
         TRY(ARENA_NEW(pool, input->max, dims->count));
         for (size_t axis = 0; axis < dims->count; axis++) {
-            input->min[axis] = dims->items[axis] < 0 ? 1 : dims->items[axis];
+            bool open =
+                shape && axis < shape->dims.count && onnx_dim_size(shape->dims.items[axis]) < 0;
+            input->min[axis] =
+                dims->items[axis] < 0 || open ? dims->items[axis] != 0 : dims->items[axis];
             input->max[axis] = dims->items[axis] < 0 ? LARGE_SIZE : dims->items[axis];
         }
         out->count++;
@@ -95,6 +104,7 @@ static plumb_error *check_batch(service *s, const char *remedy)
         err = range_check_batch(&checked, &range, NULL, remedy, &ran);
     }
     arena_free(&pool);
+    s->is_checked = true;
     s->batches = !err;
     return ran ? err
                : plumb_error_wrap(err,
@@ -105,28 +115,39 @@ static plumb_error *check_batch(service *s, const char *remedy)
 
 static bool needs_check(const service *s)
 {
-    return s->kind == SERVES_GRAPH && !s->batches && s->config->dynamic_batching &&
+    return s->kind == SERVES_GRAPH && !s->is_checked && s->config->dynamic_batching &&
            s->config->max_batch_size > 1;
+}
+
+static void check_or_warn(service *s)
+{
+    const plumb_observer *observer = &s->server->observer;
+    plumb_error *err = check_batch(s, "give it a max_batch_size of 0");
+    if (err && !s->server->draining)
+        observe_log(observer, PLUMB_LOG_WARNING, "Each request to '%s' runs alone: %s", s->name,
+                    plumb_error_message(err));
+    else if (!err)
+        observe_log(observer, PLUMB_LOG_INFO,
+                    "'%s' has passed the batch check, and takes batches of up to %lld", s->name,
+                    (long long)s->config->max_batch_size);
+    plumb_error_free(err);
 }
 
 /* It holds a reference, so nothing else uses the task. */
 static void check_now(task *self)
 {
     service *s = (service *)self;
-    const plumb_observer *observer = &s->server->observer;
-    plumb_error *err = s->server->draining || s->references == 1
-                           ? NULL
-                           : check_batch(s, "give it a max_batch_size of 0");
-    if (err && !s->server->draining)
-        observe_log(observer, PLUMB_LOG_WARNING, "Each request to '%s' runs alone: %s", s->name,
-                    plumb_error_message(err));
-    else if (s->batches)
-        observe_log(observer, PLUMB_LOG_INFO,
-                    "'%s' has passed the batch check, and takes batches of "
-                    "up to %lld",
-                    s->name, (long long)s->config->max_batch_size);
-    plumb_error_free(err);
+    if (!s->server->draining && s->references > 1)
+        check_or_warn(s);
     service_release(s);
+}
+
+static size_t weight_bytes(const plumb_model *model)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < model->tensors.count; i++)
+        size += onnx_tensor_size(model->tensors.items[i]);
+    return size;
 }
 
 void service_check_later(service *s)
@@ -148,9 +169,14 @@ static plumb_error *open_graph(service *s, arena *scratch, const char *file,
     c->backend = s->graph->engine ? "plumb" : "onnxruntime";
     TRY(ports_from_graph(s));
     TRY(ports_make(s, source->folder));
-    s->batches = checks && (strcmp(checks, "0") == 0 || names_match(checks, "false"));
-    if (needs_check(s) && !s->derived)
-        TRY(check_batch(s, source->file ? "drop --max-batch-size" : "remove dynamic_batching"));
+    s->batches = s->is_checked =
+        checks && (strcmp(checks, "0") == 0 || names_match(checks, "false"));
+    if (needs_check(s) && (s->server->has_started || weight_bytes(s->graph) <= QUICKLY_CHECKED)) {
+        if (s->derived)
+            check_or_warn(s);
+        else
+            TRY(check_batch(s, source->file ? "drop --max-batch-size" : "remove dynamic_batching"));
+    }
     return instances_open(s);
 }
 

@@ -41,6 +41,7 @@ typedef struct service {
     /* Its shapes are only what its file declares, and it is left to the model to refuse any. A
      * request that does not fit into a batch runs alone. */
     bool derived;
+    bool is_checked;
     atomic_bool batches; /* It is known not to mix the rows of a batch. */
     bool is_steady;      /* No request can make a run take much longer than the others. */
     plumb_model *graph;
@@ -73,7 +74,7 @@ typedef struct {
 
 /* model.c, on the loader. The caller owns *out, also after a failure. */
 plumb_error *service_open(plumb_server *server, const model_source *source, service **out);
-/* Has the loader find out whether one whose batching nobody asked for can be batched. */
+/* Has the loader find out whether it can be batched, if its load has not. */
 void service_check_later(service *s);
 /* Gives the file to load, which is a private copy as long as `scratch` lasts. */
 plumb_error *service_copy_model(service *s, arena *scratch, const char *path, const char **out);

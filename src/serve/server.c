@@ -73,6 +73,7 @@ static void load_first(task *self)
 {
     plumb_server *server = (plumb_server *)self;
     server->failure = repository_scan(server, SCAN_FIRST);
+    server->has_started = true;
     sem_post(&server->stepped);
 }
 

@@ -42,6 +42,7 @@ struct plumb_server {
     struct repository *repository;
     struct gauges *gauges;
     rescan rescan;
+    bool has_started; /* The loader's. */
     atomic_int draining;
     sem_t stepped;        /* A step of starting or stopping is done, */
     plumb_error *failure; /* with this. */

@@ -161,10 +161,10 @@ static plumb_error *parse_number(parser *p, json *out)
     }
     word[size] = 0;
     const char *digit = word;
-    while (isdigit((uint8_t)*digit) && size <= EXACT_DIGITS)
+    while (digit < word + size && *digit >= '0' && *digit <= '9' && size <= EXACT_DIGITS)
         whole = 10 * whole + (uint64_t)(*digit++ - '0');
     out->number = whole;
-    if ((!size || *digit) && !text_to_number(word, &out->number))
+    if ((!size || digit < word + size) && !text_to_number(word, &out->number))
         return expected(p, "a value");
     out->type = JSON_NUMBER;
     p->rest = span_from(p->rest, size);

@@ -67,7 +67,7 @@ static plumb_error *read_value(const reader *r, const pb_field *field, const jso
                                void *message)
 {
     pb_value value = {.bytes = tree->text};
-    if (field->type == PB_MESSAGE)
+    if (field->schema)
         TRY(read_message(r, field->schema, tree, &value.message));
     else if (field->type == PB_INT)
         TRY(read_integer(r, field, tree, &value.integer));
@@ -164,7 +164,7 @@ plumb_error *pb_from_tree(arena *pool, const pb_schema *schema, const json *tree
 
 static void add_value(buffer *out, const pb_field *field, pb_value value)
 {
-    if (field->type == PB_MESSAGE)
+    if (field->schema)
         pb_add_json(out, field->schema, value.message);
     else if (field->type == PB_STRING)
         json_add_string(out, value.text ? value.text : "");

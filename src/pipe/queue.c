@@ -212,7 +212,7 @@ instance *queue_take(pipe_node *node, double now, double *again)
         return NULL;
     size_t full = idle_for(node, SIZE_MAX)->chain->max, count = count_groups(node, full, groups);
     bool awaits = false, for_callers = false;
-    for (const job_group *g = groups; g < groups + count; g++) {
+    for (const job_group *g = groups; g < groups + count && g->oldest; g++) {
         instance *taker = node->delay >= 0 ? take_after_delay(node, g->oldest, full, now, again)
                                            : idle_for(node, g->count);
         if (!taker)

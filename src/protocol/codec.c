@@ -242,7 +242,7 @@ static plumb_error *write_infer_json(message_kind kind, const infer_message *mes
 static void write_json(message_kind kind, const void *message, buffer *out)
 {
     const pb_field *first = schema_of(kind)->fields;
-    int form = kind.reply ? rpcs[kind.call].form : REPLY_WHOLE;
+    unsigned form = kind.reply ? rpcs[kind.call].form : REPLY_WHOLE;
     if (form == REPLY_WHOLE)
         pb_add_json(out, schema_of(kind), message);
     if (form == REPLY_FIELD)

@@ -17,7 +17,7 @@ coding coding_named(span name)
 
 static plumb_error *replace(buffer *bytes, buffer *made, size_t size, plumb_error *err)
 {
-    if (!err && !(err = buffer_error(made))) {
+    if (!err && !(err = buffer_error(made)) && made->data) {
         buffer old = *bytes;
         made->data[made->size = size] = 0;
         *bytes = *made;

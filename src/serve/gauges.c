@@ -58,9 +58,8 @@ plumb_error *gauges_new(arena *pool, struct gauges **out)
     return NULL;
 }
 
-static void add_cpu(struct gauges *g, buffer *out)
+static void add_cpu(struct gauges *g, cpu_ticks now, buffer *out)
 {
-    cpu_ticks now = read_ticks();
     size_t total = memory_total();
     if (now.all >= g->before.all + LEAST_TICKS && now.busy >= g->before.busy) {
         g->utilization =
@@ -136,8 +135,9 @@ static void add_gpus(buffer *out)
 void gauges_add(struct gauges *g, buffer *out)
 {
     void *locale = text_locale_enter();
+    cpu_ticks now = read_ticks();
     pthread_mutex_lock(&g->lock);
-    add_cpu(g, out);
+    add_cpu(g, now, out);
     if (g->gpus == GPUS_UNKNOWN)
         g->gpus = find_nvml() ? GPUS_THERE : GPUS_ABSENT;
     if (g->gpus == GPUS_THERE)

@@ -7,10 +7,10 @@ enum { MOST_OWED = 256 };
 
 static double seconds_of(span timeout)
 {
-    static const char units[] = "HMSmun";
+    static const char units[] = {'H', 'M', 'S', 'm', 'u', 'n'};
     static const double seconds[] = {3600, 60, 1, 1e-3, 1e-6, 1e-9};
     const char *unit =
-        timeout.size ? memchr(units, timeout.data[--timeout.size], strlen(units)) : NULL;
+        timeout.size ? memchr(units, timeout.data[--timeout.size], sizeof units) : NULL;
     size_t count;
     return unit && span_to_size(timeout, 10, &count) ? (double)count * seconds[unit - units] : -1;
 }

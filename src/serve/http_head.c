@@ -139,7 +139,9 @@ plumb_error *http_head_parse(span text, http_head *out)
     *out = (http_head){.body_size = SIZE_MAX, ALL_JSON};
     if (memchr(text.data, 0, text.size))
         return error_invalid("the headers hold a zero byte");
-    TRY(read_first_line(take_line(&text, &line) ? line : span_of(""), out));
+    if (!take_line(&text, &line))
+        line.size = 0;
+    TRY(read_first_line(line, out));
     for (bool sound; !(sound = take_line(&text, &line)) || line.size;) {
         size_t size = line.size;
         span name = take_until(&line, ':');

@@ -65,9 +65,10 @@ plumb_error *listener_bind(listener *l, plumb_listener where)
         return error_invalid("cannot listen on '%s': %s; give an address such as 0.0.0.0", host,
                              gai_strerror(failure));
     const struct addrinfo *chosen = found;
-    while (chosen && chosen->ai_family != AF_INET)
-        chosen = chosen->ai_next;
-    plumb_error *err = bind_to(l, chosen ? chosen : found);
+    for (const struct addrinfo *next = found->ai_next; next && chosen->ai_family != AF_INET;
+         next = next->ai_next)
+        chosen = next->ai_family == AF_INET ? next : chosen;
+    plumb_error *err = bind_to(l, chosen);
     freeaddrinfo(found);
     return err;
 }

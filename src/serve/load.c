@@ -138,12 +138,13 @@ static plumb_error *choose_versions(load *l, const model_config *config, name_li
 static plumb_error *check_no_cycle(const load *l, const char *name, size_t depth)
 {
     service *s;
+    plumb_server *server = l->server;
     for (const load *outer = l; outer; outer = outer->outer)
         if (strcmp(outer->source.name, name) == 0)
             return error_invalid("the ensemble '%s' is a step of itself", name);
     if (depth > DEEPEST_ENSEMBLE)
         return error_invalid("ensembles can be nested %d deep", DEEPEST_ENSEMBLE);
-    plumb_error_free(repository_find(l->server, name, "", &s));
+    plumb_error_free(repository_find(server, name, "", &s));
     const config_ensemble *steps = s ? s->config->ensemble_scheduling : NULL;
     plumb_error *err = NULL;
     for (size_t i = 0; steps && i < steps->step.count && !err; i++)

@@ -88,7 +88,7 @@ plumb_error *regions_add(plumb_server *server, const plain_request *request)
                   : NULL;
     memcpy(r->name, request->name, strlen(request->name));
     memcpy(r->key, request->key, strlen(request->key));
-    if (err)
+    if (r->fd < 0)
         memory_free(r);
     else if ((err = check_extent(r)))
         release_region(r);

@@ -70,6 +70,8 @@ def test_a_steps_new_version_cannot_break_its_ensembles(plumb):
         for graph, words in ((scaling(9), "'compared'"), (scaling(2).replace("3", "4"), "'inner'")):
             add("m", graph, version=2)
             assert f"would break the ensemble {words}" in server.control("load", "m")[1]
+        add("m", scaling(9), version=2)
+        assert [server.control("load", name)[0] for name in ("inner", "m")] == [400, 400]
         assert server.infer("compared", ONES) == (200, [2] * 3)
         server.control("unload", "compared", unload_dependents=True)
         add("m", scaling(3), version=2)

@@ -298,8 +298,8 @@ static plumb_error *run_load(load *l, const char *name, const entry_list *parame
     if (!err && !(err = check_against_service(l)) &&
         !(err = repository_commit(server, entry, l->versions)))
         announce(l, clock_seconds() - start);
-    /* An ensemble is tried again, since what is wrong is in another model's files. */
-    entry->stamp = l->step_failed ? (digest){0} : stamp.hash;
+    entry->stamp = stamp.hash;
+    entry->step_failed = l->step_failed;
     plumb_error_free(source_stamp_models(&l->pool, entry, &models));
     entry->others = models.hash;
     repository_note(server, entry, false, l->source.version, error_copy(err));

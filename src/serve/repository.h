@@ -44,10 +44,11 @@ typedef struct {
     bool loading;
     atomic_bool is_wanted; /* The server is not ready without it. No client's load makes it so. */
     /* The loader's. */
-    digest stamp;    /* Of its folder at that load, */
-    digest others;   /* and of the files of its models, wherever those are. */
-    bool is_step;    /* It was loaded only for an ensemble. */
-    bool overridden; /* A client has sent its configuration. */
+    digest stamp;     /* Of its folder at that load, */
+    digest others;    /* and of the files of its models, wherever those are. */
+    bool step_failed; /* So each scan tries it again, since what is wrong is in other files. */
+    bool is_step;     /* It was loaded only for an ensemble. */
+    bool overridden;  /* A client has sent its configuration. */
 } model_entry;
 
 typedef LIST(service *) service_list;

@@ -119,8 +119,10 @@ static plumb_error *scan(plumb_server *server, arena *pool, scan_kind kind)
         return error_invalid("%s has no model; each has a folder, as in NAME/1/model.onnx",
                              o->path);
     for (size_t i = 0; i < due.count; i++) {
+        const model_entry *entry = repository_entry(server, due.items[i]);
         bool is_settling;
-        if (source_has_changed(server, due.items[i], &is_settling) &&
+        if ((source_has_changed(server, due.items[i], &is_settling) ||
+             (entry && entry->step_failed)) &&
             !(kind == SCAN_POLL && is_settling))
             TRY(refresh(server, pool, due.items[i], starting));
         /* One that is added later, and fails, must not take the others out of a load balancer. */

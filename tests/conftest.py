@@ -1,5 +1,10 @@
+import signal
+
 import pytest
 from support import BUILDS, GPUS, Plumb
+
+# A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -25,12 +25,6 @@ static plumb_error *load(const served_model *s, const char *path, const plumb_mo
     return err && plumb_error_code(err) == PLUMB_INVALID ? error_recode(err, PLUMB_IO) : err;
 }
 
-static plumb_error *add_number(arena *pool, runner_spec *spec, const char *key, int64_t number)
-{
-    const char *text = arena_printf(pool, "%" PRId64, number);
-    return text ? spec_add_default(pool, spec, key, text) : error_no_memory();
-}
-
 static plumb_error *try_runner(const served_model *s, const char *text, int64_t gpu,
                                runner_choice *out)
 {
@@ -45,9 +39,9 @@ static plumb_error *try_runner(const served_model *s, const char *text, int64_t 
     out->builds = device || strcmp(name, "engine") == 0;
     TRY(setting_to_integer("threads", served_option(s, "threads"), 1, 1024, &threads));
     if (strcmp(name, "ref") != 0 && strcmp(name, "saved") != 0)
-        TRY(add_number(s->pool, &out->spec, "threads", threads));
+        TRY(spec_add_number(s->pool, &out->spec, "threads", threads));
     if (gpu >= 0)
-        TRY(add_number(s->pool, &out->spec, out->builds ? "gpu" : "provider.device_id", gpu));
+        TRY(spec_add_number(s->pool, &out->spec, out->builds ? "gpu" : "provider.device_id", gpu));
     return out->builds ? engine_find_site(s->pool, &out->spec, s->model, &out->site) : NULL;
 }
 

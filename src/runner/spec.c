@@ -119,3 +119,9 @@ void spec_add_shape(buffer *text, const char *name, int rank, const int64_t *dim
         buffer_signed(text, dims[axis]);
     }
 }
+
+plumb_error *spec_add_number(arena *pool, runner_spec *spec, const char *key, int64_t number)
+{
+    const char *text = arena_printf(pool, "%lld", (long long)number);
+    return text ? spec_add_default(pool, spec, key, text) : error_no_memory();
+}

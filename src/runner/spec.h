@@ -15,8 +15,9 @@ plumb_error *spec_parse(arena *pool, const char *text, runner_spec *out);
 const char *spec_take(runner_spec *spec, const char *key);
 /* The same for a whole number of at least `lowest`. Leaves *out alone if the key is not there. */
 plumb_error *spec_take_number(runner_spec *spec, const char *key, int lowest, int *out);
-/* Adds a key ahead of the user's own, which therefore win. */
+/* These two add a key ahead of the user's own, which therefore win. */
 plumb_error *spec_add_default(arena *pool, runner_spec *spec, const char *key, const char *value);
+plumb_error *spec_add_number(arena *pool, runner_spec *spec, const char *key, int64_t number);
 /* Appends a key to the text of a spec. */
 void spec_text_add(buffer *text, const char *key, const char *value);
 

@@ -14,17 +14,11 @@ typedef struct {
     int64_t instances, threads;
 } opening;
 
-static plumb_error *add_number(arena *pool, runner_spec *spec, const char *key, int64_t number)
-{
-    const char *text = arena_printf(pool, "%" PRId64, number);
-    return text ? spec_add_default(pool, spec, key, text) : error_no_memory();
-}
-
 static bool has_gpu(service *s, int64_t gpu, plumb_error **why)
 {
     runner_spec spec = {"cuda", {&(plumb_option){"tactic_sources", "none"}, 1, 1}};
     engine_site site;
-    plumb_error *err = add_number(&s->pool, &spec, "gpu", gpu);
+    plumb_error *err = spec_add_number(&s->pool, &spec, "gpu", gpu);
     err = err ? err : engine_find_site(&s->pool, &spec, s->graph, &site);
     bool found = !err;
     if (why)
@@ -149,9 +143,9 @@ static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
     TRY(device_locate(&s->pool, spec->name, &device));
     bool builds = device || strcmp(spec->name, "engine") == 0;
     if (strcmp(spec->name, "ref") != 0 && strcmp(spec->name, "remote") != 0)
-        TRY(add_number(&s->pool, spec, "threads", o->threads));
+        TRY(spec_add_number(&s->pool, spec, "threads", o->threads));
     if (gpu != NO_GPU)
-        TRY(add_number(&s->pool, spec, builds ? "gpu" : "provider.device_id", gpu));
+        TRY(spec_add_number(&s->pool, spec, builds ? "gpu" : "provider.device_id", gpu));
     if (gpu != NO_GPU && strcmp(spec->name, "onnxrt") == 0)
         TRY(spec_add_default(&s->pool, spec, "providers", "cuda"));
     if (strcmp(spec->name, "onnxrt") == 0)

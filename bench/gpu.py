@@ -1,7 +1,9 @@
-"""`make bench-gpu`: the CUDA engine beside PyTorch in float16, and a pipe beside the engine."""
+"""`make bench-gpu`: the CUDA engine beside PyTorch in float16, and a pipe beside the engine.
+
+Usage: gpu.py [NAME...]
+"""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,7 +11,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from harness import PLUMB, ROOT, WORK, Ratio, measure, output_of
+from gpu_images import decoding
+from harness import PLUMB, ROOT, WORK, Ratio, measure, output_of, run_named
 from racing import ENGINE_LOOP, Loop, operations, race, shapes_of
 from seeded import inputs_for
 
@@ -24,10 +27,21 @@ PIPE_LOAD = str(ROOT / "build/bench/pipe_load")
 PIPE_BATCH, PIPE_BATCHES = 64, 64
 
 
-def build(name: str, batch: int) -> tuple[float, float]:
-    """The seconds of a build with no kernel compiled yet, and of its replay."""
+def export(*names: str) -> None:
+    exports = [subprocess.Popen([sys.executable, HERE / "seeded.py", SEEDED, n]) for n in names]
+    if any([one.wait() for one in exports]):
+        sys.exit(2)
+
+
+def save_inputs(name: str, batch: int) -> str:
     stem = f"{name}{batch}"
     np.savez(WORK / f"{stem}.npz", **{k: v.numpy() for k, v in inputs_for(name, batch).items()})
+    return stem
+
+
+def build(name: str, batch: int) -> tuple[float, float]:
+    """The seconds of a build with no kernel compiled yet, and of its replay."""
+    stem = save_inputs(name, batch)
     line = f"convert {SEEDED}/{name}.onnx --cuda --fp16 --input-shapes {shapes_of(name, batch)}"
     line += f" --no-verify -o {stem}.plumb"
     os.environ["PLUMB_KERNEL_CACHE"] = tempfile.mkdtemp(dir=WORK)
@@ -43,12 +57,14 @@ def check(name: str, batch: int) -> None:
     measure("time", PLUMB, f"{line} --min-snr 35")
 
 
-def through_a_pipe(name: str) -> Ratio:
+def pipe() -> list[Ratio]:
     """Both run one engine, so that they have the same tactics. All data stays on the GPU."""
+    name = "resnet50"
+    export(name)
     least, most = shapes_of(name, 1), shapes_of(name, PIPE_BATCH)
     line = f"convert {SEEDED}/{name}.onnx --cuda --fp16 --no-verify -o served.plumb"
     measure("time", PLUMB, f"{line} --min-shapes {least} --opt-shapes {most} --max-shapes {most}")
-    files = ["served.plumb", f"{name}{PIPE_BATCH}.npz", "cuda"]
+    files = ["served.plumb", f"{save_inputs(name, PIPE_BATCH)}.npz", "cuda"]
     loops = {"bare": Loop([*ENGINE_LOOP, *files])}
     loops |= {count: Loop([PIPE_LOAD, *files, count, str(PIPE_BATCHES)]) for count in ("1", "2")}
     for loop in loops.values():
@@ -62,18 +78,17 @@ def through_a_pipe(name: str) -> Ratio:
         f"{name}, batch {PIPE_BATCH}, samples a second: the bare engine {bare:,.0f}; "
         f"a pipe of one instance {one:,.0f} ({one / bare:.2f}), and of two {two:,.0f}"
     )
-    return Ratio(
-        "of the bare engine's throughput, through a pipe of two instances", two / bare, 0.9
-    )
+    return [Ratio("of the bare engine's throughput, through two instances", two / bare, 0.9)]
 
 
-def main() -> int:
-    WORK.mkdir(parents=True, exist_ok=True)
-    os.environ["VIRTUAL_ENV"] = sys.prefix
-    exports = [subprocess.Popen([sys.executable, HERE / "seeded.py", SEEDED, n]) for n in NAMES]
+def images() -> list[Ratio]:
+    decoding()
+    return []
+
+
+def engines() -> list[Ratio]:
+    export(*NAMES)
     rate, card = output_of([*TORCH_LOOP, "rate"]).split(maxsplit=1)
-    if any([export.wait() for export in exports]):
-        return 2
     builds = {case: build(*case) for case in CASES}
 
     # They compile side by side, and are timed one at a time once all are ready.
@@ -111,18 +126,17 @@ def main() -> int:
     for case in CASES:
         for loop in loops[case].values():
             loop.process.terminate()
-    targets = [
+    return [
         Ratio("seconds for the longest cold build", max(b[0] for b in builds.values()), 60, True),
         Ratio("seconds for the longest replay", max(b[1] for b in builds.values()), 3, True),
         Ratio("times in the geometric mean", geometric_mean(r.value for r in ratios), 1.3),
         *ratios,
     ]
-    print(*targets, sep="\n", flush=True)
-    targets.append(through_a_pipe("resnet50"))
-    print(targets[-1])
-    shutil.rmtree(WORK)
-    return 0 if all(target.met() for target in targets) else 1
+
+
+BENCHMARKS = {f.__name__: f for f in (engines, pipe, images)}
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    os.environ["VIRTUAL_ENV"] = sys.prefix
+    sys.exit(run_named(BENCHMARKS, sys.argv[1:]))

@@ -1,5 +1,6 @@
 """What the benchmarks share: where things are, and how a command is timed."""
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -69,3 +70,19 @@ def timer(tool: list[str], arguments: str, code: int = 0) -> Callable[[], float]
 
 def show(name: str, figures: Figures) -> None:
     print(f"  {name:<12}{figures.seconds:9.4f} s {figures.peak / 1e6:8.1f} MB")
+
+
+def run_named(benchmarks: dict[str, Callable[[], list[Ratio]]], names: list[str]) -> int:
+    """Those, or all of them. Returns the exit code."""
+    if not set(names) <= set(benchmarks):
+        print(f"ONLY takes some of: {' '.join(benchmarks)}", file=sys.stderr)
+        return 2
+    WORK.mkdir(parents=True, exist_ok=True)
+    missed = 0
+    for name in names or benchmarks:
+        print(name, flush=True)
+        for ratio in benchmarks[name]():
+            print(f"  {ratio}", flush=True)
+            missed += not ratio.met()
+    shutil.rmtree(WORK)
+    return 1 if missed else 0

@@ -4,7 +4,6 @@ Usage: run.py [NAME...]
 """
 
 import os
-import shutil
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -28,6 +27,7 @@ from harness import (
     measure,
     output_of,
     peak_of,
+    run_named,
     show,
     timer,
 )
@@ -267,22 +267,11 @@ BENCHMARKS = {
 
 
 def main(names: list[str]) -> int:
-    if not set(names) <= set(BENCHMARKS):
-        print(f"usage: make bench [ONLY={'|'.join(BENCHMARKS)}]", file=sys.stderr)
-        return 2
-    WORK.mkdir(parents=True, exist_ok=True)
     # Both tools get their runtime from one wheel.
     os.environ["PLUMB_ONNXRUNTIME"] = str(Path(onnxruntime.__file__).with_name("capi"))
     os.environ["PLUMB_MODULE_PATH"] = str(ROOT / "build/tests/modules")
     print(f"Polygraphy {version('polygraphy')}, ONNX Runtime {version('onnxruntime')}")
-    missed = 0
-    for name in names or BENCHMARKS:
-        print(name, flush=True)
-        for ratio in BENCHMARKS[name]():
-            print(f"  {ratio}", flush=True)
-            missed += not ratio.met()
-    shutil.rmtree(WORK)
-    return 1 if missed else 0
+    return run_named(BENCHMARKS, names)
 
 
 if __name__ == "__main__":

@@ -90,11 +90,12 @@ def test_tf32_is_used_only_when_asked_for_and_stays_with_the_engine(gpu):
 
 @pytest.mark.gpu
 def test_the_vendors_offer_their_fused_graphs(gpu):
+    """With a Relu, only engines that promise to keep NaN would be offered."""
     model(
         """(float16[2,4,64,64] q, float16[2,4,64,64] mask, float16[2,32,8,8] x) => (y, z, o) {
             k = Transpose<perm=[0,1,3,2]>(q)  s = MatMul(q, k)  d = Mul(s, eighth)  t = Add(d, mask)
             p = Softmax(t)  [attend] y = MatMul(p, q)
-            c = Conv<pads=[1,1,1,1]>(x, w, b)  a = Add(c, x)  z = Relu(a)  o = MatMul(q, v) }""",
+            c = Conv<pads=[1,1,1,1]>(x, w, b)  z = Add(c, x)  o = MatMul(q, v) }""",
         eighth=np.float16(0.125),
         w=(normal(32, 32, 3, 3) / 17).astype(np.float16),
         b=normal(32).astype(np.float16),

@@ -48,6 +48,12 @@ find_path(NGHTTP2_INCLUDE nghttp2/nghttp2.h REQUIRED)
 find_library(EVENT_LIBRARY event_core-2.1 REQUIRED)
 find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
 
+# And these only by `bench`, `tune` and `report`.
+find_path(HDR_INCLUDE hdr/hdr_histogram.h REQUIRED)
+find_path(SQLITE_INCLUDE sqlite3.h REQUIRED)
+find_library(HDR_LIBRARY hdr_histogram REQUIRED)
+find_library(SQLITE_LIBRARY sqlite3 REQUIRED)
+
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 set_source_files_properties(src/compare/kernel_avx2.c PROPERTIES
@@ -62,7 +68,8 @@ endif()
 add_library(objects OBJECT ${library_sources})
 target_include_directories(objects PUBLIC include src)
 target_include_directories(objects SYSTEM PRIVATE ${DEFLATE_INCLUDE} ${FYAML_INCLUDE} ${PCRE2_INCLUDE}
-                           ${CURL_INCLUDE} ${EVENT_INCLUDE} ${NGHTTP2_INCLUDE})
+                           ${CURL_INCLUDE} ${EVENT_INCLUDE} ${NGHTTP2_INCLUDE} ${HDR_INCLUDE}
+                           ${SQLITE_INCLUDE})
 target_compile_definitions(objects PRIVATE PLUMB_RUNTIME_PREFIX="${PLUMB_RUNTIME_PREFIX}")
 target_link_libraries(objects PUBLIC ${libraries} Threads::Threads m ${CMAKE_DL_LIBS})
 add_library(core STATIC)
@@ -175,7 +182,7 @@ else()
   message(WARNING "The headers of Python or DLPack were not found, so the Python package is left out")
 endif()
 
-install_along(${libraries} ${EVENT_LIBRARY} ${NGHTTP2_LIBRARY})
+install_along(${libraries} ${EVENT_LIBRARY} ${NGHTTP2_LIBRARY} ${HDR_LIBRARY} ${SQLITE_LIBRARY})
 set_target_properties(cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/plumb/deps")
 set_target_properties(plumb PROPERTIES INSTALL_RPATH "$ORIGIN/plumb/deps")
 set_target_properties(plumb-worker PROPERTIES INSTALL_RPATH "$ORIGIN/deps")

@@ -6,6 +6,7 @@ dependencies:
   - cmake=4.4.4
   - cmocka=2.0.1
   - dlpack=1.3
+  - hdrhistogram-c=0.11.9
   - libcurl=8.23.0
   - libdeflate=1.26
   - libevent=2.1.12
@@ -14,6 +15,7 @@ dependencies:
   - libnghttp2=1.68.1
   - libnvjpeg-dev=13.0.4.44
   - libpng=1.6.59
+  - libsqlite=3.54.1
   - ninja=1.13.2
   - onednn ==3.13.4 omp*
   - onnxruntime-cpp ==1.24.2 *cpu

@@ -24,6 +24,8 @@ LAYERS = [
     "protocol",
     "pipe",
     "serve",
+    "measure",
+    "tune",
     "report",
     "api",
     "cli",

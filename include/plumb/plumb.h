@@ -17,11 +17,13 @@
 #include "plumb/model.h"
 #include "plumb/module.h"
 #include "plumb/pipe.h"
+#include "plumb/records.h"
 #include "plumb/request.h"
 #include "plumb/rewrite.h"
 #include "plumb/run.h"
 #include "plumb/runner.h"
 #include "plumb/serve.h"
+#include "plumb/study.h"
 #include "plumb/tensor.h"
 
 #endif

@@ -1,0 +1,87 @@
+/* What is tuned, as stages that each have a few settings, and the files that serve it with those.
+ */
+#ifndef TUNE_SUBJECT_H
+#define TUNE_SUBJECT_H
+
+#include "base/digest.h"
+#include "graph/model.h"
+#include "plumb/study.h"
+#include "tune/brief.h"
+
+/* A model that has a queue of its own, or a node of a pipeline. */
+typedef struct {
+    const char *name;  /* Unique: MODEL, or for a node NODE, or among several models MODEL/NODE. */
+    const char *model; /* Its name in the repository, or its pipeline's. */
+    const char *node;  /* NULL outside a pipeline. */
+    const model_brief *brief;
+    /* NULL if it runs no model, or several. Then only its instances are set. */
+    const plumb_model *graph;
+    /* Its files leave the runner open: they name no engine file and no precision. */
+    bool runner_is_free;
+    /* Its inputs have an open first axis, and its configuration does not forbid batches. */
+    bool may_batch;
+    /* The shapes that its files give the graph's inputs, for one row. -1 where they do not say. */
+    const plumb_input_shape *shapes;
+    size_t shape_count;
+    plumb_stage_config
+        usual;          /* What `plumb serve` does with it as it stands. No field is left 0. */
+    const void *source; /* For subject_write. */
+} stage;
+
+/* One visit of a request to a stage. It begins when all that it comes after have ended. */
+typedef struct {
+    size_t stage;
+    LIST(size_t) after; /* Earlier visits. */
+} visit;
+
+/* A model to which requests are sent. */
+typedef struct {
+    const char *name;
+    const model_brief *brief;
+    const plumb_model *graph; /* If its inputs are this graph's, and else NULL. */
+    LIST(visit) route;
+    bool is_pipeline; /* A request is one sample. */
+} entrance;
+
+typedef struct {
+    const char *name; /* The entrances', with commas between. */
+    LIST(stage) stages;
+    LIST(entrance) entrances;
+    digest contents; /* Of every file that serving it reads: models, weights, configurations. */
+    const void *source;
+} subject;
+
+typedef LIST(subject *) subject_list;
+
+/* One subject for each model, or with `together` one for all. The steps of a chosen ensemble are
+ * its stages, and are not entrances unless they are named too. The arena owns them. */
+plumb_error *subjects_read(arena *pool, const tune_brief *brief, subject_list *out);
+
+/* A stage's settings. Where `runner` is not NULL it is a whole spec, less the threads. */
+typedef struct {
+    plumb_stage_config config;
+    const json *variant; /* One of its brief's, which goes in first. May be NULL. */
+    bool is_usual;       /* Its files stay as they are. */
+} stage_choice;
+
+/* The stage's usual settings with a variant's in their place. */
+plumb_error *choice_of_variant(arena *pool, const stage *s, const json *variant, stage_choice *out);
+
+typedef struct {
+    const stage_choice *const *choices; /* One for each stage. */
+    /* The tensors of one request to each entrance. A pipeline's `max` is made to hold them. */
+    const plumb_tensors *const *samples;
+    /* For a trial: links stand for the files, and the batch check, which has been made, is not. */
+    bool is_trial;
+    const char *timing_cache; /* For the runners that build. May be NULL. */
+} deployment;
+
+/* Puts the subject's models into a repository for `plumb serve`, beside any others that are there.
+ */
+plumb_error *subject_write(const subject *s, const deployment *how, const char *folder);
+/* The same settings of one entrance as a pipeline's YAML, which is to be saved in `folder`. It is
+ * left empty for an ensemble. */
+plumb_error *subject_to_yaml(const subject *s, size_t entrance, const deployment *how,
+                             const char *folder, buffer *out);
+
+#endif

@@ -104,6 +104,7 @@ def fetch_minilm(path: Path) -> None:
 
 MAKERS: dict[str, Callable[[Path], None]] = {
     "minilm": fetch_minilm,
+    "resnet18": lambda path: export_classifier("microsoft/resnet-18", path),
     "resnet50": lambda path: export_classifier("microsoft/resnet-50", path),
     "bert": lambda path: export_encoder(
         "google-bert/bert-base-uncased", ["input_ids", "attention_mask", "token_type_ids"], path

@@ -6,6 +6,7 @@
 #ifndef PLUMB_PLUMB_H
 #define PLUMB_PLUMB_H
 
+#include "plumb/bench.h"
 #include "plumb/check.h"
 #include "plumb/compare.h"
 #include "plumb/core.h"

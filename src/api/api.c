@@ -3,6 +3,7 @@
 
 #include "debug/search.h"
 #include "engine/runner.h"
+#include "measure/bench.h"
 #include "pipe/pipe.h"
 #include "protocol/remote.h"
 #include "serve/server.h"
@@ -111,4 +112,9 @@ plumb_error *plumb_pipe_open(const plumb_pipe_options *options, plumb_pipe **out
 plumb_error *plumb_server_start(const plumb_server_options *options, plumb_server **out)
 {
     return server_start_with(&built_in_runners, options, out);
+}
+
+plumb_error *plumb_bench(const plumb_bench_options *options, plumb_study **out)
+{
+    return bench_with(&built_in_runners, options, out);
 }

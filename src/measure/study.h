@@ -64,6 +64,10 @@ plumb_error *study_new(study_kind kind, const char *subject, plumb_study **out);
 /* With every figure NaN. It is not added to a study. */
 plumb_error *point_new(arena *pool, plumb_point **out);
 
+/* The point of several that ran together, whose list it borrows. That of one is itself. */
+plumb_error *point_of_parts(arena *pool, plumb_point *const *parts, size_t count,
+                            plumb_point **out);
+
 /* study_json.c: the JSON report, and a point as it stands in that and in a store. */
 void study_to_json(const plumb_study *study, buffer *out);
 /* Fills a new study, and borrows nothing from the tree. */

@@ -177,7 +177,7 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
     return NULL;
 }
 
-static void add_route(buffer *url, const char *route, const char *name, const char *version)
+void route_add(buffer *url, const char *route, const char *name, const char *version)
 {
     for (const char *c = route; *c; c++) {
         const char *end = *c == '[' ? strchr(c, ']') : NULL;
@@ -208,7 +208,7 @@ static plumb_error *prepare(kserve_client *client, transfer *t, rpc call, void *
     size_t json_size = ALL_JSON;
     buffer url = {0};
     buffer_printf(&url, "%s%s", options->address.base, grpc ? rpcs[call].grpc : "");
-    add_route(&url, grpc ? "" : rpcs[call].route, name ? name : "", version ? version : "");
+    route_add(&url, grpc ? "" : rpcs[call].route, name ? name : "", version ? version : "");
     const char *whole = buffer_finish(&url, t->pool);
     if (posts)
         TRY(message_write(t->pool, (message_kind){call, grpc}, request, &t->sent, &json_size));
@@ -222,6 +222,8 @@ static plumb_error *prepare(kserve_client *client, transfer *t, rpc call, void *
         TRY(add_header(t, arena_printf(t->pool, JSON_SIZE_HEADER ": %zu", json_size)));
     if (options->token)
         TRY(add_header(t, arena_printf(t->pool, "Authorization: Bearer %s", options->token)));
+    for (size_t i = 0; i < options->headers.count; i++)
+        TRY(add_header(t, options->headers.items[i]));
     if (!whole || SET(URL, whole))
         return error_no_memory();
     SET(POSTFIELDS, buffer_text(&t->sent));
@@ -248,18 +250,21 @@ static plumb_error *failed_transfer(const kserve_client *client, CURLcode result
         address->host, *client->cause ? client->cause : curl.curl_easy_strerror(result), remedy);
 }
 
-static plumb_error *refusal(transfer *t, long status, bool grpc)
+plumb_error *error_of_status(long status, bool grpc, span text)
 {
-    span text = grpc ? span_of(t->grpc_message) : buffer_span(&t->body);
     plumb_code code = code_of_status((int)status, grpc);
+    arena pool = {0};
     json *tree = NULL;
     if (!grpc)
-        plumb_error_free(json_parse(t->pool, text, &(json_options){.most_values = 100}, &tree));
+        plumb_error_free(json_parse(&pool, text, &(json_options){.most_values = 100}, &tree));
     const json *error = json_get(tree, "error", JSON_STRING);
     text = error ? error->text : text;
-    return plumb_error_new(code, "the server answers %s status %ld: %.*s%s", grpc ? "gRPC" : "HTTP",
-                           status, (int)MIN(text.size, MOST_SHOWN), (const char *)text.data,
-                           code == PLUMB_DENIED ? "; put the token in PLUMB_TOKEN" : "");
+    plumb_error *err =
+        plumb_error_new(code, "the server answers %s status %ld: %.*s%s", grpc ? "gRPC" : "HTTP",
+                        status, (int)MIN(text.size, MOST_SHOWN), (const char *)text.data,
+                        code == PLUMB_DENIED ? "; put the token in PLUMB_TOKEN" : "");
+    arena_free(&pool);
+    return err;
 }
 
 static plumb_error *read_reply(transfer *t, message_kind kind, void **out)
@@ -286,9 +291,9 @@ static plumb_error *perform(kserve_client *client, transfer *t, rpc call, void *
     curl.curl_easy_getinfo(client->handle, CURLINFO_RESPONSE_CODE, &status);
     /* A server may refuse, and hang up, before it has been sent everything. */
     if (grpc && t->grpc_status > 0)
-        return refusal(t, t->grpc_status, true);
+        return error_of_status(t->grpc_status, true, span_of(t->grpc_message));
     if (status && status != 200 && (!result || !grpc))
-        return refusal(t, status, false);
+        return error_of_status(status, false, buffer_span(&t->body));
     if (result)
         return failed_transfer(client, result);
     if (grpc && t->grpc_status)
@@ -304,4 +309,16 @@ plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *req
     buffer_free(&t.sent);
     buffer_free(&t.body);
     return err;
+}
+
+plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out)
+{
+    part_list *index;
+    TRY(client_call(client, pool, RPC_INDEX, &(plain_request){.ready = 1}, (void **)&index));
+    for (size_t i = 0; i < index->values.count; i++) {
+        const index_entry *entry = index->values.items[i];
+        if (!out->count || strcmp(out->items[out->count - 1], entry->name) != 0)
+            TRY(LIST_ADD(pool, out, entry->name));
+    }
+    return NULL;
 }

@@ -19,6 +19,7 @@ typedef struct {
     const char *token; /* May be NULL. */
     double timeout_s;  /* For each call, or 0. */
     const volatile int *stop;
+    plumb_names headers; /* Each is NAME:VALUE. */
 } client_options;
 
 typedef struct kserve_client kserve_client;
@@ -28,6 +29,13 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
 /* The request is an infer_message or a plain_request, and the reply is in the arena. The server's
  * refusals have the codes of their statuses, and a failed connection is PLUMB_IO. */
 plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *request, void **reply);
+
+/* Appends the names of the models that are ready. */
+plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out);
+/* A server's refusal, from its body or its gRPC message. */
+__attribute__((returns_nonnull)) plumb_error *error_of_status(long status, bool grpc, span text);
+/* Appends the path of a call over HTTP. */
+void route_add(buffer *url, const char *route, const char *name, const char *version);
 
 /* The token in a file, or if that is NULL in PLUMB_TOKEN. *out is NULL if there is none. */
 plumb_error *token_read(arena *pool, const char *path, const char **out);

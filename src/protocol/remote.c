@@ -150,18 +150,6 @@ static const char *name_by_path(arena *pool, const char *path, const char **its_
     return arena_text(pool, name, dot ? (size_t)(dot - name) : strlen(name));
 }
 
-static plumb_error *list_models(arena *pool, kserve_client *client, name_list *out)
-{
-    part_list *index;
-    TRY(client_call(client, pool, RPC_INDEX, &(plain_request){.ready = 1}, (void **)&index));
-    for (size_t i = 0; i < index->values.count; i++) {
-        const index_entry *entry = index->values.items[i];
-        if (!out->count || strcmp(out->items[out->count - 1], entry->name) != 0)
-            TRY(LIST_ADD(pool, out, entry->name));
-    }
-    return NULL;
-}
-
 static plumb_error *ask_metadata(arena *pool, kserve_client *client, remote_model *target)
 {
     const server_address *address = &target->options.address;
@@ -195,7 +183,7 @@ static plumb_error *find_model(plumb_runner *runner, kserve_client *client, remo
     if (!err ||
         (plumb_error_code(err) != PLUMB_NOT_FOUND && plumb_error_code(err) != PLUMB_INVALID))
         return err;
-    plumb_error_free(list_models(pool, client, &served));
+    plumb_error_free(client_list_models(client, pool, &served));
     if (guessed && served.count == 1) {
         plumb_error_free(err);
         observe_log(runner->options.observer, PLUMB_LOG_INFO,

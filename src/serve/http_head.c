@@ -133,7 +133,17 @@ static plumb_error *read_first_line(span line, http_head *out)
     return NULL;
 }
 
-plumb_error *http_head_parse(span text, http_head *out)
+static plumb_error *read_status_line(span line, http_head *out)
+{
+    span version = take_until(&line, ' ');
+    out->closes = out->is_old = span_is_word(version, "HTTP/1.0");
+    return span_starts(version, "HTTP/1.") && span_to_size(take_until(&line, ' '), 10, &out->status)
+               ? NULL
+               : error_invalid("this is not an HTTP/1.1 reply");
+}
+
+static plumb_error *read_head(span text, plumb_error *(*read_first)(span, http_head *),
+                              http_head *out)
 {
     span line;
     *out = (http_head){.body_size = SIZE_MAX, ALL_JSON};
@@ -141,7 +151,7 @@ plumb_error *http_head_parse(span text, http_head *out)
         return error_invalid("the headers hold a zero byte");
     if (!take_line(&text, &line))
         line.size = 0;
-    TRY(read_first_line(line, out));
+    TRY(read_first(line, out));
     for (bool sound; !(sound = take_line(&text, &line)) || line.size;) {
         size_t size = line.size;
         span name = take_until(&line, ':');
@@ -149,6 +159,17 @@ plumb_error *http_head_parse(span text, http_head *out)
             return error_invalid("a header is not of the form `Name: value`");
         TRY(read_header(name, trimmed(line), out));
     }
+    return NULL;
+}
+
+plumb_error *http_reply_parse(span text, http_head *out)
+{
+    return read_head(text, read_status_line, out);
+}
+
+plumb_error *http_head_parse(span text, http_head *out)
+{
+    TRY(read_head(text, read_first_line, out));
     if (out->chunked && (out->body_size != SIZE_MAX || out->is_old))
         return error_invalid("a chunked request is HTTP/1.1, and has no Content-Length");
     out->body_size = out->body_size == SIZE_MAX ? 0 : out->body_size;

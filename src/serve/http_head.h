@@ -1,4 +1,4 @@
-/* The head of an HTTP/1 request, and the call that it asks for. */
+/* The head of an HTTP/1 message, and the call that a request asks for. */
 #ifndef SERVE_HTTP_HEAD_H
 #define SERVE_HTTP_HEAD_H
 
@@ -12,12 +12,15 @@ typedef struct {
     size_t body_size, json_size;
     coding body_coding, reply_coding;
     bool chunked, expects_continue, closes, is_old, is_foreign;
+    size_t status; /* Of a reply. */
 } http_head;
 
 /* How many bytes a head takes, with its empty line, or 0 if that has not come. */
 size_t http_head_size(span bytes);
 /* After a failure, where the request ends is not known. */
 plumb_error *http_head_parse(span text, http_head *out);
+/* Its body_size is SIZE_MAX if it does not say. */
+plumb_error *http_reply_parse(span text, http_head *out);
 /* Sets *status if the error's own is not the right one. The name and version are still encoded. */
 plumb_error *http_route(const http_head *head, rpc *call, span *name, span *version, int *status);
 /* False unless it is all digits, and fits. */

@@ -1,0 +1,358 @@
+#include "measure/point.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/process.h"
+#include "base/text.h"
+#include "measure/interval.h"
+#include "protocol/codec.h"
+
+#define HARVEST_S 0.05
+#define DRAINING_S 0.002
+#define JUDGING_S 0.2
+#define HOPELESS_S 1.0 /* With nothing but failures. */
+
+/* What is kept for one load. */
+typedef struct {
+    const load *load;
+    tally *tally;
+    harvest harvest;
+    plumb_point *point;
+    tally_state state;
+    server_counts before, after;
+    buffer fault; /* Of the first wrong reply. */
+    uint64_t answered;
+} watch;
+
+typedef struct {
+    arena pool;
+    arena *kept;
+    const point_request *request;
+    const plumb_point_options *options;
+    watch *watches;
+    generator *generator;
+    double began, ended; /* The second is 0 while requests are being sent. */
+    double cpu_s;
+} measurement;
+
+plumb_error *point_options_fill(const plumb_point_options *given, plumb_point_options *out)
+{
+    TRY(options_copy(out, sizeof *out, given));
+    out->least_s = out->least_s > 0 ? out->least_s : 2;
+    out->max_trials = out->max_trials ? out->max_trials : 10;
+    out->stability = out->stability > 0 ? out->stability : 0.1;
+    out->timeout_s = out->timeout_s > 0 ? out->timeout_s : 30;
+    return out->percentile >= 0 && out->percentile < 100
+               ? NULL
+               : error_invalid("the percentile must be above 0 and below 100");
+}
+
+static plumb_error *decode(arena *pool, const target *to, const reply *answer, plumb_tensors **out)
+{
+    message_kind kind = {to->streaming ? RPC_STREAM : RPC_INFER, to->via == VIA_GRPC, true};
+    void *message;
+    blob *body;
+    TRY(blob_borrow(buffer_span(&answer->body), NULL, NULL, &body));
+    TRY(blob_keep(pool, body));
+    TRY(message_read(pool, kind, body, answer->json_size ? answer->json_size : ALL_JSON, &message));
+    return outputs_of_reply(
+        pool, to->streaming ? ((stream_reply *)message)->infer_response : message, out);
+}
+
+static plumb_error *check_reply(watch *w, const reply *answer)
+{
+    const workload *work = w->load->work;
+    plumb_tensors *outputs = answer->outputs;
+    buffer fault = {0};
+    arena pool = {0};
+    plumb_error *err = buffer_error(&answer->body);
+    if (!err && !outputs)
+        err = decode(&pool, work->to, answer, &outputs);
+    if (!err)
+        err = expect_compare(outputs, work->requests.outputs.items[answer->step], work->criteria,
+                             work->is_flat, &fault);
+    if (err && plumb_error_code(err) == PLUMB_INVALID) {
+        buffer_puts(&fault, plumb_error_message(err));
+        plumb_error_free(err);
+        err = NULL;
+    }
+    w->point->checked++;
+    if (fault.size && !w->point->mismatches++)
+        buffer_printf(&w->fault, "for request %zu of the inputs, %s", answer->step + 1,
+                      buffer_text(&fault));
+    err = error_first(err, buffer_error(&fault));
+    buffer_free(&fault);
+    arena_free(&pool);
+    return err;
+}
+
+static plumb_error *check_progress(const measurement *m, const watch *w, double now)
+{
+    const harvest *h = &w->harvest;
+    const char *name = w->load->work->to->metadata->name;
+    if (h->first_error && !w->answered &&
+        (now - m->began > HOPELESS_S || (h->has_sent_all && !h->flying)))
+        return plumb_error_wrap(error_copy(h->first_error), "every request to '%s' fails", name);
+    if (h->flying && now - h->waiting_since > m->options->timeout_s)
+        return plumb_error_new(
+            PLUMB_TIMED_OUT,
+            "'%s' has answered nothing for %g s, with %zu request%s out; if it is "
+            "only slow, raise --timeout",
+            name, m->options->timeout_s, h->flying, text_plural(h->flying));
+    return NULL;
+}
+
+static plumb_error *gather(measurement *m, size_t index)
+{
+    watch *w = &m->watches[index];
+    TRY(generator_harvest(m->generator, index, &w->harvest));
+    const timing *timings = (const timing *)w->harvest.timings.data;
+    size_t count = w->harvest.timings.size / sizeof *timings;
+    if (m->request->trace && !index)
+        buffer_take(m->request->trace, buffer_span(&w->harvest.timings));
+    w->answered += count;
+    for (const timing *t = timings; count && t < timings + count; t++)
+        TRY(m->ended && t->done > m->ended ? tally_add_straggler(w->tally, t, m->ended)
+                                           : tally_add(w->tally, t));
+    for (size_t i = 0; i < w->harvest.replies.size / sizeof(reply); i++)
+        TRY(check_reply(w, (const reply *)w->harvest.replies.data + i));
+    /* The server's counts are to be those of the same requests. */
+    if (!m->ended && tally_trim(w->tally) && !w->load->most_requests)
+        TRY(target_count(w->load->work->to, &m->pool, &w->before));
+    return check_progress(m, w, clock_seconds());
+}
+
+/* *is_over: nothing is out, and nothing more will be sent. */
+static plumb_error *gather_all(measurement *m, double pause_s, bool *is_over)
+{
+    clock_sleep(pause_s);
+    TRY(error_if_stopped(m->request->stop));
+    *is_over = true;
+    for (size_t i = 0; i < m->request->count; i++) {
+        TRY(gather(m, i));
+        *is_over &= m->watches[i].harvest.has_sent_all && !m->watches[i].harvest.flying;
+    }
+    return NULL;
+}
+
+static plumb_error *judge_all(measurement *m, double now, bool *is_settled, bool *has_enough)
+{
+    *is_settled = *has_enough = true;
+    for (watch *w = m->watches; w < m->watches + m->request->count; w++) {
+        TRY(tally_judge(w->tally, w->harvest.flying ? now - w->harvest.oldest_due : 0, &w->state));
+        *is_settled &= w->state != TALLY_ROUGH;
+        *has_enough &= tally_count(w->tally) >= MAX(m->options->least_requests, 1) ||
+                       w->harvest.errors > w->answered;
+    }
+    return NULL;
+}
+
+static plumb_error *run_load(measurement *m)
+{
+    const plumb_point_options *o = m->options;
+    double next = m->began + o->least_s, limit = m->began + o->least_s * (double)o->max_trials;
+    for (bool is_over = false; !is_over;) {
+        bool is_settled, has_enough;
+        TRY(gather_all(m, HARVEST_S, &is_over));
+        double now = clock_seconds();
+        observe_progress(m->request->observer, "Measuring", 0, 0);
+        if (o->request_count || now < next)
+            continue;
+        TRY(judge_all(m, now, &is_settled, &has_enough));
+        is_over = is_settled || (now >= limit && has_enough);
+        next = fmin(now + JUDGING_S, fmax(limit, now));
+    }
+    return NULL;
+}
+
+/* An overloaded server could take minutes to catch up, so its requests are given up. */
+static plumb_error *end_load(measurement *m)
+{
+    bool is_over = false;
+    m->cpu_s = generator_cease(m->generator);
+    m->ended = clock_seconds();
+    for (watch *w = m->watches; w < m->watches + m->request->count; w++) {
+        TRY(target_count(w->load->work->to, &m->pool, &w->after));
+        is_over |= w->state == TALLY_OVERLOADED;
+    }
+    while (!is_over)
+        TRY(gather_all(m, DRAINING_S, &is_over));
+    return NULL;
+}
+
+static plumb_error *warn(arena *pool, name_list *list, const char *format, ...) PLUMB_PRINTF(3);
+
+static plumb_error *warn(arena *pool, name_list *list, const char *format, ...)
+{
+    buffer text = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&text, format, args);
+    va_end(args);
+    const char *whole = buffer_finish(&text, pool);
+    return whole ? LIST_ADD(pool, list, whole) : error_no_memory();
+}
+
+static plumb_error *warn_of_roughness(const measurement *m, const plumb_point *p, name_list *out)
+{
+    double latency = interval_width(m->options->percentile ? p->percentile_ms : p->mean_ms);
+    double width = fmax(interval_width(p->throughput), latency);
+    if (!isfinite(latency) || width <= m->options->stability)
+        return warn(m->kept, out,
+                    "It never settled: %" PRIu64
+                    " requests in %.1f s are too few to tell; raise --max-trials",
+                    p->requests, m->ended - m->began);
+    return warn(
+        m->kept, out,
+        "It never settled: after %.1f s the interval of its %s is %.0f%% wide, and %g%% was "
+        "asked for; raise --max-trials or -s, or look for a stall",
+        m->ended - m->began, latency == width ? "latency" : "throughput", 100 * width,
+        100 * m->options->stability);
+}
+
+static plumb_error *judge_generator(const measurement *m, const watch *w, const tally_notes *notes,
+                                    name_list *out)
+{
+    plumb_point *p = w->point;
+    double busy = m->cpu_s / (m->ended - m->began),
+           delayed = (double)p->delayed / (double)p->requests;
+    bool is_late = delayed > 0.01 && !w->harvest.was_full;
+    p->generator_limited = busy > 0.9 || (is_late && notes->late_ms > 0.1 * p->mean_ms.value);
+    if (busy > 0.9)
+        return warn(m->kept, out,
+                    "The load generator was the limit, being busy %.0f%% of the time, so the "
+                    "server may do more",
+                    100 * fmin(busy, 1));
+    if (is_late)
+        return warn(
+            m->kept, out,
+            "%s%.1f%% of the requests left over 1 ms late, which adds %.2g ms to the mean latency",
+            p->generator_limited ? "The load generator was the limit: " : "", 100 * delayed,
+            notes->late_ms);
+    return w->harvest.was_full ? warn(m->kept, out,
+                                      "At times %d requests were out, and further ones waited in "
+                                      "the load generator, which counts as latency",
+                                      MOST_OUT_AT_A_RATE)
+                               : NULL;
+}
+
+static plumb_error *add_warnings(const measurement *m, const watch *w, const tally_notes *notes)
+{
+    plumb_point *p = w->point;
+    name_list list = {0};
+    if (p->mismatches)
+        TRY(warn(m->kept, &list, "%" PRIu64 " of %" PRIu64 " checked replies are wrong: %s",
+                 p->mismatches, p->checked, buffer_text(&w->fault)));
+    if (p->errors)
+        TRY(warn(m->kept, &list,
+                 "%" PRIu64 " of %" PRIu64 " requests failed, and are in no figure. The first: %s",
+                 p->errors, p->errors + w->answered, plumb_error_message(w->harvest.first_error)));
+    if (p->overloaded)
+        TRY(warn(m->kept, &list,
+                 "It is overloaded: %.4g requests are answered per second, so latency grows for as "
+                 "long as the load lasts",
+                 p->throughput.value / (double)p->batch_size));
+    else if (!p->steady && !m->options->request_count)
+        TRY(warn_of_roughness(m, p, &list));
+    if (notes->warm_up_max_ms > 3 * p->max_ms && notes->warm_up_max_ms > p->max_ms + 50)
+        TRY(warn(m->kept, &list,
+                 "The first %.2g s are left out as warm-up, in which a request took %.0f ms",
+                 p->warm_up_s, notes->warm_up_max_ms));
+    TRY(judge_generator(m, w, notes, &list));
+    p->warnings = names_of(&list);
+    return NULL;
+}
+
+static plumb_error *conclude(measurement *m, watch *w, uint64_t all_answered)
+{
+    plumb_point *p = w->point;
+    tally_notes notes;
+    TRY(tally_finish(w->tally, p, &notes));
+    if (!p->requests)
+        return plumb_error_wrap(w->harvest.first_error ? error_copy(w->harvest.first_error)
+                                                       : error_invalid("none was answered in time"),
+                                "no request to '%s' could be measured", p->model);
+    /* What was still out at the end may have changed the verdict. */
+    if (w->state != TALLY_OVERLOADED)
+        TRY(tally_judge(w->tally, 0, &w->state));
+    p->errors = w->harvest.errors;
+    p->steady = w->state == TALLY_STEADY;
+    p->overloaded = w->state == TALLY_OVERLOADED;
+    p->generator_cpu_us = m->cpu_s * 1e6 / (double)all_answered;
+    plumb_estimate *latencies[] = {&p->mean_ms, &p->p50_ms, &p->p90_ms,
+                                   &p->p95_ms,  &p->p99_ms, &p->percentile_ms};
+    for (size_t i = 0; p->overloaded && i < COUNT_OF(latencies); i++)
+        latencies[i]->high = isnan(latencies[i]->value) ? NAN : INFINITY;
+    if (w->load->work->to->via == VIA_CALL)
+        p->send_ms = p->wait_ms = p->receive_ms = NAN;
+    TRY(counts_to_point(m->kept, &w->before, &w->after, p));
+    return add_warnings(m, w, &notes);
+}
+
+static void release_watch(void *object)
+{
+    watch *w = object;
+    harvest_free(&w->harvest);
+    buffer_free(&w->fault);
+}
+
+static plumb_error *begin_watch(measurement *m, const load *l, watch *w)
+{
+    bool closed = l->plan.kind == LOAD_CLOSED;
+    w->load = l;
+    TRY(arena_own(&m->pool, release_watch, w));
+    TRY(point_new(m->kept, &w->point));
+    plumb_point *p = w->point;
+    p->concurrency = closed ? (size_t)l->plan.level : 0;
+    p->request_rate = closed ? 0 : l->plan.level;
+    p->batch_size = l->work->rows;
+    if (!(p->model = arena_string(m->kept, l->work->to->metadata->name)))
+        return error_no_memory();
+    TRY(tally_new(&m->pool,
+                  &(tally_terms){m->options, p->concurrency, p->request_rate, p->batch_size},
+                  &w->tally));
+    return target_count(l->work->to, &m->pool, &w->before);
+}
+
+static plumb_error *measure(measurement *m, plumb_point **out)
+{
+    const point_request *r = m->request;
+    plumb_monitor *monitor = NULL;
+    plumb_point **parts;
+    load *loads;
+    uint64_t answered = 0;
+    TRY(ARENA_NEW(&m->pool, m->watches, r->count));
+    TRY(ARENA_NEW(&m->pool, loads, r->count));
+    TRY(ARENA_NEW(m->kept, parts, r->count));
+    for (size_t i = 0; i < r->count; i++) {
+        loads[i] = r->loads[i];
+        loads[i].most_requests = m->options->request_count
+                                     ? m->options->request_count + m->options->warm_up_requests
+                                     : 0;
+        TRY(begin_watch(m, &loads[i], &m->watches[i]));
+        parts[i] = m->watches[i].point;
+    }
+    if (r->watched)
+        TRY(monitor_start(&m->pool, r->watched, &monitor));
+    TRY(generator_start(&m->pool, loads, r->count, &m->generator));
+    m->began = clock_seconds();
+    TRY(run_load(m));
+    TRY(end_load(m));
+    for (size_t i = 0; i < r->count; i++)
+        answered += m->watches[i].answered;
+    for (size_t i = 0; i < r->count; i++)
+        TRY(conclude(m, &m->watches[i], answered));
+    TRY(point_of_parts(m->kept, parts, r->count, out));
+    return monitor ? monitor_finish(monitor, m->kept, *out) : NULL;
+}
+
+plumb_error *point_measure(arena *pool, const point_request *request, plumb_point **out)
+{
+    measurement m = {.kept = pool, request, request->options};
+    void *locale = text_locale_enter();
+    plumb_error *err = measure(&m, out);
+    arena_free(&m.pool);
+    text_locale_leave(locale);
+    return err;
+}

@@ -36,6 +36,11 @@ plumb_error *point_new(arena *pool, plumb_point **out)
     return NULL;
 }
 
+plumb_estimate estimate_ratio(plumb_estimate a, plumb_estimate b)
+{
+    return (plumb_estimate){a.value / b.value, a.low / b.high, a.high / (b.low < 0 ? 0 : b.low)};
+}
+
 bool plumb_study_passed(const plumb_study *study)
 {
     return study->passed;

@@ -23,6 +23,7 @@ typedef struct {
     double last_level; /* Where a sweep of more than one level ends, and else 0. */
     bool binary_search, streaming;
     bool is_ensemble;
+    bool asynchronous, collects_metrics; /* As perf_analyzer's flags, which change its output. */
 } study_method;
 
 /* What one search came to. */
@@ -63,6 +64,8 @@ struct plumb_study {
 plumb_error *study_new(study_kind kind, const char *subject, plumb_study **out);
 /* With every figure NaN. It is not added to a study. */
 plumb_error *point_new(arena *pool, plumb_point **out);
+/* A ratio of two figures. Its interval holds 1 exactly when theirs overlap. */
+plumb_estimate estimate_ratio(plumb_estimate a, plumb_estimate b);
 
 /* study_json.c: the JSON report, and a point as it stands in that and in a store. */
 void study_to_json(const plumb_study *study, buffer *out);

@@ -10,20 +10,19 @@
 #include "report/report.h"
 #include "report/svg.h"
 
-static bool is_html(const char *path)
+bool report_is_html(const char *path)
 {
     return path_has_extension(path, ".html") || path_has_extension(path, ".htm");
 }
 
 plumb_error *report_check_path(const char *path)
 {
-    if (is_html(path) || path_has_extension(path, ".json"))
+    if (report_is_html(path) || path_has_extension(path, ".json"))
         return NULL;
     return error_invalid("a report's name must end in .json or .html, and %s does not", path);
 }
 
-/* Frees the text. */
-static plumb_error *save_text(plumb_error *err, const char *path, buffer *text)
+plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text)
 {
     if (!err)
         err = text->failed ? error_no_memory() : file_save(path, text->data, text->size);
@@ -35,11 +34,11 @@ plumb_error *plumb_findings_save(const plumb_findings *findings, const char *pat
 {
     buffer text = {0};
     TRY(report_check_path(path));
-    if (is_html(path))
+    if (report_is_html(path))
         findings_html(findings, &text);
     else
         findings_json(findings, true, &text);
-    return save_text(NULL, path, &text);
+    return report_save_text(NULL, path, &text);
 }
 
 plumb_error *plumb_diagnosis_save(const plumb_diagnosis *diagnosis, const char *path)
@@ -47,9 +46,9 @@ plumb_error *plumb_diagnosis_save(const plumb_diagnosis *diagnosis, const char *
     buffer text = {0};
     TRY(report_check_path(path));
     void *locale = text_locale_enter();
-    (is_html(path) ? diagnosis_html : diagnosis_json)(diagnosis, &text);
+    (report_is_html(path) ? diagnosis_html : diagnosis_json)(diagnosis, &text);
     text_locale_leave(locale);
-    return save_text(NULL, path, &text);
+    return report_save_text(NULL, path, &text);
 }
 
 plumb_error *plumb_result_save(const plumb_result *result, const char *path)
@@ -58,12 +57,12 @@ plumb_error *plumb_result_save(const plumb_result *result, const char *path)
     plumb_error *err = NULL;
     TRY(report_check_path(path));
     void *locale = text_locale_enter();
-    if (is_html(path))
+    if (report_is_html(path))
         err = report_html(result, &text);
     else
         report_json(result, &text);
     text_locale_leave(locale);
-    return save_text(err, path, &text);
+    return report_save_text(err, path, &text);
 }
 
 static plumb_error *save_picture(const tensor_row *row, size_t index, picture_kind kind,
@@ -85,7 +84,7 @@ static plumb_error *save_picture(const tensor_row *row, size_t index, picture_ki
     } else {
         svg_histogram(&text, row->summary.name, row->diff->detail);
     }
-    return save_text(NULL, path, &text);
+    return report_save_text(NULL, path, &text);
 }
 
 plumb_error *report_save_pictures(const plumb_result *result, picture_kind kind, const char *folder)

@@ -71,12 +71,21 @@ static void add_fact(void *context, const char *label, const char *text)
     html_element(context, "<dd>", text, "</dd>\n");
 }
 
+static void begin_page(buffer *out, const char *title, const char *style, const char *subject)
+{
+    buffer_printf(out, "%s<title>%s: ", head, title);
+    html_element(out, "", subject, "</title></head><body>\n");
+    buffer_printf(out, "<h1 class='%s'>%s</h1>", style, title);
+}
+
 void html_begin(buffer *out, bool passed, const char *subject)
 {
-    const char *verdict = passed ? "PASSED" : "FAILED";
-    buffer_printf(out, "%s<title>%s: ", head, verdict);
-    html_element(out, "", subject, "</title></head><body>\n");
-    buffer_printf(out, "<h1 class='%s'>%s</h1>", passed ? "passed" : "failed", verdict);
+    begin_page(out, passed ? "PASSED" : "FAILED", passed ? "passed" : "failed", subject);
+}
+
+void html_begin_titled(buffer *out, const char *title, const char *subject)
+{
+    begin_page(out, title, "", subject);
 }
 
 void html_end(buffer *out)
@@ -164,11 +173,35 @@ static plumb_error *add_failures(buffer *out, const plumb_result *result)
     return NULL;
 }
 
-/* What has no figure sorts as `missing`. */
-static void number_cell(buffer *out, const char *format, double value, double missing)
+void html_table_begin(buffer *out, const char *title, const html_column *columns, size_t count)
+{
+    buffer_printf(out,
+                  "<h2>%s</h2><input id='find' type='search' placeholder='Filter' "
+                  "aria-label='Filter'><label><input id='only' type='checkbox'>Failures only"
+                  "</label>\n<div class='scroll'><table><thead><tr>",
+                  title);
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(out, "<th%s%s><button>%s</button></th>",
+                      columns[i].number ? " class='n'" : "", i ? "" : " aria-sort='ascending'",
+                      columns[i].title);
+    buffer_puts(out, "</tr></thead><tbody>\n");
+}
+
+void html_table_end(buffer *out)
+{
+    buffer_puts(out, "</tbody></table></div>\n");
+    buffer_puts(out, script);
+}
+
+void html_number_cell(buffer *out, double value, double missing)
 {
     double key = isnan(value) ? missing : value;
     buffer_printf(out, "<td class='n' data-value='%.17g'>", fmax(fmin(key, 1e308), -1e308));
+}
+
+static void number_cell(buffer *out, const char *format, double value, double missing)
+{
+    html_number_cell(out, value, missing);
     if (isfinite(value))
         buffer_printf(out, format, value);
     else
@@ -203,25 +236,14 @@ static void add_row(buffer *out, const tensor_row *row, size_t index)
 
 static void add_table(buffer *out, const plumb_result *result)
 {
-    static const struct {
-        const char *title;
-        bool number;
-    } columns[] = {{"#", true},       {"Verdict"},        {"Tensor"},           {"Op"},
-                   {"Depth", true},   {"Type and shape"}, {"Mismatches", true}, {"Max abs", true},
-                   {"Max rel", true}, {"Cosine", true},   {"SNR, dB", true}};
-    buffer_puts(
-        out, "<h2>Tensors</h2><input id='find' type='search' placeholder='Filter' "
-             "aria-label='Filter'><label><input id='only' type='checkbox'>Failures only</label>\n"
-             "<div class='scroll'><table><thead><tr>");
-    for (size_t i = 0; i < COUNT_OF(columns); i++)
-        buffer_printf(out, "<th%s%s><button>%s</button></th>",
-                      columns[i].number ? " class='n'" : "", i ? "" : " aria-sort='ascending'",
-                      columns[i].title);
-    buffer_puts(out, "</tr></thead><tbody>\n");
+    static const html_column columns[] = {
+        {"#", true},       {"Verdict"},        {"Tensor"},           {"Op"},
+        {"Depth", true},   {"Type and shape"}, {"Mismatches", true}, {"Max abs", true},
+        {"Max rel", true}, {"Cosine", true},   {"SNR, dB", true}};
+    html_table_begin(out, "Tensors", columns, COUNT_OF(columns));
     for (size_t i = 0; i < result->tensors.count; i++)
         add_row(out, result->tensors.items[i], i);
-    buffer_puts(out, "</tbody></table></div>\n");
-    buffer_puts(out, script);
+    html_table_end(out);
 }
 
 plumb_error *report_html(const plumb_result *result, buffer *out)

@@ -33,6 +33,7 @@ static const command *const commands[] = {
     &reconstruct_command,
     &convert_command,
     &serve_command,
+    &bench_command,
     &plugin_list_command,
     &plugin_match_command,
     &plugin_replace_command,
@@ -103,6 +104,8 @@ static void warn_of_repeats(const arguments *args)
 static plumb_error *run_chosen(const command *chosen, plumb_names words, arguments *args,
                                int *exit_code)
 {
+    if (chosen->prepare)
+        TRY(chosen->prepare(&args->pool));
     TRY(args_parse(chosen->groups, words, args));
     if (args_has(args, "--help")) {
         print_command_help(chosen);

@@ -94,6 +94,11 @@ plumb_error *point_of_parts(arena *pool, plumb_point *const *parts, size_t count
     return NULL;
 }
 
+plumb_estimate estimate_ratio(plumb_estimate a, plumb_estimate b)
+{
+    return (plumb_estimate){a.value / b.value, a.low / b.high, a.high / (b.low < 0 ? 0 : b.low)};
+}
+
 bool plumb_study_passed(const plumb_study *study)
 {
     return study->passed;

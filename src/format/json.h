@@ -16,6 +16,7 @@ struct json {
     blob *owner; /* Of `text`, if it is in the source; else that is in the arena. */
     size_t count;
     json *first, *next;
+    bool bare; /* A string that has no quotes in protobuf's text, such as an enum's label. */
 };
 
 typedef struct {

@@ -120,6 +120,7 @@ static plumb_error *parse_value(parser *p, int depth, json *out)
     if (peek(p) == '"' || peek(p) == '\'')
         return parse_strings(p, out);
     out->type = JSON_STRING;
+    out->bare = true;
     out->text = take_word(p);
     return out->text.size ? NULL : expected(p, "a value");
 }

@@ -9,6 +9,12 @@
 /* Reads the text format into the tree that JSON is read into. A name may come more than once in an
  * object, and a bare word is a string. */
 plumb_error *pbtxt_parse(arena *pool, span text, json **out);
+/* Writes such a tree, whose keys must be names of fields. It may hold numbers and booleans too. */
+void pbtxt_add(buffer *out, const json *object);
+
+/* The field of that name. Without one it is an error, or in a PB_OPEN message NULL. */
+plumb_error *pb_find_field(arena *pool, const pb_schema *schema, const char *key,
+                           const pb_field **out);
 
 /* Makes a message of either tree. Letter case and underscores do not count in names, and an integer
  * may be in quotes. A map is an object, or with `from_text` a list of entries. A bytes field takes

@@ -113,22 +113,20 @@ static plumb_error *read_field(const reader *r, const pb_field *field, const jso
     return NULL;
 }
 
-/* The end of the table if there is none. */
-static const pb_field *field_named(const pb_schema *schema, const char *key)
+plumb_error *pb_find_field(arena *pool, const pb_schema *schema, const char *key,
+                           const pb_field **out)
 {
     const pb_field *field = schema->fields;
+    name_list known = {0};
     while (field->number && !(field->name && *field->name == (*key | ' ') &&
                               (strcmp(field->name, key) == 0 || names_match(field->name, key))))
         field++;
-    return field;
-}
-
-static plumb_error *unknown_field(const reader *r, const pb_schema *schema, const char *key)
-{
-    name_list known = {0};
-    for (const pb_field *field = schema->fields; field->number; field++)
+    *out = field->number ? field : NULL;
+    if (*out || schema->kind == PB_OPEN)
+        return NULL;
+    for (field = schema->fields; field->number; field++)
         if (field->name)
-            TRY(LIST_ADD(r->pool, &known, field->name));
+            TRY(LIST_ADD(pool, &known, field->name));
     return error_unknown_name("field", key, names_of(&known));
 }
 
@@ -147,10 +145,9 @@ static plumb_error *read_message(const reader *r, const pb_schema *schema, const
     if (tree->type != JSON_OBJECT)
         return error_invalid("it must be in braces");
     for (const json *member = tree->first; member; member = member->next) {
-        const pb_field *field = field_named(schema, member->key);
-        if (!field->number && schema->kind != PB_OPEN)
-            return unknown_field(r, schema, member->key);
-        if (field->number && member->type != JSON_NULL)
+        const pb_field *field;
+        TRY(pb_find_field(r->pool, schema, member->key, &field));
+        if (field && member->type != JSON_NULL)
             TRY(read_field(r, field, member, *out));
     }
     return NULL;

@@ -21,11 +21,14 @@ typedef struct {
     plumb_goal goal;
     bool cpu_only;
     level_list concurrency, request_rate, batch_sizes; /* Rising. Empty unless they are listed. */
-    /* model_config_parameters, multiplied out: each is an object with no sweep left in it. */
+    /* model_config_parameters, multiplied out: each is an object with no sweep left in it, as
+     * pbtxt_parse would give it and pbtxt_add takes it. */
     LIST(const json *) variants;
     /* perf_analyzer_flags, without dashes in front. One with a list comes once for each item. */
     option_list bench_flags;
 } model_brief;
+
+typedef LIST(model_brief) model_briefs;
 
 /* A picture of `plumb report`. */
 typedef struct {
@@ -36,10 +39,10 @@ typedef struct {
 } plot_brief;
 
 typedef struct {
-    const char *path;         /* A model, a pipeline or a repository. NULL if none is named. */
-    LIST(model_brief) models; /* Those to be loaded with requests. None for all that there are. */
-    LIST(model_brief) steps;  /* What is said of the steps of ensembles. */
-    model_brief usual;        /* For any other. */
+    const char *path;    /* A model, a pipeline or a repository. NULL if none is named. */
+    model_briefs models; /* Those to be loaded with requests. None for all that there are. */
+    model_briefs steps;  /* What is said of the steps of ensembles, and the nodes of pipelines. */
+    model_brief usual;   /* For any other. */
     bool together;
 
     search_mode mode;
@@ -70,6 +73,9 @@ typedef struct {
  * copied into the arena. */
 plumb_error *brief_read(arena *pool, const char *file, const plumb_option *settings, size_t count,
                         tune_brief *out);
+/* The keys that a setting can have, with underscores. The second list takes `true` or `false`.
+ * Those that are refused, or have no effect, are among them, so that their users are told why. */
+plumb_error *brief_keys(arena *pool, name_list *scalar_keys, name_list *boolean_keys);
 /* Its own, or the usual one. */
 const model_brief *brief_of(const tune_brief *brief, const char *model);
 

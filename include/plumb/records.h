@@ -8,15 +8,15 @@
 extern "C" {
 #endif
 
-typedef enum { PLUMB_REDUCE_MAX, PLUMB_REDUCE_MEAN, PLUMB_REDUCE_SUM } plumb_reduction;
+typedef enum { PLUMB_COMBINE_MAX, PLUMB_COMBINE_MEAN, PLUMB_COMBINE_SUM } plumb_combination;
 
 /* There is one of each, so they are compared by address. */
 typedef struct {
     const char *tag;    /* Such as "perf_throughput". */
     const char *header; /* Such as "Throughput (infer/sec)". */
     bool higher_is_better;
-    plumb_reduction aggregate; /* Over time. */
-    plumb_reduction merge;     /* Over devices, or over models that run together. */
+    plumb_combination aggregate; /* Over time. */
+    plumb_combination merge;     /* Over devices, or over models that run together. */
 } plumb_record_type;
 
 /* Ignores letter case, and takes perf_latency for perf_latency_p99. The error suggests a tag. */

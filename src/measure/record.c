@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "measure/records.h"
 
-#define DURATION(tag, header) {tag, header " (ms)", false, PLUMB_REDUCE_MAX, PLUMB_REDUCE_MEAN}
-#define AMOUNT(tag, header, high) {tag, header, high, PLUMB_REDUCE_MAX, PLUMB_REDUCE_SUM}
-#define LEVEL(tag, header, high) {tag, header, high, PLUMB_REDUCE_MEAN, PLUMB_REDUCE_MEAN}
-#define RAM(tag, header, high) {tag, header, high, PLUMB_REDUCE_MAX, PLUMB_REDUCE_MEAN}
+#define DURATION(tag, header) {tag, header " (ms)", false, PLUMB_COMBINE_MAX, PLUMB_COMBINE_MEAN}
+#define AMOUNT(tag, header, high) {tag, header, high, PLUMB_COMBINE_MAX, PLUMB_COMBINE_SUM}
+#define LEVEL(tag, header, high) {tag, header, high, PLUMB_COMBINE_MEAN, PLUMB_COMBINE_MEAN}
+#define RAM(tag, header, high) {tag, header, high, PLUMB_COMBINE_MAX, PLUMB_COMBINE_MEAN}
 #define SPREAD(tag, header) \
     DURATION(tag "_avg", "Avg " header), DURATION(tag "_min", "Min " header), \
         DURATION(tag "_max", "Max " header), DURATION(tag "_p25", "p25 " header), \
@@ -104,12 +104,12 @@ plumb_record plumb_record_scale(const plumb_record *record, double factor)
 
 void tally_add(tally *t, double value)
 {
-    t->value = !t->count++                  ? value
-               : t->how == PLUMB_REDUCE_MAX ? MAX(t->value, value)
-                                            : t->value + value;
+    t->value = !t->count++                   ? value
+               : t->how == PLUMB_COMBINE_MAX ? MAX(t->value, value)
+                                             : t->value + value;
 }
 
 double tally_result(const tally *t)
 {
-    return !t->count ? NAN : t->how == PLUMB_REDUCE_MEAN ? t->value / (double)t->count : t->value;
+    return !t->count ? NAN : t->how == PLUMB_COMBINE_MEAN ? t->value / (double)t->count : t->value;
 }

@@ -184,8 +184,8 @@ static plumb_record aggregate_by_type(const plumb_record *list, size_t count)
         greatest = list[i].value > greatest->value ? &list[i] : greatest;
         device = list[i].device == device ? device : NULL;
     }
-    return all.how == PLUMB_REDUCE_MAX ? *greatest
-                                       : (plumb_record){list->type, tally_result(&all), 0, device};
+    return all.how == PLUMB_COMBINE_MAX ? *greatest
+                                        : (plumb_record){list->type, tally_result(&all), 0, device};
 }
 
 static plumb_error *reduce(const plumb_record *list, size_t count, const plumb_reducer *reducer,

@@ -35,7 +35,7 @@ static inline const plumb_record_type *record_type(record_kind kind)
 
 /* A reduction in progress. Starts as {how}. */
 typedef struct {
-    plumb_reduction how;
+    plumb_combination how;
     size_t count;
     double value;
 } tally;

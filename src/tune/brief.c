@@ -70,8 +70,9 @@ static plumb_error *read_gpus(brief_reader *r, const json *value, void *field)
 static plumb_error *read_columns(brief_reader *r, const json *value, void *field)
 {
     static const char *const settings[] = {
-        "model_name",     "batch_size",     "concurrency",           "request_rate",     "gpu_uuid",
-        "instance_group", "max_batch_size", "satisfies_constraints", "model_config_path"};
+        "model_name",        "batch_size",         "concurrency",        "request_rate",
+        "gpu_uuid",          "instance_group",     "max_batch_size",     "satisfies_constraints",
+        "model_config_path", "backend_parameters", "dynamic_batch_sizes"};
     name_list names;
     TRY(read_names(r, value, &names));
     for (size_t i = 0; i < names.count; i++) {

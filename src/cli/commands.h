@@ -12,6 +12,7 @@ extern const command run_command, inspect_model_command, inspect_data_command, t
     plugin_replace_command, blame_command, precision_command, reduce_command, repeat_command,
     build_command, inspect_engine_command, inspect_tactics_command, inspect_differences_command,
     serve_command;
+extern const command report_command;
 
 /* Whether the flags of `convert` ask for an engine, without a runner saying so. */
 bool converts_to_engine(const arguments *args);

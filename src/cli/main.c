@@ -33,6 +33,7 @@ static const command *const commands[] = {
     &reconstruct_command,
     &convert_command,
     &serve_command,
+    &report_command,
     &plugin_list_command,
     &plugin_match_command,
     &plugin_replace_command,

@@ -10,6 +10,7 @@
 #include "report/files.h"
 #include "report/study.h"
 #include "report/study_phrases.h"
+#include "report/study_report.h"
 
 typedef enum {
     MODEL,
@@ -65,7 +66,7 @@ typedef struct {
 typedef struct {
     const plumb_point *point;
     size_t search, index;
-    bool wins;
+    bool wins, judged;
 } row;
 
 typedef struct {
@@ -98,7 +99,7 @@ static plumb_error *list_rows(exporter *e, const plumb_study *study)
             search++;
         e->by_rate |= point->request_rate > 0;
         if (!point->failure)
-            TRY(LIST_ADD(&e->pool, &e->rows, (row){point, search, i, own && own->best == point}));
+            TRY(LIST_ADD(&e->pool, &e->rows, (row){point, search, i, own && own->best == point, own != NULL}));
     }
     if (e->rows.count)
         qsort(e->rows.items, e->rows.count, sizeof(row), by_rank);
@@ -170,8 +171,9 @@ static void add_figure(buffer *out, const plumb_point *point, const plumb_record
     buffer_puts(out, "]\",");
 }
 
-static void add_cell(buffer *out, const plumb_point *point, column c, const char *gpu)
+static void add_cell(buffer *out, const row *r, column c, const char *gpu)
 {
+    const plumb_point *point = r->point;
     buffer cell = {0};
     switch (c.kind) {
     case MODEL:
@@ -184,7 +186,7 @@ static void add_cell(buffer *out, const plumb_point *point, column c, const char
         csv_text(out, point->config ? point->config->name : NULL);
         return;
     case SATISFIES:
-        csv_text(out, point->standing.passed ? "Yes" : "No");
+        csv_text(out, !r->judged ? NULL : point->standing.passed ? "Yes" : "No");
         return;
     case FIGURE:
         add_figure(out, point, c.type, gpu);
@@ -205,11 +207,11 @@ static void add_cell(buffer *out, const plumb_point *point, column c, const char
     csv_phrase(out, &cell);
 }
 
-static void add_row(buffer *out, const plumb_point *point, const column *columns, size_t count,
+static void add_row(buffer *out, const row *r, const column *columns, size_t count,
                     const char *gpu)
 {
     for (size_t i = 0; i < count; i++)
-        add_cell(out, point, columns[i], gpu);
+        add_cell(out, r, columns[i], gpu);
     csv_end_row(out);
 }
 
@@ -247,10 +249,10 @@ static plumb_error *save_table(exporter *e, const char *folder, plumb_names keys
     for (size_t i = 0; i < e->rows.count; i++) {
         const plumb_point *point = e->rows.items[i].point;
         if (!by_gpu)
-            add_row(&text, point, columns, keys.count, NULL);
+            add_row(&text, &e->rows.items[i], columns, keys.count, NULL);
         for (size_t k = 0; by_gpu && k < point->usage_count; k++)
             if (starts_device(point, k))
-                add_row(&text, point, columns, keys.count, point->usage[k].device);
+                add_row(&text, &e->rows.items[i], columns, keys.count, point->usage[k].device);
     }
     return report_save_text(NULL, path, &text);
 }
@@ -258,12 +260,18 @@ static plumb_error *save_table(exporter *e, const char *folder, plumb_names keys
 static plumb_error *save_all(exporter *e, const plumb_study *study, const tune_brief *brief)
 {
     const char *results = arena_printf(&e->pool, "%s/results", brief->export_path);
-    if (!results)
+    const char *reports = arena_printf(&e->pool, "%s/reports", brief->export_path);
+    const char *summary = arena_printf(&e->pool, "%s/reports/result_summary.html", brief->export_path);
+    if (!results || !reports || !summary)
         return error_no_memory();
     TRY(list_rows(e, study));
     TRY(path_make_folders(results));
     TRY(save_table(e, results, brief->inference_fields, false));
-    return save_table(e, results, brief->gpu_fields, true);
+    TRY(save_table(e, results, brief->gpu_fields, true));
+    if (brief->skips_reports)
+        return NULL;
+    TRY(path_make_folders(reports));
+    return study_save(study, brief, summary);
 }
 
 plumb_error *analyzer_export(const plumb_study *study, const tune_brief *brief)

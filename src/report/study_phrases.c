@@ -244,12 +244,58 @@ void phrase_gain(buffer *out, const search_outcome *search)
     }
 }
 
+void phrase_effort(buffer *out, const plumb_study *study)
+{
+    size_t reused = 0, failed = 0;
+    for (size_t i = 0; i < study->points.count; i++) {
+        reused += study->points.items[i]->reused;
+        failed += study->points.items[i]->failure != NULL;
+    }
+    buffer_printf(out, "%zu measurement%s", study->points.count,
+                  text_plural(study->points.count));
+    if (reused)
+        buffer_printf(out, ", %zu of them reused", reused);
+    if (failed)
+        buffer_printf(out, ", %zu failed", failed);
+    if (study->predictions)
+        buffer_printf(out, ", after %zu probe%s and %zu prediction%s", study->probes,
+                      text_plural(study->probes), study->predictions,
+                      text_plural(study->predictions));
+    if (study->seconds > 0)
+        buffer_printf(out, ", in %.1f s", study->seconds);
+}
+
 const search_outcome *search_of(const plumb_study *study, const plumb_point *point)
 {
     for (size_t i = 0; i < study->searches.count; i++)
         if (strcmp(study->searches.items[i]->name, point->model) == 0)
             return study->searches.items[i];
     return NULL;
+}
+
+const char *point_role(const plumb_study *study, const plumb_point *point)
+{
+    const search_outcome *search = search_of(study, point);
+    if (!search)
+        return NULL;
+    if (point == search->best || point == search->nearest)
+        return point == search->best ? "winner" : "nearest";
+    return point == search->baseline ? "default" : NULL;
+}
+
+const char *point_verdict(const plumb_study *study, const plumb_point *point)
+{
+    const search_outcome *search = search_of(study, point);
+    if (point->failure || !search)
+        return point->failure ? "failed" : "";
+    if (point == search->best || point == search->nearest)
+        return point_role(study, point);
+    return point->standing.passed ? "pass" : "miss";
+}
+
+bool point_is_sound(const plumb_point *point)
+{
+    return !point->failure && !point->errors && !point->mismatches && !point->overloaded;
 }
 
 void phrase_doubts(buffer *out, const plumb_point *point)
@@ -262,8 +308,7 @@ void phrase_doubts(buffer *out, const plumb_point *point)
         {point->mismatches > 0, "wrong replies"},
         {point->overloaded, "overloaded"},
         {point->generator_limited, "limited by the generator"},
-        /* What was imported has no intervals to be wide. */
-        {!point->steady && !isnan(point->throughput.low), "not steady"},
+        {!point->steady && !point->failure, "not steady"},
     };
     for (size_t i = 0, count = 0; i < COUNT_OF(doubts); i++)
         if (doubts[i].holds)

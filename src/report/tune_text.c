@@ -78,28 +78,6 @@ static void show_search(const search_outcome *search, page *out)
     }
 }
 
-static void show_effort(const plumb_study *study, page *out)
-{
-    size_t reused = 0, failed = 0;
-    for (size_t i = 0; i < study->points.count; i++) {
-        reused += study->points.items[i]->reused;
-        failed += study->points.items[i]->failure != NULL;
-    }
-    buffer_printf(&out->line, "%zu measurement%s", study->points.count,
-                  text_plural(study->points.count));
-    if (reused)
-        buffer_printf(&out->line, ", %zu of them reused", reused);
-    if (failed)
-        buffer_printf(&out->line, ", %zu failed", failed);
-    if (study->predictions)
-        buffer_printf(&out->line, ", after %zu probe%s and %zu prediction%s", study->probes,
-                      text_plural(study->probes), study->predictions,
-                      text_plural(study->predictions));
-    if (study->seconds > 0)
-        buffer_printf(&out->line, ", in %.1f s", study->seconds);
-    page_printf(out, TONE_INFO, ". In brackets are 95%% intervals.");
-}
-
 /* What `plumb serve` takes among the files that were written, or NULL. */
 static const char *servable(const plumb_study *study)
 {
@@ -144,8 +122,10 @@ void tune_show_outcome(const plumb_study *study, page *out)
     if (study->unfinished)
         page_printf(out, TONE_WARNING,
                     "The search was cut short. The same command goes on where it stopped.");
-    if (study->kind == STUDY_TUNE)
-        show_effort(study, out);
+    if (study->kind == STUDY_TUNE) {
+        phrase_effort(&out->line, study);
+        page_printf(out, TONE_INFO, ". In brackets are 95%% intervals.");
+    }
     for (size_t i = 0; i < MIN(study->rejected.count, MOST_REJECTIONS); i++)
         page_printf(out, TONE_INFO, "Left out %s: %s", study->rejected.items[i].what,
                     study->rejected.items[i].why);

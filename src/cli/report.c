@@ -1,0 +1,171 @@
+#include <math.h>
+
+#include "base/writer.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/values.h"
+#include "report/study.h"
+#include "report/study_report.h"
+
+static const flag_group report_flags = {
+    "The report",
+    (const flag[]){
+        {"--output|-o|--save-report", TAKES_ONE_EACH, "FILE",
+         "A .html, .csv or .json file; may be repeated. Default: report.html, and a table here."},
+        {"--latency-budget", TAKES_ONE, "MS",
+         "Judge every point by this limit on p99, and pick the winner under it."},
+        {0},
+    },
+};
+
+static const flag_group analyzer_flags = {
+    "As in Model Analyzer",
+    (const flag[]){
+        {"--config-file|-f", TAKES_ONE, "FILE", "Its YAML, for these keys and for `plots`."},
+        {"--report-model-configs|-n", TAKES_ONE, "NAME,...",
+         "Show only these configs, beside the winner and the default."},
+        {"--checkpoint-directory|-s", TAKES_ONE, "FOLDER",
+         "What is read if no file is named. Default: checkpoints."},
+        {"--export-path|-e", TAKES_ONE, "FOLDER",
+         "Write its tables under results/, and the page under reports/."},
+        {0},
+    },
+};
+
+static const flag_group *const groups[] = {&report_flags, &analyzer_flags, &log_flags, NULL};
+
+static plumb_error *read_brief(arguments *args, tune_brief *out)
+{
+    static const char *const keys[][2] = {{"--report-model-configs", "report_model_configs"},
+                                          {"--checkpoint-directory", "checkpoint_directory"},
+                                          {"--export-path", "export_path"}};
+    plumb_option settings[COUNT_OF(keys)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (args_has(args, keys[i][0]))
+            settings[count++] = (plumb_option){keys[i][1], args_text(args, keys[i][0])};
+    TRY(brief_read(&args->pool, args_text(args, "--config-file"), settings, count, out));
+    for (size_t i = 0; i < out->warnings.count; i++)
+        console_printf(TONE_WARNING, "%s", out->warnings.items[i]);
+    return NULL;
+}
+
+/* 0 if there is none. */
+static plumb_error *read_budget(const arguments *args, double *out)
+{
+    const char *text = args_text(args, "--latency-budget");
+    long double ms = 0;
+    if (text)
+        TRY(plumb_error_wrap(parse_number(text, &ms), "--latency-budget"));
+    *out = (double)ms;
+    if (text && !(*out > 0 && isfinite(*out)))
+        return error_invalid("--latency-budget takes milliseconds above 0, and not %s", text);
+    return NULL;
+}
+
+static plumb_error *list_outputs(arguments *args, name_list *out)
+{
+    for (size_t i = 0; i < args->uses.count; i++) {
+        if (!flag_is(args->uses.items[i].flag, "--output"))
+            continue;
+        const char *path = args->uses.items[i].values.items[0];
+        TRY(args_check_target(args, path));
+        TRY(study_check_path(path));
+        TRY(file_check_writable(path));
+        TRY(LIST_ADD(&args->pool, out, path));
+    }
+    return NULL;
+}
+
+static plumb_error *load_joined(plumb_names paths, plumb_study **out)
+{
+    buffer subject = {0};
+    for (size_t i = 0; i < paths.count; i++)
+        buffer_printf(&subject, "%s%s", i ? ", " : "", paths.items[i]);
+    plumb_error *err = buffer_error(&subject);
+    if (!err && !(err = study_new(STUDY_IMPORTED, buffer_text(&subject), out)))
+        (*out)->passed = true;
+    buffer_free(&subject);
+    for (size_t i = 0; i < paths.count && !err; i++) {
+        plumb_study *one;
+        for (size_t k = 0; k < i; k++)
+            if (strcmp(paths.items[k], paths.items[i]) == 0)
+                return error_invalid("%s is named twice", paths.items[i]);
+        if (!(err = plumb_study_load(paths.items[i], &one)))
+            err = study_absorb(*out, one, paths.items[i]);
+    }
+    return err;
+}
+
+/* The caller frees *out, even on failure. */
+static plumb_error *load(const arguments *args, const tune_brief *brief, plumb_study **out)
+{
+    if (!args->operands.count)
+        return plumb_error_wrap(plumb_study_load(brief->store, out),
+                                "no file is named, so the last search of `plumb tune` is read");
+    if (args_has(args, "--checkpoint-directory"))
+        return error_invalid("give files or --checkpoint-directory, and not both");
+    return args->operands.count == 1 ? plumb_study_load(args->operands.items[0], out)
+                                     : load_joined(names_of(&args->operands), out);
+}
+
+static plumb_error *show(const plumb_study *study, bool with_table)
+{
+    page out = console_page();
+    for (size_t i = 0; i < study->warnings.count; i++)
+        page_printf(&out, TONE_WARNING, "%s", study->warnings.items[i]);
+    if (with_table)
+        study_show_table(study, &out);
+    tune_show_outcome(study, &out);
+    return page_finish(&out, NULL);
+}
+
+static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit_code)
+{
+    name_list outputs = {0};
+    tune_brief brief;
+    double budget_ms;
+    TRY(read_budget(args, &budget_ms));
+    TRY(read_brief(args, &brief));
+    TRY(list_outputs(args, &outputs));
+    TRY(load(args, &brief, study));
+    if (budget_ms > 0)
+        TRY(study_apply_budget(*study, budget_ms));
+    TRY(study_keep_configs(*study, brief.report_configs));
+    TRY(show(*study, !outputs.count));
+    if (!outputs.count && !brief.export_path) {
+        TRY(args_check_target(args, "report.html"));
+        TRY(LIST_ADD(&args->pool, &outputs, "report.html"));
+    }
+    for (size_t i = 0; i < outputs.count; i++) {
+        TRY(study_save(*study, &brief, outputs.items[i]));
+        console_printf(TONE_INFO, "Saved the report to %s", outputs.items[i]);
+    }
+    TRY(analyzer_export(*study, &brief));
+    if (brief.export_path)
+        console_printf(TONE_INFO, "Exported to %s", brief.export_path);
+    for (size_t i = 0; budget_ms > 0 && i < MAX((*study)->searches.count, 1); i++)
+        *exit_code |= !plumb_study_best(*study, i);
+    return NULL;
+}
+
+static plumb_error *report(arguments *args, int *exit_code)
+{
+    plumb_study *study = NULL;
+    plumb_error *err = make_reports(args, &study, exit_code);
+    plumb_study_free(study);
+    return err;
+}
+
+const command report_command = {
+    .name = "report",
+    .operands = "[FILE...]",
+    .most_operands = SIZE_MAX,
+    .summary = "Draw throughput against latency, from measurements that were saved. A file is the "
+               "JSON of `bench` or `tune`, a checkpoint folder, or perf_analyzer's output or CSV.",
+    .groups = groups,
+    .examples = "  plumb report\n"
+                "  plumb report before.json after.json -o compared.html\n"
+                "  plumb report perf.csv --latency-budget 20 -o sweep.html -o sweep.json\n",
+    .run = report,
+};

@@ -1,0 +1,202 @@
+/* Joining studies, judging them anew, and choosing among their configs. */
+#include <math.h>
+
+#include "base/text.h"
+#include "measure/goal.h"
+#include "measure/records.h"
+#include "report/study_phrases.h"
+#include "report/study_report.h"
+
+static void release_study(void *study)
+{
+    plumb_study_free(study);
+}
+
+static plumb_error *put_label(arena *pool, const char *label, const char **text)
+{
+    *text = **text ? arena_printf(pool, "%s: %s", label, *text) : arena_string(pool, label);
+    return *text ? NULL : error_no_memory();
+}
+
+/* A config's name makes a series. A model's name makes a search, so those of plain measurements
+ * stay, and one budget picks one winner among all the files. */
+static plumb_error *absorb_point(plumb_study *study, plumb_point *point, bool in_search,
+                                 const char *label)
+{
+    plumb_config *config;
+    TRY(ARENA_NEW(&study->pool, config, 1));
+    *config = point->config ? *point->config : (plumb_config){""};
+    TRY(put_label(&study->pool, label, &config->name));
+    point->config = config;
+    if (in_search)
+        TRY(put_label(&study->pool, label, &point->model));
+    return LIST_ADD(&study->pool, &study->points, point);
+}
+
+plumb_error *study_absorb(plumb_study *study, plumb_study *other, const char *label)
+{
+    arena *pool = &study->pool;
+    TRY(arena_own(pool, release_study, other));
+    study->passed &= other->passed;
+    study->unfinished |= other->unfinished;
+    for (size_t i = 0; i < other->points.count; i++) {
+        plumb_point *point = other->points.items[i];
+        TRY(absorb_point(study, point, search_of(other, point), label));
+    }
+    for (size_t i = 0; i < other->searches.count; i++) {
+        TRY(put_label(pool, label, &other->searches.items[i]->name));
+        TRY(LIST_ADD(pool, &study->searches, other->searches.items[i]));
+    }
+    for (size_t i = 0; i < other->rejected.count; i++) {
+        TRY(put_label(pool, label, &other->rejected.items[i].what));
+        TRY(LIST_ADD(pool, &study->rejected, other->rejected.items[i]));
+    }
+    for (size_t i = 0; i < other->warnings.count; i++) {
+        TRY(put_label(pool, label, &other->warnings.items[i]));
+        TRY(LIST_ADD(pool, &study->warnings, other->warnings.items[i]));
+    }
+    return NULL;
+}
+
+/* Lowers *tightest_ms to the limit that the goal had. */
+static plumb_error *set_budget(arena *pool, plumb_goal *goal, double budget_ms, double *tightest_ms)
+{
+    const plumb_record_type *p99 = record_type(RECORD_LATENCY_P99), *type;
+    LIST(plumb_constraint) constraints = {0};
+    for (size_t i = 0; i < goal->constraint_count; i++) {
+        TRY(plumb_record_type_find(goal->constraints[i].tag, &type));
+        if (type == p99)
+            *tightest_ms = fmin(*tightest_ms, goal->constraints[i].max);
+        else
+            TRY(LIST_ADD(pool, &constraints, goal->constraints[i]));
+    }
+    TRY(LIST_ADD(pool, &constraints, (plumb_constraint){p99->tag, -INFINITY, budget_ms}));
+    goal->constraints = constraints.items;
+    goal->constraint_count = constraints.count;
+    return goal_check(goal);
+}
+
+static const char *config_name(const plumb_point *point)
+{
+    return point->config ? point->config->name : "";
+}
+
+/* Whether a longer measurement of the same thing has the last word. */
+static bool is_superseded(const plumb_study *study, size_t index)
+{
+    const plumb_point *a = study->points.items[index];
+    for (size_t i = index + 1; i < study->points.count; i++) {
+        const plumb_point *b = study->points.items[i];
+        if (b->confirms && a->concurrency == b->concurrency && a->request_rate == b->request_rate &&
+            a->batch_size == b->batch_size && strcmp(a->model, b->model) == 0 &&
+            strcmp(config_name(a), config_name(b)) == 0)
+            return true;
+    }
+    return false;
+}
+
+static plumb_error *judge(const search_outcome *search, plumb_point *point)
+{
+    plumb_error *err = goals_judge(search->goals.items, search->goals.count, point_figure, point,
+                                   &point->standing);
+    if (error_is_out_of_memory(err))
+        return err;
+    if (err || !point_is_sound(point))
+        point->standing = (plumb_standing){false, INFINITY, -INFINITY};
+    plumb_error_free(err);
+    return NULL;
+}
+
+static const plumb_point *better(const plumb_point *so_far, const plumb_point *point)
+{
+    return !so_far || plumb_standing_compare(&point->standing, &so_far->standing) > 0 ? point
+                                                                                      : so_far;
+}
+
+static plumb_error *judge_search(plumb_study *study, search_outcome *search, double budget_ms)
+{
+    const plumb_point *top = NULL, *usual = NULL;
+    double old_ms = INFINITY;
+    if (!search->goals.count)
+        TRY(LIST_ADD(&study->pool, &search->goals, (plumb_goal){sizeof(plumb_goal)}));
+    for (size_t i = 0; i < search->goals.count; i++)
+        TRY(set_budget(&study->pool, &search->goals.items[i], budget_ms, &old_ms));
+    for (size_t i = 0; i < study->points.count; i++) {
+        plumb_point *point = study->points.items[i];
+        if (search_of(study, point) != search)
+            continue;
+        TRY(judge(search, point));
+        if (!isfinite(point->standing.score) || is_superseded(study, i))
+            continue;
+        top = better(top, point);
+        if (search->baseline && strcmp(config_name(point), config_name(search->baseline)) == 0)
+            usual = better(usual, point);
+    }
+    /* What won among more candidates, and was confirmed, does not lose to a lucky short run. */
+    if (budget_ms <= old_ms && search->best && search->best->standing.passed)
+        top = search->best;
+    if (budget_ms <= old_ms && search->baseline && search->baseline->standing.passed)
+        usual = search->baseline;
+    if (top != search->best || (top && !top->standing.passed))
+        study->written.count = 0;
+    search->best = top && top->standing.passed ? top : NULL;
+    search->nearest = search->best ? NULL : top;
+    search->baseline = usual;
+    return NULL;
+}
+
+plumb_error *study_apply_budget(plumb_study *study, double budget_ms)
+{
+    size_t written = study->written.count;
+    for (size_t i = 0; i < study->points.count; i++) {
+        search_outcome *search;
+        if (search_of(study, study->points.items[i]))
+            continue;
+        TRY(ARENA_NEW(&study->pool, search, 1));
+        search->name = study->points.items[i]->model;
+        TRY(LIST_ADD(&study->pool, &study->searches, search));
+    }
+    /* A `bench` that failed for its own reasons stays failed. */
+    study->passed |= study->kind == STUDY_TUNE && !study->unfinished;
+    study->passed &= study->searches.count > 0;
+    for (size_t i = 0; i < study->searches.count; i++) {
+        TRY(judge_search(study, study->searches.items[i], budget_ms));
+        study->passed &= study->searches.items[i]->best != NULL;
+    }
+    if (written == study->written.count)
+        return NULL;
+    return LIST_ADD(&study->pool, &study->warnings,
+                    "The files that `plumb tune` wrote are for another budget; run it with this "
+                    "one to replace them");
+}
+
+static bool is_among(const char *name, plumb_names names)
+{
+    for (size_t i = 0; i < names.count; i++)
+        if (strcmp(names.items[i], name) == 0)
+            return true;
+    return false;
+}
+
+plumb_error *study_keep_configs(plumb_study *study, plumb_names configs)
+{
+    name_list known = {0};
+    size_t kept = 0;
+    if (!configs.count)
+        return NULL;
+    for (size_t i = 0; i < study->points.count; i++) {
+        const plumb_config *config = study->points.items[i]->config;
+        if (config && !is_among(config->name, names_of(&known)))
+            TRY(LIST_ADD(&study->pool, &known, config->name));
+    }
+    for (size_t i = 0; i < configs.count; i++)
+        if (!is_among(configs.items[i], names_of(&known)))
+            return error_unknown_name("config", configs.items[i], names_of(&known));
+    for (size_t i = 0; i < study->points.count; i++) {
+        plumb_point *point = study->points.items[i];
+        if (is_among(config_name(point), configs) || point_role(study, point))
+            study->points.items[kept++] = point;
+    }
+    study->points.count = kept;
+    return NULL;
+}

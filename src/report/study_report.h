@@ -1,0 +1,38 @@
+/* What `plumb report` does with a study. */
+#ifndef REPORT_STUDY_REPORT_H
+#define REPORT_STUDY_REPORT_H
+
+#include "measure/study.h"
+#include "report/page.h"
+#include "tune/brief.h"
+
+/* study_edit.c */
+/* Takes `other`, even on failure, and adds all that it holds under a label. */
+plumb_error *study_absorb(plumb_study *study, plumb_study *other, const char *label);
+/* Judges every point again with this limit on p99, in the place of any other. */
+plumb_error *study_apply_budget(plumb_study *study, double budget_ms);
+/* Drops the points of all other configs, but for the winners, the nearest and the defaults. */
+plumb_error *study_keep_configs(plumb_study *study, plumb_names configs);
+
+/* study_files.c */
+plumb_error *study_check_path(const char *path);
+/* As plumb_study_save. A page gets the brief's plots too. `brief` may be NULL. */
+plumb_error *study_save(const plumb_study *study, const tune_brief *brief, const char *path);
+
+/* study_table.c */
+void study_show_table(const plumb_study *study, page *out);
+void study_csv(const plumb_study *study, buffer *out);
+
+/* study_html.c */
+plumb_error *study_html(const plumb_study *study, const tune_brief *brief, buffer *out);
+
+/* study_chart.c */
+/* With its legend. It shows the points of one search, or with NULL all of them. */
+plumb_error *study_chart(const plumb_study *study, const search_outcome *only,
+                         const plot_brief *plot, buffer *out);
+
+/* study_breakdown.c */
+/* Adds nothing unless a server said where the time went. */
+void study_breakdown(const plumb_study *study, buffer *out);
+
+#endif

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
+#include "cli/interrupt.h"
 #include "cli/values.h"
 #include "report/diagnosis.h"
 

@@ -2,11 +2,13 @@
 
 #include <sys/resource.h>
 
+#include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run.h"
 #include "cli/values.h"
 #include "compare/criteria.h"
+#include "report/study_report.h"
 
 const flag_group served_runner_flags = {
     NULL,
@@ -93,7 +95,16 @@ plumb_error *read_requests(arguments *args, plumb_request_options *out)
 
 plumb_error *list_study_reports(arguments *args, name_list *out)
 {
-    return list_reports(args, out);
+    for (size_t i = 0; i < args->uses.count; i++) {
+        if (!flag_is(args->uses.items[i].flag, "--save-report"))
+            continue;
+        const char *path = args->uses.items[i].values.items[0];
+        TRY(args_check_target(args, path));
+        TRY(study_check_path(path));
+        TRY(file_check_writable(path));
+        TRY(LIST_ADD(&args->pool, out, path));
+    }
+    return NULL;
 }
 
 plumb_error *save_study(const plumb_study *study, name_list paths)

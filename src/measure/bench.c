@@ -115,9 +115,9 @@ static plumb_error *find_server(bench *b)
         TRY(model_load_in(&b->pool, o->path, NULL, (plumb_model **)&b->graph));
     if (!o->collect_metrics)
         return NULL;
-    const char *port = strrchr(address->host, ':');
-    int size =
-        (int)(port && !strchr(port, ']') ? (size_t)(port - address->host) : strlen(address->host));
+    const char *colon = strrchr(address->host, ':');
+    int size = (int)(colon && !strchr(colon, ']') ? (size_t)(colon - address->host)
+                                                  : strlen(address->host));
     /* The token is the server's, and another host is not to see it. */
     b->watched.token = o->metrics_url ? NULL : o->token;
     b->watched.metrics_url = o->metrics_url

@@ -116,15 +116,15 @@ static plumb_error *add_inputs(arena *pool, const workload *w, region *r,
 static plumb_error *check_options(const workload *w)
 {
     const plumb_request_options *o = w->options;
-    bool json = o->json_inputs || o->json_outputs;
-    if ((json && w->to->via != VIA_HTTP) || (o->shared_memory && w->to->via == VIA_CALL))
+    bool as_json = o->json_inputs || o->json_outputs;
+    if ((as_json && w->to->via != VIA_HTTP) || (o->shared_memory && w->to->via == VIA_CALL))
         return error_invalid("%s needs a network; give -i http",
-                             json ? "a tensor format of json" : "shared memory");
-    if (o->shared_memory && (json || w->criteria))
+                             as_json ? "a tensor format of json" : "shared memory");
+    if (o->shared_memory && (as_json || w->criteria))
         return error_invalid(
-            json ? "a tensor in shared memory has no format; drop one of the two"
-                 : "replies in shared memory overwrite each other, and so cannot be "
-                   "checked; drop --shared-memory");
+            as_json ? "a tensor in shared memory has no format; drop one of the two"
+                    : "replies in shared memory overwrite each other, and so cannot be "
+                      "checked; drop --shared-memory");
     return NULL;
 }
 

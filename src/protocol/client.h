@@ -2,6 +2,7 @@
 #ifndef PROTOCOL_CLIENT_H
 #define PROTOCOL_CLIENT_H
 
+#include "base/buffer.h"
 #include "protocol/messages.h"
 
 /* What a URL says: [http|https|grpc|grpcs://]HOST[:PORT][/PREFIX][/v2/models/NAME[/versions/N]]. */

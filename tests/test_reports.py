@@ -1,21 +1,14 @@
 """The JSON report, the HTML report in a browser, and the pictures."""
 
-import html
 import json
 import re
-import shutil
-import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from browsing import BROWSER, HOSTILE, browse
 from support import DIGITS, SAMPLES, f32
-
-BROWSER = next(
-    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-)
-HOSTILE = "</title></script><img src=x onerror=\"document.title='owned'\">'&amp;"
 
 # Uses the page as a reader would, and leaves what it saw in the document.
 READER = """<script>
@@ -55,22 +48,7 @@ def test_html_report_sorts_filters_and_keeps_names_as_text(release):
     errors = {"ten": 10, "none": 0, HOSTILE: 9, "small": 1e-7, "nan": np.nan}
     a = {name: f32(error, 1) for name, error in errors.items()}
     release.compare(a, dict.fromkeys(a, f32(0, 1)), "--save-report r.HTML", 1)
-    page = Path("r.HTML").read_text()
-    assert not re.search(r"<(link|img|iframe)|<script [^>]*src|url\(|@import", page)
-    Path("used.html").write_text(page.replace("</body>", READER + "</body>"))
-    options = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-background-networking",
-        "--user-data-dir=profile",
-    ]
-    dom = subprocess.run(
-        [BROWSER, *options, "--dump-dom", Path("used.html").resolve().as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    ).stdout
-    seen = json.loads(html.unescape(dom.split("SEEN")[1]))
+    seen = browse("r.HTML", READER)
     assert seen["heading"] == "FAILED" and seen["first"] == list(errors)
     assert not seen["images"] and not seen["overflows"]
     assert seen["up"] == ["none", "small", HOSTILE, "ten", "nan"] == seen["down"][::-1]

@@ -26,5 +26,6 @@
 #include "plumb/serve.h"
 #include "plumb/study.h"
 #include "plumb/tensor.h"
+#include "plumb/tune.h"
 
 #endif

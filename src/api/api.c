@@ -6,7 +6,9 @@
 #include "measure/bench.h"
 #include "pipe/pipe.h"
 #include "protocol/remote.h"
+#include "report/study.h"
 #include "serve/server.h"
+#include "tune/search.h"
 #include "verify/calibrate.h"
 #include "verify/findings.h"
 #include "verify/rewrite.h"
@@ -117,4 +119,28 @@ plumb_error *plumb_server_start(const plumb_server_options *options, plumb_serve
 plumb_error *plumb_bench(const plumb_bench_options *options, plumb_study **out)
 {
     return bench_with(&built_in_runners, options, out);
+}
+
+static plumb_error *tune(arena *pool, const plumb_tune_options *given, plumb_study **out)
+{
+    plumb_tune_options options;
+    option_list settings = {0};
+    tune_brief brief;
+    TRY(options_copy(&options, sizeof options, given));
+    for (size_t i = 0; i < options.setting_count; i++)
+        TRY(LIST_ADD(pool, &settings, options.settings[i]));
+    if (options.path)
+        TRY(LIST_ADD(pool, &settings, (plumb_option){"path", options.path}));
+    TRY(brief_read(pool, options.config_file, settings.items, settings.count, &brief));
+    TRY(tune_with(&built_in_runners, &brief, &options, out));
+    return analyzer_export(*out, &brief);
+}
+
+plumb_error *plumb_tune(const plumb_tune_options *options, plumb_study **out)
+{
+    arena pool = {0};
+    *out = NULL;
+    plumb_error *err = tune(&pool, options, out);
+    arena_free(&pool);
+    return err;
 }

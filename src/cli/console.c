@@ -173,6 +173,11 @@ page console_page(void)
     return (page){show_line};
 }
 
+void console_flush(void)
+{
+    fflush(output());
+}
+
 void console_printf(line_tone tone, const char *format, ...)
 {
     buffer text = {0};

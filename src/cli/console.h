@@ -19,6 +19,8 @@ int console_verbosity(void);
 /* A page whose lines are printed. The caller finishes it. */
 page console_page(void);
 void console_printf(line_tone tone, const char *format, ...) PLUMB_PRINTF(2);
+/* After lines of a page that are not to wait for the rest. */
+void console_flush(void);
 /* The closing PASSED or FAILED line. */
 void console_verdict(bool passed);
 /* Prints an error on the standard error stream, and frees it. */

@@ -34,6 +34,7 @@ static const command *const commands[] = {
     &convert_command,
     &serve_command,
     &bench_command,
+    &tune_command,
     &report_command,
     &plugin_list_command,
     &plugin_match_command,

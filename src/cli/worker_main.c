@@ -1,4 +1,4 @@
-/* plumb-worker: holds one runtime for the process that started it. */
+/* plumb-worker: holds one runtime, or one trial of `tune`, for the process that started it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -8,8 +8,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/process.h"
+#include "api/api.h"
 #include "runner/worker.h"
+#include "tune/child.h"
 
 /* A runtime that hangs must not outlive a parent that was killed. */
 static void *watch_parent(void *unused)
@@ -20,7 +21,7 @@ static void *watch_parent(void *unused)
     _exit(0);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     pthread_t watcher;
     if (fcntl(PROCESS_CHANNEL_FD, F_SETFD, FD_CLOEXEC) != 0) {
@@ -28,10 +29,14 @@ int main(void)
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
+    pthread_create(&watcher, NULL, watch_parent, NULL);
+    if (argc > 1 && strcmp(argv[1], "tune") == 0) {
+        child_work(&built_in_runners, PROCESS_CHANNEL_FD);
+        _exit(0);
+    }
     /* Tensors reuse the heap, and do not fault in new pages each. worker_serve gives it back. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
-    pthread_create(&watcher, NULL, watch_parent, NULL);
     worker_serve(PROCESS_CHANNEL_FD);
     _exit(0); /* The runtime is still open, and its destructors are no concern of ours. */
 }

@@ -242,7 +242,7 @@ static plumb_error *describe_method(bench *b)
     return study->subject ? NULL : error_no_memory();
 }
 
-/* It waits out whatever the server still has of an overload, and tells of bad inputs at once. */
+/* It waits out whatever the server still has of an overload. */
 static plumb_error *send_alone(const bench *b)
 {
     arena pool = {0};
@@ -272,8 +272,8 @@ static plumb_error *measure_level(bench *b, double level, bool *is_within)
     if (!err && o->trace)
         err = trace_add(&b->trace, &b->work, p, &timings);
     buffer_free(&timings);
-    TRY(plumb_error_wrap(err, "at a %s of %g", b->plan.kind == LOAD_CLOSED ? "concurrency" : "rate",
-                         level));
+    TRY(plumb_error_wrap(samples_explain(&b->requests, err), "at a %s of %g",
+                         b->plan.kind == LOAD_CLOSED ? "concurrency" : "rate", level));
     TRY(LIST_ADD(&study->pool, &study->points, p));
     study->passed &=
         !p->errors && !p->mismatches && (p->steady || p->overloaded || b->points.request_count);

@@ -64,6 +64,27 @@ plumb_error *sample_shape(const sample_source *from, const wire_tensor *port, co
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 
+bool shape_is_known(const target *to, const plumb_input_shape *shape)
+{
+    bool known = !shape->name;
+    for (size_t i = 0; i < to->metadata->inputs.count; i++)
+        known |= shape_is_for(shape, to->metadata->inputs.items[i]->name);
+    return known;
+}
+
+plumb_error *samples_explain(const plumb_request_options *options, plumb_error *err)
+{
+    if (!err || plumb_error_code(err) != PLUMB_INVALID || options->inputs ||
+        options->load_inputs.count || options->input_data.count)
+        return err;
+    plumb_error *longer =
+        error_invalid("%s. The inputs were random: give real ones with --input-data, which takes "
+                      "images too, or other sizes with --shape",
+                      plumb_error_message(err));
+    plumb_error_free(err);
+    return longer;
+}
+
 static plumb_error *check_shape_names(const sample_source *from)
 {
     const plumb_input_options *options = generation_of(from);
@@ -71,14 +92,10 @@ static plumb_error *check_shape_names(const sample_source *from)
     name_list names = {0};
     for (size_t k = 0; k < ports->count; k++)
         TRY(LIST_ADD(from->pool, &names, ports->items[k]->name));
-    for (size_t i = 0; i < options->shape_count; i++) {
-        bool known = false;
-        for (size_t k = 0; k < names.count; k++)
-            known |= shape_is_for(&options->shapes[i], names.items[k]);
-        if (!known && options->shapes[i].name)
+    for (size_t i = 0; i < options->shape_count; i++)
+        if (!shape_is_known(from->to, &options->shapes[i]))
             return plumb_error_wrap(
                 error_unknown_name("input", options->shapes[i].name, names_of(&names)), "--shape");
-    }
     return NULL;
 }
 

@@ -38,6 +38,11 @@ plumb_error *tensors_stack(arena *pool, const tensors_list *all, size_t first, s
 plumb_error *sample_shape(const sample_source *from, const wire_tensor *port, const int_list *given,
                           int_list *out);
 
+/* Whether the model has an input that it is for. */
+bool shape_is_known(const target *to, const plumb_input_shape *shape);
+/* Takes a server's refusal, and where the inputs were made up adds how to give real ones. */
+plumb_error *samples_explain(const plumb_request_options *options, plumb_error *err);
+
 /* input_data.c: adds the samples of one of perf_analyzer's files or folders, or of an image. */
 plumb_error *input_data_read(const sample_source *from, const char *path, sample_set *out);
 

@@ -1,0 +1,167 @@
+/* What a batch of each size costs on one runner: alone, and while a crowd of instances runs. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/parallel.h"
+#include "measure/samples.h"
+#include "tune/child.h"
+
+enum { MOST_RUNS = 64, MOST_CROWD = 1024, PATIENCE = 2 };
+
+#define TIMING_S 0.06 /* For each figure, unless its few runs take longer. */
+#define BRIEF_RUN_S 0.02
+#define WORTHWHILE 0.97 /* A larger batch must cost less than this for each row. */
+
+typedef struct {
+    plumb_context *context;
+    const plumb_tensors *inputs;
+    size_t rows;
+    pthread_t thread;
+    atomic_int *unfinished;
+    double seconds;
+    plumb_error *error;
+} member;
+
+static plumb_error *run_once(const member *m, double *seconds)
+{
+    plumb_tensors *outputs;
+    double began = clock_seconds();
+    TRY(plumb_context_run(m->context, m->inputs, &outputs));
+    *seconds = clock_seconds() - began;
+    bool has_rows = true;
+    for (size_t i = 0; m->rows > 1 && i < outputs->values.count; i++)
+        has_rows &=
+            outputs->values.items[i]->rank && (size_t)outputs->values.items[i]->dims[0] == m->rows;
+    plumb_tensors_free(outputs);
+    return has_rows ? NULL : error_invalid("an output does not have the rows of its batch");
+}
+
+static int rising(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The first run at a shape makes plans and takes memory, so it counts only if it is the faster. */
+static void *time_runs(void *argument)
+{
+    member *m = argument;
+    double runs[MOST_RUNS] = {0}, total = 0, unused;
+    size_t count = 0;
+    while (!m->error && count < MOST_RUNS &&
+           (count < 2 || total < TIMING_S || (count < 3 && runs[1] < 5 * BRIEF_RUN_S))) {
+        m->error = run_once(m, &runs[count]);
+        total += count ? runs[count] : 0;
+        count++;
+    }
+    qsort(runs, count, sizeof *runs, rising);
+    m->seconds = runs[(MAX(count, 2) - 2) / 2];
+    /* Those that are still timing must not find the machine emptier than it is. */
+    for (--*m->unfinished; !m->error && *m->unfinished && m->seconds < BRIEF_RUN_S;)
+        m->error = run_once(m, &unused);
+    return NULL;
+}
+
+static plumb_error *time_crowd(member *crowd, int count, const plumb_tensors *inputs, size_t rows,
+                               double *out)
+{
+    atomic_int unfinished = count;
+    plumb_error *err = NULL;
+    double rate = 0;
+    int started = 0;
+    for (; started < count; started++) {
+        member *m = &crowd[started];
+        *m = (member){m->context, inputs, rows, .unfinished = &unfinished};
+        if (!thread_start("plumb-probe", time_runs, m, &m->thread))
+            break;
+    }
+    unfinished -= count - started;
+    for (int i = 0; i < started; i++) {
+        pthread_join(crowd[i].thread, NULL);
+        err = error_first(err, crowd[i].error);
+        rate += 1 / crowd[i].seconds;
+    }
+    *out = count / rate;
+    return error_first(err, started < count
+                                ? plumb_error_new(PLUMB_NO_MEMORY, "no more threads can be started")
+                                : NULL);
+}
+
+/* Long runs are slowed by a crowd in the same measure at any size, so that is found only once. */
+static plumb_error *time_size(member *crowd, int count, const tensors_list *samples,
+                              double *slowing, child_news *out)
+{
+    size_t rows = (size_t)out->number;
+    plumb_tensors *inputs = samples->items[0];
+    double *alone = &out->seconds[0], *crowded = &out->seconds[1];
+    arena pool = {0};
+    plumb_error *err = rows > 1 ? tensors_stack(&pool, samples, 0, rows, &inputs) : NULL;
+    err = err ? err : time_crowd(crowd, count, inputs, rows, crowded);
+    *alone = *crowded / *slowing;
+    if (!err && count > 1 && (rows == 1 || *crowded < BRIEF_RUN_S))
+        err = time_crowd(crowd, 1, inputs, rows, alone);
+    *slowing = *crowded / *alone;
+    arena_free(&pool);
+    return err;
+}
+
+static plumb_error *time_sizes(const child_errand *errand, member *crowd,
+                               const tensors_list *samples, int channel)
+{
+    double slowing = 1, best = INFINITY;
+    for (size_t rows = 1, idle = 0; rows <= errand->most_rows && idle < PATIENCE; rows *= 2) {
+        child_news news = {NEWS_COST, .number = (int)rows};
+        TRY(time_size(crowd, errand->crowd, samples, &slowing, &news));
+        channel_send(channel, &news, sizeof news, -1);
+        double each = news.seconds[1] / (double)rows;
+        idle = each < WORTHWHILE * best ? 0 : idle + 1;
+        best = fmin(best, each);
+        if (1.5 * news.seconds[0] > errand->longest_s)
+            break;
+    }
+    return NULL;
+}
+
+/* An engine is tuned for the first inputs that it sees. */
+static plumb_error *save_answers(arena *pool, const child_errand *errand, plumb_context *context,
+                                 const tensors_list *samples)
+{
+    plumb_tensors *inputs, *outputs;
+    plumb_data *answers;
+    if (errand->tuned_rows > 1) {
+        TRY(tensors_stack(pool, samples, 0, errand->tuned_rows, &inputs));
+        plumb_error *err = plumb_context_run(context, inputs, &outputs);
+        plumb_tensors_free(err ? NULL : outputs);
+        plumb_error_free(err);
+    }
+    TRY(data_new_in(pool, PLUMB_DATA_RESULTS, &answers));
+    TRY(plumb_data_add_series(answers, "probe"));
+    for (size_t i = 0; i < samples->count; i++) {
+        TRY(plumb_context_run(context, samples->items[i], &outputs));
+        TRY(tensors_keep(pool, outputs));
+        TRY(plumb_data_add_iteration(answers, outputs));
+    }
+    return plumb_data_save(answers, errand->outputs);
+}
+
+plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_errand *errand,
+                         int channel)
+{
+    static member crowd[MOST_CROWD];
+    double began = clock_seconds();
+    plumb_model *model;
+    plumb_runner *runner;
+    plumb_data *inputs;
+    if (errand->crowd > MOST_CROWD)
+        return error_invalid("a model can have up to %d instances", MOST_CROWD);
+    TRY(model_load_in(pool, errand->path, NULL, &model));
+    TRY(data_load_in(pool, errand->inputs, PLUMB_DATA_INPUTS, &inputs));
+    TRY(runner_open_in(pool, registry, errand->runner, model, NULL, &runner));
+    for (int i = 0; i < errand->crowd; i++)
+        TRY(plumb_context_new(runner, &crowd[i].context));
+    const tensors_list samples = {inputs->series.items[0].iterations.items,
+                                  plumb_data_iteration_count(inputs, 0)};
+    TRY(save_answers(pool, errand, crowd->context, &samples));
+    child_news news = {NEWS_READY, .seconds = {clock_seconds() - began}};
+    channel_send(channel, &news, sizeof news, -1);
+    return time_sizes(errand, crowd, &samples, channel);
+}

@@ -1,0 +1,171 @@
+/* What a stored measurement is known by. Whatever could change its figures is in the key. */
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "compare/criteria.h"
+#include "runner/host.h"
+#include "runner/locate.h"
+#include "tune/search.h"
+
+static void digest_real(digest *hash, double number)
+{
+    digest_take(hash, (span){(const uint8_t *)&number, sizeof number});
+}
+
+/* A program is told by its size and time, since reading hundreds of megabytes would be slow. */
+static void digest_program(digest *hash, const char *path)
+{
+    struct stat facts = {0};
+    if (path)
+        stat(path, &facts);
+    digest_add_number(hash, (uint64_t)facts.st_size);
+    digest_add_number(hash, (uint64_t)facts.st_mtime);
+}
+
+/* One that is missing is part of the key too. */
+static plumb_error *digest_runtimes(arena *pool, digest *hash)
+{
+    name_list modules = {0}, devices = {0};
+    const char *path, *library;
+    TRY(worker_locate(pool, &path));
+    digest_program(hash, path);
+    TRY(modules_list(pool, &modules));
+    TRY(devices_list(pool, &devices));
+    for (size_t i = 0; i < modules.count; i++) {
+        plumb_module module;
+        TRY(module_locate(pool, modules.items[i], &path));
+        plumb_error *err = module_load(path, &module);
+        err = err ? err : library_locate(pool, &module, NULL, &library);
+        digest_program(hash, path);
+        digest_program(hash, err ? NULL : library);
+        if (error_is_out_of_memory(err))
+            return err;
+        plumb_error_free(err);
+    }
+    for (size_t i = 0; i < devices.count; i++) {
+        TRY(device_locate(pool, devices.items[i], &path));
+        digest_program(hash, path);
+    }
+    return NULL;
+}
+
+plumb_error *keys_of_machine(search *s)
+{
+    static const char *const variables[] = {"PLUMB_SIMD",         "CUDA_VISIBLE_DEVICES",
+                                            "GOMP_SPINCOUNT",     "OMP_WAIT_POLICY",
+                                            "ONEDNN_MAX_CPU_ISA", "LD_LIBRARY_PATH"};
+    digest hash = {0};
+    digest_add_text(&hash, PLUMB_VERSION);
+    digest_add_text(&hash, s->study->machine);
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        digest_add_text(&hash, getenv(variables[i]) ? getenv(variables[i]) : "-");
+    TRY(digest_runtimes(&s->pool, &hash));
+    s->key = (store_key){digest_text(&s->pool, &s->subject->contents), NULL,
+                         digest_text(&s->pool, &hash)};
+    return s->key.model && s->key.machine ? NULL : error_no_memory();
+}
+
+plumb_error *digest_tensors(digest *hash, const tensors_list *all)
+{
+    for (size_t i = 0; i < all->count; i++) {
+        for (size_t k = 0; k < all->items[i]->names.count; k++) {
+            const plumb_tensor *value = all->items[i]->values.items[k];
+            const plumb_string *data;
+            TRY(plumb_tensor_data(value, (const void **)&data));
+            digest_add_text(hash, all->items[i]->names.items[k]);
+            digest_add_number(hash, value->dtype);
+            digest_take(hash, (span){(const uint8_t *)value->dims,
+                                     (size_t)value->rank * sizeof *value->dims});
+            for (size_t n = 0; value->dtype == PLUMB_STRING && n < value->count; n++) {
+                digest_add_number(hash, data[n].size);
+                digest_take(hash, (span){(const uint8_t *)data[n].data, data[n].size});
+            }
+            digest_take(hash, (span){(const uint8_t *)data,
+                                     value->dtype == PLUMB_STRING ? 0 : value->size});
+        }
+    }
+    return NULL;
+}
+
+void digest_criteria(digest *hash, const plumb_criteria *criteria)
+{
+    plumb_names outputs = criteria ? criteria_outputs(criteria) : (plumb_names){0};
+    for (size_t i = 0; criteria && i <= outputs.count; i++) {
+        const char *name = i < outputs.count ? outputs.items[i] : NULL;
+        match_rules rules = criteria_rules(criteria, name);
+        digest_add_text(hash, name);
+        digest_add_number(hash, rules.given);
+        digest_take(hash, (span){(const uint8_t *)rules.value, sizeof rules.value});
+    }
+}
+
+plumb_error *keys_of_requests(search *s)
+{
+    digest *hash = &s->terms;
+    digest_add_number(hash, s->brief->grpc);
+    for (size_t i = 0; i < s->brief->gpus.count; i++)
+        digest_add_text(hash, s->brief->gpus.items[i]);
+    for (const door *d = s->doors; d < s->doors + s->door_count; d++) {
+        const plumb_request_options *r = &d->settings.requests;
+        const uint64_t facts[] = {d->kind,
+                                  r->json_inputs,
+                                  r->json_outputs,
+                                  r->shared_memory,
+                                  d->settings.options.streaming,
+                                  d->settings.inputs.seed,
+                                  d->samples.outputs.count};
+        digest_add_text(hash, d->entrance->name);
+        digest_take(hash, (span){(const uint8_t *)facts, sizeof facts});
+        digest_criteria(hash, r->criteria);
+        TRY(digest_tensors(hash, &d->samples.inputs));
+    }
+    return NULL;
+}
+
+/* Any value of a key may name a file, such as a runtime's library. */
+plumb_error *digest_runner(arena *pool, digest *hash, const char *spec)
+{
+    runner_spec parsed = {0};
+    digest_add_text(hash, spec ? spec : "");
+    TRY(spec ? spec_parse(pool, spec, &parsed) : NULL);
+    for (size_t i = 0; i < parsed.options.count; i++)
+        if (!strstr(parsed.options.items[i].key, "timing_cache"))
+            digest_program(hash, parsed.options.items[i].value);
+    return NULL;
+}
+
+static void digest_tree(digest *hash, const json *tree)
+{
+    digest_add_text(hash, tree->key);
+    digest_add_number(hash, tree->type);
+    digest_real(hash, (double)tree->number);
+    digest_take(hash, tree->text);
+    for (const json *item = tree->first; item; item = item->next)
+        digest_tree(hash, item);
+    digest_add_number(hash, tree->count);
+}
+
+plumb_error *key_of_trial(search *s, const setting *at, const double *levels,
+                          const plumb_point_options *o, store_key *out)
+{
+    const double terms[] = {
+        o->least_s,    (double)o->least_requests, (double)o->max_trials,      o->stability,
+        o->percentile, (double)o->request_count,  (double)o->warm_up_requests};
+    digest hash = s->terms;
+    digest_take(&hash, (span){(const uint8_t *)terms, sizeof terms});
+    for (size_t i = 0; i < s->stage_count; i++) {
+        const stage_choice *choice = at->choices[i];
+        const plumb_stage_config *c = &choice->config;
+        const int facts[] = {c->threads, c->instances,    c->max_batch_size, c->max_queue_delay_us,
+                             c->on_gpu,  choice->is_usual};
+        digest_take(&hash, (span){(const uint8_t *)facts, sizeof facts});
+        TRY(digest_runner(&s->pool, &hash, c->runner));
+        digest_tree(&hash, choice->variant ? choice->variant : &(json){JSON_NULL});
+    }
+    for (size_t i = 0; i < s->door_count; i++) {
+        digest_real(&hash, levels[i]);
+        digest_add_number(&hash, door_rows(&s->doors[i], at));
+    }
+    *out = s->key;
+    return (out->settings = digest_text(&s->pool, &hash)) ? NULL : error_no_memory();
+}

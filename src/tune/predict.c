@@ -1,0 +1,442 @@
+/* The default search: every setting is simulated, and only the best few are measured. Each
+ * measurement then corrects the forecasts of the settings that are like it. */
+#include <math.h>
+
+#include "measure/goal.h"
+#include "tune/search.h"
+
+/* With the default's, and three for the end, there are no more than 15. */
+enum { MOST_TRIALS = 10, DEFAULT_TRIALS = 2, LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
+
+#define HEADROOM 1.05 /* On latency, so that the budget holds on another day. */
+#define TIE 0.01      /* A lighter load that comes this near is the better. */
+#define HOPE 0.04     /* A setting is tried if it is forecast to come this near to the best. */
+#define RESERVED_S 15 /* For the end. */
+#define TRIAL_S 2
+
+typedef struct prediction {
+    const double *levels;
+    forecast *each;
+} prediction;
+
+/* What was measured, over what was forecast. */
+typedef struct {
+    double throughput, latency, tail;
+} correction;
+
+typedef struct {
+    search *search;
+    plumb_goal *goals; /* Less what the simulation cannot tell. */
+    bool is_blind;     /* There was some of that. */
+} planner;
+
+typedef struct {
+    setting *setting;
+    const double *levels;
+    plumb_standing standing;
+} plan;
+
+typedef struct {
+    const forecast *each;
+    const correction *by;
+} corrected;
+
+static plumb_estimate forecast_figure(const void *context, size_t model,
+                                      const plumb_record_type *type)
+{
+    const corrected *c = context;
+    const forecast *f = &c->each[model];
+    const correction *by = &c->by[model];
+    const struct {
+        const char *tag;
+        double value;
+    } figures[] = {{"perf_throughput", f->throughput * by->throughput},
+                   {"perf_latency_avg", f->mean_s * by->latency},
+                   {"perf_latency_p50", f->p50_s * by->latency},
+                   {"perf_latency_p90", f->p90_s * by->tail},
+                   {"perf_latency_p95", f->p95_s * by->tail},
+                   {"perf_latency_p99", f->p99_s * by->tail}};
+    for (size_t i = 0; i < COUNT_OF(figures); i++) {
+        double value = figures[i].value * (i ? 1e3 : 1);
+        if (strcmp(type->tag, figures[i].tag) == 0)
+            return (plumb_estimate){value, value, value * (i ? HEADROOM : 1)};
+    }
+    return (plumb_estimate){NAN, NAN, NAN};
+}
+
+static bool can_tell(const char *tag)
+{
+    const plumb_record_type type = {tag};
+    return !isnan(forecast_figure(&(corrected){&(forecast){0}, &(correction){0}}, 0, &type).value);
+}
+
+static plumb_error *narrow_goals(planner *p)
+{
+    search *s = p->search;
+    TRY(ARENA_NEW(&s->pool, p->goals, s->door_count));
+    for (size_t i = 0; i < s->door_count; i++) {
+        const plumb_goal *whole = &s->outcome->goals.items[i];
+        LIST(plumb_objective) objectives = {0};
+        LIST(plumb_constraint) constraints = {0};
+        for (size_t k = 0; k < whole->objective_count; k++)
+            if (can_tell(whole->objectives[k].tag))
+                TRY(LIST_ADD(&s->pool, &objectives, whole->objectives[k]));
+        for (size_t k = 0; k < whole->constraint_count; k++)
+            if (can_tell(whole->constraints[k].tag))
+                TRY(LIST_ADD(&s->pool, &constraints, whole->constraints[k]));
+        p->is_blind |= objectives.count < whole->objective_count ||
+                       constraints.count < whole->constraint_count;
+        p->goals[i] = (plumb_goal){sizeof *whole,     objectives.items,  objectives.count,
+                                   constraints.items, constraints.count, whole->weighting};
+    }
+    return NULL;
+}
+
+static const prediction *recall(const search *s, const setting *at, const double *levels)
+{
+    for (size_t i = 0; i < at->forecasts.count; i++)
+        if (memcmp(at->forecasts.items[i]->levels, levels, s->door_count * sizeof *levels) == 0)
+            return at->forecasts.items[i];
+    return NULL;
+}
+
+double predicted_throughput(const search *s, const setting *at, const double *levels)
+{
+    const prediction *found = recall(s, at, levels);
+    double sum = found ? 0 : NAN;
+    for (size_t i = 0; found && i < s->door_count; i++)
+        sum += found->each[i].throughput;
+    return sum;
+}
+
+static plumb_error *predict(search *s, setting *at, const double *levels, const prediction **out)
+{
+    stage_model stages[s->stage_count];
+    load_model loads[s->door_count];
+    prediction *made;
+    double *kept;
+    if ((*out = recall(s, at, levels)))
+        return NULL;
+    TRY(error_if_stopped(s->options->stop));
+    TRY(ARENA_NEW(&s->pool, kept, s->door_count));
+    TRY(ARENA_NEW(&s->pool, made, 1));
+    TRY(ARENA_NEW(&s->pool, made->each, s->door_count));
+    for (size_t i = 0; i < s->stage_count; i++) {
+        const station_plan *own = &s->stages[i];
+        const cost_curve *curve = curve_of(own, &at->choices[i]->config);
+        stages[i] =
+            (stage_model){&at->choices[i]->config, curve, curve ? own->extra_s : own->lone_s};
+    }
+    for (size_t i = 0; i < s->door_count; i++) {
+        const door *d = &s->doors[i];
+        loads[i] = (load_model){d->entrance, d->kind, kept[i] = levels[i], door_rows(d, at),
+                                d->overhead_s};
+    }
+    made->levels = kept;
+    *out = made;
+    s->study->predictions++;
+    TRY(simulate(stages, s->stage_count, loads, s->door_count, made->each));
+    return LIST_ADD(&s->pool, &at->forecasts, made);
+}
+
+/* 3 for the same setting, 2 with the same runners and threads, 1 with the same runners, else 0. */
+static int likeness(const search *s, const setting *a, const setting *b)
+{
+    bool runners = true, threads = true;
+    for (size_t i = 0; i < s->stage_count; i++) {
+        const plumb_stage_config *x = &a->choices[i]->config, *y = &b->choices[i]->config;
+        runners &= !x->runner || strcmp(x->runner, y->runner) == 0;
+        threads &= x->threads == y->threads;
+    }
+    return a == b ? 3 : runners ? 1 + threads : 0;
+}
+
+/* One slow request in a short trial says little of the tail, so with few requests p95 stands in. */
+static correction correction_of(const trial *t, const forecast *f, size_t index)
+{
+    const plumb_point *p = t->point->part_count ? t->point->parts[index] : t->point;
+    return (correction){
+        p->throughput.value / f->throughput, p->mean_ms.value / 1e3 / f->mean_s,
+        (isfinite(p->p99_ms.high) ? p->p99_ms.high / f->p99_s : p->p95_ms.value / f->p95_s) / 1e3};
+}
+
+/* From the trials that are most like it: their mean for throughput, and their best for latency. */
+static void correct(const search *s, const setting *at, correction *out)
+{
+    for (size_t index = 0; index < s->door_count; index++) {
+        correction sum = {1, 1, 1};
+        int nearest = -1, count = 1;
+        for (size_t i = 0; i < s->trials.count; i++) {
+            const trial *t = s->trials.items[i];
+            const prediction *said = recall(s, t->setting, t->levels);
+            int near = likeness(s, at, t->setting);
+            if (t->point->failure || t->point->overloaded || !said ||
+                said->each[index].overloaded || near < nearest)
+                continue;
+            correction own = correction_of(t, &said->each[index], index);
+            count = near > nearest || near == 3 ? 1 : count + 1;
+            sum = count == 1
+                      ? own
+                      : (correction){sum.throughput + own.throughput,
+                                     fmin(sum.latency, own.latency), fmin(sum.tail, own.tail)};
+            nearest = near;
+        }
+        out[index] = (correction){sum.throughput / count, sum.latency, sum.tail};
+    }
+}
+
+/* Of two that tie, the plainer is safer under traffic that was not measured. */
+static double cost_of_complexity(const search *s, const setting *at)
+{
+    double cost = 0;
+    for (size_t i = 0; i < s->stage_count; i++) {
+        const plumb_stage_config *c = &at->choices[i]->config;
+        cost += 0.002 * log2(MAX(c->max_batch_size, 1) * c->instances) +
+                0.001 * log10(1 + c->max_queue_delay_us);
+    }
+    return cost;
+}
+
+static plumb_error *rate(const planner *p, setting *at, const double *levels, const correction *by,
+                         plan *out)
+{
+    const search *s = p->search;
+    const trial *made = trial_lookup(s, at, levels);
+    const prediction *said;
+    TRY(predict(p->search, at, levels, &said));
+    *out = (plan){at, said->levels};
+    TRY(goals_judge(p->goals, s->door_count, forecast_figure, &(corrected){said->each, by},
+                    &out->standing));
+    out->standing.score -= cost_of_complexity(s, at);
+    for (size_t i = 0; i < s->door_count; i++)
+        out->standing.miss += said->each[i].overloaded;
+    if (made && (made->point->failure || made->point->overloaded))
+        out->standing.miss += 1;
+    out->standing.passed = !out->standing.miss;
+    return NULL;
+}
+
+/* With more callers than this, they only wait. */
+static double saturation(const setting *at, const door *d)
+{
+    double places = 0;
+    for (size_t i = 0; i < d->entrance->route.count; i++) {
+        const plumb_stage_config *c = &at->choices[d->entrance->route.items[i].stage]->config;
+        places += c->instances * MAX(c->max_batch_size, 1);
+    }
+
+    return d->kind == LOAD_CLOSED && !d->lists_levels ? PLATEAU * places : INFINITY;
+}
+
+/* Climbs one door's ladder until things only get worse. */
+static plumb_error *best_level(const planner *p, size_t index, const correction *by, plan *best)
+{
+    const search *s = p->search;
+    const door *d = &s->doors[index];
+    setting *at = best->setting;
+    plan rungs[d->levels.count];
+    double levels[s->door_count];
+    size_t count = 0, top = 0;
+    memcpy(levels, best->levels, sizeof levels);
+    for (size_t worse = 0; count < d->levels.count && worse < PLATEAU; count++) {
+        if ((levels[index] = d->levels.items[count]) > saturation(at, d) && count)
+            break;
+        TRY(rate(p, at, levels, by, &rungs[count]));
+        top =
+            plumb_standing_compare(&rungs[count].standing, &rungs[top].standing) > 0 ? count : top;
+        worse = rungs[count].standing.miss > 1.2 * rungs[top].standing.miss ? worse + 1 : 0;
+    }
+    size_t first = 0;
+    while (first < top && !(rungs[first].standing.passed &&
+                            rungs[first].standing.score > rungs[top].standing.score - TIE))
+        first++;
+    *best = rungs[first];
+    return NULL;
+}
+
+static plumb_error *best_plan(const planner *p, setting *at, plan *out)
+{
+    const search *s = p->search;
+    correction by[s->door_count];
+    double levels[s->door_count];
+    correct(s, at, by);
+    for (size_t i = 0; i < s->door_count; i++)
+        levels[i] = s->doors[i].levels.items[0];
+    TRY(rate(p, at, levels, by, out));
+    for (size_t turn = 0; turn < (s->door_count > 1 ? 2 * s->door_count : 1); turn++)
+        TRY(best_level(p, turn % s->door_count, by, out));
+    return NULL;
+}
+
+static plumb_error *try_choices(const planner *p, size_t index, plan *best, bool *has_moved)
+{
+    search *s = p->search;
+    const station_plan *own = &s->stages[index];
+    const setting *from = best->setting;
+    for (size_t k = 0; k < own->choices.count; k++) {
+        setting *other;
+        plan found;
+        TRY(setting_vary(s, from, index, own->choices.items[k], &other));
+        if (!setting_is_legal(s, other))
+            continue;
+        TRY(best_plan(p, other, &found));
+        observe_progress(s->options->observer, "Simulating", 0, 0);
+        if (!best->levels || plumb_standing_compare(&found.standing, &best->standing) > 0) {
+            *best = found;
+            *has_moved = true;
+        }
+    }
+    return NULL;
+}
+
+/* One stage at a time, which with one stage is everything. All that it meets become candidates. */
+static plumb_error *explore(const planner *p, size_t batch_index)
+{
+    search *s = p->search;
+    bool has_moved = true;
+    plan best = {0};
+    TRY(setting_find(s, s->settings.items[0]->choices, batch_index, &best.setting));
+    for (size_t pass = 0; has_moved && pass < (s->stage_count > 1 ? MOST_PASSES : 1); pass++) {
+        has_moved = false;
+        for (size_t i = s->stage_count; i-- > 0;)
+            TRY(try_choices(p, i, &best, &has_moved));
+    }
+    return NULL;
+}
+
+/* An engine is built by timing its layers at the largest batch, once for each number of threads. */
+static double loading_s(const search *s, const setting *at)
+{
+    double seconds = 0;
+    for (size_t i = 0; !at->config && i < s->stage_count; i++) {
+        const plumb_stage_config *c = &at->choices[i]->config;
+        const cost_curve *curve = curve_of(&s->stages[i], c);
+        bool is_built =
+            !curve || curve->on_gpu || !runner_builds(c->runner) || c->max_batch_size <= 1;
+        for (size_t k = 0; !is_built && k < s->trials.count; k++) {
+            const plumb_stage_config *tried = &s->trials.items[k]->setting->choices[i]->config;
+            is_built = curve_of(&s->stages[i], tried) == curve &&
+                       tried->max_batch_size == c->max_batch_size;
+        }
+        seconds += !curve     ? 0
+                   : is_built ? fmin(curve->load_s, 2)
+                              : curve->load_s * c->max_batch_size;
+    }
+    return seconds;
+}
+
+/* Whether one that differs only in its delays has been measured, and was forecast to be as good. */
+static plumb_error *has_twin(const planner *p, const plan *candidate, bool *out)
+{
+    const search *s = p->search;
+    *out = false;
+    for (size_t k = 0; !*out && !candidate->setting->config && k < s->trials.count; k++) {
+        setting *tried = s->trials.items[k]->setting;
+        bool is_twin = likeness(s, tried, candidate->setting) == 2 &&
+                       tried->batch_index == candidate->setting->batch_index;
+        plan other = {0};
+        for (size_t i = 0; i < s->stage_count; i++) {
+            const plumb_stage_config *x = &tried->choices[i]->config,
+                                     *y = &candidate->setting->choices[i]->config;
+            is_twin &= x->instances == y->instances && x->max_batch_size == y->max_batch_size &&
+                       tried->choices[i]->variant == candidate->setting->choices[i]->variant;
+        }
+        if (is_twin)
+            TRY(best_plan(p, tried, &other));
+        other.standing.score += TIE;
+        *out = is_twin && !tried->has_failed &&
+               plumb_standing_compare(&other.standing, &candidate->standing) >= 0;
+    }
+    return NULL;
+}
+
+static plumb_error *standing_of_best(const planner *p, plumb_standing *out)
+{
+    const trial *best = trial_best(p->search, NULL);
+    *out = (plumb_standing){false, INFINITY};
+    if (best)
+        TRY(goals_judge(p->goals, p->search->door_count, point_figure, best->point, out));
+    if (best && best->is_undecided)
+        *out = (plumb_standing){true, 0, out->score};
+    out->miss += best && best->point->overloaded;
+    return NULL;
+}
+
+/* *out has no setting if nothing is worth a trial. *is_cut: something would be, given the time. */
+static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool *is_cut)
+{
+    search *s = p->search;
+    plumb_standing bar;
+    double soonest = INFINITY;
+    TRY(standing_of_best(p, &bar));
+    *out = (plan){0};
+    *is_cut = false;
+    for (size_t i = 0; i < s->settings.count; i++)
+        if (i && setting_is_legal(s, s->settings.items[i]))
+            soonest = fmin(soonest, loading_s(s, s->settings.items[i]));
+    double room =
+        fmax(search_time_left(s) - RESERVED_S - TRIAL_S, may_wait ? soonest + TRIAL_S : -INFINITY);
+    for (size_t i = 0; i < s->settings.count; i++) {
+        setting *at = s->settings.items[i];
+        bool is_twin;
+        plan found;
+        if (!setting_is_legal(s, at))
+            continue;
+        TRY(best_plan(p, at, &found));
+        plumb_standing hoped = found.standing;
+        hoped.score += at->config ? -TIE : HOPE;
+        hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - 2 * HOPE, 0);
+        if (trial_lookup(s, at, found.levels) || plumb_standing_compare(&hoped, &bar) <= 0 ||
+            (out->setting && plumb_standing_compare(&found.standing, &out->standing) <= 0))
+            continue;
+        TRY(has_twin(p, &found, &is_twin));
+        if (!is_twin && loading_s(s, at) <= room)
+            *out = found;
+        else
+            *is_cut |= !is_twin && found.standing.passed &&
+                       (!bar.passed || found.standing.score > bar.score + HOPE);
+    }
+    return NULL;
+}
+
+static plumb_error *measure_default(const planner *p)
+{
+    search *s = p->search;
+    setting *usual = s->settings.items[0];
+    for (size_t i = 0; i < DEFAULT_TRIALS && setting_is_legal(s, usual); i++) {
+        const trial *before = trial_best(s, usual);
+        plan found;
+        TRY(best_plan(p, usual, &found));
+        /* At a far higher load it may do better, but a step more or less changes nothing. */
+        if (before && before->point->standing.passed &&
+            found.standing.score < before->point->standing.score + HOPE)
+            break;
+        TRY(trial_make(s, usual, found.levels, false, &(trial *){NULL}));
+    }
+    return NULL;
+}
+
+plumb_error *search_by_prediction(search *s)
+{
+    planner p = {s};
+    bool is_cut = false;
+    TRY(narrow_goals(&p));
+    TRY(measure_default(&p));
+    for (size_t i = 0; i < batch_index_count(s); i++)
+        TRY(explore(&p, i));
+    size_t before = s->trials.count, most = before + (p.is_blind ? MOST_TRIALS / 3 : MOST_TRIALS);
+    while (s->trials.count < most) {
+        plan next;
+        TRY(choose_next(&p, s->trials.count < before + LEAST_TRIALS, &next, &is_cut));
+        if (!next.setting)
+            break;
+        TRY(trial_make(s, next.setting, next.levels, false, &(trial *){NULL}));
+    }
+    if (is_cut)
+        TRY(LIST_ADD(
+            &s->study->pool, &s->study->warnings,
+            "A setting that may be better would have taken too long to load; run this again, which "
+            "goes on from here, or raise --time-limit"));
+    const trial *best = trial_best(s, NULL);
+    return p.is_blind && best ? climb(s, best, before + MOST_TRIALS - s->trials.count) : NULL;
+}

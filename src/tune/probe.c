@@ -1,0 +1,380 @@
+/* Which runners give a stage's answers, and what batches cost on them. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/parallel.h"
+#include "runner/locate.h"
+#include "tune/search.h"
+#include "verify/feed.h"
+
+enum { SAMPLES = 2, GPU_CROWD = 2, GPU_TUNED_ROWS = 32, USUAL_MOST_ROWS = 128, MOST_LAYOUTS = 4 };
+
+#define LONGEST_BATCH_S 0.25 /* Beyond that, a larger batch saves next to nothing. */
+#define CLOSE 1.15           /* A runner that is within this of the best may yet win. */
+
+typedef struct {
+    search *search;
+    station_plan *plan;
+    bool for_costs;
+    size_t most_rows;
+    sample_set samples; /* Its outputs are found when they are first needed. */
+    const plumb_criteria *criteria;
+    const char *inputs, *outputs;
+    digest hash;
+} prober;
+
+static bool is_named(const char *spec, const char *name)
+{
+    return spec && strcspn(spec, ":") == strlen(name) && span_starts(span_of(spec), name);
+}
+
+bool runner_builds(const char *spec)
+{
+    return is_named(spec, "cpu") || is_named(spec, "cuda");
+}
+
+static bool runs_on_gpu(const char *spec)
+{
+    return is_named(spec, "cuda") || is_named(spec, "trt") || strstr(spec, "providers=cuda");
+}
+
+plumb_dtype lowering_of(const char *spec)
+{
+    if (spec && (strstr(spec, "precision=bf16") || strstr(spec, "HINT=bf16")))
+        return PLUMB_BFLOAT16;
+    return spec && (strstr(spec, "precision=fp16") || strstr(spec, "tf32=1")) ? PLUMB_FLOAT16
+                                                                              : PLUMB_UNDEFINED;
+}
+
+const cost_curve *curve_of(const station_plan *plan, const plumb_stage_config *config)
+{
+    const cost_curve *found = NULL;
+    for (size_t i = 0; config->runner && i < plan->curves.count; i++) {
+        const cost_curve *c = plan->curves.items[i];
+        if (strcmp(c->runner, config->runner) == 0 &&
+            (!found || abs(c->threads - config->threads) < abs(found->threads - config->threads)))
+            found = c;
+    }
+    return found;
+}
+
+/* The requests' own tensors where those go straight to the model, and else made ones. */
+static plumb_error *choose_samples(prober *p)
+{
+    search *s = p->search;
+    const stage *own = p->plan->stage;
+    plumb_data *data = NULL;
+    for (const door *d = s->doors; !data && d < s->doors + s->door_count; d++) {
+        if (d->entrance->graph != own->graph)
+            continue;
+        TRY(data_new_in(&s->pool, PLUMB_DATA_INPUTS, &data));
+        for (size_t i = 0; i < MIN(d->samples.inputs.count, SAMPLES); i++)
+            TRY(plumb_data_add_iteration(data, d->samples.inputs.items[i]));
+        TRY(inputs_fit_in(&s->pool, own->graph, data, NULL, &data));
+    }
+    if (!data)
+        TRY(inputs_generate_in(&s->pool, own->graph,
+                               &(plumb_input_options){sizeof(plumb_input_options), SAMPLES,
+                                                      .shapes = own->shapes, own->shape_count,
+                                                      .infer = true},
+                               false, &data));
+    for (size_t i = 0; i < plumb_data_iteration_count(data, 0); i++)
+        TRY(LIST_ADD(&s->pool, &p->samples.inputs, data->series.items[0].iterations.items[i]));
+    p->inputs = arena_printf(&s->pool, "%s/inputs-%td.npz", s->scratch, p->plan - s->stages);
+    if (!(p->outputs = arena_printf(&s->pool, "%s/outputs.npz", s->scratch)) || !p->inputs)
+        return error_no_memory();
+    digest_add_text(&p->hash, own->name);
+    digest_criteria(&p->hash, s->doors->settings.requests.criteria);
+    TRY(digest_tensors(&p->hash, &p->samples.inputs));
+    return plumb_data_save(data, p->inputs);
+}
+
+/* ONNX Runtime is the judge, unless it cannot run the model. */
+static plumb_error *find_truth(prober *p)
+{
+    search *s = p->search;
+    const stage *own = p->plan->stage;
+    plumb_runner_options options = {sizeof options, true, s->brief->timeout_s,
+                                    .stop = s->options->stop};
+    if (p->samples.outputs.count)
+        return NULL;
+    plumb_error *err =
+        expect_of_runner(&s->pool, s->registry, "onnxrt", own->graph, &options, &p->samples);
+    if (!err || is_fatal(err))
+        return err;
+    plumb_error_free(err);
+    return expect_of_runner(&s->pool, s->registry, own->usual.runner, own->graph, &options,
+                            &p->samples);
+}
+
+static plumb_error *compare(prober *p, arena *pool, const char *runner)
+{
+    const plumb_criteria *criteria = p->search->doors->settings.requests.criteria;
+    plumb_data *answers;
+    buffer fault = {0};
+    TRY(find_truth(p));
+    if (!criteria)
+        TRY(expect_criteria(pool, &p->samples.outputs, p->plan->stage->graph, lowering_of(runner),
+                            &criteria));
+    TRY(data_load_in(pool, p->outputs, PLUMB_DATA_RESULTS, &answers));
+    for (size_t i = 0; i < p->samples.outputs.count && !fault.size; i++)
+        TRY(expect_compare(plumb_data_iteration(answers, 0, i), p->samples.outputs.items[i],
+                           criteria, false, &fault));
+    return fault.size
+               ? plumb_error_wrap(buffer_to_error(&fault, PLUMB_INVALID), "it fails the comparison")
+               : NULL;
+}
+
+static plumb_error *write_errand(const prober *p, const cost_curve *curve, child_errand *out)
+{
+    const search *s = p->search;
+    buffer spec = {0};
+    char threads[16];
+    *out = (child_errand){ERRAND_PROBE, .crowd = p->for_costs ? curve->crowd : 1,
+                          curve->on_gpu ? MIN(p->most_rows, GPU_TUNED_ROWS) : 1, p->most_rows,
+                          fmin(doors_budget_s(s), LONGEST_BATCH_S)};
+    snprintf(threads, sizeof threads, "%d", curve->threads);
+    buffer_puts(&spec, curve->runner);
+    if (!is_named(curve->runner, "ref"))
+        spec_text_add(&spec, "threads", threads);
+    if (runner_builds(curve->runner))
+        spec_text_add_cache(&spec, s->timing_cache);
+    bool fits = (size_t)snprintf(out->runner, sizeof out->runner, "%s", buffer_text(&spec)) <
+                sizeof out->runner;
+    snprintf(out->path, sizeof out->path, "%s", p->plan->stage->graph->path);
+    snprintf(out->inputs, sizeof out->inputs, "%s", p->inputs);
+    snprintf(out->outputs, sizeof out->outputs, "%s", p->outputs);
+    plumb_error *err = fits ? buffer_error(&spec) : error_invalid("the runner's keys are too long");
+    buffer_free(&spec);
+    return err;
+}
+
+/* A size that fails ends the curve, and the smaller ones stand. */
+static plumb_error *run_probe(prober *p, arena *pool, const child_errand *errand, cost_curve *curve,
+                              bool *is_whole)
+{
+    search *s = p->search;
+    child_news news;
+    child *c;
+    TRY(child_start(pool, errand, s->brief->timeout_s, s->options->stop, &c));
+    TRY(child_await(c, &news));
+    curve->load_s = news.seconds[0];
+    for (plumb_error *err; news.kind != NEWS_DONE;) {
+        observe_progress(s->options->observer, "Probing", 0, 0);
+        if ((err = child_await(c, &news)) && curve->costs.count) {
+            *is_whole = false;
+            return search_reject(s,
+                                 arena_printf(pool, "Batches of %zu for %s on %s",
+                                              2 * curve->costs.items[curve->costs.count - 1].rows,
+                                              p->plan->stage->name, curve->runner),
+                                 err);
+        }
+        TRY(err);
+        if (news.kind == NEWS_COST)
+            TRY(LIST_ADD(&s->pool, &curve->costs,
+                         (batch_cost){(size_t)news.number, news.seconds[0], news.seconds[1]}));
+    }
+    return NULL;
+}
+
+/* [load_s, alone_s, crowded_s, ...], for 1, 2, 4 and more rows. */
+static plumb_error *curve_from_text(arena *pool, const char *text, cost_curve *out)
+{
+    json *tree;
+    TRY(json_parse(pool, span_of(text), NULL, &tree));
+    if (tree->count < 3 || tree->count % 2 == 0)
+        return error_invalid("a probe in the store is damaged; delete the store");
+    out->load_s = (double)tree->first->number;
+    for (const json *at = tree->first->next; at && out->costs.count < 32; at = at->next->next)
+        TRY(LIST_ADD(pool, &out->costs,
+                     (batch_cost){(size_t)1 << out->costs.count, (double)at->number,
+                                  (double)at->next->number}));
+    return NULL;
+}
+
+static plumb_error *keep_curve(search *s, const store_key *key, const cost_curve *curve)
+{
+    buffer list = {0};
+    buffer_puts(&list, "[");
+    json_add_number(&list, curve->load_s);
+    for (size_t i = 0; i < 2 * curve->costs.count; i++) {
+        buffer_puts(&list, ",");
+        json_add_number(&list, i % 2 ? curve->costs.items[i / 2].crowded_s
+                                     : curve->costs.items[i / 2].alone_s);
+    }
+    buffer_puts(&list, "]");
+    const char *text = buffer_finish(&list, &s->pool);
+    return text ? store_put(s->store, key, text) : error_no_memory();
+}
+
+/* *fault is what speaks against the runner. */
+static plumb_error *fill_curve(prober *p, cost_curve *curve, plumb_error **fault)
+{
+    search *s = p->search;
+    digest hash = p->hash;
+    store_key key = s->key;
+    child_errand errand;
+    const char *text;
+    arena pool = {0};
+    bool is_whole = true;
+    TRY(write_errand(p, curve, &errand));
+    TRY(digest_runner(&s->pool, &hash, curve->runner));
+    const double terms[] = {curve->threads, errand.crowd, (double)errand.most_rows,
+                            errand.longest_s};
+    digest_take(&hash, (span){(const uint8_t *)terms, sizeof terms});
+    TRY((key.settings = digest_text(&s->pool, &hash)) ? store_get(s->store, &s->pool, &key, &text)
+                                                      : error_no_memory());
+    if (text)
+        return curve_from_text(&s->pool, text, curve);
+    *fault = run_probe(p, &pool, &errand, curve, &is_whole);
+    if (!*fault && strcmp(curve->runner, p->plan->stage->usual.runner) != 0)
+        *fault = compare(p, &pool, curve->runner);
+    arena_free(&pool);
+    return *fault || !is_whole ? NULL : keep_curve(s, &key, curve);
+}
+
+static double best_row_s(const cost_curve *curve)
+{
+    double best = INFINITY;
+    for (const batch_cost *c = curve->costs.items; c < curve->costs.items + curve->costs.count; c++)
+        best = fmin(best, c->crowded_s / (double)c->rows / curve->crowd);
+    return best;
+}
+
+static plumb_error *probe(prober *p, const char *runner, int threads, bool is_asked_for)
+{
+    search *s = p->search;
+    const stage *own = p->plan->stage;
+    const cost_curve *near = curve_of(p->plan, &(plumb_stage_config){.runner = runner, threads});
+    bool on_gpu =
+        runs_on_gpu(runner) || (own->usual.on_gpu && strcmp(runner, own->usual.runner) == 0);
+    plumb_error *fault = NULL;
+    cost_curve *curve;
+    if (near && (near->threads == threads || on_gpu))
+        return NULL;
+    TRY(ARENA_NEW(&s->pool, curve, 1));
+    *curve = (cost_curve){runner, on_gpu ? 1 : threads,
+                          on_gpu ? GPU_CROWD : MAX(parallel_cores() / threads, 1), on_gpu};
+    TRY(fill_curve(p, curve, &fault));
+    if (fault && plumb_error_code(fault) == PLUMB_NOT_INSTALLED && !is_asked_for) {
+        observe_log(s->options->observer, PLUMB_LOG_DETAIL, "%s is not tried: %s", runner,
+                    plumb_error_message(fault));
+        plumb_error_free(fault);
+        return NULL;
+    }
+    if (fault)
+        return search_reject(s, arena_printf(&s->pool, "%s for %s", runner, own->name), fault);
+    s->study->probes++;
+    observe_log(s->options->observer, PLUMB_LOG_INFO,
+                "%s on %s, %d thread%s: %.3g ms alone, and up to %.4g a second", own->name, runner,
+                curve->threads, curve->threads == 1 ? "" : "s", curve->costs.items->alone_s * 1e3,
+                1 / best_row_s(curve));
+    return LIST_ADD(&s->pool, &p->plan->curves, curve);
+}
+
+static plumb_error *add_runner(arena *pool, name_list *runners, const char *spec,
+                               plumb_dtype lowered_to)
+{
+    buffer text = {0};
+    /* As the server has it. */
+    spec = strcmp(spec, "onnxrt") == 0 ? "onnxrt:arena=1" : spec;
+    TRY(LIST_ADD(pool, runners, spec));
+    if (!lowered_to || !runner_builds(spec) || strstr(spec, "precision="))
+        return NULL;
+    buffer_puts(&text, spec);
+    spec_text_add(&text, "precision", lowered_to == PLUMB_FLOAT16 ? "fp16" : "bf16");
+    spec = buffer_finish(&text, pool);
+    return spec ? LIST_ADD(pool, runners, spec) : error_no_memory();
+}
+
+static bool has_gpu_curve(const station_plan *plan)
+{
+    bool found = false;
+    for (size_t i = 0; i < plan->curves.count; i++)
+        found |= plan->curves.items[i]->on_gpu;
+    return found;
+}
+
+/* Each at one thread, which gives the most throughput. Beside a GPU only the usual one is worth it.
+ */
+static plumb_error *probe_runners(prober *p)
+{
+    static const char *const installed[] = {"cuda", "onnxrt", "cpu", "openvino"};
+    search *s = p->search;
+    const stage *own = p->plan->stage;
+    plumb_names asked = s->options->runners;
+    plumb_names all = asked.count ? asked : (plumb_names){installed, COUNT_OF(installed)};
+    name_list runners = {0};
+    bool is_manual = s->brief->search_disabled || own->brief->variants.count;
+    if (!own->runner_is_free || p->plan->is_unverifiable || (is_manual && !asked.count))
+        return NULL;
+    for (size_t i = 0; i < all.count; i++) {
+        const char *device = "";
+        if (!asked.count && runner_builds(all.items[i]))
+            TRY(device_locate(&s->pool, all.items[i], &device));
+        if (device && !(own->brief->cpu_only && runs_on_gpu(all.items[i])))
+            TRY(add_runner(&s->pool, &runners, all.items[i], s->options->lowered_to));
+    }
+    for (size_t i = 0; i < runners.count; i++)
+        if (asked.count || runs_on_gpu(runners.items[i]) || !has_gpu_curve(p->plan))
+            TRY(probe(p, runners.items[i], 1, asked.count));
+    return NULL;
+}
+
+static plumb_error *probe_threads(prober *p)
+{
+    size_t count = p->plan->curves.count;
+    int cores = parallel_cores(), factor = 2;
+    double best = INFINITY;
+    while (pow(factor, MOST_LAYOUTS - 1) < cores)
+        factor *= 2;
+    for (size_t i = 0; i < count; i++)
+        best = fmin(best, best_row_s(p->plan->curves.items[i]));
+    for (size_t i = 0; i < count; i++) {
+        const cost_curve *curve = p->plan->curves.items[i];
+        for (int threads = 1; threads < cores && best_row_s(curve) < CLOSE * best;) {
+            threads = MIN(threads * factor, cores);
+            TRY(probe(p, curve->runner, threads, true));
+        }
+    }
+    return NULL;
+}
+
+static plumb_error *probe_stage(search *s, station_plan *plan, bool for_costs)
+{
+    const stage *own = plan->stage;
+    size_t most = s->brief->batch_size.most ? (size_t)s->brief->batch_size.most : USUAL_MOST_ROWS;
+    prober p = {s, plan, for_costs, for_costs && own->may_batch ? most : 1};
+    plan->extra_s = plan->lone_s;
+    if (!own->graph)
+        return NULL;
+    plumb_error *err = choose_samples(&p);
+    if (err)
+        return search_reject(
+            s, arena_printf(&s->pool, "Other runners and batches for %s", own->name), err);
+    TRY(probe_runners(&p));
+    if (!for_costs)
+        return NULL;
+    if (!plan->curves.count)
+        TRY(probe(&p, own->usual.runner, 1, true));
+    TRY(probe_threads(&p));
+    plan->offered = plan->curves.count;
+    TRY(probe(&p, own->usual.runner, own->usual.threads, true));
+    const cost_curve *usual = curve_of(plan, &own->usual);
+    double model_s = usual ? usual->costs.items->alone_s : plan->lone_s;
+    /* A node may do more than run its model, and an inner model get larger inputs than its probe.
+     */
+    bool is_inner = s->stage_count > s->door_count || own->node;
+    plan->extra_s = is_inner && plan->lone_s > 1.25 * model_s ? plan->lone_s - model_s : 0;
+    return NULL;
+}
+
+plumb_error *probe_stages(search *s, bool for_costs)
+{
+    for (size_t i = 0; i < s->stage_count; i++) {
+        TRY(probe_stage(s, &s->stages[i], for_costs));
+        s->stages[i].offered = for_costs ? s->stages[i].offered : s->stages[i].curves.count;
+    }
+    return NULL;
+}

@@ -1,0 +1,170 @@
+/* What the files of a search share.
+ *
+ * A *choice* is one stage's settings, and a *setting* a choice for each stage. *Levels* are the
+ * load on each entrance. A *trial* is a setting measured at some levels, and a *probe* the cost of
+ * batches on a runner, without a server. */
+#ifndef TUNE_SEARCH_H
+#define TUNE_SEARCH_H
+
+#include "measure/bench.h"
+#include "measure/point.h"
+#include "plumb/tune.h"
+#include "tune/child.h"
+#include "tune/simulate.h"
+#include "tune/store.h"
+
+/* A stage, as the search knows it. */
+typedef struct {
+    const stage *stage;
+    LIST(const stage_choice *) choices; /* The first is the usual one. */
+    LIST(const cost_curve *) curves;    /* Of the runners that have passed the comparison. */
+    size_t offered; /* Those that follow are there only to predict the default. */
+    double lone_s;  /* What a lone request takes in it, as it stands. */
+    double extra_s; /* The part of that which is not its model's. */
+    bool refuses_batches;
+    bool is_unverifiable; /* Its answers cannot be compared, so its runner stays. */
+} station_plan;
+
+/* An entrance, likewise. */
+typedef struct {
+    const entrance *entrance;
+    bench_settings settings;
+    sample_set samples; /* With the default's answers, unless those cannot be compared. */
+    load_kind kind;
+    level_list levels, batch_sizes; /* Rising. */
+    bool lists_levels;              /* The user has. */
+    double overhead_s;
+} door;
+
+typedef struct {
+    const stage_choice **choices;
+    size_t batch_index;   /* Among each door's batch_sizes, or else its last. */
+    plumb_config *config; /* NULL until it is tried. */
+    bool has_failed;
+
+    LIST(struct prediction *) forecasts;
+} setting;
+
+typedef struct {
+    setting *setting;
+    const double *levels;
+    plumb_point *point;
+    bool is_undecided; /* It has missed only by the upper end of an interval. */
+    bool is_refuted;   /* By a second measurement. */
+} trial;
+
+/* A setting's server. Starts as {0}. */
+typedef struct {
+    arena pool;
+    const setting *setting;
+    bool is_final; /* It serves the files that would be handed over. */
+    child *child;
+    target *targets; /* One for each door. */
+} running;
+
+typedef struct {
+    arena pool;
+    const runner_registry *registry;
+    const plumb_tune_options *options;
+    const tune_brief *brief;
+    const subject *subject;
+    plumb_study *study;
+    search_outcome *outcome;
+    store *store;
+    store_key key; /* All but the settings. */
+    digest terms;  /* What every key of a trial starts from. */
+    const char *scratch, *timing_cache;
+    double began;
+
+    station_plan *stages;
+    door *doors;
+    size_t stage_count, door_count;
+    LIST(setting *) settings; /* The first is the default. */
+    LIST(trial *) trials;
+    size_t named; /* Configs. */
+    running current, usual;
+} search;
+
+/* tune.c */
+plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
+                       const plumb_tune_options *options, plumb_study **out);
+/* Notes what is left out. Takes the error, but returns one that ends the search. */
+plumb_error *search_reject(search *s, const char *what, plumb_error *why);
+/* Whether an error is the search's own, as against a result of what it tried. */
+bool is_fatal(const plumb_error *err);
+double search_time_left(const search *s);
+/* Puts the study so far into the store. */
+plumb_error *search_keep_report(const search *s);
+
+/* doors.c */
+plumb_error *doors_plan(search *s);
+/* Starts the default, and learns from it the samples, their answers and what a lone request costs.
+ */
+plumb_error *doors_open(search *s);
+size_t door_rows(const door *d, const setting *at);
+/* The strictest limit on latency that any door has, in seconds, or INFINITY. */
+double doors_budget_s(const search *s);
+
+/* keys.c */
+plumb_error *keys_of_machine(search *s);
+plumb_error *keys_of_requests(search *s);
+plumb_error *digest_tensors(digest *hash, const tensors_list *all);
+void digest_criteria(digest *hash, const plumb_criteria *criteria);
+plumb_error *digest_runner(arena *pool, digest *hash, const char *spec);
+plumb_error *key_of_trial(search *s, const setting *at, const double *levels,
+                          const plumb_point_options *options, store_key *out);
+
+/* probe.c: fills in the curves. Without `for_costs` it only finds which runners pass. */
+plumb_error *probe_stages(search *s, bool for_costs);
+/* The nearest to a choice, or NULL. */
+const cost_curve *curve_of(const station_plan *plan, const plumb_stage_config *config);
+plumb_dtype lowering_of(const char *spec);
+bool runner_builds(const char *spec);
+
+/* choices.c */
+plumb_error *choices_list(search *s);
+/* The one setting with these choices, which are copied. */
+plumb_error *setting_find(search *s, const stage_choice *const *choices, size_t batch_index,
+                          setting **out);
+/* The same with one choice of another setting replaced. */
+plumb_error *setting_vary(search *s, const setting *from, size_t index, const stage_choice *choice,
+                          setting **out);
+/* Whether they differ at most in the size of their requests. Accepts NULL. */
+bool settings_serve_alike(const search *s, const setting *a, const setting *b);
+size_t batch_index_count(const search *s);
+bool setting_is_legal(const search *s, const setting *at);
+
+/* serving.c */
+plumb_error *serving_start(search *s, setting *at, bool is_final, running **out);
+void serving_stop(running *r);
+/* Before another process gets the machine. */
+void serving_rest(search *s);
+plumb_error *deployment_of(search *s, const setting *at, bool is_trial, deployment *out);
+
+/* trial.c */
+/* A setting that cannot be served, or gives wrong answers, is no error: its point has a failure.
+ * Unless it confirms, one that has been made is not made again. The levels are copied. */
+plumb_error *trial_make(search *s, setting *at, const double *levels, bool confirms, trial **out);
+const trial *trial_lookup(const search *s, const setting *at, const double *levels);
+/* Above 0 if `a` is the more promising. Either may be NULL. */
+int trial_compare_hope(const trial *a, const trial *b);
+/* The most promising of one setting, or with NULL of all. NULL if there is none. */
+trial *trial_best(const search *s, const setting *of);
+
+/* predict.c */
+plumb_error *search_by_prediction(search *s);
+/* What the simulation said, in rows per second, or NaN. */
+double predicted_throughput(const search *s, const setting *at, const double *levels);
+
+/* sweep.c */
+plumb_error *search_by_brute_force(search *s);
+plumb_error *search_by_climbing(search *s);
+/* From a trial to its better neighbours, for up to so many trials. */
+plumb_error *climb(search *s, const trial *from, size_t most);
+
+/* finish.c: measures the winner again beside the default, and writes it. */
+plumb_error *search_finish(search *s);
+/* Refuses now what could not be written then. */
+plumb_error *outputs_check(const tune_brief *brief, const subject_list *subjects);
+
+#endif

@@ -1,0 +1,188 @@
+/* `plumb tune`: one search for each subject, into one study. */
+#include <math.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "measure/goal.h"
+#include "tune/search.h"
+
+#define USUAL_TIME_LIMIT_S 60
+
+bool is_fatal(const plumb_error *err)
+{
+    return err && (plumb_error_code(err) == PLUMB_STOPPED || error_is_out_of_memory(err));
+}
+
+plumb_error *search_reject(search *s, const char *what, plumb_error *why)
+{
+    arena *pool = &s->study->pool;
+    if (is_fatal(why))
+        return why;
+    rejection r = {what ? arena_string(pool, what) : NULL,
+                   arena_string(pool, plumb_error_message(why))};
+    plumb_error_free(why);
+    return r.what && r.why ? LIST_ADD(pool, &s->study->rejected, r) : error_no_memory();
+}
+
+double search_time_left(const search *s)
+{
+    const tune_brief *b = s->brief;
+    double limit = b->time_limit_s             ? b->time_limit_s
+                   : b->mode == SEARCH_PREDICT ? USUAL_TIME_LIMIT_S
+                                               : INFINITY;
+    return s->began + limit - clock_seconds();
+}
+
+/* The study outlives the brief. */
+static plumb_error *copy_goal(arena *pool, const plumb_goal *goal, plumb_goal *out)
+{
+    plumb_objective *objectives;
+    plumb_constraint *constraints;
+    const plumb_record_type *type;
+    TRY(goal_check(goal));
+    TRY(ARENA_NEW(pool, objectives, goal->objective_count));
+    TRY(ARENA_NEW(pool, constraints, goal->constraint_count));
+    for (size_t i = 0; i < goal->objective_count; i++) {
+        TRY(plumb_record_type_find(goal->objectives[i].tag, &type));
+        objectives[i] = (plumb_objective){type->tag, goal->objectives[i].weight};
+    }
+    for (size_t i = 0; i < goal->constraint_count; i++) {
+        TRY(plumb_record_type_find(goal->constraints[i].tag, &type));
+        constraints[i] = goal->constraints[i];
+        constraints[i].tag = type->tag;
+    }
+    *out = *goal;
+    out->objectives = objectives;
+    out->constraints = constraints;
+    return NULL;
+}
+
+static plumb_error *begin_outcome(search *s)
+{
+    arena *pool = &s->study->pool;
+    TRY(ARENA_NEW(pool, s->outcome, 1));
+    if (!(s->outcome->name = arena_string(pool, s->subject->name)))
+        return error_no_memory();
+    for (size_t i = 0; i < s->door_count; i++) {
+        plumb_goal goal;
+        TRY(copy_goal(pool, &s->subject->entrances.items[i].brief->goal, &goal));
+        TRY(LIST_ADD(pool, &s->outcome->goals, goal));
+    }
+    return LIST_ADD(pool, &s->study->searches, s->outcome);
+}
+
+static plumb_error *begin_stages(search *s)
+{
+    const stage_choice **usual;
+    TRY(ARENA_NEW(&s->pool, s->stages, s->stage_count));
+    TRY(ARENA_NEW(&s->pool, usual, s->stage_count));
+    for (size_t i = 0; i < s->stage_count; i++) {
+        station_plan *plan = &s->stages[i];
+        stage_choice *choice;
+        plan->stage = &s->subject->stages.items[i];
+        TRY(ARENA_NEW(&s->pool, choice, 1));
+        *choice = (stage_choice){plan->stage->usual, .is_usual = true};
+        TRY(LIST_ADD(&s->pool, &plan->choices, usual[i] = choice));
+    }
+    return setting_find(s, usual, 0, &(setting *){NULL});
+}
+
+static plumb_error *run_search(search *s)
+{
+    static plumb_error *(*const modes[])(search *) = {[SEARCH_PREDICT] = search_by_prediction,
+                                                      [SEARCH_BRUTE] = search_by_brute_force,
+                                                      [SEARCH_QUICK] = search_by_climbing};
+    search_mode mode = s->brief->search_disabled ? SEARCH_BRUTE : s->brief->mode;
+    char folder[PATH_MAX];
+    path_folder(s->brief->store, folder);
+    s->stage_count = s->subject->stages.count;
+    s->door_count = s->subject->entrances.count;
+    if (!(s->timing_cache = arena_printf(&s->pool, "%s/timings.cache", folder)))
+        return error_no_memory();
+    TRY(scratch_new(&s->pool, &s->scratch));
+    TRY(begin_outcome(s));
+    TRY(begin_stages(s));
+    TRY(doors_plan(s));
+    TRY(keys_of_machine(s));
+    TRY(doors_open(s));
+    TRY(probe_stages(s, mode == SEARCH_PREDICT));
+    TRY(choices_list(s));
+    TRY(modes[mode](s));
+    return search_finish(s);
+}
+
+static plumb_error *keep_report(store *to, const plumb_study *study)
+{
+    buffer text = {0};
+    study_to_json(study, &text);
+    plumb_error *err =
+        text.failed ? error_no_memory() : store_put_report(to, study->subject, text.data);
+    buffer_free(&text);
+    return err;
+}
+
+static plumb_error *describe(const tune_brief *brief, const plumb_observer *observer,
+                             plumb_study *study)
+{
+    static const char *const modes[] = {
+        [SEARCH_PREDICT] = "predict", [SEARCH_BRUTE] = "brute", [SEARCH_QUICK] = "quick"};
+    study->mode = modes[brief->search_disabled ? SEARCH_BRUTE : brief->mode];
+    study->method.via = brief->grpc ? VIA_GRPC : VIA_HTTP;
+    study->unfinished = true;
+    for (size_t i = 0; i < brief->warnings.count; i++)
+        observe_log(observer, PLUMB_LOG_WARNING, "%s", brief->warnings.items[i]);
+    return machine_describe(&study->pool, &study->machine);
+}
+
+static plumb_error *run_all(arena *pool, search common, plumb_study **out)
+{
+    const tune_brief *brief = common.brief;
+    subject_list subjects = {0};
+    if (!brief->path)
+        return error_invalid(
+            "name a model, a pipeline or a repository: plumb tune model.onnx --latency-budget 50");
+    TRY(subjects_read(pool, brief, &subjects));
+    TRY(outputs_check(brief, &subjects));
+    TRY(study_new(STUDY_TUNE, brief->path, out));
+    plumb_study *study = common.study = *out;
+    TRY(describe(brief, common.options->observer, study));
+    TRY(store_open(pool, brief->store, true, &common.store));
+    bool passed = true;
+    for (size_t i = 0; i < subjects.count; i++) {
+        search s = common;
+        s.subject = subjects.items[i];
+        s.began = i ? clock_seconds() : common.began;
+        plumb_error *err = run_search(&s);
+        serving_stop(&s.current);
+        serving_stop(&s.usual);
+        arena_free(&s.pool);
+        study->seconds = clock_seconds() - common.began;
+        TRY(plumb_error_wrap(err, "tuning %s", s.subject->name));
+        passed &= s.outcome->best != NULL;
+    }
+    study->passed = passed;
+    study->unfinished = false;
+    return keep_report(common.store, study);
+}
+
+plumb_error *search_keep_report(const search *s)
+{
+    return keep_report(s->store, s->study);
+}
+
+plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
+                       const plumb_tune_options *options, plumb_study **out)
+{
+    arena pool = {0};
+    void *locale = text_locale_enter();
+    *out = NULL;
+    plumb_error *err = run_all(
+        &pool, (search){.registry = registry, options, brief, .began = clock_seconds()}, out);
+    text_locale_leave(locale);
+    arena_free(&pool);
+    if (*out && !(*out)->points.count) {
+        plumb_study_free(*out);
+        *out = NULL;
+    }
+    return err;
+}

@@ -16,6 +16,7 @@
 #include "plumb/inputs.h"
 #include "plumb/model.h"
 #include "plumb/module.h"
+#include "plumb/monitor.h"
 #include "plumb/pipe.h"
 #include "plumb/records.h"
 #include "plumb/request.h"

@@ -305,3 +305,32 @@ plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *req
     buffer_free(&t.body);
     return err;
 }
+
+static plumb_error *perform_get(kserve_client *client, transfer *t)
+{
+    const client_options *options = client->options;
+    long status = 0;
+    if (options->token)
+        TRY(add_header(t, arena_printf(t->pool, "Authorization: Bearer %s", options->token)));
+    if (SET(URL, options->address.base))
+        return error_no_memory();
+    SET(HTTPGET, 1L);
+    SET(HTTPHEADER, t->headers);
+    SET(WRITEDATA, t);
+    SET(HEADERDATA, t);
+    CURLcode result = curl.curl_easy_perform(client->handle);
+    curl.curl_easy_getinfo(client->handle, CURLINFO_RESPONSE_CODE, &status);
+    TRY(buffer_error(&t->body));
+    if (status && status != 200)
+        return refusal(t, status, false);
+    return result ? failed_transfer(client, result) : NULL;
+}
+
+plumb_error *client_get(kserve_client *client, arena *pool, buffer *out)
+{
+    transfer t = {pool, .body = *out, .grpc_status = -1};
+    plumb_error *err = perform_get(client, &t);
+    curl.curl_slist_free_all(t.headers);
+    *out = t.body;
+    return err;
+}

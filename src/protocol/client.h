@@ -2,6 +2,7 @@
 #ifndef PROTOCOL_CLIENT_H
 #define PROTOCOL_CLIENT_H
 
+#include "base/buffer.h"
 #include "protocol/messages.h"
 
 /* What a URL says: [http|https|grpc|grpcs://]HOST[:PORT][/PREFIX][/v2/models/NAME[/versions/N]]. */
@@ -28,6 +29,8 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
 /* The request is an infer_message or a plain_request, and the reply is in the arena. The server's
  * refusals have the codes of their statuses, and a failed connection is PLUMB_IO. */
 plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *request, void **reply);
+/* A plain GET of the address itself, which adds the page to `out`. */
+plumb_error *client_get(kserve_client *client, arena *pool, buffer *out);
 
 /* The token in a file, or if that is NULL in PLUMB_TOKEN. *out is NULL if there is none. */
 plumb_error *token_read(arena *pool, const char *path, const char **out);

@@ -24,6 +24,18 @@ int nvmlDeviceGetUUID(const unsigned *card, char *out, unsigned size)
     return 0;
 }
 
+int nvmlDeviceGetName(const unsigned *card, char *out, unsigned size)
+{
+    snprintf(out, size, "Card %c", 'A' + *card);
+    return 0;
+}
+
+int nvmlSystemGetDriverVersion(char *out, unsigned size)
+{
+    snprintf(out, size, "1.2.3");
+    return 0;
+}
+
 int nvmlDeviceGetUtilizationRates(const unsigned *card, unsigned *gpu_and_memory)
 {
     gpu_and_memory[0] = 25 + *card;

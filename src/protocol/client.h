@@ -30,6 +30,8 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
 /* The request is an infer_message or a plain_request, and the reply is in the arena. The server's
  * refusals have the codes of their statuses, and a failed connection is PLUMB_IO. */
 plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *request, void **reply);
+/* A plain GET of the address itself, which adds the page to `out`. */
+plumb_error *client_get(kserve_client *client, arena *pool, buffer *out);
 
 /* Appends the names of the models that are ready. */
 plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out);

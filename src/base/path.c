@@ -57,6 +57,21 @@ bool path_is_inside(const char *path, const char *folder)
     return strncmp(path, folder, size) == 0 && (size == 1 || path[size] == '/');
 }
 
+plumb_error *path_absolute(arena *pool, const char *path, const char **out)
+{
+    char folder[PATH_MAX], real[PATH_MAX];
+    const char *rest = path;
+    path_folder(path, folder);
+    if (*path == '/')
+        *real = 0;
+    else if (realpath(folder, real))
+        rest = path_name(path);
+    else if (!getcwd(real, sizeof real))
+        return error_errno("cannot tell where %s is", path);
+    *out = arena_printf(pool, "%s%s%s", real, strlen(real) > 1 ? "/" : "", rest);
+    return *out ? NULL : error_no_memory();
+}
+
 plumb_error *path_make_folders(const char *path)
 {
     if (path_is_folder(path))
@@ -120,6 +135,11 @@ static void remove_folder(int parent, const char *path)
     }
     close(fd);
     unlinkat(parent, path, AT_REMOVEDIR);
+}
+
+void path_remove_folder(const char *path)
+{
+    remove_folder(AT_FDCWD, path);
 }
 
 /* Replaces the first slot that holds `from`. */

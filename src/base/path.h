@@ -16,6 +16,10 @@ bool path_is_folder(const char *path);
 bool path_same_file(const char *a, const char *b);
 /* Whether `path` is below `folder`. Both are results of realpath. */
 bool path_is_inside(const char *path, const char *folder);
+/* The same file from any working directory. It need not exist, and may itself be a link. */
+plumb_error *path_absolute(arena *pool, const char *path, const char **out);
+/* Removes as much of a folder as it can, and follows no link. */
+void path_remove_folder(const char *path);
 /* Like `mkdir -p`. */
 plumb_error *path_make_folders(const char *path);
 /* The paths that match, in version order (2 before 10). `folder` is taken literally. */

@@ -151,23 +151,34 @@ plumb_error *model_open_external_data(plumb_model *model, const char *folder)
     return NULL;
 }
 
+plumb_error *model_data_files(arena *pool, const plumb_model *model, option_list *out)
+{
+    name_map done = {0};
+    *out = (option_list){0};
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const onnx_tensor *tensor = model->tensors.items[i];
+        const char *location = entry_of(tensor, "location");
+        if (!tensor->is_external || map_has(&done, location))
+            continue;
+        TRY(map_set(pool, &done, location, 0));
+        TRY(LIST_ADD(pool, out, (plumb_option){location, tensor->file->path}));
+    }
+    return NULL;
+}
+
 static plumb_error *copy_data(arena *pool, const plumb_model *original, const char *folder,
                               name_list *files)
 {
-    name_map done = {0};
-    for (size_t i = 0; i < original->tensors.count; i++) {
-        const onnx_tensor *tensor = original->tensors.items[i];
-        const char *location = entry_of(tensor, "location");
+    option_list data;
+    TRY(model_data_files(pool, original, &data));
+    for (size_t i = 0; i < data.count; i++) {
+        const char *copy = arena_printf(pool, "%s/%s", folder, data.items[i].key);
         char inner[PATH_MAX];
-        if (!tensor->is_external || map_has(&done, location))
-            continue;
-        const char *copy = arena_printf(pool, "%s/%s", folder, location);
-        TRY(copy ? map_set(pool, &done, location, 0) : error_no_memory());
-        TRY(LIST_ADD(pool, files, tensor->file->path));
+        TRY(copy ? LIST_ADD(pool, files, data.items[i].value) : error_no_memory());
         path_folder(copy, inner);
         TRY(path_make_folders(inner));
         if (access(copy, F_OK) != 0)
-            TRY(file_copy(tensor->file->path, copy));
+            TRY(file_copy(data.items[i].value, copy));
     }
     return NULL;
 }

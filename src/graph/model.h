@@ -45,6 +45,9 @@ onnx_value *model_declaration(const plumb_model *model, const char *name);
 /* Whether a file is the model's own, or holds its weights. */
 bool model_uses_file(const plumb_model *model, const char *path);
 
+/* Each file of its external data: the key is what the model calls it, and the value its real path.
+ */
+plumb_error *model_data_files(arena *pool, const plumb_model *model, option_list *out);
 /* Copies a model's file and its external data into a folder that goes when the arena is freed. A
  * model that was loaded from there is safe from whoever overwrites the originals, which are added
  * to `files`. */

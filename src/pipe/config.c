@@ -64,6 +64,11 @@ plumb_error *text_part(arena *pool, const char *text, char separator, size_t ind
     return NULL;
 }
 
+bool setting_is_off(const char *text)
+{
+    return text && (strcmp(text, "0") == 0 || names_match(text, "false"));
+}
+
 plumb_error *setting_to_integer(const char *key, const char *text, int64_t least, int64_t most,
                                 int64_t *out)
 {

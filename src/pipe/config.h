@@ -37,6 +37,8 @@ plumb_error *text_split(arena *pool, const char *text, char separator, name_list
 /* Part `index`, or the last if there are fewer. */
 plumb_error *text_part(arena *pool, const char *text, char separator, size_t index,
                        const char **out);
+/* Whether it is 0 or false. Accepts NULL. */
+bool setting_is_off(const char *text);
 /* These leave *out alone if `text` is NULL. */
 plumb_error *setting_to_integer(const char *key, const char *text, int64_t least, int64_t most,
                                 int64_t *out);

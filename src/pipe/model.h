@@ -48,6 +48,11 @@ typedef struct {
     plumb_tensor **joined; /* For each input, the last batch, whose memory the next may use. */
 } model_instance;
 
+static inline bool chain_runs_model(const chain *c)
+{
+    return c && c->built_in && c->stage->run == model_stages[0].run;
+}
+
 /* NULL for an empty value too. */
 static inline const char *served_option(const served_model *s, const char *key)
 {
@@ -68,12 +73,16 @@ plumb_error *range_check_batch(const served_model *s, const model_range *all, co
                                const char *remedy, bool *ran);
 
 /* model_edit.c */
+/* What the keys ask for, or NULL for the model's own. */
+plumb_error *served_precision(const served_model *s, const char **out);
 /* The model with `mean` and `std` in front, in the precision that the keys ask for. */
 plumb_error *model_edit(const served_model *s, const plumb_model **out);
 
 /* model_runner.c */
 /* Loads the model, reads the ranges and opens the runner. */
 plumb_error *served_open(served_model *s);
+/* The same, but it only says which runner that would be, unless TensorRT is there. */
+plumb_error *served_describe(served_model *s, runner_spec *out);
 
 /* model_sample.c */
 typedef struct {

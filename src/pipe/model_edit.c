@@ -199,8 +199,7 @@ static bool is_quantized(const plumb_model *model)
     return found;
 }
 
-/* NULL for the model's own. */
-static plumb_error *choose_precision(const served_model *s, const char **out)
+plumb_error *served_precision(const served_model *s, const char **out)
 {
     static const char *const names[] = {"fp32", "fp16", "bf16", "int8", "best"};
     const char *asked = served_option(s, "precision");
@@ -233,7 +232,7 @@ plumb_error *model_edit(const served_model *s, const plumb_model **out)
     runner_spec spec = {"model"};
     *out = s->model;
     TRY(normalise(s, out));
-    TRY(choose_precision(s, &precision));
+    TRY(served_precision(s, &precision));
     for (size_t i = 0; i < COUNT_OF(holding); i++)
         TRY(hold_nodes(s, holding[i], &spec));
     if (precision) {

@@ -36,7 +36,7 @@ static plumb_error *declare_range(const served_model *s, model_range *out)
 
 /* Puts sizes such as 4x3x224 over the declared ones. */
 static plumb_error *read_sizes(arena *pool, const char *key, const char *text, model_input *input,
-                               int64_t *sizes)
+                               int64_t most_rows, int64_t *sizes)
 {
     name_list parts;
     TRY(text_split(pool, text, strchr(text, 'X') ? 'X' : 'x', &parts));
@@ -48,8 +48,7 @@ static plumb_error *read_sizes(arena *pool, const char *key, const char *text, m
     for (int axis = 0; axis < input->rank; axis++) {
         int64_t size = sizes[axis];
         if ((size_t)axis < parts.count)
-            TRY(setting_to_integer(key, parts.items[axis], 1, axis ? INT32_MAX : PLUMB_MAX_BATCH,
-                                   &size));
+            TRY(setting_to_integer(key, parts.items[axis], 1, axis ? INT32_MAX : most_rows, &size));
         if (sizes[axis] >= 0 && size != sizes[axis])
             return error_invalid("%s is '%s', and axis %d of the input '%s' is fixed at %" PRId64
                                  "; open it with `plumb surgeon sanitize --override-input-shapes`",
@@ -78,17 +77,19 @@ static plumb_error *split_key(const served_model *s, const char *key, size_t ind
 }
 
 static plumb_error *bound_input(arena *pool, const name_list *min, const name_list *max,
-                                size_t index, model_input *input)
+                                size_t index, int64_t most_rows, model_input *input)
 {
     if (max->count || input->rank <= 0 || input->max[0] < 0) {
         TRY(read_sizes(pool, "max", max->count ? max->items[MIN(index, max->count - 1)] : "1",
-                       input, input->max));
+                       input, most_rows, input->max));
     } else {
         const char *fixed = arena_printf(pool, "%" PRId64, input->max[0]);
-        TRY(fixed ? read_sizes(pool, "max", fixed, input, input->max) : error_no_memory());
+        TRY(fixed ? read_sizes(pool, "max", fixed, input, most_rows, input->max)
+                  : error_no_memory());
     }
     if (min->count)
-        TRY(read_sizes(pool, "min", min->items[MIN(index, min->count - 1)], input, input->min));
+        TRY(read_sizes(pool, "min", min->items[MIN(index, min->count - 1)], input, most_rows,
+                       input->min));
     for (int axis = 0; axis < input->rank; axis++) {
         input->min[axis] = input->min[axis] < 0 ? 1 : input->min[axis];
         if (input->min[axis] > input->max[axis])
@@ -123,6 +124,17 @@ static plumb_error *find_batch(model_range *range, bool asked)
     return NULL;
 }
 
+/* `limit` is the key max_batch_size. */
+static plumb_error *settle_batch(model_range *range, bool asked, int64_t limit)
+{
+    TRY(limit ? find_batch(range, asked) : NULL);
+    if (limit && range->min > (size_t)limit)
+        return error_invalid("max_batch_size is %" PRId64 ", and the least batch is %zu", limit,
+                             range->min);
+    range->max = limit ? MIN(range->max, (size_t)limit) : 1;
+    return NULL;
+}
+
 static void widen(model_input *input, const int64_t *min, const int64_t *max, bool first)
 {
     for (int axis = 0; axis < input->rank; axis++) {
@@ -131,7 +143,7 @@ static void widen(model_input *input, const int64_t *min, const int64_t *max, bo
     }
 }
 
-static plumb_error *read_engine_range(served_model *s)
+static plumb_error *read_engine_range(served_model *s, int64_t limit)
 {
     const engine_record *record = s->model->engine;
     model_range range;
@@ -145,7 +157,7 @@ static plumb_error *read_engine_range(served_model *s)
             widen(&range.inputs[i], bounds->sizes[BOUND_MIN], bounds->sizes[BOUND_MAX], !p);
         }
     }
-    TRY(find_batch(&range, served_option(s, "max")));
+    TRY(settle_batch(&range, served_option(s, "max"), limit));
     return LIST_ADD(s->pool, &s->ranges, range);
 }
 
@@ -161,8 +173,11 @@ plumb_error *ranges_read(served_model *s)
 {
     size_t count =
         MAX(instances_named(served_option(s, "min")), instances_named(served_option(s, "max")));
+    int64_t limit = PLUMB_MAX_BATCH;
+    TRY(setting_to_integer("max_batch_size", served_option(s, "max_batch_size"), 0, PLUMB_MAX_BATCH,
+                           &limit));
     if (s->model->engine)
-        return read_engine_range(s);
+        return read_engine_range(s, limit);
     if (count > s->setup->instances)
         return error_invalid("min or max has ranges for %zu instances, and instance_num is %zu",
                              count, s->setup->instances);
@@ -173,8 +188,9 @@ plumb_error *ranges_read(served_model *s)
         TRY(split_key(s, "min", index, &min));
         TRY(split_key(s, "max", index, &max));
         for (size_t i = 0; i < range.count; i++)
-            TRY(bound_input(s->pool, &min, &max, i, &range.inputs[i]));
-        TRY(find_batch(&range, max.count));
+            TRY(bound_input(s->pool, &min, &max, i, limit ? PLUMB_MAX_BATCH : INT32_MAX,
+                            &range.inputs[i]));
+        TRY(settle_batch(&range, max.count, limit));
         TRY(LIST_ADD(s->pool, &s->ranges, range));
     }
     return NULL;
@@ -246,9 +262,10 @@ plumb_error *ranges_check_batch(const served_model *s)
     model_range all;
     bool ran = true;
     TRY(ranges_join(s, &all));
-    plumb_error *err = all.max == 1 ? NULL
-                                    : range_check_batch(s, &all, served_option(s, "load_inputs"),
-                                                        "set max to 1", &ran);
+    plumb_error *err =
+        all.max == 1 || setting_is_off(served_option(s, "check_batch"))
+            ? NULL
+            : range_check_batch(s, &all, served_option(s, "load_inputs"), "set max to 1", &ran);
     return ran ? err
                : plumb_error_wrap(err,
                                   "with max above 1 the model must pass `plumb check batch`, whose "

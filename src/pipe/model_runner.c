@@ -299,16 +299,30 @@ static plumb_error *load_model(served_model *s, const char *cache, bool *is_cach
     return path ? load(s, path, &s->model) : error_invalid("it needs the key `model`");
 }
 
+static plumb_error *prepare(served_model *s, bool *is_cache, runner_choice *out)
+{
+    TRY(load_model(s, s->cache, is_cache));
+    TRY(ranges_read(s));
+    TRY(choose_runner(s, out));
+    s->memory = out->site.memory;
+    return NULL;
+}
+
+plumb_error *served_describe(served_model *s, runner_spec *out)
+{
+    runner_choice choice;
+    TRY(prepare(s, &(bool){false}, &choice));
+    *out = choice.spec;
+    return NULL;
+}
+
 plumb_error *served_open(served_model *s)
 {
     const char *cache = s->cache, *tag;
     const plumb_model *cached = NULL;
     bool is_cache = false;
     runner_choice choice;
-    TRY(load_model(s, cache, &is_cache));
-    TRY(ranges_read(s));
-    TRY(choose_runner(s, &choice));
-    s->memory = choice.site.memory;
+    TRY(prepare(s, &is_cache, &choice));
     if (!choice.builds && (cache || served_option(s, "model::timingcache")))
         return error_invalid("model::cache and model::timingcache are for Plumb's engines, and the "
                              "runner is %s; remove them",

@@ -249,6 +249,7 @@ static const char *const model_keys[] = {"model",         "min",
                                          "threads",       "device_id",
                                          "postprocessor", "load_inputs",
                                          "model::cache",  "model::timingcache",
+                                         "check_batch",   "max_batch_size",
                                          EDITING_KEYS,    NULL};
 
 const plumb_stage model_stages[] = {

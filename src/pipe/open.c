@@ -16,15 +16,6 @@ static const char *const node_keys[] = {"backend",          "instance_num",
                                         "deadline_ms",      "Interpreter::backend",
                                         "scheduler",        NULL};
 
-/* Instances that are alike. */
-typedef struct {
-    pipe_node *node;
-    chain *plan;
-    size_t count, in_node;
-} instance_group;
-
-typedef LIST(instance_group) group_list;
-
 static unsigned generation;
 
 static void count_fork(void)
@@ -236,19 +227,24 @@ static plumb_error *finish_node(plumb_pipe *pipe, pipe_node *node)
 
 #define IN_NODE(node, call) TRY(plumb_error_wrap(call, "node '%s'", (node)->home->name))
 
-/* Every key is checked before the first engine is built. */
-static plumb_error *open_pipe(plumb_pipe *pipe, const plumb_pipe_options *options)
+plumb_error *pipe_plan(plumb_pipe *pipe, const plumb_pipe_options *options, group_list *out)
 {
-    group_list groups = {0};
     key_set keys = {0};
+    *out = (group_list){0};
     TRY(options_copy(&pipe->options, sizeof pipe->options, options));
     TRY(catalog_read(&pipe->pool, &pipe->options, &pipe->own));
     TRY(config_read(&pipe->pool, &pipe->options, &pipe->config));
     TRY(graph_build(pipe));
     for (size_t i = 0; i < pipe->nodes.count; i++)
-        IN_NODE(pipe->nodes.items[i], plan_node(pipe, pipe->nodes.items[i], &keys, &groups));
-    TRY(keys_check(&keys, &pipe->config.defaults));
+        IN_NODE(pipe->nodes.items[i], plan_node(pipe, pipe->nodes.items[i], &keys, out));
+    return keys_check(&keys, &pipe->config.defaults);
+}
 
+/* Every key is checked before the first engine is built. */
+static plumb_error *open_pipe(plumb_pipe *pipe, const plumb_pipe_options *options)
+{
+    group_list groups;
+    TRY(pipe_plan(pipe, options, &groups));
     for (size_t i = 0; i < groups.count; i++)
         IN_NODE(groups.items[i].node, open_group(pipe, &groups.items[i]));
     for (size_t i = 0; i < pipe->nodes.count; i++)

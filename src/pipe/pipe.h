@@ -156,7 +156,19 @@ static inline void jobs_add(job_list *list, job *j)
     list->count++;
 }
 
+/* Instances that are alike. */
+typedef struct {
+    pipe_node *node;
+    chain *plan;
+    size_t count, in_node;
+} instance_group;
+
+typedef LIST(instance_group) group_list;
+
 /* open.c */
+/* Reads the configuration, makes the graph and checks every key, in a pipe that starts as {0}. It
+ * opens no stage, so there is only its `pool` to free. */
+plumb_error *pipe_plan(plumb_pipe *pipe, const plumb_pipe_options *options, group_list *out);
 plumb_error *pipe_open_with(const runner_registry *registry, const plumb_pipe_options *options,
                             plumb_pipe **out);
 

@@ -6,7 +6,7 @@
 #include "runner/locate.h"
 #include "serve/model.h"
 
-enum { MOST_INSTANCES = 1024, MOST_GPUS = 64, NO_GPU = -1 };
+enum { MOST_INSTANCES = 1024, MOST_GPUS = 64 };
 
 typedef struct {
     service *s;
@@ -131,21 +131,18 @@ static plumb_error *choose_runner(service *s, int64_t gpu, runner_spec *out)
                       out);
 }
 
-static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
+plumb_error *instances_spec(service *s, int64_t gpu, runner_spec *spec, bool *builds)
 {
     static const char *const levels[] = {"basic", "all", "extended", "none"};
-    service *s = o->s;
     const one_number *level = s->config->optimization ? s->config->optimization->graph : NULL;
     const char *device;
     TRY(choose_runner(s, gpu, spec));
     if (spec_get(spec, "model") || strcmp(spec->name, "saved") == 0)
         return error_invalid("the runner of a served model runs that model's own file");
     TRY(device_locate(&s->pool, spec->name, &device));
-    bool builds = device || strcmp(spec->name, "engine") == 0;
-    if (strcmp(spec->name, "ref") != 0 && strcmp(spec->name, "remote") != 0)
-        TRY(spec_add_number(&s->pool, spec, "threads", o->threads));
+    *builds = device || strcmp(spec->name, "engine") == 0;
     if (gpu != NO_GPU)
-        TRY(spec_add_number(&s->pool, spec, builds ? "gpu" : "provider.device_id", gpu));
+        TRY(spec_add_number(&s->pool, spec, *builds ? "gpu" : "provider.device_id", gpu));
     if (gpu != NO_GPU && strcmp(spec->name, "onnxrt") == 0)
         TRY(spec_add_default(&s->pool, spec, "providers", "cuda"));
     if (strcmp(spec->name, "onnxrt") == 0)
@@ -154,6 +151,16 @@ static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
         return error_invalid("the graph's level of optimization is from -1 to 2");
     if (level && strcmp(spec->name, "onnxrt") == 0)
         TRY(spec_add_default(&s->pool, spec, "opt", levels[level->value + 1]));
+    return NULL;
+}
+
+static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
+{
+    service *s = o->s;
+    bool builds;
+    TRY(instances_spec(s, gpu, spec, &builds));
+    if (strcmp(spec->name, "ref") != 0 && strcmp(spec->name, "remote") != 0)
+        TRY(spec_add_number(&s->pool, spec, "threads", o->threads));
     return builds && !s->graph->engine ? add_profile(s, spec) : NULL;
 }
 
@@ -277,11 +284,11 @@ static plumb_error *open_pipe(const opening *o)
                .settings = settings, count, .stages = &(const plumb_stage *){&stage}, 1});
 }
 
-plumb_error *instances_open(service *s)
+plumb_error *instances_settle(service *s, int64_t *instances, int64_t *threads)
 {
     model_config *c = s->config;
-    const char *threads = config_parameter(c, "threads");
-    opening o = {s};
+    const char *given = config_parameter(c, "threads");
+    *instances = *threads = 0;
     if (!c->instance_group.count) {
         config_group *usual = pb_new(&s->pool, &config_group_schema);
         TRY(usual ? LIST_ADD(&s->pool, &c->instance_group, usual) : error_no_memory());
@@ -289,13 +296,20 @@ plumb_error *instances_open(service *s)
     for (size_t i = 0; i < c->instance_group.count; i++) {
         config_group *g = c->instance_group.items[i];
         TRY(settle_group(s, g, i));
-        if ((o.instances += g->count * (int64_t)MAX(g->gpus.count, 1)) > MOST_INSTANCES)
+        if ((*instances += g->count * (int64_t)MAX(g->gpus.count, 1)) > MOST_INSTANCES)
             return error_invalid("a model can have up to %d instances", MOST_INSTANCES);
     }
-    TRY(setting_to_integer("threads",
-                           threads ? threads : config_parameter(c, "intra_op_thread_count"), 0,
-                           1024, &o.threads));
-    o.threads = o.threads ? o.threads : MAX(parallel_cores() / MAX(o.instances, 1), 1);
+    TRY(setting_to_integer("threads", given ? given : config_parameter(c, "intra_op_thread_count"),
+                           0, 1024, threads));
+    *threads = *threads ? *threads : MAX(parallel_cores() / MAX(*instances, 1), 1);
+    return NULL;
+}
+
+plumb_error *instances_open(service *s)
+{
+    const model_config *c = s->config;
+    opening o = {s};
+    TRY(instances_settle(s, &o.instances, &o.threads));
     for (size_t i = 0; i < c->instance_group.count; i++) {
         const config_group *g = c->instance_group.items[i];
         for (size_t k = 0; k < MAX(g->gpus.count, 1); k++)

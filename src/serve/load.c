@@ -22,9 +22,9 @@ typedef struct load {
 static plumb_error *load_model(plumb_server *server, const char *name, const entry_list *parameters,
                                const load *outer);
 
-static plumb_error *read_config(load *l)
+plumb_error *source_read_config(arena *pool, model_source *source, span *text)
 {
-    const char *path = arena_printf(&l->pool, "%s/config.pbtxt", l->source.folder);
+    const char *path = arena_printf(pool, "%s/config.pbtxt", source->folder);
     struct stat status;
     blob *file;
     if (!path)
@@ -34,9 +34,9 @@ static plumb_error *read_config(load *l)
     if (status.st_size > MOST_CONFIG_BYTES)
         return error_invalid("%s is past the limit of %d bytes", path, MOST_CONFIG_BYTES);
     TRY(plumb_error_wrap(blob_open(path, &file), "%s", path));
-    TRY(blob_keep(&l->pool, file));
-    return plumb_error_wrap(pbtxt_parse(&l->pool, blob_span(file), (json **)&l->source.config),
-                            "config.pbtxt");
+    TRY(blob_keep(pool, file));
+    *text = blob_span(file);
+    return plumb_error_wrap(pbtxt_parse(pool, *text, (json **)&source->config), "config.pbtxt");
 }
 
 static plumb_error *save_upload(load *l, const char *path, const parameter *content)
@@ -85,30 +85,31 @@ static plumb_error *take_parameters(load *l, const entry_list *parameters)
 }
 
 /* From the lowest. Like Triton it passes over a number that starts with 0. */
-static plumb_error *list_versions(load *l, name_list *out)
+static plumb_error *list_versions(arena *pool, const model_source *source, name_list *out)
 {
     name_list paths = {0};
-    TRY(path_glob(&l->pool, l->source.folder, "[0-9]*", &paths));
+    TRY(path_glob(pool, source->folder, "[0-9]*", &paths));
     for (size_t i = 0; i < paths.count; i++) {
         const char *name = path_name(paths.items[i]);
         size_t digits = strspn(name, "0123456789");
         if (!name[digits] && digits <= MOST_DIGITS && (*name != '0' || digits == 1) &&
             path_is_folder(paths.items[i]))
-            TRY(LIST_ADD(&l->pool, out, name));
+            TRY(LIST_ADD(pool, out, name));
     }
     return NULL;
 }
 
-static plumb_error *choose_versions(load *l, const model_config *config, name_list *out)
+plumb_error *source_versions(arena *pool, const model_source *source, const model_config *config,
+                             name_list *out)
 {
     const config_versions *policy = config->version_policy;
     name_list all = {0};
-    if (l->source.folder)
-        TRY(list_versions(l, &all));
+    if (source->folder)
+        TRY(list_versions(pool, source, &all));
     /* Without a folder the configuration's own faults are still told, and git keeps no empty one.
      */
     if (!all.count)
-        TRY(LIST_ADD(&l->pool, &all, "1"));
+        TRY(LIST_ADD(pool, &all, "1"));
     if (!!policy->latest + !!policy->all + !!policy->specific > 1 ||
         (policy->latest && policy->latest->value < 1) ||
         (policy->specific && !policy->specific->values.count))
@@ -128,7 +129,7 @@ static plumb_error *choose_versions(load *l, const model_config *config, name_li
         for (size_t k = 0; k < chosen.count; k++)
             if (chosen.items[k] == all.items[at])
                 return error_invalid("version_policy names version %s twice", all.items[at]);
-        TRY(LIST_ADD(&l->pool, &chosen, all.items[at]));
+        TRY(LIST_ADD(pool, &chosen, all.items[at]));
         *out = chosen;
     }
     return NULL;
@@ -203,9 +204,9 @@ static plumb_error *open_versions(load *l)
     model_config *config;
     name_list versions = {0};
     if (l->source.folder && !l->source.from_client)
-        TRY(read_config(l));
+        TRY(source_read_config(&l->pool, &l->source, &(span){0}));
     TRY(config_of(&l->pool, &l->source, &config));
-    TRY(choose_versions(l, config, &versions));
+    TRY(source_versions(&l->pool, &l->source, config, &versions));
     for (size_t i = 0; i < versions.count; i++) {
         l->source.version = versions.items[i];
         plumb_error *err = open_version(l);

@@ -160,7 +160,7 @@ static plumb_error *open_graph(service *s, arena *scratch, const char *file,
                                const model_source *source)
 {
     model_config *c = s->config;
-    const char *copy = file, *checks = config_parameter(c, "check_batch");
+    const char *copy = file;
     TRY(service_copy_model(s, scratch, file, &copy));
     TRY(model_load_in(&s->pool, copy, NULL, &s->graph));
     if (!(s->graph->path = arena_string(&s->pool, file)))
@@ -169,8 +169,7 @@ static plumb_error *open_graph(service *s, arena *scratch, const char *file,
     c->backend = s->graph->engine ? "plumb" : "onnxruntime";
     TRY(ports_from_graph(s));
     TRY(ports_make(s, source->folder));
-    s->batches = s->is_checked =
-        checks && (strcmp(checks, "0") == 0 || names_match(checks, "false"));
+    s->batches = s->is_checked = setting_is_off(config_parameter(c, "check_batch"));
     if (needs_check(s) && (s->server->has_started || weight_bytes(s->graph) <= QUICKLY_CHECKED)) {
         if (s->derived)
             check_or_warn(s);

@@ -48,6 +48,7 @@ typedef struct service {
     const char *saved_inputs, *saved_outputs; /* The files of its comparison, or NULL. */
     name_list files;                          /* Of its models and their weights. */
     plumb_pipe *pipe;
+    const position *entry; /* Where a pipeline's requests start. */
     struct ensemble_plan *ensemble;
     version_record *record; /* NULL until it is in service. */
     /* The loop's. */
@@ -94,6 +95,8 @@ bool is_pipeline_file(const char *path);
 /* Fills in the inputs, outputs and max_batch_size that the configuration leaves out, and holds the
  * rest against the graph. */
 plumb_error *ports_from_graph(service *s);
+/* The max_batch_size of a model whose configuration says nothing. 0 if it has no axis for that. */
+int64_t usual_batch(const plumb_model *graph);
 /* Makes the ports of a configuration that is complete. */
 plumb_error *ports_make(service *s, const char *folder);
 plumb_error *port_declare(arena *pool, port_list *list, const onnx_value *value);
@@ -154,6 +157,13 @@ __attribute__((returns_nonnull)) plumb_error *error_queue_full(const service *s)
 __attribute__((returns_nonnull)) plumb_error *error_withdrawn(void);
 
 /* instances.c */
+enum { NO_GPU = -1 };
+
+/* Fills in the instance groups, with their GPUs. Gives the instances in all, and each one's
+ * threads. */
+plumb_error *instances_settle(service *s, int64_t *instances, int64_t *threads);
+/* The runner of those on one GPU, less the threads and the shapes that the server adds. */
+plumb_error *instances_spec(service *s, int64_t gpu, runner_spec *spec, bool *builds);
 /* Opens the runners, and the pipe that batches onto them. */
 plumb_error *instances_open(service *s);
 
@@ -170,6 +180,16 @@ plumb_error *batch_prepare(query *i);
 plumb_error *query_give(query *i, size_t output, plumb_tensor *tensor);
 
 /* pipeline.c */
+/* The keys that name files, and then NULL. */
+extern const char *const pipeline_path_keys[];
+/* What lies beside the pipeline's file is meant, wherever the server was started. NULL if memory
+ * ran out. */
+const char *pipeline_find_path(arena *pool, const char *file, const char *given);
+/* The root that no jump names. */
+plumb_error *pipeline_find_entry(const plumb_pipe *pipe, const position **out);
+/* The first stage or the last, or NULL. What only synchronises is passed over. */
+const chain *chain_end(const chain *c, bool first);
+plumb_error *pipeline_check_form(const model_config *c);
 /* Private copies of its models go when `scratch` is freed. */
 plumb_error *pipeline_open(service *s, arena *scratch, const char *file);
 plumb_error *pipeline_prepare(query *i);

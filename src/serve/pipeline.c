@@ -8,24 +8,38 @@
 
 typedef LIST(plumb_pipe_setting) setting_list;
 
-/* A model that lies beside the pipeline's file is meant, wherever the server was started. */
-static plumb_error *place_models(service *s, arena *scratch, const char *file, const char *given,
-                                 const char **out)
+const char *const pipeline_path_keys[] = {"model",
+                                          "load_inputs",
+                                          "calibrate_input",
+                                          "calibrate_cache",
+                                          "model::cache",
+                                          "model::timingcache",
+                                          NULL};
+
+const char *pipeline_find_path(arena *pool, const char *file, const char *given)
 {
     char folder[PATH_MAX];
+    path_folder(file, folder);
+    const char *beside = arena_printf(pool, "%s/%s", folder, given);
+    return !beside || (*given && *given != '/' && access(beside, F_OK) == 0) ? beside : given;
+}
+
+static plumb_error *place_paths(service *s, arena *scratch, const char *file,
+                                plumb_pipe_setting *setting)
+{
     buffer joined = {0};
     name_list paths;
-    plumb_error *err = text_split(scratch, given, '&', &paths);
-    path_folder(file, folder);
+    plumb_error *err = text_split(scratch, setting->value, '&', &paths);
     for (size_t i = 0; !err && i < paths.count; i++) {
-        const char *path = paths.items[i], *beside = arena_printf(scratch, "%s/%s", folder, path);
-        path = *path != '/' && beside && access(beside, F_OK) == 0 ? beside : path;
-        if (*path && access(path, F_OK) == 0)
+        const char *path = pipeline_find_path(scratch, file, paths.items[i]);
+        if (!path)
+            err = error_no_memory();
+        else if (strcmp(setting->key, "model") == 0 && access(path, F_OK) == 0)
             err = service_copy_model(s, scratch, path, &path);
         buffer_printf(&joined, "%s%s", i ? "&" : "", err ? "" : path);
     }
-    *out = buffer_finish(&joined, scratch);
-    return err || *out ? err : error_no_memory();
+    setting->value = buffer_finish(&joined, scratch);
+    return err || setting->value ? err : error_no_memory();
 }
 
 static plumb_error *open_pipe(service *s, arena *scratch, const char *file)
@@ -38,12 +52,13 @@ static plumb_error *open_pipe(service *s, arena *scratch, const char *file)
     TRY(config_read(scratch, &options, &config));
     for (size_t i = 0; i <= config.nodes.count; i++) {
         const node_config *node = i < config.nodes.count ? &config.nodes.items[i] : NULL;
-        const char *model = options_get(node ? &node->own : &config.defaults, "model");
-        bool unnamed = !node || config.unnamed;
-        if (model) {
-            TRY(place_models(s, scratch, file, model, &model));
-            TRY(LIST_ADD(scratch, &settings,
-                         (plumb_pipe_setting){unnamed ? NULL : node->name, "model", model}));
+        for (const char *const *key = pipeline_path_keys; *key; key++) {
+            plumb_pipe_setting setting = {!node || config.unnamed ? NULL : node->name, *key,
+                                          options_get(node ? &node->own : &config.defaults, *key)};
+            if (setting.value) {
+                TRY(place_paths(s, scratch, file, &setting));
+                TRY(LIST_ADD(scratch, &settings, setting));
+            }
         }
     }
     options.settings = settings.items;
@@ -51,11 +66,10 @@ static plumb_error *open_pipe(service *s, arena *scratch, const char *file)
     return service_open_pipe(s, options);
 }
 
-/* Of a node's first instance. What only synchronises is passed over. */
-static const chain *end_stage(const chain *c, bool first)
+const chain *chain_end(const chain *c, bool first)
 {
     for (size_t i = 0; i < c->parts.count; i++) {
-        const chain *found = end_stage(c->parts.items[first ? i : c->parts.count - 1 - i], first);
+        const chain *found = chain_end(c->parts.items[first ? i : c->parts.count - 1 - i], first);
         if (found)
             return found;
     }
@@ -64,7 +78,7 @@ static const chain *end_stage(const chain *c, bool first)
 
 static const model_instance *model_of(const chain *c)
 {
-    return c && c->built_in && c->stage->run == model_stages[0].run ? c->state : NULL;
+    return chain_runs_model(c) ? c->state : NULL;
 }
 
 static plumb_error *add_port(service *s, port_list *list, const char *name, plumb_dtype dtype)
@@ -92,7 +106,7 @@ static plumb_error *declare_values(service *s, port_list *list, const value_list
 
 static plumb_error *derive_inputs(service *s, const position *root)
 {
-    const chain *first = end_stage(root->node->instances.items[0]->chain, true);
+    const chain *first = chain_end(root->node->instances.items[0]->chain, true);
     const model_instance *m = model_of(first);
     bool decodes = first && first->built_in && span_starts(span_of(first->stage->name), "Decode");
     return m ? declare_values(s, &s->config->input, &m->served->model->inputs, m)
@@ -102,7 +116,7 @@ static plumb_error *derive_inputs(service *s, const position *root)
 static plumb_error *derive_outputs(service *s, const position *root)
 {
     const position *last = root->route.items[root->route.count - 1];
-    const model_instance *m = model_of(end_stage(last->node->instances.items[0]->chain, false));
+    const model_instance *m = model_of(chain_end(last->node->instances.items[0]->chain, false));
     port_list *list = &s->config->output;
     if (!m)
         return add_port(s, list, "result", PLUMB_UNDEFINED);
@@ -112,25 +126,47 @@ static plumb_error *derive_outputs(service *s, const position *root)
     return add_port(s, list, "index", PLUMB_INT64);
 }
 
-plumb_error *pipeline_open(service *s, arena *scratch, const char *file)
+plumb_error *pipeline_find_entry(const plumb_pipe *pipe, const position **out)
 {
-    model_config *c = s->config;
+    size_t count = 0;
+    for (size_t r = 0; r < pipe->roots.count; r++) {
+        bool is_called = false;
+        for (size_t i = 0; i < pipe->nodes.count; i++)
+            for (size_t k = 0; k < pipe->nodes.items[i]->jumps.count; k++)
+                is_called |= pipe->nodes.items[i]->jumps.items[k] == pipe->roots.items[r];
+        count += !is_called;
+        if (!is_called)
+            *out = pipe->roots.items[r];
+    }
+    return count == 1 ? NULL
+                      : error_invalid("the pipeline has %zu roots, and a served one has one, "
+                                      "besides those that a `jump` names",
+                                      count);
+}
+
+plumb_error *pipeline_check_form(const model_config *c)
+{
     const config_group *group = c->instance_group.count ? c->instance_group.items[0] : NULL;
     if (c->max_batch_size || c->dynamic_batching || (group && group->count))
         return error_invalid(
             "a pipeline takes one sample in each request, and its own file says how "
             "its nodes batch and how many instances they have; remove those here");
+    return NULL;
+}
+
+plumb_error *pipeline_open(service *s, arena *scratch, const char *file)
+{
+    model_config *c = s->config;
+    TRY(pipeline_check_form(c));
     TRY(open_pipe(s, scratch, file));
-    if (s->pipe->roots.count > 1)
-        return error_invalid("the pipeline has %zu roots, and a served one has one",
-                             s->pipe->roots.count);
+    TRY(pipeline_find_entry(s->pipe, &s->entry));
     c->platform = "plumb_pipeline";
     c->backend = "plumb";
     c->instance_group.count = 0;
     s->derived = !c->input.count && !c->output.count;
     if (!c->input.count)
-        TRY(derive_inputs(s, s->pipe->roots.items[0]));
-    return c->output.count ? NULL : derive_outputs(s, s->pipe->roots.items[0]);
+        TRY(derive_inputs(s, s->entry));
+    return c->output.count ? NULL : derive_outputs(s, s->entry);
 }
 
 /* One string is bytes, as an image's file is. */
@@ -151,6 +187,9 @@ plumb_error *pipeline_prepare(query *i)
     plumb_value **items;
     size_t count = 0;
     TRY(ARENA_NEW(i->pool, items, ports->count));
+    if (i->model->pipe->roots.count > 1)
+        TRY(plumb_request_set(&i->request, "node_name",
+                              plumb_value_of_text(i->model->entry->name)));
     for (size_t k = 0; k < ports->count; k++)
         if (i->inputs[k])
             items[count++] = value_of(i->inputs[k]);

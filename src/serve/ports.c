@@ -116,7 +116,7 @@ static int64_t engine_batch(const engine_record *engine)
     return most;
 }
 
-static int64_t usual_batch(const plumb_model *graph)
+int64_t usual_batch(const plumb_model *graph)
 {
     const value_list *outputs = &graph->proto->graph->outputs;
     const char *symbol = "";

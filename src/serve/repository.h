@@ -114,7 +114,14 @@ bool source_has_changed(plumb_server *server, const char *name, bool *is_settlin
 typedef enum { SCAN_FIRST, SCAN_ASKED, SCAN_POLL } scan_kind;
 plumb_error *repository_scan(plumb_server *server, scan_kind kind);
 
-/* load.c, on the loader */
+/* load.c */
+/* Sets the source's `config`, and *text, if its folder has a config.pbtxt. */
+plumb_error *source_read_config(arena *pool, model_source *source, span *text);
+/* Those that its policy chooses. There is at least one. */
+plumb_error *source_versions(arena *pool, const model_source *source, const model_config *config,
+                             name_list *out);
+
+/* The rest on the loader. */
 void repository_warn(plumb_server *server, const char *name, const plumb_error *err);
 /* A client may give the parameters `config` and `file:PATH`. */
 plumb_error *repository_load(plumb_server *server, const char *name, const entry_list *parameters);

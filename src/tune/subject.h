@@ -20,6 +20,8 @@ typedef struct {
     bool runner_is_free;
     /* Its inputs have an open first axis, and its configuration does not forbid batches. */
     bool may_batch;
+    bool skips_check;  /* Its files say that it is batched without the batch check. */
+    int largest_batch; /* What its engine file was built for, and else 0. */
     /* The shapes that its files give the graph's inputs, for one row. -1 where they do not say. */
     const plumb_input_shape *shapes;
     size_t shape_count;
@@ -77,11 +79,15 @@ typedef struct {
 } deployment;
 
 /* Puts the subject's models into a repository for `plumb serve`, beside any others that are there.
+ * A model's folder appears whole. One that it did not write is an error, and one of its own that
+ * has been changed since is kept under a hidden name.
  */
 plumb_error *subject_write(const subject *s, const deployment *how, const char *folder);
+/* Fails now for the reasons that subject_write would refuse that folder. */
+plumb_error *subject_check_folder(const subject *s, const char *folder);
 /* The same settings of one entrance as a pipeline's YAML, which is to be saved in `folder`. It is
  * left empty for an ensemble. */
-plumb_error *subject_to_yaml(const subject *s, size_t entrance, const deployment *how,
+plumb_error *subject_to_yaml(const subject *s, size_t index, const deployment *how,
                              const char *folder, buffer *out);
 
 #endif

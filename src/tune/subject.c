@@ -1,0 +1,422 @@
+/* Reading what is to be tuned, and the route that a request takes through it. */
+#include "base/path.h"
+#include "base/text.h"
+#include "serve/ensemble.h"
+#include "tune/source.h"
+
+/* Ensembles and jumps that nest can make a short file stand for a vast route. */
+enum { MOST_VISITS = 4096, MOST_INSTANCES = 1024 };
+
+typedef LIST(size_t) visit_set;
+
+typedef struct {
+    arena *pool;
+    const tune_brief *brief;
+    plumb_server *server; /* It never starts. */
+    name_list names;      /* Of all that there are. */
+    member_list read;
+    subject *subject;
+    member_list *members;
+    entrance *entrance;
+} reader;
+
+static bool is_among(plumb_names names, const char *name)
+{
+    for (size_t i = 0; i < names.count; i++)
+        if (strcmp(names.items[i], name) == 0)
+            return true;
+    return false;
+}
+
+static plumb_error *read_config(reader *r, const char *name, model_source *source, span *text,
+                                model_config **out)
+{
+    if (!is_among(names_of(&r->names), name))
+        return error_unknown_name("model", name, names_of(&r->names));
+    if (!is_plain_name(name))
+        return error_invalid("'%s' cannot name a model; rename it, with no dot in front", name);
+    TRY(source_locate(r->server, r->pool, name, source, &(file_stamp){0}));
+    TRY(source->folder ? source_read_config(r->pool, source, text) : NULL);
+    return config_of(r->pool, source, out);
+}
+
+/* What stands for a missing config.pbtxt. A lone model runs on the CPU even where there is a GPU.
+ */
+static plumb_error *make_config(arena *pool, const model_source *source, const json **out)
+{
+    bool is_graph = source->file && !is_pipeline_file(source->file);
+    json *tree, *group;
+    TRY(ARENA_NEW(pool, tree, 1));
+    *tree = (json){JSON_OBJECT};
+    *out = tree;
+    TRY(tree_append(pool, tree, "name", tree_string(source->name), NULL));
+    if (is_graph && !path_is_engine(source->file))
+        TRY(tree_append(pool, tree, "platform", tree_string("onnxruntime_onnx"), NULL));
+    if (!is_graph)
+        return NULL;
+    TRY(tree_append(pool, tree, "instance_group", (json){JSON_OBJECT}, &group));
+    return tree_append(pool, group, "kind", tree_word("KIND_CPU"), NULL);
+}
+
+static plumb_error *read_edition(reader *r, member *m, model_source source, const char *version)
+{
+    edition *e;
+    TRY(ARENA_NEW(r->pool, e, 1));
+    source.version = version;
+    if (source.folder &&
+        !(source.version_folder = arena_printf(r->pool, "%s/%s", source.folder, version)))
+        return error_no_memory();
+    *e = (edition){m, source};
+    TRY(edition_describe(r->pool, r->server, e, m->config, &e->service, &e->file));
+    TRY(trial_find(r->pool, &e->source, &e->service->saved_inputs, &e->service->saved_outputs));
+    if (e->service->kind != SERVES_ENSEMBLE)
+        TRY(e->service->kind == SERVES_GRAPH ? graph_read(r->pool, e) : pipeline_read(r->pool, e));
+    return LIST_ADD(r->pool, &m->editions, e);
+}
+
+static plumb_error *read_member(reader *r, member *m)
+{
+    model_source source;
+    model_config *config;
+    name_list versions;
+    TRY(read_config(r, m->name, &source, &m->config_text, &config));
+    m->config = source.config;
+    TRY(m->config ? NULL : make_config(r->pool, &source, &m->config));
+    TRY(source_versions(r->pool, &source, config, &versions));
+    for (size_t i = 0; i < versions.count; i++)
+        TRY(read_edition(r, m, source, versions.items[i]));
+    return member_digest(m);
+}
+
+static plumb_error *find_member(reader *r, const char *name, const member **out)
+{
+    member *m;
+    for (size_t i = 0; i < r->read.count; i++)
+        if (strcmp((*out = r->read.items[i])->name, name) == 0)
+            return NULL;
+    TRY(ARENA_NEW(r->pool, m, 1));
+    m->name = name;
+    *out = m;
+    TRY(read_member(r, m));
+    return LIST_ADD(r->pool, &r->read, m);
+}
+
+/* An empty version is the highest. */
+static plumb_error *find_edition(const member *m, const char *version, const edition **out)
+{
+    *out = NULL;
+    for (size_t i = 0; i < m->editions.count; i++) {
+        const char *own = m->editions.items[i]->source.version;
+        if (*version ? strcmp(own, version) == 0
+                     : !*out || strverscmp(own, (*out)->source.version) > 0)
+            *out = m->editions.items[i];
+    }
+    return *out ? NULL : error_invalid("its version_policy leaves out version %s", version);
+}
+
+/* The versions of a model share its configuration, and so its stage. */
+static bool is_same_stage(const stage *a, const stage *b)
+{
+    const stage_source *x = a->source, *y = b->source;
+    return x == y || (!x->node && !y->node && x->edition->member == y->edition->member);
+}
+
+/* A node that the brief does not name has its pipeline's keys, and the variants if it runs a model.
+ */
+static plumb_error *find_brief(reader *r, stage *s)
+{
+    const char *names[] = {s->node ? arena_printf(r->pool, "%s/%s", s->model, s->node) : s->model,
+                           s->node, s->model};
+    model_brief *copy;
+    size_t i = 0;
+    TRY(names[0] ? ARENA_NEW(r->pool, copy, 1) : error_no_memory());
+    while (i < COUNT_OF(names) - 1 && !(names[i] && brief_of(r->brief, names[i])->name))
+        i++;
+    *copy = *brief_of(r->brief, names[i]);
+    copy->cpu_only |= r->entrance->brief->cpu_only;
+    if (s->node && !s->graph && i == COUNT_OF(names) - 1)
+        copy->variants.count = 0;
+    s->brief = copy;
+    s->name = names[0];
+    return NULL;
+}
+
+static plumb_error *add_visit(reader *r, const stage *read, visit_set after, visit_set *ends)
+{
+    subject *s = r->subject;
+    visit next = {0, {after.items, after.count, after.count}};
+    while (next.stage < s->stages.count && !is_same_stage(&s->stages.items[next.stage], read))
+        next.stage++;
+    if (next.stage == s->stages.count) {
+        TRY(LIST_ADD(r->pool, &s->stages, *read));
+        TRY(find_brief(r, &s->stages.items[next.stage]));
+    }
+    if (r->entrance->route.count == MOST_VISITS)
+        return error_invalid("a request passes more than %d stages", MOST_VISITS);
+    *ends = (visit_set){0};
+    TRY(LIST_ADD(r->pool, ends, r->entrance->route.count));
+    return LIST_ADD(r->pool, &r->entrance->route, next);
+}
+
+static plumb_error *add_all(arena *pool, visit_set *set, visit_set more)
+{
+    for (size_t i = 0; i < more.count; i++) {
+        size_t at = 0;
+        while (at < set->count && set->items[at] != more.items[i])
+            at++;
+        if (at == set->count)
+            TRY(LIST_ADD(pool, set, more.items[i]));
+    }
+    return NULL;
+}
+
+static const stage *stage_at(const edition *e, const position *at)
+{
+    const stage *s = e->stages.items;
+    while (((const stage_source *)s->source)->node != at->node)
+        s++;
+    return s;
+}
+
+/* Each of these takes the visits that it comes after, and gives those with which it ends. */
+static plumb_error *visit_graph_of(reader *r, const edition *e, const position *root,
+                                   visit_set before, visit_set *ends)
+{
+    visit_set *done;
+    *ends = (visit_set){0};
+    TRY(ARENA_NEW(r->pool, done, e->pipe->positions.count));
+    for (size_t i = 0; i < root->route.count; i++) {
+        const position *at = root->route.items[i];
+        visit_set after = {0}, *own = &done[at->index];
+        TRY(at == root ? add_all(r->pool, &after, before) : NULL);
+        for (size_t k = 0; k < at->previous.count; k++)
+            TRY(add_all(r->pool, &after, done[at->previous.items[k]->index]));
+        TRY(add_visit(r, stage_at(e, at), after, own));
+        for (size_t k = 0; k < at->node->jumps.count; k++)
+            TRY(visit_graph_of(r, e, at->node->jumps.items[k], *own, own));
+        TRY(at->next.count ? NULL : add_all(r->pool, ends, *own));
+    }
+    return NULL;
+}
+
+static plumb_error *visit_model(reader *r, const char *name, const char *version, size_t depth,
+                                visit_set before, visit_set *ends);
+
+/* The server has checked that every step comes to run. */
+static plumb_error *visit_steps(reader *r, const service *s, size_t depth, visit_set before,
+                                visit_set *ends)
+{
+    const struct ensemble_plan *plan = s->ensemble;
+    visit_set *makers; /* For each tensor. Only the inputs' may be empty once they are made. */
+    bool *ran;
+    TRY(ARENA_NEW(r->pool, makers, plan->tensors.count));
+    TRY(ARENA_NEW(r->pool, ran, plan->steps.count));
+    for (size_t left = plan->steps.count, i = 0; left; i = (i + 1) % plan->steps.count) {
+        const ensemble_step *step = &plan->steps.items[i];
+        const step_link *links = step->inputs.items;
+        visit_set after = {0}, own;
+        bool ready = !ran[i];
+        for (size_t k = 0; k < step->inputs.count; k++)
+            ready &= links[k].tensor < s->inputs.count || makers[links[k].tensor].count;
+        if (!ready)
+            continue;
+        for (size_t k = 0; k < step->inputs.count; k++)
+            TRY(add_all(r->pool, &after,
+                        links[k].tensor < s->inputs.count ? before : makers[links[k].tensor]));
+        TRY(visit_model(r, step->model, step->version, depth + 1, after, &own));
+        for (size_t k = 0; k < step->outputs.count; k++)
+            makers[step->outputs.items[k].tensor] = own;
+        ran[i] = true;
+        left--;
+    }
+    for (size_t i = 0; i < s->outputs.count; i++)
+        TRY(add_all(r->pool, ends, makers[map_get(&plan->places, s->outputs.items[i].name)]));
+    return NULL;
+}
+
+static plumb_error *visit_model(reader *r, const char *name, const char *version, size_t depth,
+                                visit_set before, visit_set *ends)
+{
+    const member *m;
+    const edition *e;
+    *ends = (visit_set){0};
+    if (depth > DEEPEST_ENSEMBLE)
+        return error_invalid("'%s' is a step of itself, or ensembles are nested more than %d deep",
+                             name, DEEPEST_ENSEMBLE);
+    plumb_error *err = find_member(r, name, &m);
+    TRY(plumb_error_wrap(err ? err : find_edition(m, version, &e), "reading '%.200s'", name));
+    if (!e->file && brief_of(r->brief, name)->variants.count)
+        return error_invalid("the ensemble '%s' has no settings of its own; give "
+                             "model_config_parameters to its steps, in ensemble_composing_models",
+                             name);
+    TRY(e->pipe   ? visit_graph_of(r, e, e->entry, before, ends)
+        : e->file ? add_visit(r, e->stages.items, before, ends)
+                  : visit_steps(r, e->service, depth, before, ends));
+    for (size_t i = 0; i < r->members->count; i++)
+        if (r->members->items[i] == m)
+            return NULL;
+    return LIST_ADD(r->pool, r->members, m);
+}
+
+static plumb_error *add_entrance(reader *r, const char *name)
+{
+    subject *s = r->subject;
+    const member *m;
+    const edition *e;
+    TRY(LIST_ADD(r->pool, &s->entrances, (entrance){name, brief_of(r->brief, name)}));
+    entrance *door = r->entrance = &s->entrances.items[s->entrances.count - 1];
+    TRY(visit_model(r, name, "", 0, (visit_set){0}, &(visit_set){0}));
+    TRY(find_member(r, name, &m));
+    TRY(find_edition(m, "", &e));
+    const service *served = e->service;
+    door->is_pipeline = e->pipe;
+    if (e->pipe && !served->config->input.count && stage_takes_request(stage_at(e, e->entry)))
+        door->graph = stage_at(e, e->entry)->graph;
+    if (!e->pipe)
+        door->graph = served->graph;
+    for (size_t i = 0; !e->pipe && i < served->inputs.count; i++)
+        door->graph = served->inputs.items[i].reshaped ? NULL : door->graph;
+    s->name = s->name ? arena_printf(r->pool, "%s,%s", s->name, name) : name;
+    return s->name ? NULL : error_no_memory();
+}
+
+static plumb_error *read_subject(reader *r, plumb_names names, subject_list *out)
+{
+    TRY(ARENA_NEW(r->pool, r->subject, 1));
+    TRY(ARENA_NEW(r->pool, r->members, 1));
+    subject *s = r->subject;
+    s->source = r->members;
+    for (size_t i = 0; i < names.count; i++)
+        TRY(add_entrance(r, names.items[i]));
+    for (size_t i = 0; i < s->stages.count; i++) {
+        stage *one = &s->stages.items[i];
+        one->usual.name = one->name = one->node && r->members->count == 1 ? one->node : one->name;
+    }
+    for (size_t i = 0; i < r->members->count; i++) {
+        digest_add_text(&s->contents, r->members->items[i]->name);
+        digest_take(&s->contents,
+                    (span){(const uint8_t *)&r->members->items[i]->contents, sizeof(digest)});
+    }
+    return LIST_ADD(r->pool, out, s);
+}
+
+/* Every model that is no step of an ensemble. */
+static plumb_error *list_outermost(reader *r, name_list *out)
+{
+    name_list steps = {0};
+    for (size_t i = 0; i < r->names.count; i++) {
+        model_config *config;
+        TRY(plumb_error_wrap(
+            read_config(r, r->names.items[i], &(model_source){0}, &(span){0}, &config),
+            "reading '%.200s'", r->names.items[i]));
+        const config_ensemble *ensemble = config->ensemble_scheduling;
+        for (size_t k = 0; ensemble && k < ensemble->step.count; k++)
+            TRY(LIST_ADD(r->pool, &steps, ensemble->step.items[k]->model_name));
+    }
+    for (size_t i = 0; i < r->names.count; i++)
+        if (!is_among(names_of(&steps), r->names.items[i]))
+            TRY(LIST_ADD(r->pool, out, r->names.items[i]));
+    /* Ensembles that are each other's steps are then told so. */
+    *out = out->count ? *out : r->names;
+    return NULL;
+}
+
+/* A slip in a step's name must not leave that step's keys unread. */
+static plumb_error *check_steps(reader *r, const subject_list *all)
+{
+    name_list known = {0};
+    for (size_t i = 0; i < all->count; i++) {
+        for (size_t k = 0; k < all->items[i]->stages.count; k++) {
+            const stage *s = &all->items[i]->stages.items[k];
+            const char *whole = arena_printf(r->pool, "%s/%s", s->model, s->node ? s->node : "");
+            if (!is_among(names_of(&known), s->model))
+                TRY(LIST_ADD(r->pool, &known, s->model));
+            TRY(s->node ? LIST_ADD(r->pool, &known, s->node) : NULL);
+            TRY(!whole ? error_no_memory() : s->node ? LIST_ADD(r->pool, &known, whole) : NULL);
+        }
+    }
+    for (size_t i = 0; i < r->brief->steps.count; i++)
+        if (!is_among(names_of(&known), r->brief->steps.items[i].name))
+            return plumb_error_wrap(
+                error_unknown_name("step or node", r->brief->steps.items[i].name, names_of(&known)),
+                "among the composing models");
+    return NULL;
+}
+
+static void release_server(void *object)
+{
+    plumb_server *server = object;
+    repository_close(server);
+    arena_free(&server->pool);
+}
+
+static plumb_error *list_models(reader *r)
+{
+    if (!r->brief->path)
+        return error_invalid("name a model, a pipeline or a repository, or give model_repository");
+    TRY(ARENA_NEW(r->pool, r->server, 1));
+    TRY(arena_own(r->pool, release_server, r->server));
+    if (!(r->server->options.path = arena_string(r->pool, r->brief->path)))
+        return error_no_memory();
+    TRY(repository_open(r->server));
+    const struct repository *opened = r->server->repository;
+    TRY(opened->root ? repository_folders(r->server, r->pool, &r->names)
+                     : LIST_ADD(r->pool, &r->names, opened->entries.items[0]->name));
+    return r->names.count
+               ? NULL
+               : error_invalid("%s has no model; each has a folder, as in NAME/1/model.onnx",
+                               r->brief->path);
+}
+
+plumb_error *subjects_read(arena *pool, const tune_brief *brief, subject_list *out)
+{
+    reader r = {pool, brief};
+    name_list chosen = {0};
+    *out = (subject_list){0};
+    TRY(list_models(&r));
+    for (size_t i = 0; i < brief->models.count; i++)
+        TRY(LIST_ADD(pool, &chosen, brief->models.items[i].name));
+    TRY(chosen.count ? NULL : list_outermost(&r, &chosen));
+    size_t size = brief->together ? chosen.count : 1;
+    for (size_t i = 0; i < chosen.count; i += size)
+        TRY(read_subject(&r, (plumb_names){chosen.items + i, size}, out));
+    return check_steps(&r, out);
+}
+
+plumb_error *choice_of_variant(arena *pool, const stage *s, const json *variant, stage_choice *out)
+{
+    json *tree;
+    service *served;
+    *out = (stage_choice){s->usual, variant};
+    plumb_error *err = !variant  ? NULL
+                       : s->node ? node_vary(pool, s, variant, &out->config)
+                                 : graph_vary(pool, s, variant, &tree, &served, &out->config);
+    out->config.name = s->name;
+    if (!err && s->largest_batch && out->config.max_batch_size > s->largest_batch)
+        err = error_invalid("its engine was built for batches of up to %d", s->largest_batch);
+    return plumb_error_wrap(err, "'%s'", s->name);
+}
+
+const stage_choice *choice_for(const subject *s, const deployment *how, const stage *read,
+                               const stage **chosen)
+{
+    for (size_t i = 0; s && i < s->stages.count; i++)
+        if (is_same_stage(*chosen = &s->stages.items[i], read))
+            return how->choices[i]->is_usual ? NULL : how->choices[i];
+    return NULL;
+}
+
+plumb_error *choice_complete(const stage *s, const stage_choice *choice,
+                             const plumb_stage_config *base, plumb_stage_config *out)
+{
+    *out = choice->config;
+    out->threads = out->threads ? out->threads : base->threads;
+    out->instances = out->instances ? out->instances : base->instances;
+    out->max_batch_size = out->max_batch_size ? out->max_batch_size : base->max_batch_size;
+    int most = s->largest_batch ? s->largest_batch : PLUMB_MAX_BATCH;
+    if (out->instances < 1 || out->instances > MOST_INSTANCES)
+        return error_invalid("it can have from 1 to %d instances", MOST_INSTANCES);
+    if (s->graph && (out->max_batch_size < 1 || out->max_batch_size > most))
+        return error_invalid("its max_batch_size can be from 1 to %d", most);
+    return NULL;
+}

@@ -1,0 +1,259 @@
+/* Putting models into a repository. Each folder is made under a hidden name, and then moved in. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "base/writer.h"
+#include "format/protobuf_text.h"
+#include "tune/source.h"
+
+/* Says that a folder is ours, and holds a digest that tells whether anything in it has changed. */
+#define MARK ".plumb-tune"
+
+enum { DEEPEST = 32 };
+
+typedef struct {
+    const member *member;
+    const char *folder;
+    file_list files;
+    int64_t most_rows; /* That an ensemble may send it, or 0 for any. */
+} package;
+
+typedef struct {
+    arena pool;
+    const subject *subject;
+    const deployment *how;
+    const char *root;
+    LIST(package) packages;
+} writing;
+
+/* The server refuses an ensemble that takes more rows than one of its steps. */
+static plumb_error *fit_ensemble(writing *w, const model_config *c, package *p, json **tree)
+{
+    p->most_rows = c->max_batch_size;
+    for (size_t i = 0; i < c->ensemble_scheduling->step.count; i++)
+        for (const package *step = w->packages.items; step < p; step++)
+            if (step->most_rows &&
+                strcmp(step->member->name, c->ensemble_scheduling->step.items[i]->model_name) == 0)
+                p->most_rows = MIN(p->most_rows, step->most_rows);
+    if (p->most_rows == c->max_batch_size)
+        return NULL;
+    TRY(tree_copy(&w->pool, p->member->config, tree));
+    return tree_put(&w->pool, *tree, "max_batch_size", tree_integer(p->most_rows), NULL);
+}
+
+static plumb_error *add_config(writing *w, package *p)
+{
+    const member *m = p->member;
+    const edition *e = m->editions.items[0];
+    const stage_choice *choice = NULL;
+    const stage *chosen;
+    json *tree = NULL;
+    buffer text = {0};
+    if (e->service->kind == SERVES_GRAPH)
+        choice = choice_for(w->subject, w->how, e->stages.items, &chosen);
+    if (choice) {
+        TRY(config_for_choice(&w->pool, chosen, choice, w->how, sample_for(w->subject, w->how, m),
+                              &tree));
+        json_to_integer(tree_member(tree, "max_batch_size"), &p->most_rows);
+    } else if (e->service->kind == SERVES_ENSEMBLE) {
+        TRY(fit_ensemble(w, e->service->config, p, &tree));
+    }
+    carried_file file = {NULL, "config.pbtxt", m->config_text};
+    if (tree || !file.text.data) {
+        pbtxt_add(&text, tree ? tree : m->config);
+        const char *written = buffer_finish(&text, &w->pool);
+        if (!written)
+            return error_no_memory();
+        file.text = span_of(written);
+    }
+    return LIST_ADD(&w->pool, &p->files, file);
+}
+
+/* Of the names, sizes and times of all that is in it. A folder's own time does not count. */
+static plumb_error *stamp(arena *pool, const char *folder, int depth, digest *out)
+{
+    name_list paths = {0};
+    TRY(path_glob(pool, folder, "*", &paths));
+    TRY(path_glob(pool, folder, ".*", &paths));
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *name = path_name(paths.items[i]);
+        struct stat status;
+        if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
+            (!depth && strcmp(name, MARK) == 0) || lstat(paths.items[i], &status) != 0)
+            continue;
+        digest_add_text(out, name);
+        if (S_ISDIR(status.st_mode) && depth < DEEPEST) {
+            TRY(stamp(pool, paths.items[i], depth + 1, out));
+            continue;
+        }
+        digest_add_number(out, (uint64_t)status.st_size);
+        digest_add_number(out, (uint64_t)status.st_mtim.tv_sec);
+        digest_add_number(out, (uint64_t)status.st_mtim.tv_nsec);
+    }
+    return NULL;
+}
+
+static plumb_error *stamp_text(arena *pool, const char *folder, const char **out)
+{
+    digest hash = {0};
+    TRY(stamp(pool, folder, 0, &hash));
+    return (*out = digest_text(pool, &hash)) ? NULL : error_no_memory();
+}
+
+static plumb_error *check_place(arena *pool, const char *folder)
+{
+    const char *mark = arena_printf(pool, "%s/" MARK, folder);
+    struct stat status;
+    digest inside = {0};
+    if (!mark)
+        return error_no_memory();
+    if (lstat(folder, &status) != 0)
+        return NULL;
+    TRY(S_ISDIR(status.st_mode) ? stamp(pool, folder, 0, &inside) : NULL);
+    bool is_empty = !inside.halves[0] && !inside.halves[1];
+    return S_ISDIR(status.st_mode) && (is_empty || access(mark, F_OK) == 0)
+               ? NULL
+               : error_invalid("%s is there, and `plumb tune` did not write it; move it away, or "
+                               "name another folder for the output",
+                               folder);
+}
+
+static plumb_error *put_file(arena *pool, const carried_file *file, const char *folder, bool links)
+{
+    const char *path = arena_printf(pool, "%s/%s", folder, file->to);
+    char inner[PATH_MAX];
+    struct stat status;
+    if (!path)
+        return error_no_memory();
+    path_folder(path, inner);
+    TRY(path_make_folders(inner));
+    if (!file->from)
+        return file_save(path, file->text.data, file->text.size);
+    /* A model may have two names for one file of weights. */
+    if (access(path, F_OK) == 0)
+        return NULL;
+    if (links && file->may_link && symlink(file->from, path) == 0)
+        return NULL;
+    TRY(file_copy(file->from, path));
+    if (stat(file->from, &status) == 0)
+        chmod(path, (status.st_mode & 0666) | 0600);
+    return NULL;
+}
+
+static plumb_error *fill(writing *w, const package *p, const char *folder)
+{
+    const char *text, *mark = arena_printf(&w->pool, "%s/" MARK, folder);
+    for (size_t i = 0; i < p->member->editions.count; i++) {
+        const char *version = p->member->editions.items[i]->source.version;
+        const char *path = arena_printf(&w->pool, "%s/%s", folder, version);
+        TRY(path ? path_make_folders(path) : error_no_memory());
+    }
+    for (size_t i = 0; i < p->files.count; i++)
+        TRY(put_file(&w->pool, &p->files.items[i], folder, w->how->is_trial));
+    TRY(stamp_text(&w->pool, folder, &text));
+    /* A trial's server writes its caches, and nothing there is the user's. */
+    text = w->how->is_trial ? "trial" : text;
+    return mark ? file_save(mark, text, strlen(text)) : error_no_memory();
+}
+
+/* Whether nothing would be lost with it: it is as it was written, and is not what was tuned. */
+static plumb_error *is_spare(writing *w, const package *p, bool *out)
+{
+    const char *mark = arena_printf(&w->pool, "%s/" MARK, p->folder), *now;
+    char real[PATH_MAX], source[PATH_MAX];
+    blob *file;
+    TRY(mark ? stamp_text(&w->pool, p->folder, &now) : error_no_memory());
+    TRY(plumb_error_wrap(blob_open(mark, &file), "%s", mark));
+    *out = span_is_word(blob_span(file), now) || span_is_word(blob_span(file), "trial");
+    blob_free(file);
+    *out &= realpath(p->folder, real) != NULL;
+    for (size_t i = 0; *out && i < p->files.count; i++) {
+        const carried_file *carried = &p->files.items[i];
+        *out = !carried->from || !realpath(carried->from, source) || !path_is_inside(source, real);
+    }
+    return NULL;
+}
+
+static plumb_error *move_in(writing *w, const package *p, const char *staged)
+{
+    const char *old = NULL;
+    bool spare;
+    if (rename(staged, p->folder) == 0)
+        return NULL;
+    if (errno != ENOTEMPTY && errno != EEXIST)
+        return error_errno("cannot make %s", p->folder);
+    TRY(is_spare(w, p, &spare));
+    for (int number = 1; !old || lstat(old, &(struct stat){0}) == 0; number++)
+        if (!(old = arena_printf(&w->pool, "%s/.%s.old-%d", w->root, p->member->name, number)))
+            return error_no_memory();
+    if (rename(p->folder, old) != 0)
+        return error_errno("cannot replace %s", p->folder);
+    if (rename(staged, p->folder) != 0)
+        return error_errno("cannot make %s; what was there is in %s", p->folder, old);
+    if (spare)
+        path_remove_folder(old);
+    return NULL;
+}
+
+static plumb_error *put_package(writing *w, const package *p)
+{
+    const char *staged = arena_printf(&w->pool, "%s/.%s" MARK, w->root, p->member->name);
+    if (!staged)
+        return error_no_memory();
+    /* A run that was killed has left it. */
+    path_remove_folder(staged);
+    plumb_error *err = fill(w, p, staged);
+    err = err ? err : move_in(w, p, staged);
+    path_remove_folder(staged);
+    return err;
+}
+
+static plumb_error *find_places(writing *w, const char *folder)
+{
+    const member_list *members = w->subject->source;
+    TRY(path_absolute(&w->pool, folder, &w->root));
+    if (access(folder, F_OK) == 0 && !path_is_folder(folder))
+        return error_invalid("%s is a file, and a repository is a folder", folder);
+    for (size_t i = 0; i < members->count; i++) {
+        package p = {members->items[i],
+                     arena_printf(&w->pool, "%s/%s", w->root, members->items[i]->name)};
+        TRY(p.folder ? check_place(&w->pool, p.folder) : error_no_memory());
+        TRY(LIST_ADD(&w->pool, &w->packages, p));
+    }
+    return NULL;
+}
+
+/* Whatever is wrong with a choice is found before the first folder changes. */
+static plumb_error *write_all(writing *w, const char *folder)
+{
+    TRY(find_places(w, folder));
+    for (size_t i = 0; i < w->packages.count; i++) {
+        package *p = &w->packages.items[i];
+        plumb_error *err =
+            member_files(&w->pool, p->member, w->subject, w->how, p->folder, &p->files);
+        TRY(plumb_error_wrap(err ? err : add_config(w, p), "'%s'", p->member->name));
+    }
+    for (size_t i = 0; i < w->packages.count; i++)
+        TRY(put_package(w, &w->packages.items[i]));
+    return NULL;
+}
+
+plumb_error *subject_write(const subject *s, const deployment *how, const char *folder)
+{
+    writing w = {.subject = s, how};
+    plumb_error *err = write_all(&w, folder);
+    arena_free(&w.pool);
+    return err;
+}
+
+plumb_error *subject_check_folder(const subject *s, const char *folder)
+{
+    writing w = {.subject = s};
+    plumb_error *err = find_places(&w, folder);
+    arena_free(&w.pool);
+    return err;
+}

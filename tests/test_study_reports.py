@@ -2,15 +2,51 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
 from browsing import BROWSER, HOSTILE, browse
+from serving import Server, add, ensemble, scaling
 
 PERF_CSV = """Concurrency,Inferences/Second,Client Send,Client Recv,p50 latency,p99 latency
 1,100,5,1,9000,12000
 4,300,5,1,13000,25000
 """
+
+# Its numbers are N, and $ marks a space at the end of a line.
+PERF_TEXT = """*** Measurement Settings ***
+  Batch size: N
+  Service Kind: TRITON
+  Sending N benchmark requests
+  Using synchronous calls for inference
+
+Request concurrency: N
+  Client: $
+    Request count: N
+    Throughput: N infer/sec
+    p50 latency: N usec
+    p90 latency: N usec
+    p95 latency: N usec
+    p97 latency: N usec
+    p99 latency: N usec
+    Avg HTTP time: N usec (send/recv N usec + response wait N usec)
+  Server: $
+    Inference count: N
+    Execution count: N
+    Successful request count: N
+    Avg request latency: N usec (overhead N usec + queue N usec + compute N usec)
+
+  Composing models: $
+  twice, version: N
+      Inference count: N
+      Execution count: N
+      Successful request count: N
+      Avg request latency: N usec (overhead N usec + queue N usec + compute input N usec + \
+compute infer N usec + compute output N usec)
+Inferences/Second vs. Client p97 Batch Latency
+Concurrency: N, throughput: N infer/sec, latency N usec
+""".replace("$", "")
 
 READER = """<script>
 const all = query => [...document.querySelectorAll(query)];
@@ -146,6 +182,30 @@ def test_files_of_perf_analyzer_become_series_with_no_verdict(plumb):
     assert [p["config"]["name"] for p in found["points"]] == ["a.csv"] * 2 + ["b.csv"] * 2
     assert found["best"]["throughput"] == 350 and found["best"]["p99_ms_interval"] is None
     assert "PASSED" not in Path("page.html").read_text()
+
+
+def test_bench_writes_as_perf_analyzer_does_and_reads_it_back(plumb):
+    add("twice", scaling(2), "max_batch_size: 4")
+    add("both", config=ensemble(["x"], ["y"], ("twice", {"x": "x"}, {"y": "y"})))
+    flags = "--request-count 50 --percentile 97 --verbose-csv -f out/perf.csv --log-file perf.txt"
+    Path("out").mkdir()
+    with Server(plumb) as server:
+        url = f"127.0.0.1:{server.ports['http']}"
+        found = plumb.report(f"bench -m both -u {url} {flags}", (0, 1))["points"][0]
+    text = re.sub(r"(?m)^(    95% intervals: |\[).*\n", "", Path("perf.txt").read_text())
+    assert re.sub(r"\b[\d.]+\b", "N", text) == PERF_TEXT
+    (step,) = rows("out/twice_v1.perf.csv")
+    assert abs(int(step["Server Compute Infer"]) - found["server"][1]["infer_ms"] * 1e3) < 1
+    assert list(rows("out/perf.csv")[0])[-4:-1] == [
+        "p97 latency",
+        "p99 latency",
+        "request/response",
+    ]
+    for path in ("perf.txt", "out/perf.csv"):
+        (read,) = plumb.report(f"report {path}")["points"]
+        assert read["throughput"] == pytest.approx(found["throughput"], 1e-5)
+        for key in ("p50_ms", "p99_ms", "wait_ms"):
+            assert -1e-9 <= found[key] - read[key] < 1e-3
 
 
 def test_csv_has_every_point_and_no_formula(plumb):

@@ -180,12 +180,17 @@ static const form constraint_form = {
     },
 };
 
+static bool has_weighting(const void *goal)
+{
+    return ((const plumb_goal *)goal)->weighting != 0;
+}
+
 static const form goal_form = {
     sizeof(plumb_goal),
     (const field[]){
         FIELD(plumb_goal, objectives, AS_STRUCTS, &objective_form),
         FIELD(plumb_goal, constraints, AS_STRUCTS, &constraint_form),
-        FIELD(plumb_goal, weighting, AS_NUMBER),
+        FIELD(plumb_goal, weighting, AS_NUMBER, .is_shown = has_weighting),
         {0},
     },
 };

@@ -70,11 +70,23 @@ static bool has_times(const plumb_point *point)
     return !point->failure && point->server_count && !isnan(point->server[0]->queue_ms);
 }
 
+/* Whether it is a load of the config that a search chose, or there was no choice. */
+static bool is_of_interest(const plumb_study *study, const plumb_point *point)
+{
+    const search_outcome *search = search_of(study, point);
+    const plumb_point *chosen = !search ? NULL : search->best ? search->best : search->nearest;
+    return !chosen || !chosen->config || !point->config ||
+           strcmp(chosen->config->name, point->config->name) == 0;
+}
+
 void study_breakdown(const plumb_study *study, buffer *out)
 {
-    size_t count = 0, shown = 0;
-    for (size_t i = 0; i < study->points.count; i++)
-        count += has_times(study->points.items[i]);
+    size_t count = 0, of_interest = 0, shown = 0;
+    for (size_t i = 0; i < study->points.count; i++) {
+        const plumb_point *point = study->points.items[i];
+        count += has_times(point);
+        of_interest += has_times(point) && is_of_interest(study, point);
+    }
     if (!count)
         return;
     buffer_puts(out, "<h2>Where the mean latency goes</h2><p class='key'>");
@@ -82,10 +94,13 @@ void study_breakdown(const plumb_study *study, buffer *out)
         buffer_printf(out, "<span><i style='background:%s'></i>%s</span> ", parts[i].colour,
                       parts[i].title);
     buffer_puts(out, "</p><div class='breakdown'>\n");
-    for (size_t i = 0, seen = 0, stride = (count - 1) / MOST_BARS + 1; i < study->points.count;
-         i++) {
-        bool chosen = point_role(study, study->points.items[i]);
-        if (!has_times(study->points.items[i]) || (seen++ % stride && !chosen))
+    for (size_t i = 0, seen = 0; i < study->points.count; i++) {
+        const plumb_point *point = study->points.items[i];
+        bool chosen = point_role(study, point);
+        if (!has_times(point))
+            continue;
+        if (count > MOST_BARS && !chosen &&
+            (!is_of_interest(study, point) || seen++ % (of_interest / MOST_BARS + 1)))
             continue;
         add_point(out, study, i, chosen || count <= 4);
         shown++;

@@ -44,7 +44,7 @@ static plumb_error *read_any(arena *scratch, const char *path, plumb_study *stud
         path = arena_printf(scratch, "%s/measurements.db", path);
         return path ? read_store(scratch, path, study) : error_no_memory();
     }
-    TRY(blob_open(path, &file));
+    TRY(plumb_error_wrap(blob_open(path, &file), "reading %s", path));
     TRY(blob_keep(scratch, file));
     if (store_is_likely(blob_span(file)))
         return read_store(scratch, path, study);

@@ -24,7 +24,7 @@ static const char style[] =
     ".breakdown{display:grid;grid-template-columns:fit-content(35%) 1fr max-content;gap:3px 12px;"
     "font-size:13px}.stack{display:flex}\n"
     ".reasons{grid-template-columns:fit-content(40%) 1fr}\n"
-    "td{vertical-align:top}td small{display:block;font-size:12px}td.name{min-width:180px}\n"
+    "td{vertical-align:top}td small{display:block;font-size:12px}td.name{min-width:240px}\n"
     "tr.winner{background:#f5fbf6}\n"
     "</style>\n";
 
@@ -53,8 +53,6 @@ static void add_facts(buffer *out, const plumb_study *study)
                  study->kind == STUDY_IMPORTED ? "<dl><dt>Read from</dt><dd>"
                                                : "<dl><dt>Measured</dt><dd>",
                  study->subject, "</dd>\n");
-    if (study->kind == STUDY_BENCH && study->points.count)
-        html_element(out, "<dt>Model</dt><dd>", study->points.items[0]->model, "</dd>\n");
     if (study->kind == STUDY_BENCH)
         add_method(out, &study->method);
     if (study->machine)
@@ -110,7 +108,7 @@ static void add_search(buffer *out, const search_outcome *search)
 {
     const plumb_point *shown = search->best ? search->best : search->nearest;
     buffer text = {0};
-    html_element(out, "<h2>", *search->name ? search->name : "Within the budget", "</h2>\n");
+    html_element(out, "<h2>", *search->name ? search->name : "Against the budget", "</h2>\n");
     phrase_goals(&text, search);
     html_phrase(out, "<p>Wanted: ", &text, ".</p>\n");
     if (search->best && search->baseline) {

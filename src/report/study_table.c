@@ -13,6 +13,15 @@ static void pad_to(buffer *line, size_t column)
     buffer_repeat(line, ' ', line->size + 2 > column ? 2 : column - line->size);
 }
 
+static void add_column(buffer *line, size_t column, plumb_estimate figure)
+{
+    pad_to(line, column);
+    if (isnan(figure.value))
+        buffer_puts(line, "-");
+    else
+        phrase_estimate(line, figure, "");
+}
+
 static void show_row(const plumb_study *study, const plumb_point *point, page *out)
 {
     buffer *line = &out->line, doubts = {0};
@@ -20,13 +29,10 @@ static void show_row(const plumb_study *study, const plumb_point *point, page *o
         buffer_printf(line, "%g/s", point->request_rate);
     else
         buffer_printf(line, "%zu", point->concurrency);
-    pad_to(line, 9);
-    phrase_estimate(line, point->throughput, "");
-    pad_to(line, 35);
-    phrase_number(line, point->p50_ms.value);
-    pad_to(line, 44);
-    phrase_estimate(line, point->p99_ms, "");
-    pad_to(line, 69);
+    add_column(line, 9, point->throughput);
+    add_column(line, 35, (plumb_estimate){point->p50_ms.value, NAN, NAN});
+    add_column(line, 44, point->p99_ms);
+    pad_to(line, 71);
     if (study->searches.count)
         buffer_printf(line, "%-9s", point_verdict(study, point));
     if (point->config)

@@ -54,9 +54,8 @@ static void show_figures(const char *label, const plumb_point *point, page *out)
 static void show_search(const search_outcome *search, page *out)
 {
     const plumb_point *shown = search->best ? search->best : search->nearest;
-    if (*search->name)
-        buffer_printf(&out->line, "%s: ", search->name);
-    buffer_puts(&out->line, search->best ? "found " : "nothing passes. Wanted was ");
+    buffer_printf(&out->line, "%s%s%s: ", search->best ? "Found" : "Not found",
+                  *search->name ? " for " : "", search->name);
     phrase_goals(&out->line, search);
     page_end_line(out, search->best ? TONE_GOOD : TONE_BAD);
     if (!shown) {

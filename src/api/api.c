@@ -8,7 +8,7 @@
 #include "protocol/remote.h"
 #include "report/study.h"
 #include "serve/server.h"
-#include "tune/search.h"
+#include "tune/tune.h"
 #include "verify/calibrate.h"
 #include "verify/findings.h"
 #include "verify/rewrite.h"

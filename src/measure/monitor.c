@@ -50,7 +50,7 @@ static plumb_error *add(plumb_monitor *m, record_kind kind, double value, const 
 {
     plumb_record record = {record_type(kind), value, m->now_ns, device};
     /* A rate tells of the time before its sample, so the first is of what came before the watch. */
-    if (!isfinite(value) || (m->is_first && record.type->aggregate == PLUMB_REDUCE_MEAN))
+    if (!isfinite(value) || (m->is_first && record.type->aggregate == PLUMB_COMBINE_MEAN))
         return NULL;
     return plumb_records_insert(m->samples, &record);
 }

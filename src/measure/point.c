@@ -113,8 +113,8 @@ static plumb_error *gather(measurement *m, size_t index)
         buffer_take(m->request->trace, buffer_span(&w->harvest.timings));
     w->answered += count;
     for (const timing *t = timings; count && t < timings + count; t++)
-        TRY(m->ended && t->done > m->ended ? tally_add_straggler(w->tally, t, m->ended)
-                                           : tally_add(w->tally, t));
+        TRY(m->ended && t->done > m->ended ? tally_take_straggler(w->tally, t, m->ended)
+                                           : tally_take(w->tally, t));
     for (size_t i = 0; i < w->harvest.replies.size / sizeof(reply); i++)
         TRY(check_reply(w, (const reply *)w->harvest.replies.data + i));
     /* The server's counts are to be those of the same requests. */

@@ -26,8 +26,9 @@ enum { MOST_SLICES = 64, LEAST_SLICES = 8, QUANTILES = 5, DIGITS = 3 };
 
 #define TICK_MS 1e-5 /* The histograms' unit. */
 #define LONGEST_MS 3.6e6
-#define OPENING_S 0.1 /* Never measured: connections are being made, and callers fall into step. \
-                       */
+#define OPENING_S \
+    0.1 /* Never measured: connections are being made, and callers fall into step. \
+         */
 #define SLICE_S 0.025
 #define SLOW 1.1 /* A start that is this much slower than the rest is warm-up. */
 #define DELAYED_S 1e-3
@@ -158,7 +159,7 @@ static void add_to_opening(tally *t, const timing *r)
         start_slices(t, (double)t->opening_count / elapsed * SLICE_S, r->done, r->issued);
 }
 
-plumb_error *tally_add(tally *t, const timing *request)
+plumb_error *tally_take(tally *t, const timing *request)
 {
     const plumb_point_options *o = t->terms.options;
     t->began = t->began ? t->began : request->due;
@@ -185,7 +186,7 @@ static slice total_of(const tally *t)
     return all;
 }
 
-plumb_error *tally_add_straggler(tally *t, const timing *request, double ended)
+plumb_error *tally_take_straggler(tally *t, const timing *request, double ended)
 {
     double longest_ms = 0;
     for (size_t i = 0; i < t->closed; i++)

@@ -24,10 +24,10 @@ typedef struct tally tally;
 /* Loads HdrHistogram. The arena owns it. */
 plumb_error *tally_new(arena *pool, const tally_terms *terms, tally **out);
 /* In the order in which they were done. */
-plumb_error *tally_add(tally *t, const timing *request);
+plumb_error *tally_take(tally *t, const timing *request);
 /* For one that was still out when the load ended. It counts if it had by then been out for longer
  * than any other, since leaving it out would hide a stall. */
-plumb_error *tally_add_straggler(tally *t, const timing *request, double ended);
+plumb_error *tally_take_straggler(tally *t, const timing *request, double ended);
 /* Drops what has turned out to be warm-up. It is cheap, and is meant to be called often. True if
  * the measured part now starts later than at the last call. */
 bool tally_trim(tally *t);

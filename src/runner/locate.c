@@ -26,7 +26,8 @@ static plumb_error *add_listed(arena *pool, const char *variable, name_list *out
     return NULL;
 }
 
-/* lib/plumb, from the program in bin or the library in lib that holds this code. */
+/* lib/plumb, from the program in bin, the library in lib or the worker in there that holds this
+ * code. */
 static plumb_error *parts_folder(arena *pool, const char **out)
 {
     static const char here = 0;
@@ -37,7 +38,12 @@ static plumb_error *parts_folder(arena *pool, const char **out)
     if (!realpath(in_library ? object->l_name : "/proc/self/exe", self))
         return error_errno("cannot find where Plumb is installed");
     path_folder(self, folder);
-    *out = arena_printf(pool, in_library ? "%s/plumb" : "%s/../lib/plumb", folder);
+    bool in_worker = strcmp(path_name(self), "plumb-worker") == 0;
+    *out = arena_printf(pool,
+                        in_worker    ? "%s"
+                        : in_library ? "%s/plumb"
+                                     : "%s/../lib/plumb",
+                        folder);
     return *out ? NULL : error_no_memory();
 }
 

@@ -9,7 +9,7 @@ static void release_child(void *c)
     process_free(&((child *)c)->process);
 }
 
-plumb_error *child_start(arena *pool, const child_errand *errand, double timeout_s,
+plumb_error *child_start(arena *pool, const child_order *order, double timeout_s,
                          const volatile int *stop, child **out)
 {
     const char *argv[] = {NULL, "tune", NULL};
@@ -20,7 +20,7 @@ plumb_error *child_start(arena *pool, const child_errand *errand, double timeout
     TRY(arena_own(pool, release_child, c));
     /* As `plumb serve` has it. */
     TRY(process_start(argv, true, "GOMP_SPINCOUNT=10000", &c->process));
-    return channel_send(c->process.channel, errand, sizeof *errand, -1)
+    return channel_send(c->process.channel, order, sizeof *order, -1)
                ? NULL
                : child_explain(c, error_errno("cannot reach %s", argv[0]));
 }

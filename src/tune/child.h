@@ -2,12 +2,13 @@
 #ifndef TUNE_CHILD_H
 #define TUNE_CHILD_H
 
+#include "base/path.h"
 #include "base/process.h"
 #include "runner/runner.h"
 
 /* The one packet that the worker is sent. */
 typedef struct {
-    enum { ERRAND_SERVE, ERRAND_PROBE } kind;
+    enum { ORDER_SERVE, ORDER_PROBE } kind;
     char path[PATH_MAX]; /* A repository, or a model. */
     bool grpc;
     /* For a probe. */
@@ -15,7 +16,7 @@ typedef struct {
     int crowd; /* How many instances run at once. */
     size_t tuned_rows, most_rows;
     double longest_s; /* No batch is tried that would take longer. */
-} child_errand;
+} child_order;
 
 /* A server answers with READY, and after each further packet with its NODEs and DONE. A probe
  * answers with READY, a COST for each size of batch, and DONE. */
@@ -35,7 +36,7 @@ typedef struct {
 } child;
 
 /* child.c. The arena kills it. */
-plumb_error *child_start(arena *pool, const child_errand *errand, double timeout_s,
+plumb_error *child_start(arena *pool, const child_order *order, double timeout_s,
                          const volatile int *stop, child **out);
 plumb_error *child_await(child *c, child_news *out);
 /* Takes an error of talking to it, and if it has died gives that instead. */
@@ -44,7 +45,7 @@ plumb_error *child_explain(child *c, plumb_error *err);
 /* child_work.c: the other side. It returns only when the channel closes. */
 void child_work(const runner_registry *registry, int channel);
 /* child_probe.c */
-plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_errand *errand,
+plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_order *order,
                          int channel);
 
 #endif

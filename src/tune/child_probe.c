@@ -104,31 +104,31 @@ static plumb_error *time_size(member *crowd, int count, const tensors_list *samp
     return err;
 }
 
-static plumb_error *time_sizes(const child_errand *errand, member *crowd,
-                               const tensors_list *samples, int channel)
+static plumb_error *time_sizes(const child_order *order, member *crowd, const tensors_list *samples,
+                               int channel)
 {
     double slowing = 1, best = INFINITY;
-    for (size_t rows = 1, idle = 0; rows <= errand->most_rows && idle < PATIENCE; rows *= 2) {
+    for (size_t rows = 1, idle = 0; rows <= order->most_rows && idle < PATIENCE; rows *= 2) {
         child_news news = {NEWS_COST, .number = (int)rows};
-        TRY(time_size(crowd, errand->crowd, samples, &slowing, &news));
+        TRY(time_size(crowd, order->crowd, samples, &slowing, &news));
         channel_send(channel, &news, sizeof news, -1);
         double each = news.seconds[1] / (double)rows;
         idle = each < WORTHWHILE * best ? 0 : idle + 1;
         best = fmin(best, each);
-        if (1.5 * news.seconds[0] > errand->longest_s)
+        if (1.5 * news.seconds[0] > order->longest_s)
             break;
     }
     return NULL;
 }
 
 /* An engine is tuned for the first inputs that it sees. */
-static plumb_error *save_answers(arena *pool, const child_errand *errand, plumb_context *context,
+static plumb_error *save_answers(arena *pool, const child_order *order, plumb_context *context,
                                  const tensors_list *samples)
 {
     plumb_tensors *inputs, *outputs;
     plumb_data *answers;
-    if (errand->tuned_rows > 1) {
-        TRY(tensors_stack(pool, samples, 0, errand->tuned_rows, &inputs));
+    if (order->tuned_rows > 1) {
+        TRY(tensors_stack(pool, samples, 0, order->tuned_rows, &inputs));
         plumb_error *err = plumb_context_run(context, inputs, &outputs);
         plumb_tensors_free(err ? NULL : outputs);
         plumb_error_free(err);
@@ -140,10 +140,10 @@ static plumb_error *save_answers(arena *pool, const child_errand *errand, plumb_
         TRY(tensors_keep(pool, outputs));
         TRY(plumb_data_add_iteration(answers, outputs));
     }
-    return plumb_data_save(answers, errand->outputs);
+    return plumb_data_save(answers, order->outputs);
 }
 
-plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_errand *errand,
+plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_order *order,
                          int channel)
 {
     static member crowd[MOST_CROWD];
@@ -151,17 +151,17 @@ plumb_error *child_probe(arena *pool, const runner_registry *registry, const chi
     plumb_model *model;
     plumb_runner *runner;
     plumb_data *inputs;
-    if (errand->crowd > MOST_CROWD)
+    if (order->crowd > MOST_CROWD)
         return error_invalid("a model can have up to %d instances", MOST_CROWD);
-    TRY(model_load_in(pool, errand->path, NULL, &model));
-    TRY(data_load_in(pool, errand->inputs, PLUMB_DATA_INPUTS, &inputs));
-    TRY(runner_open_in(pool, registry, errand->runner, model, NULL, &runner));
-    for (int i = 0; i < errand->crowd; i++)
+    TRY(model_load_in(pool, order->path, NULL, &model));
+    TRY(data_load_in(pool, order->inputs, PLUMB_DATA_INPUTS, &inputs));
+    TRY(runner_open_in(pool, registry, order->runner, model, NULL, &runner));
+    for (int i = 0; i < order->crowd; i++)
         TRY(plumb_context_new(runner, &crowd[i].context));
     const tensors_list samples = {inputs->series.items[0].iterations.items,
                                   plumb_data_iteration_count(inputs, 0)};
-    TRY(save_answers(pool, errand, crowd->context, &samples));
+    TRY(save_answers(pool, order, crowd->context, &samples));
     child_news news = {NEWS_READY, .seconds = {clock_seconds() - began}};
     channel_send(channel, &news, sizeof news, -1);
-    return time_sizes(errand, crowd, &samples, channel);
+    return time_sizes(order, crowd, &samples, channel);
 }

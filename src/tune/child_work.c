@@ -21,16 +21,16 @@ static void tell_nodes(const service *s, int channel)
 }
 
 /* The server is never stopped, since the process is killed. */
-static plumb_error *serve(arena *pool, const runner_registry *registry, const child_errand *errand,
+static plumb_error *serve(arena *pool, const runner_registry *registry, const child_order *order,
                           int channel)
 {
-    plumb_server_options options = {sizeof options, errand->path};
+    plumb_server_options options = {sizeof options, order->path};
     plumb_server *server;
-    TRY(server_keep_private(pool, errand->grpc, &options));
+    TRY(server_keep_private(pool, order->grpc, &options));
     TRY(server_start_with(registry, &options, &server));
     server_settle(server);
     child_news news = {NEWS_READY,
-                       .number = plumb_server_port(server, errand->grpc ? PLUMB_GRPC : PLUMB_HTTP)};
+                       .number = plumb_server_port(server, order->grpc ? PLUMB_GRPC : PLUMB_HTTP)};
     snprintf(news.text, sizeof news.text, "%s", options.token);
     while (channel_send(channel, &news, sizeof news, -1) &&
            channel_receive(channel, &(char){0}, 1, NULL)) {
@@ -62,12 +62,12 @@ static void volunteer(void)
 void child_work(const runner_registry *registry, int channel)
 {
     static arena pool;
-    static child_errand errand;
-    if (channel_receive(channel, &errand, sizeof errand, NULL) != sizeof errand)
+    static child_order order;
+    if (channel_receive(channel, &order, sizeof order, NULL) != sizeof order)
         return;
     volunteer();
-    plumb_error *err = errand.kind == ERRAND_SERVE ? serve(&pool, registry, &errand, channel)
-                                                   : child_probe(&pool, registry, &errand, channel);
+    plumb_error *err = order.kind == ORDER_SERVE ? serve(&pool, registry, &order, channel)
+                                                 : child_probe(&pool, registry, &order, channel);
     child_news news = {err ? NEWS_FAILED : NEWS_DONE,
                        .number = err ? (int)plumb_error_code(err) : 0};
     snprintf(news.text, sizeof news.text, "%s", err ? plumb_error_message(err) : "");

@@ -126,20 +126,22 @@ static plumb_error *compare(prober *p, arena *pool, const char *runner)
                : NULL;
 }
 
-static plumb_error *write_errand(const prober *p, const cost_curve *curve, child_errand *out)
+static plumb_error *write_order(const prober *p, const cost_curve *curve, child_order *out)
 {
     const search *s = p->search;
     buffer spec = {0};
     char threads[16];
-    *out = (child_errand){ERRAND_PROBE, .crowd = p->for_costs ? curve->crowd : 1,
-                          curve->on_gpu ? MIN(p->most_rows, GPU_TUNED_ROWS) : 1, p->most_rows,
-                          fmin(doors_budget_s(s), LONGEST_BATCH_S)};
+    *out = (child_order){ORDER_PROBE, .crowd = p->for_costs ? curve->crowd : 1,
+                         curve->on_gpu ? MIN(p->most_rows, GPU_TUNED_ROWS) : 1, p->most_rows,
+                         fmin(doors_budget_s(s), LONGEST_BATCH_S)};
     snprintf(threads, sizeof threads, "%d", curve->threads);
     buffer_puts(&spec, curve->runner);
     if (!is_named(curve->runner, "ref"))
         spec_text_add(&spec, "threads", threads);
-    if (runner_builds(curve->runner))
-        spec_text_add_cache(&spec, s->timing_cache);
+    if (runner_builds(curve->runner)) {
+        spec_text_add(&spec, "load_timing_cache", s->timing_cache);
+        spec_text_add(&spec, "save_timing_cache", s->timing_cache);
+    }
     bool fits = (size_t)snprintf(out->runner, sizeof out->runner, "%s", buffer_text(&spec)) <
                 sizeof out->runner;
     snprintf(out->path, sizeof out->path, "%s", p->plan->stage->graph->path);
@@ -151,13 +153,13 @@ static plumb_error *write_errand(const prober *p, const cost_curve *curve, child
 }
 
 /* A size that fails ends the curve, and the smaller ones stand. */
-static plumb_error *run_probe(prober *p, arena *pool, const child_errand *errand, cost_curve *curve,
+static plumb_error *run_probe(prober *p, arena *pool, const child_order *order, cost_curve *curve,
                               bool *is_whole)
 {
     search *s = p->search;
     child_news news;
     child *c;
-    TRY(child_start(pool, errand, s->brief->timeout_s, s->options->stop, &c));
+    TRY(child_start(pool, order, s->brief->timeout_s, s->options->stop, &c));
     TRY(child_await(c, &news));
     curve->load_s = news.seconds[0];
     for (plumb_error *err; news.kind != NEWS_DONE;) {
@@ -214,20 +216,19 @@ static plumb_error *fill_curve(prober *p, cost_curve *curve, plumb_error **fault
     search *s = p->search;
     digest hash = p->hash;
     store_key key = s->key;
-    child_errand errand;
+    child_order order;
     const char *text;
     arena pool = {0};
     bool is_whole = true;
-    TRY(write_errand(p, curve, &errand));
+    TRY(write_order(p, curve, &order));
     TRY(digest_runner(&s->pool, &hash, curve->runner));
-    const double terms[] = {curve->threads, errand.crowd, (double)errand.most_rows,
-                            errand.longest_s};
+    const double terms[] = {curve->threads, order.crowd, (double)order.most_rows, order.longest_s};
     digest_take(&hash, (span){(const uint8_t *)terms, sizeof terms});
     TRY((key.settings = digest_text(&s->pool, &hash)) ? store_get(s->store, &s->pool, &key, &text)
                                                       : error_no_memory());
     if (text)
         return curve_from_text(&s->pool, text, curve);
-    *fault = run_probe(p, &pool, &errand, curve, &is_whole);
+    *fault = run_probe(p, &pool, &order, curve, &is_whole);
     if (!*fault && strcmp(curve->runner, p->plan->stage->usual.runner) != 0)
         *fault = compare(p, &pool, curve->runner);
     arena_free(&pool);

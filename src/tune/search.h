@@ -8,10 +8,11 @@
 
 #include "measure/bench.h"
 #include "measure/point.h"
-#include "plumb/tune.h"
+
 #include "tune/child.h"
 #include "tune/simulate.h"
 #include "tune/store.h"
+#include "tune/tune.h"
 
 /* A stage, as the search knows it. */
 typedef struct {
@@ -86,8 +87,6 @@ typedef struct {
 } search;
 
 /* tune.c */
-plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
-                       const plumb_tune_options *options, plumb_study **out);
 /* Notes what is left out. Takes the error, but returns one that ends the search. */
 plumb_error *search_reject(search *s, const char *what, plumb_error *why);
 /* Whether an error is the search's own, as against a result of what it tried. */

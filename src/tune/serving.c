@@ -59,16 +59,16 @@ static plumb_error *open_targets(search *s, running *r, const child_news *ready)
 
 static plumb_error *launch(search *s, const setting *at, running *r)
 {
-    child_errand errand = {ERRAND_SERVE, .grpc = s->brief->grpc};
+    child_order order = {ORDER_SERVE, .grpc = s->brief->grpc};
     const char *folder;
     child_news news;
     deployment how;
     TRY(scratch_new(&r->pool, &folder));
     TRY(deployment_of(s, at, !r->is_final, &how));
     TRY(subject_write(s->subject, &how, folder));
-    snprintf(errand.path, sizeof errand.path, "%s", folder);
+    snprintf(order.path, sizeof order.path, "%s", folder);
     observe_progress(s->options->observer, "Loading", 0, 0);
-    TRY(child_start(&r->pool, &errand, s->brief->timeout_s, s->options->stop, &r->child));
+    TRY(child_start(&r->pool, &order, s->brief->timeout_s, s->options->stop, &r->child));
     TRY(child_await(r->child, &news));
     return child_explain(r->child, open_targets(s, r, &news));
 }

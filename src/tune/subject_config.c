@@ -205,7 +205,10 @@ static plumb_error *put_runner(arena *pool, json *tree, runner_spec *spec, bool 
                                const deployment *how)
 {
     static const char *const keys[] = {"load_timing_cache", "save_timing_cache"};
-    for (size_t i = 0; builds && how->timing_cache && i < COUNT_OF(keys); i++) {
+    /* What is handed over only reads it, and so starts where that is missing or cannot be written.
+     */
+    for (size_t i = 0; builds && how->timing_cache && i < (how->is_trial ? COUNT_OF(keys) : 1);
+         i++) {
         plumb_option option = {keys[i]};
         spec_take(spec, keys[i]);
         TRY(path_absolute(pool, how->timing_cache, &option.value));

@@ -66,7 +66,12 @@ static plumb_error *set_runner(const node_edit *n, bool *builds)
         TRY(spec_add_default(pool, &spec, "arena", "1"));
     if (strcmp(spec.name, "onnxrt") == 0 && n->chosen.on_gpu && !spec_get(&spec, "providers"))
         TRY(spec_add_default(pool, &spec, "providers", "cuda"));
-    const char *text = spec_text(pool, &spec);
+    const char *text = NULL;
+    if (*builds && n->how->timing_cache && !n->how->is_trial) {
+        TRY(path_absolute(pool, n->how->timing_cache, &text));
+        TRY(spec_add_default(pool, &spec, "load_timing_cache", text));
+    }
+    text = spec_text(pool, &spec);
     if (text && strpbrk(text, "&|"))
         return error_invalid("a pipeline's runner can have no & or |, and this is %s", text);
     TRY(text ? set(n, "runner", text) : error_no_memory());
@@ -78,7 +83,7 @@ static plumb_error *set_runner(const node_edit *n, bool *builds)
     TRY(set_number(n, "threads", n->chosen.threads));
     if (!*builds)
         return set(n, "model::timingcache", NULL);
-    if (!n->how->timing_cache)
+    if (!n->how->timing_cache || !n->how->is_trial)
         return NULL;
     TRY(path_absolute(pool, n->how->timing_cache, &text));
     return set(n, "model::timingcache", text);

@@ -1,0 +1,12 @@
+#ifndef TUNE_TUNE_H
+#define TUNE_TUNE_H
+
+#include "plumb/tune.h"
+#include "runner/runner.h"
+#include "tune/brief.h"
+
+/* As plumb_tune, for options that have been read. It exports nothing. */
+plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
+                       const plumb_tune_options *options, plumb_study **out);
+
+#endif

@@ -187,12 +187,16 @@ def test_files_of_perf_analyzer_become_series_with_no_verdict(plumb):
 def test_bench_writes_as_perf_analyzer_does_and_reads_it_back(plumb):
     add("twice", scaling(2), "max_batch_size: 4")
     add("both", config=ensemble(["x"], ["y"], ("twice", {"x": "x"}, {"y": "y"})))
-    flags = "--request-count 50 --percentile 97 --verbose-csv -f out/perf.csv --log-file perf.txt"
+    flags = (
+        "--request-count 50 --percentile 97 --verbose-csv -f out/perf.csv --save-report own.json"
+    )
     Path("out").mkdir()
-    with Server(plumb) as server:
+    with Server(plumb, "models --runner ref") as server:
         url = f"127.0.0.1:{server.ports['http']}"
-        found = plumb.report(f"bench -m both -u {url} {flags}", (0, 1))["points"][0]
-    text = re.sub(r"(?m)^(    95% intervals: |\[).*\n", "", Path("perf.txt").read_text())
+        text = plumb(f"bench -m both -u {url} {flags}", (0, 1))
+    Path("perf.txt").write_text(text)
+    (found,) = json.loads(Path("own.json").read_text())["points"]
+    text = re.sub(r"(?m)^(    95% intervals: |\[).*\n", "", text)
     assert re.sub(r"\b[\d.]+\b", "N", text) == PERF_TEXT
     (step,) = rows("out/twice_v1.perf.csv")
     assert abs(int(step["Server Compute Infer"]) - found["server"][1]["infer_ms"] * 1e3) < 1

@@ -54,7 +54,7 @@ static void add_list(buffer *out, const field *f, const void *at)
     }
     buffer_puts(out, "[");
     for (size_t i = 0; i < list.count; i++) {
-        buffer_printf(out, "%s%s", i ? "," : "", f->own_lines ? "\n  " : i ? " " : "");
+        buffer_printf(out, "%s%s", i ? "," : "", f->indent ? f->indent : i ? " " : "");
         form_add_object(out, f->form,
                         f->kind == AS_POINTERS ? ((void *const *)list.items)[i]
                                                : (const char *)list.items + i * f->form->size);

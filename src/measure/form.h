@@ -35,7 +35,7 @@ typedef struct {
     const form *form;
     const char *const *choices; /* Ends with NULL. */
     double null;                /* What a number that is null stands for, if that is not NaN. */
-    bool own_lines;             /* For its items, so that reports can be read and diffed. */
+    const char *indent; /* Gives each item a line, so that reports can be read and diffed. */
     bool (*is_shown)(const void *object); /* NULL for always. One that is not reads back as 0. */
 } field;
 

@@ -227,7 +227,7 @@ static const field study_fields[] = {
     STUDY(seconds, AS_NUMBER),
     STUDY(method, AS_STRUCT, &method_form),
     STUDY(warnings, AS_NAMES),
-    STUDY(points, AS_POINTERS, &point_form, .own_lines = true),
+    STUDY(points, AS_POINTERS, &point_form, .indent = "\n  "),
     {0},
 };
 

@@ -47,14 +47,14 @@ size_t perf_percentiles(const plumb_study *study, const plumb_point *point,
                                      {95, point->p95_ms.value},
                                      {99, point->p99_ms.value}};
     double asked = study->method.percentile;
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(usual) && usual[i].percent < asked; i++)
-        out[count++] = usual[i];
+    size_t count = 0, next = 0;
+    while (next < COUNT_OF(usual) && usual[next].percent < asked)
+        out[count++] = usual[next++];
     if (asked > 0)
         out[count++] = (perf_percentile){asked, point->percentile_ms.value};
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
-        if (usual[i].percent > asked)
-            out[count++] = usual[i];
+    for (; next < COUNT_OF(usual); next++)
+        if (usual[next].percent > asked)
+            out[count++] = usual[next];
     return count;
 }
 

@@ -52,6 +52,8 @@ typedef struct {
     const char *examples;
     /* Sets *exit_code only if it is not to be 0. */
     plumb_error *(*run)(arguments *args, int *exit_code);
+    /* Fills in the flags that come from the library's tables. May be NULL. */
+    plumb_error *(*prepare)(arena *pool);
 } command;
 
 /* Fills `args`, which starts as {0}. */

@@ -33,13 +33,18 @@ static struct {
     bool timestamps, no_colour;
     bool hiding;   /* The last line that had a tone was left out, so what goes on from it is too. */
     bool progress; /* A line of it is on the terminal. */
-    bool lost;
+    bool lost, reserved;
 } console;
 
 void console_start(plumb_names words)
 {
     console.words = words;
     console.started_at = clock_seconds();
+}
+
+void console_reserve_output(void)
+{
+    console.reserved = true;
 }
 
 int console_verbosity(void)
@@ -146,12 +151,17 @@ static const struct {
 
 static FILE *output(void)
 {
-    return console.file ? console.file : stdout;
+    return console.file ? console.file : console.reserved ? stderr : stdout;
 }
 
 static void show_line(void *context, line_tone tone, const char *text, size_t size)
 {
     (void)context;
+    if (tone == TONE_PLAIN && console.reserved) {
+        print_line(stdout, "", NULL, text, size);
+        console.lost |= fflush(stdout) != 0;
+        return;
+    }
     if (tone != TONE_PLAIN)
         console.hiding = console.verbosity < tones[tone].verbosity;
     if (!console.hiding)

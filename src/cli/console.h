@@ -11,6 +11,8 @@ extern const plumb_observer console_observer;
 /* `words` are the whole command line, for the closing line. */
 void console_start(plumb_names words);
 plumb_error *console_configure(const arguments *args);
+/* Leaves the standard output to a page's plain lines, which are then always shown. */
+void console_reserve_output(void);
 /* 0 by default; -v raises it and -q lowers it. */
 int console_verbosity(void);
 

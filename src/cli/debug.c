@@ -1,12 +1,12 @@
 #include "cli/debug.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
+#include "cli/interrupt.h"
 #include "cli/values.h"
 #include "report/diagnosis.h"
 
@@ -54,33 +54,6 @@ const flag_group candidate_flags = {
         {0},
     },
 };
-
-static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-static struct sigaction before[COUNT_OF(endings)];
-static volatile sig_atomic_t stopped_by;
-
-static void restore_signals(void)
-{
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        sigaction(endings[i], &before[i], NULL);
-}
-
-/* A second one ends the program. */
-static void note_stop(int number)
-{
-    stopped_by = number;
-    restore_signals();
-}
-
-/* Without SA_RESTART, so that a question to the user ends too. */
-static void catch_signals(void)
-{
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        sigaction(endings[i], NULL, &before[i]);
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (before[i].sa_handler != SIG_IGN)
-            sigaction(endings[i], &(struct sigaction){.sa_handler = note_stop}, NULL);
-}
 
 static plumb_error *ask_user(void *context, const char *candidate, bool *good)
 {

@@ -1,15 +1,15 @@
 /* `plumb serve`. Its flags have Triton's names wherever Triton has one. */
 #include <signal.h>
-#include <sys/resource.h>
+
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/path.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/run.h"
+#include "cli/serving.h"
 #include "cli/values.h"
-#include "compare/criteria.h"
+
 #include "plumb/serve.h"
 #include "protocol/client.h"
 
@@ -48,31 +48,11 @@ static const flag_group repository_flags = {
         {"--repository-poll-secs", TAKES_ONE, "SECONDS", "Default: 15."},
         {"--exit-on-error", TAKES_ONE, "false", "Start even if a model cannot be loaded,"},
         {"--strict-readiness", TAKES_ONE, "false", "and say that the server is ready."},
-        {"--runner", TAKES_ONE, "NAME[:KEY=VALUE,...]",
-         "For models that name none. --onnxrt, --openvino, --cpu, --cuda and --trt are short for "
-         "it."},
-        {"--onnxrt", TAKES_NONE},
-        {"--openvino", TAKES_NONE},
-        {"--cpu", TAKES_NONE},
-        {"--cuda", TAKES_NONE},
-        {"--trt", TAKES_NONE},
-        {"--ref", TAKES_NONE},
         {"--atol", TAKES_ONE, "X",
          "For the comparison that is saved beside a model. Default: 1e-5."},
         {"--rtol", TAKES_ONE, "X", "Likewise."},
         {"--map-models", TAKES_NONE, NULL,
          "Make no private copies. The files must then never be overwritten."},
-        {0},
-    },
-};
-
-static const flag_group lone_flags = {
-    "A lone model, which has no config.pbtxt",
-    (const flag[]){
-        {"--max-batch-size", TAKES_ONE, "N",
-         "The most rows in a batch, or 0 for no batching. Default: 8 if the model can be batched."},
-        {"--max-queue-delay-us", TAKES_ONE, "N", "How long a batch waits to fill. Default: 0."},
-        {"--instances", TAKES_ONE, "N", "Batches that run side by side. Default: 1."},
         {0},
     },
 };
@@ -116,8 +96,8 @@ static const flag_group unused_flags = {
 };
 
 static const flag_group *const groups[] = {
-    &network_flags, &repository_flags, &lone_flags,   &limit_flags,
-    &log_flags,     &unlisted_groups,  &unused_flags, NULL};
+    &network_flags, &repository_flags, &served_runner_flags, &lone_flags, &limit_flags,
+    &log_flags,     &unlisted_groups,  &unused_flags,        NULL};
 
 /* Leaves *out alone if the flag is absent. */
 static plumb_error *read_truth(const arguments *args, const char *name, bool *out)
@@ -168,37 +148,6 @@ static plumb_error *read_listener(arguments *args, const char *service, plumb_li
     return NULL;
 }
 
-static plumb_error *read_runner(arguments *args, plumb_server_options *out)
-{
-    for (size_t i = 0; i < args->uses.count; i++) {
-        const flag_use *use = &args->uses.items[i];
-        const char *bare = use->flag->names + strlen("--");
-        const char *spec = flag_is(use->flag, "--runner") ? use->values.items[0]
-                           : runner_has_flag(bare)        ? bare
-                                                          : NULL;
-        if (spec && out->runner)
-            return error_invalid("a model is served by one runner, and two are named");
-        out->runner = spec ? spec : out->runner;
-    }
-    return out->runner ? autoinstall_runtime(&args->pool, out->runner) : NULL;
-}
-
-static plumb_error *read_tolerances(arguments *args, plumb_server_options *out)
-{
-    static const char *const names[] = {[PLUMB_ATOL] = "--atol", [PLUMB_RTOL] = "--rtol"};
-    plumb_criteria *criteria;
-    TRY(criteria_new_in(&args->pool, &criteria));
-    out->criteria = criteria;
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        long double value;
-        if (!args_has(args, names[i]))
-            continue;
-        TRY(plumb_error_wrap(parse_number(args_text(args, names[i]), &value), "%s", names[i]));
-        TRY(plumb_criteria_set(criteria, NULL, (plumb_setting)i, (double)value));
-    }
-    return NULL;
-}
-
 static plumb_error *read_control(arguments *args, plumb_server_options *out)
 {
     const char *mode = args_text(args, "--model-control-mode");
@@ -227,13 +176,6 @@ static plumb_error *read_control(arguments *args, plumb_server_options *out)
 
 static plumb_error *read_limits(const arguments *args, plumb_server_options *out)
 {
-    size_t batch = 0, delay = 0, instances = 0;
-    TRY(flag_count(args, "--max-batch-size", 0, PLUMB_MAX_BATCH, &batch));
-    TRY(flag_count(args, "--max-queue-delay-us", 0, 2000000000, &delay));
-    TRY(flag_count(args, "--instances", 1, 1024, &instances));
-    out->max_batch_size = !batch && args_has(args, "--max-batch-size") ? -1 : (int)batch;
-    out->max_queue_delay_s = (double)delay / 1e6;
-    out->instances = (int)instances;
     TRY(flag_count(args, "--queue-size", 1, 1 << 24, &out->queue_size));
     TRY(flag_count(args, "--max-connections", 1, 1 << 24, &out->max_connections));
     TRY(read_bytes(args, "--max-request-bytes", &out->max_request_bytes));
@@ -263,8 +205,8 @@ static plumb_error *read_options(arguments *args, plumb_server_options *out)
     TRY(read_listener(args, "metrics", &out->metrics));
     TRY(token_read(&args->pool, args_text(args, "--token-file"), &out->token));
     TRY(read_limits(args, out));
-    TRY(read_tolerances(args, out));
-    return read_runner(args, out);
+    TRY(read_tolerances(args, &out->criteria));
+    return read_serving(args, out);
 }
 
 /* Nothing can stop a runtime in the middle of a run or a load. */
@@ -283,14 +225,11 @@ static plumb_error *serve(arguments *args, int *exit_code)
 {
     plumb_server_options options;
     plumb_server *server;
-    struct rlimit descriptors;
+
     sigset_t signals, before;
     (void)exit_code;
     TRY(read_options(args, &options));
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
-        descriptors.rlim_cur = MAX(descriptors.rlim_cur, MIN(descriptors.rlim_max, 1 << 20));
-        setrlimit(RLIMIT_NOFILE, &descriptors);
-    }
+    raise_descriptor_limit();
     signal(SIGPIPE, SIG_IGN);
     sigemptyset(&signals);
     sigaddset(&signals, SIGHUP);

@@ -75,7 +75,8 @@ static bool find_hooks(void)
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1,
+                                     record_functions};
     PyObject *module = find_hooks() ? PyModule_Create(&definition) : NULL;
     pipe_type = module ? (PyTypeObject *)PyType_FromSpec(&pipe_spec) : NULL;
     tensor_type = pipe_type ? (PyTypeObject *)PyType_FromSpec(&tensor_spec) : NULL;

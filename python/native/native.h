@@ -21,6 +21,14 @@ extern PyTypeObject *pipe_type, *tensor_type;
 extern _Thread_local bool is_pipe_thread;
 extern PyType_Spec tensor_spec, pipe_spec;
 
+/* Runs a statement without the GIL. */
+#define UNLOCKED(statement) \
+    do { \
+        PyThreadState *saved = PyEval_SaveThread(); \
+        statement; \
+        PyEval_RestoreThread(saved); \
+    } while (0)
+
 /* module.c */
 /* A new exception for an error, which it leaves to the caller. */
 PyObject *exception_for(const plumb_error *err, bool opening);
@@ -48,6 +56,9 @@ bool request_to_dict(const plumb_request *request, PyObject *dict, const char *e
 /* *out is NULL for an array that a tensor cannot share. */
 bool tensor_from_capsule(PyObject *capsule, plumb_tensor **out);
 PyObject *tensor_object_new(const plumb_tensor *tensor);
+
+/* records.c */
+extern PyMethodDef record_functions[];
 
 /* stages.c. The context of each is a tuple of its Python function and the `wrap` of its pipe. */
 plumb_error *stage_open(void *context, plumb_stage_setup *setup, void **instance);

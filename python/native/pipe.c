@@ -8,14 +8,6 @@ typedef struct {
     PyObject *wrap;
 } pipe_object;
 
-/* Runs a statement without the GIL. */
-#define UNLOCKED(statement) \
-    do { \
-        PyThreadState *saved = PyEval_SaveThread(); \
-        statement; \
-        PyEval_RestoreThread(saved); \
-    } while (0)
-
 static void tell(void *context, plumb_log_level level, const char *message)
 {
     PyGILState_STATE state = PyGILState_Ensure();

@@ -1,5 +1,6 @@
-"""Plumb's pipes: many callers batched onto a model, or onto a graph of stages."""
+"""Plumb's pipes, which batch many callers onto a model, and its records of measurements."""
 
+from . import records
 from ._config import parse_toml
 from ._hooks import InverseTransform, QueueFull
 from ._native import Tensor
@@ -29,6 +30,7 @@ __all__ = [
     "__version__",
     "parse_toml",
     "pipe",
+    "records",
     "register_backend",
     "register_filter",
 ]

@@ -91,13 +91,16 @@ void perf_set_percentile(const perf_reader *reader, plumb_point *point, double p
 static plumb_error *finish_level(arena *pool, const perf_level *level)
 {
     static const record_kind kinds[] = {RECORD_GPU_UTILIZATION, RECORD_GPU_POWER,
-                                        RECORD_GPU_USED_MEMORY, RECORD_GPU_FREE_MEMORY};
+                                        RECORD_GPU_USED_MEMORY, RECORD_GPU_FREE_MEMORY,
+                                        RECORD_GPU_TOTAL_MEMORY};
     LIST(plumb_record) usage = {0};
     for (size_t k = 0; k < COUNT_OF(kinds); k++) {
         for (size_t i = 0; i < level->gpus.count; i++) {
             const double *f = level->gpus.items[i].figures;
-            double values[] = {f[GPU_BUSY], f[GPU_WATTS], f[GPU_USED_BYTES] / 1e6,
-                               (f[GPU_TOTAL_BYTES] - f[GPU_USED_BYTES]) / 1e6};
+            /* Model Analyzer makes nothing of a total without the part that is used. */
+            double used = f[GPU_USED_BYTES], total = isnan(used) ? NAN : f[GPU_TOTAL_BYTES];
+            double values[] = {f[GPU_BUSY], f[GPU_WATTS], used / 1e6, (total - used) / 1e6,
+                               total / 1e6};
             plumb_record record = {record_type(kinds[k]), values[k], 0, level->gpus.items[i].name};
             if (isfinite(record.value))
                 TRY(LIST_ADD(pool, &usage, record));

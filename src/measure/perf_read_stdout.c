@@ -92,6 +92,7 @@ static void read_setting(study_method *m, const char *line)
         m->request_count = (size_t)count;
     }
     m->load = after(line, "Using poisson distribution") ? LOAD_POISSON : m->load;
+    m->asynchronous |= after(line, "Using asynchronous calls") != NULL;
     m->binary_search |= after(line, "Using Binary Search") != NULL;
     if (after(line, "Service Kind:") && (strcasestr(line, "C-API") || strcasestr(line, "C_API")))
         m->via = VIA_CALL;

@@ -311,6 +311,18 @@ plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *req
     return err;
 }
 
+plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out)
+{
+    part_list *index;
+    TRY(client_call(client, pool, RPC_INDEX, &(plain_request){.ready = 1}, (void **)&index));
+    for (size_t i = 0; i < index->values.count; i++) {
+        const index_entry *entry = index->values.items[i];
+        if (!out->count || strcmp(out->items[out->count - 1], entry->name) != 0)
+            TRY(LIST_ADD(pool, out, entry->name));
+    }
+    return NULL;
+}
+
 static plumb_error *perform_get(kserve_client *client, transfer *t)
 {
     const client_options *options = client->options;
@@ -338,16 +350,4 @@ plumb_error *client_get(kserve_client *client, arena *pool, buffer *out)
     curl.curl_slist_free_all(t.headers);
     *out = t.body;
     return err;
-}
-
-plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out)
-{
-    part_list *index;
-    TRY(client_call(client, pool, RPC_INDEX, &(plain_request){.ready = 1}, (void **)&index));
-    for (size_t i = 0; i < index->values.count; i++) {
-        const index_entry *entry = index->values.items[i];
-        if (!out->count || strcmp(out->items[out->count - 1], entry->name) != 0)
-            TRY(LIST_ADD(pool, out, entry->name));
-    }
-    return NULL;
 }

@@ -11,6 +11,7 @@ typedef struct {
     perf_level *level;
     plumb_server_times server;
     double send_and_receive_ms;
+    bool ends_text; /* Not even a line end follows the cell. */
 } row;
 
 bool perf_is_csv_header(const char *line)
@@ -60,7 +61,8 @@ static plumb_error *read_gpus(row *r, size_t column, char *cell)
     while (cell) {
         char *entry = perf_trim(strsep(&cell, ";")), *colon = strrchr(entry, ':');
         double value;
-        if (!*entry)
+        /* A semicolon ends each, so the one that the text ends in may lack digits. */
+        if (!*entry || (!cell && r->ends_text))
             continue;
         if (!colon)
             return error_invalid("'%.40s' is not a GPU's name, a colon and a number", entry);
@@ -129,7 +131,7 @@ static plumb_error *finish_row(const row *r)
     /* Its two parts are each cut to whole microseconds, so the sum is the better figure. */
     if (r->send_and_receive_ms >= p->send_ms) {
         p->receive_ms = r->send_and_receive_ms - p->send_ms;
-    } else if (!isnan(r->send_and_receive_ms)) {
+    } else if (!isnan(r->send_and_receive_ms) || isnan(p->receive_ms)) {
         p->send_ms = r->send_and_receive_ms;
         p->receive_ms = NAN;
     }
@@ -152,9 +154,11 @@ static plumb_error *read_row(perf_reader *reader, const cell_list *header, cell_
     /* The last cell of a row that was cut short may lack digits. */
     size_t count = cells->count - (cells->count < header->count);
     TRY(perf_add_level(reader, &r.level));
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        r.ends_text = is_open && i + 1 == header->count;
         TRY(plumb_error_wrap(read_column(&r, header->items[i], cells->items[i]), "column '%.40s'",
                              header->items[i]));
+    }
     return finish_row(&r);
 }
 

@@ -137,9 +137,10 @@ static void read_network(parser *p, const char *label, const char *value)
     double send = fmax(term_ms(value, "send"), term_ms(value, "marshal"));
     double both = fmax(term_ms(value, "send/recv"), term_ms(value, "(un)marshal request/response"));
     p->method->via = is(label, "Avg gRPC time") ? VIA_GRPC : VIA_HTTP;
-    point->send_ms = isnan(both) ? send : both;
     point->wait_ms = term_ms(value, "response wait");
     point->receive_ms = fmax(term_ms(value, "receive"), term_ms(value, "unmarshal"));
+    /* Alone, it would be taken for the sum. */
+    point->send_ms = isnan(point->receive_ms) ? both : send;
 }
 
 /* The first line for a figure holds. */

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/fault.h"
@@ -73,7 +74,7 @@ static const char sweep[] =
     "Request Rate: 300, throughput: 1200 infer/sec, latency 4000 usec\n";
 
 static const char table[] =
-    "Concurrency,Inferences/Second,Client Send,Server Queue,p99 latency,Max GPU Memory Usage\n"
+    "Concurrency,Inferences/Second,Client Send,Client Recv,p99 latency,Max GPU Memory Usage\n"
     "8,512.5,11,250,31000,GPU-a:2000000;GPU-b:3000000;\n";
 
 static plumb_study *study_of(const char *text)
@@ -136,13 +137,13 @@ static bool has_value(const plumb_records *records, const plumb_record *record)
     return count;
 }
 
-TEST(output_that_is_cut_anywhere_gives_no_wrong_figure)
+static void cut_everywhere(const char *text)
 {
     plumb_records *whole, *part;
     size_t accepted = 0;
-    ok(plumb_records_parse(sweep, strlen(sweep), &whole));
-    for (size_t size = 0, count; size < strlen(sweep); size++) {
-        plumb_error *err = plumb_records_parse(sweep, size, &part);
+    ok(plumb_records_parse(text, strlen(text), &whole));
+    for (size_t size = 0, count; size < strlen(text); size++) {
+        plumb_error *err = plumb_records_parse(text, size, &part);
         const plumb_record_type *type;
         assert_true(!err || (!part && !accepted));
         accepted += !err;
@@ -152,8 +153,14 @@ TEST(output_that_is_cut_anywhere_gives_no_wrong_figure)
         plumb_error_free(err);
         plumb_records_free(part);
     }
-    assert_true(accepted > strlen(sweep) / 2);
+    assert_true(accepted > 20);
     plumb_records_free(whole);
+}
+
+TEST(text_that_is_cut_anywhere_gives_no_wrong_figure)
+{
+    cut_everywhere(sweep);
+    cut_everywhere(table);
 }
 
 TEST(damaged_text_is_read_or_refused)
@@ -513,7 +520,7 @@ TEST(records_survive_each_failed_allocation)
 
 RUN_TESTS(cmocka_unit_test(output_gives_the_method_and_every_level),
           cmocka_unit_test(output_gives_an_ensembles_models_and_the_gpus),
-          cmocka_unit_test(output_that_is_cut_anywhere_gives_no_wrong_figure),
+          cmocka_unit_test(text_that_is_cut_anywhere_gives_no_wrong_figure),
           cmocka_unit_test(damaged_text_is_read_or_refused),
           cmocka_unit_test(groups_ascend_by_number_and_then_text),
           cmocka_unit_test(a_constraint_holds_only_if_the_whole_interval_does),

@@ -9,6 +9,7 @@ endfunction()
 
 add_bench_program(measure core)
 add_bench_program(read_files core)
+add_bench_program(known_server m)
 add_bench_program(engine_loop plumb)
 add_bench_program(pipe_calls plumb)
 add_bench_program(pipe_load plumb)

@@ -1,6 +1,6 @@
 /* A KServe v2 server whose service time is known, for judging a load generator.
  *
- * Usage: known-server FIXED_MS UNIFORM_MS EXPONENTIAL_MS SEED [queue]
+ * Usage: known_server FIXED_MS UNIFORM_MS EXPONENTIAL_MS SEED [queue]
  *
  * A request takes the fixed time, and a draw from each of the two laws: up to the first figure, and
  * with the second as its mean. Any number are served at once, or with `queue` one at a time. It

@@ -62,11 +62,10 @@ typedef struct {
     size_t batch_size;       /* Default: 1. */
     plumb_sweep concurrency; /* Default: 1. */
     plumb_sweep request_rate;
-    bool poisson;
     const char *intervals; /* A file with a gap in microseconds on each line. */
-    bool fixed_schedule;   /* Each sample is sent once, at its `timestamp`. */
     double latency_limit_ms;
-    bool binary_search;
+    bool poisson, binary_search;
+    bool fixed_schedule; /* Each sample is sent once, at its `timestamp`. */
 
     const plumb_request_options *requests;
     const plumb_point_options *points;

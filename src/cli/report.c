@@ -116,7 +116,7 @@ static plumb_error *show(const plumb_study *study, bool with_table)
         page_printf(&out, TONE_WARNING, "%s", study->warnings.items[i]);
     if (with_table)
         study_show_table(study, &out);
-    tune_show_outcome(study, &out);
+    tune_show_outcome(study, "", &out);
     return page_finish(&out, NULL);
 }
 

@@ -1,5 +1,6 @@
 /* `plumb tune`. Each scalar key of Model Analyzer's YAML is also a flag. */
 #include "plumb/tune.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
@@ -147,6 +148,27 @@ static plumb_error *read_options(arguments *args, plumb_tune_options *out)
     return read_requests(args, requests);
 }
 
+/* The figures hold only for the same requests. */
+static void show_outcome(const arguments *args, const plumb_study *study, page *out)
+{
+    buffer words = {0};
+    for (const flag_use *use = args->uses.items; use < args->uses.items + args->uses.count; use++) {
+        if (!flag_is_in(use->flag, &load_flags) && !flag_is_in(use->flag, &input_flags) &&
+            !flag_is(use->flag, "--input-shapes"))
+            continue;
+        if (flag_is(use->flag, "--infer-inputs"))
+            continue;
+        buffer_printf(&words, " %.*s", (int)strcspn(use->flag->names, "|"), use->flag->names);
+        for (size_t i = 0; i < use->values.count; i++) {
+            buffer_puts(&words, " ");
+            text_shell_word(&words, use->values.items[i]);
+        }
+    }
+    tune_show_outcome(study, buffer_text(&words), out);
+    out->failed |= words.failed;
+    buffer_free(&words);
+}
+
 static void show_point(void *context, const plumb_study *study, const plumb_point *point)
 {
     tune_show_point(study, point, context);
@@ -170,7 +192,7 @@ static plumb_error *tune(arguments *args, int *exit_code)
     plumb_error *err = plumb_tune(&options, &study);
     restore_signals();
     if (!err)
-        tune_show_outcome(study, &out);
+        show_outcome(args, study, &out);
     if (study)
         err = error_first(save_study(study, reports), err);
     if (!err) {

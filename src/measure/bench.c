@@ -235,6 +235,8 @@ static plumb_error *describe_method(bench *b)
                                    o->binary_search,
                                    o->streaming,
                                    t->members.count > 1};
+    study->method.asynchronous = b->plan.kind != LOAD_CLOSED;
+    study->method.collects_metrics = o->collect_metrics;
     if (t->server)
         return machine_describe(&study->pool, &study->machine);
     study->subject =

@@ -100,13 +100,15 @@ static plumb_error *check_shape_names(const sample_source *from)
 }
 
 /* Inputs of one rank, such as ids and their mask, are taken to have the same open sizes. */
-static int64_t guess_size(const wire_list *ports, const int_list *shapes, size_t index, size_t axis)
+static int64_t guess_size(const wire_list *ports, const int_list *shapes, size_t index, size_t axis,
+                          bool *is_guess)
 {
     size_t rank = shapes[index].count;
     for (size_t i = 0; i < ports->count; i++)
         if (shapes[i].count == rank && ports->items[i]->shape.count == rank &&
             ports->items[i]->shape.items[axis] < 0 && shapes[i].items[axis] >= 0)
             return shapes[i].items[axis];
+    *is_guess = true;
     return rank == 1 ? 1 : rank < 4 ? USUAL_LENGTH : axis == 1 ? USUAL_CHANNELS : USUAL_SIDE;
 }
 
@@ -121,9 +123,9 @@ static plumb_error *choose_shapes(const sample_source *from, int_list **out)
         int_list *shape = &(*out)[i];
         bool open = false;
         for (size_t axis = 0; axis < shape->count; axis++) {
-            open |= shape->items[axis] < 0;
+
             if (shape->items[axis] < 0)
-                shape->items[axis] = guess_size(ports, *out, i, axis);
+                shape->items[axis] = guess_size(ports, *out, i, axis, &open);
         }
         for (size_t axis = shape->count > 1; open && axis < shape->count; axis++) {
             if (axis == (shape->count > 1))

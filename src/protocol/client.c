@@ -313,7 +313,7 @@ plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *req
 
 plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out)
 {
-    part_list *index;
+    part_list *index = NULL;
     TRY(client_call(client, pool, RPC_INDEX, &(plain_request){.ready = 1}, (void **)&index));
     for (size_t i = 0; i < index->values.count; i++) {
         const index_entry *entry = index->values.items[i];

@@ -70,7 +70,7 @@ void perf_write_level(buffer *out, const plumb_study *study, const plumb_point *
 
 static void show_windows(const study_method *method, page *out)
 {
-    const char *judged = method->asynchronous || method->streaming ? "" : "latency and ";
+    const char *judged = method->streaming ? "" : "latency and ";
     if (method->request_count) {
         SAY("  Sending %zu benchmark request%s", method->request_count,
             method->request_count == 1 ? "" : "s");

@@ -77,45 +77,46 @@ static void show_search(const search_outcome *search, page *out)
     }
 }
 
-/* What `plumb serve` takes among the files that were written, or NULL. */
-static const char *servable(const plumb_study *study)
+/* The YAML file if only one model was tuned and it has one, and else the repository. */
+static const char *servable(const plumb_study *study, char repository[PATH_MAX])
 {
-    for (size_t i = 0; i < study->written.count; i++) {
-        const char *path = study->written.items[i];
-        if (path_has_extension(path, ".yaml") || path_has_extension(path, ".yml") ||
-            path_is_folder(path))
-            return path;
-    }
-    return NULL;
+    const char *first = study->written.items[0],
+               *last = study->written.items[study->written.count - 1];
+    char model[PATH_MAX];
+    if (study->written.count == 2 && !path_has_extension(first, ".pbtxt"))
+        return first;
+    path_folder(last, model);
+    path_folder(model, repository);
+    return repository;
 }
 
-static void show_bench_command(const plumb_point *point, page *out)
+static void show_bench_command(const plumb_point *point, const char *more, page *out)
 {
     buffer_puts(&out->line, "    plumb bench -m ");
     text_shell_word(&out->line, point->model);
     if (point->batch_size > 1)
         buffer_printf(&out->line, " -b %zu", point->batch_size);
     if (point->request_rate > 0)
-        page_printf(out, TONE_PLAIN, " --request-rate-range %g", point->request_rate);
+        page_printf(out, TONE_PLAIN, " --request-rate-range %g%s", point->request_rate, more);
     else
-        page_printf(out, TONE_PLAIN, " --concurrency-range %zu", point->concurrency);
+        page_printf(out, TONE_PLAIN, " --concurrency-range %zu%s", point->concurrency, more);
 }
 
-static void show_next(const plumb_study *study, page *out)
+static void show_next(const plumb_study *study, const char *more, page *out)
 {
     const plumb_point *best = plumb_study_best(study, 0);
-    const char *path = servable(study);
-    if (!best || !path)
+    char repository[PATH_MAX];
+    if (!best || !study->written.count)
         return;
     page_printf(out, TONE_INFO, "To serve it, and then to check it:");
     buffer_puts(&out->line, "    plumb serve ");
-    text_shell_word(&out->line, path);
+    text_shell_word(&out->line, servable(study, repository));
     page_end_line(out, TONE_PLAIN);
     for (size_t i = 0; i < MAX(best->part_count, 1); i++)
-        show_bench_command(best->part_count ? best->parts[i] : best, out);
+        show_bench_command(best->part_count ? best->parts[i] : best, more, out);
 }
 
-void tune_show_outcome(const plumb_study *study, page *out)
+void tune_show_outcome(const plumb_study *study, const char *bench_words, page *out)
 {
     enum { MOST_REJECTIONS = 6 };
     if (study->unfinished)
@@ -135,5 +136,5 @@ void tune_show_outcome(const plumb_study *study, page *out)
         show_search(study->searches.items[i], out);
     for (size_t i = 0; i < study->written.count; i++)
         page_printf(out, TONE_INFO, "Wrote %s", study->written.items[i]);
-    show_next(study, out);
+    show_next(study, bench_words, out);
 }

@@ -226,8 +226,10 @@ static plumb_error *judge(const search *s, trial *t)
         if (p->failure && !(p->errors && !p->mismatches) &&
             settings_serve_alike(s, t->setting, s->settings.items[i]))
             s->settings.items[i]->has_failed = true;
-    if (p->failure)
+    if (p->failure) {
+        p->standing = (plumb_standing){false, INFINITY, -INFINITY};
         return NULL;
+    }
     TRY(goals_judge(goals, s->door_count, point_figure, p, &p->standing));
     TRY(goals_judge(goals, s->door_count, hopeful_figure, p, &hope));
     if (p->overloaded) {

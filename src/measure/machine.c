@@ -22,10 +22,8 @@ static void add_cpu(buffer *out)
         fclose(file);
     if (!name || *line == 'C')
         buffer_printf(out, "%s CPU%s", uname(&system) == 0 ? system.machine : "A", name ? " " : "");
-    size_t size = name ? strcspn(name += 2, "\n") : 0;
-    while (size && name[size - 1] == ' ')
-        size--;
-    buffer_add(out, name, size);
+    if (name)
+        buffer_add(out, name + 2, strcspn(name + 2, "\n"));
 }
 
 plumb_error *machine_describe(arena *pool, const char **out)

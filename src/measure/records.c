@@ -136,9 +136,10 @@ static plumb_error *count_types(const plumb_records *records, plumb_record_types
 
 static column column_at(const plumb_records *records, plumb_record_types types, size_t index)
 {
-    const column *found =
-        types.items ? column_of(records, types.items[index]) : &records->columns.items[index];
-    return found || !types.items ? *found : (column){types.items[index]};
+    if (!types.items)
+        return records->columns.items[index];
+    const column *found = column_of(records, types.items[index]);
+    return found ? *found : (column){types.items[index]};
 }
 
 static plumb_error *filter_column(column from, const plumb_predicate *predicate, plumb_records *out)

@@ -27,5 +27,6 @@
 #include "plumb/serve.h"
 #include "plumb/study.h"
 #include "plumb/tensor.h"
+#include "plumb/tune.h"
 
 #endif

@@ -67,8 +67,10 @@ plumb_error *ranges_read(served_model *s);
 plumb_error *ranges_join(const served_model *s, model_range *out);
 /* Refuses a model whose samples would not get their own answers in a batch. */
 plumb_error *ranges_check_batch(const served_model *s);
-/* The same for one range, which needs only the pool, registry, model and stop of `s`. `inputs` is a
- * file or NULL. *ran is false if the error is that the check could not be made. */
+/* In its place where check_batch is `try`: such a model gets batches of 1. No cache saves this. */
+void ranges_try_batch(served_model *s);
+/* The check for one range, which needs only the pool, registry, model and stop of `s`. `inputs` is
+ * a file or NULL. *ran is false if the error is that the check could not be made. */
 plumb_error *range_check_batch(const served_model *s, const model_range *all, const char *inputs,
                                const char *remedy, bool *ran);
 

@@ -257,17 +257,40 @@ plumb_error *range_check_batch(const served_model *s, const model_range *all, co
     return plumb_error_wrap(err, "%s cannot be batched", s->model->path);
 }
 
-plumb_error *ranges_check_batch(const served_model *s)
+static plumb_error *check_ranges(const served_model *s)
 {
     model_range all;
     bool ran = true;
     TRY(ranges_join(s, &all));
-    plumb_error *err =
-        all.max == 1 || setting_is_off(served_option(s, "check_batch"))
-            ? NULL
-            : range_check_batch(s, &all, served_option(s, "load_inputs"), "set max to 1", &ran);
+    plumb_error *err = all.max == 1 ? NULL
+                                    : range_check_batch(s, &all, served_option(s, "load_inputs"),
+                                                        "set max to 1", &ran);
     return ran ? err
                : plumb_error_wrap(err,
                                   "with max above 1 the model must pass `plumb check batch`, whose "
                                   "--load-inputs is the key load_inputs here");
+}
+
+static bool only_tries(const served_model *s)
+{
+    const char *asked = served_option(s, "check_batch");
+    return asked && names_match(asked, "try");
+}
+
+plumb_error *ranges_check_batch(const served_model *s)
+{
+    return only_tries(s) || setting_is_off(served_option(s, "check_batch")) ? NULL
+                                                                            : check_ranges(s);
+}
+
+void ranges_try_batch(served_model *s)
+{
+    plumb_error *err = only_tries(s) ? check_ranges(s) : NULL;
+    if (err)
+        observe_log(s->setup->observer, PLUMB_LOG_WARNING,
+                    "Each request to node '%s' runs alone: %s", s->setup->node,
+                    plumb_error_message(err));
+    for (size_t i = 0; err && i < s->ranges.count; i++)
+        s->ranges.items[i].min = s->ranges.items[i].max = 1;
+    plumb_error_free(err);
 }

@@ -323,6 +323,7 @@ plumb_error *served_open(served_model *s)
     bool is_cache = false;
     runner_choice choice;
     TRY(prepare(s, &is_cache, &choice));
+    ranges_try_batch(s);
     if (!choice.builds && (cache || served_option(s, "model::timingcache")))
         return error_invalid("model::cache and model::timingcache are for Plumb's engines, and the "
                              "runner is %s; remove them",

@@ -268,13 +268,16 @@ plumb_error *draft_choose(pipe_draft *d, const subject *s, const deployment *how
 }
 
 /* A server's batch check takes the saved inputs if they are enough, and a pipe's takes any. */
-static plumb_error *set_check(const node_edit *n, const service *served)
+static plumb_error *set_check(const node_edit *n, const service *served, bool is_usual)
 {
     plumb_data *inputs;
     if (n->chosen.max_batch_size == 1)
         return NULL;
     if (n->stage->skips_check)
         return set(n, "check_batch", "0");
+    /* Nobody has asked for its batches, so the server goes without if it fails. */
+    if (is_usual && served->derived)
+        TRY(set(n, "check_batch", "try"));
     if (!served->saved_inputs)
         return NULL;
     TRY(data_load_in(n->draft->pool, served->saved_inputs, PLUMB_DATA_INPUTS, &inputs));
@@ -307,7 +310,7 @@ static plumb_error *make_node(node_edit *n, const stage_choice *choice, const pl
     TRY(set_sizes(n, sample, batches ? n->chosen.max_batch_size : 0));
     const config_batching *b = served->config->dynamic_batching;
     TRY(set_batching(n, b ? &b->preferred_batch_size : NULL));
-    return set_check(n, e->service);
+    return set_check(n, e->service, choice->is_usual);
 }
 
 static plumb_error *place_anywhere(void *pool, const char *key, const char *path, bool is_beside,

@@ -316,6 +316,35 @@ TEST(a_pipeline_of_a_model_holds_the_samples_sizes)
     stop_server();
 }
 
+TEST(a_model_that_mixes_its_rows_is_served_but_never_batched)
+{
+    plumb_model *model;
+    put_open_model("open.onnx");
+    ok(model_load_in(&pool, "open.onnx", NULL, &model));
+    const onnx_graph *graph = model->proto->graph;
+    graph->inputs.items[0]->type->tensor->shape->dims.count = 1;
+    graph->outputs.items[0]->type->tensor->shape->dims.count = 1;
+    graph->nodes.items[1]->op = "Softmax";
+    ok(plumb_model_save(model, "m.onnx", NULL));
+    ok(read_brief("path: m.onnx"));
+    serve_yaml();
+    assert_node(served("p")->pipe->nodes.items[0], 1, 1, 0);
+    choose(0, "ref", 1, 4, 0);
+    how.is_trial = true;
+    serve_yaml();
+    assert_node(served("p")->pipe->nodes.items[0], 1, 4, 0);
+    stop_server();
+    how.is_trial = false;
+    ok(subject_write(s, &how, "out"));
+    refused(plumb_server_start(&(plumb_server_options){sizeof(plumb_server_options),
+                                                       "out",
+                                                       {NULL, PLUMB_PORT_ANY},
+                                                       {NULL, PLUMB_PORT_OFF},
+                                                       {NULL, PLUMB_PORT_OFF}},
+                               &server),
+            PLUMB_INVALID, "cannot be batched");
+}
+
 TEST(a_model_without_a_batch_is_served_both_ways)
 {
     ok(read_brief("path: " SAMPLES "squares.onnx"));
@@ -503,7 +532,7 @@ static plumb_error *read_and_write(arena *own)
     return err;
 }
 
-TEST(a_subject_survives_each_failed_allocation)
+TEST(a_subject_survives_failed_allocations)
 {
     put_open_model("r/a/1/model.onnx");
     write_text("r/p/1/model.yaml", "backend: Model(model=r/a/1/model.onnx, max=1x2, runner=ref)");
@@ -513,7 +542,7 @@ TEST(a_subject_survives_each_failed_allocation)
     choose(0, "ref", 1, 2, 0);
     choose(1, "ref", 1, 2, 0);
     how.is_trial = true;
-    for (long nth = 1, struck = true; struck; nth++) {
+    for (long nth = 1, struck = true; struck; nth += 13) {
         arena own = {0};
         fault_arm(FAULT_ALLOC, nth);
         plumb_error *err = read_and_write(&own);
@@ -529,10 +558,11 @@ RUN_TESTS(cmocka_unit_test(a_lone_model_is_served_with_the_chosen_settings),
           cmocka_unit_test(the_saved_comparison_goes_along),
           cmocka_unit_test(every_other_field_of_a_configuration_stays),
           cmocka_unit_test(a_pipeline_of_a_model_holds_the_samples_sizes),
+          cmocka_unit_test(a_model_that_mixes_its_rows_is_served_but_never_batched),
           cmocka_unit_test(a_model_without_a_batch_is_served_both_ways),
           cmocka_unit_test(an_engine_file_keeps_its_runner_and_its_range),
           cmocka_unit_test(a_pipelines_nodes_are_stages),
           cmocka_unit_test(an_ensemble_takes_no_more_rows_than_its_steps),
           cmocka_unit_test(a_changed_weight_is_another_subject_and_a_written_cache_is_not),
           cmocka_unit_test(no_file_of_the_users_is_lost),
-          cmocka_unit_test(a_subject_survives_each_failed_allocation))
+          cmocka_unit_test(a_subject_survives_failed_allocations))

@@ -50,7 +50,7 @@ typedef struct {
 
 static inline bool chain_runs_model(const chain *c)
 {
-    return c && c->built_in && c->stage->run == model_stages[0].run;
+    return c && c->stage && c->built_in && c->stage->run == model_stages[0].run;
 }
 
 /* NULL for an empty value too. */

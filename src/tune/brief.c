@@ -138,8 +138,8 @@ static plumb_error *read_report_configs(brief_reader *r, const json *value, void
 #define KEY(name, member, read) ACTS(brief_reader, name, member, read)
 #define SWITCH(name, member) ACTS_AS(FORM_BOOLEAN, brief_reader, name, member, read_boolean)
 #define MAPPING(name, member, read) ACTS_AS(FORM_MAPPING, brief_reader, name, member, read)
-#define IDLE(name, ...) {name, .fate = KEY_IDLE, __VA_ARGS__}
-#define REFUSED(name, ...) {name, .fate = KEY_REFUSED, __VA_ARGS__}
+#define IDLE(name, ...) {name, .fate = KEY_IDLE, .why = __VA_ARGS__}
+#define REFUSED(name, ...) {name, .fate = KEY_REFUSED, .why = __VA_ARGS__}
 
 static const char for_optuna[] = "it is for Optuna; remove it, and bound the search with "
                                  "time_limit or the run_config_search keys";

@@ -140,8 +140,8 @@ static const brief_key model_keys[] = {
     ACTS(model_brief, "cpu_only", cpu_only, read_boolean),
     ACTS_AS(FORM_MAPPING, model_brief, "perf_analyzer_flags", bench_flags, read_bench_flags),
     {"triton_server_flags", read_server_flags, .form = FORM_MAPPING},
-    {"triton_server_environment", .fate = KEY_REFUSED, environment_remedy},
-    {"triton_docker_args", .fate = KEY_IDLE, "no container is started"},
+    {"triton_server_environment", .fate = KEY_REFUSED, .why = environment_remedy},
+    {"triton_docker_args", .fate = KEY_IDLE, .why = "no container is started"},
     {0},
 };
 

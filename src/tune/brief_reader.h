@@ -32,14 +32,13 @@ typedef struct {
     const char *name;
     value_reader *read; /* NULL for a key that does not act. */
     size_t offset;
-    enum { KEY_ACTS, KEY_IDLE, KEY_REFUSED } fate;
-    const char *why; /* That is, with what to do instead. */
+    const char *why; /* It does not, with what to do instead. */
     enum { FORM_SCALAR, FORM_BOOLEAN, FORM_MAPPING } form;
+    enum { KEY_ACTS, KEY_IDLE, KEY_REFUSED } fate;
 } brief_key;
 
 #define ACTS(type, name, member, read) {name, read, offsetof(type, member)}
-#define ACTS_AS(form, type, name, member, read) \
-    {name, read, offsetof(type, member), KEY_ACTS, NULL, form}
+#define ACTS_AS(form, type, name, member, read) {name, read, offsetof(type, member), NULL, form}
 
 /* brief_values.c */
 /* Hyphens, underscores and letter case do not count. */

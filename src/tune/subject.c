@@ -61,16 +61,18 @@ static plumb_error *make_config(arena *pool, const model_source *source, const j
 static plumb_error *read_edition(reader *r, member *m, model_source source, const char *version)
 {
     edition *e;
+    service *s;
     TRY(ARENA_NEW(r->pool, e, 1));
     source.version = version;
     if (source.folder &&
         !(source.version_folder = arena_printf(r->pool, "%s/%s", source.folder, version)))
         return error_no_memory();
     *e = (edition){m, source};
-    TRY(edition_describe(r->pool, r->server, e, m->config, &e->service, &e->file));
-    TRY(trial_find(r->pool, &e->source, &e->service->saved_inputs, &e->service->saved_outputs));
-    if (e->service->kind != SERVES_ENSEMBLE)
-        TRY(e->service->kind == SERVES_GRAPH ? graph_read(r->pool, e) : pipeline_read(r->pool, e));
+    TRY(edition_describe(r->pool, r->server, e, m->config, &s, &e->file));
+    e->service = s;
+    TRY(trial_find(r->pool, &source, &s->saved_inputs, &s->saved_outputs));
+    if (s->kind != SERVES_ENSEMBLE)
+        TRY(s->kind == SERVES_GRAPH ? graph_read(r->pool, e) : pipeline_read(r->pool, e));
     return LIST_ADD(r->pool, &m->editions, e);
 }
 
@@ -244,7 +246,8 @@ static plumb_error *visit_model(reader *r, const char *name, const char *version
         return error_invalid("'%s' is a step of itself, or ensembles are nested more than %d deep",
                              name, DEEPEST_ENSEMBLE);
     plumb_error *err = find_member(r, name, &m);
-    TRY(plumb_error_wrap(err ? err : find_edition(m, version, &e), "reading '%.200s'", name));
+    if (err || (err = find_edition(m, version, &e)))
+        return plumb_error_wrap(err, "reading '%.200s'", name);
     if (!e->file && brief_of(r->brief, name)->variants.count)
         return error_invalid("the ensemble '%s' has no settings of its own; give "
                              "model_config_parameters to its steps, in ensemble_composing_models",
@@ -306,9 +309,10 @@ static plumb_error *list_outermost(reader *r, name_list *out)
     name_list steps = {0};
     for (size_t i = 0; i < r->names.count; i++) {
         model_config *config;
-        TRY(plumb_error_wrap(
-            read_config(r, r->names.items[i], &(model_source){0}, &(span){0}, &config),
-            "reading '%.200s'", r->names.items[i]));
+        plumb_error *err =
+            read_config(r, r->names.items[i], &(model_source){0}, &(span){0}, &config);
+        if (err)
+            return plumb_error_wrap(err, "reading '%.200s'", r->names.items[i]);
         const config_ensemble *ensemble = config->ensemble_scheduling;
         for (size_t k = 0; ensemble && k < ensemble->step.count; k++)
             TRY(LIST_ADD(r->pool, &steps, ensemble->step.items[k]->model_name));

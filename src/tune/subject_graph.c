@@ -29,7 +29,7 @@ plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *
         TRY(ports_make(s, source.folder));
         return ensemble_plan(s);
     }
-    if (e->service && e->service != s)
+    if (e->service)
         s->graph = e->service->graph;
     else
         TRY(model_load_in(&s->pool, *file, NULL, &s->graph));

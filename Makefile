@@ -22,7 +22,8 @@ test: all sanitized $(ENV)/tests.stamp
 	@$(CMAKE) --build build --target test-programs
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 $(ARGS)
 
-bench: all models $(DEPS)/models/t5.onnx $(ENV)/peers.stamp $(DEPS)/torchpipe/stamp $(SERVERS)
+bench: all models $(DEPS)/models/t5.onnx $(DEPS)/models/resnet18.onnx $(ENV)/peers.stamp \
+		$(DEPS)/torchpipe/stamp $(SERVERS)
 	@$(CMAKE) --build build --target bench-programs
 	$(PYTHON) bench/run.py $(ONLY)
 
@@ -90,5 +91,5 @@ $(DEPS)/models/gpt2.onnx: | $(ENV)/runtimes.stamp
 	$(DEPS)/export/bin/python $(PIP) -r bench/requirements.txt
 	$(DEPS)/export/bin/python bench/models.py $(@D) minilm resnet50 bert vit gpt2
 
-$(DEPS)/models/t5.onnx: | $(DEPS)/models/gpt2.onnx
-	$(DEPS)/export/bin/python bench/models.py $(@D) t5
+$(DEPS)/models/t5.onnx $(DEPS)/models/resnet18.onnx: | $(DEPS)/models/gpt2.onnx
+	$(DEPS)/export/bin/python bench/models.py $(@D) $(basename $(@F))

@@ -31,8 +31,10 @@ from harness import (
     show,
     timer,
 )
+from loading import bench_agrees, bench_cost, bench_truth
 from searches import blame, faults, precision
 from serving import serve_calls, serve_model, serve_overload, serve_soak, serve_start
+from tuning import tune_minilm, tune_pipeline, tune_resnet
 
 RESNET = f"{MODELS}/resnet50.onnx --onnx-outputs mark all --input-shapes pixel_values:[4,3,224,224]"
 TOLERANCES = "--atol 1e-3 --rtol 1e-3"
@@ -262,6 +264,12 @@ BENCHMARKS = {
         serve_start,
         serve_overload,
         serve_soak,
+        bench_truth,
+        bench_cost,
+        bench_agrees,
+        tune_minilm,
+        tune_resnet,
+        tune_pipeline,
     )
 }
 

@@ -29,7 +29,7 @@ def points(plumb, line, code=0):
 
 
 def paced(name, keys, config="max_batch_size: 8 dynamic_batching {}"):
-    add(name, IDENTITY, config + parameter("runner", f"paced:{keys}"))
+    add(name, IDENTITY, f"{config}\n" + parameter("runner", f"paced:{keys}"))
 
 
 def at(server, protocol="http"):
@@ -153,7 +153,9 @@ def test_gaps_and_timestamps_are_replayed(plumb):
         assert gaps_ms() == pytest.approx([30, 1, 30, 1], abs=0.01)
         plumb(f"{line} --fixed-schedule --input-data timed.json")
         assert gaps_ms() == pytest.approx([40, 5], abs=0.01)
-        plumb(f"{line} --request-rate-range 2000 --request-distribution poisson --request-count 400")
+        plumb(
+            f"{line} --request-rate-range 2000 --request-distribution poisson --request-count 400"
+        )
         assert 0.4 < gaps_ms().mean() < 0.6 and 0.8 < gaps_ms().std() / gaps_ms().mean() < 1.2
 
 
@@ -198,7 +200,9 @@ def test_a_server_that_refuses_all_hangs_or_talks_nonsense(plumb):
         "every request to 'mock' fails: the server answers HTTP status 400: bad x": (
             lambda h, _: h.answer('{"error": "bad x"}', 400)
         ),
-        "has answered nothing for 0.3 s": lambda h, n: h.answer() if n < 3 else h.server.over.wait(),
+        "has answered nothing for 0.3 s": lambda h, n: (
+            h.answer() if n < 3 else h.server.over.wait()
+        ),
         "not an HTTP/1.1 reply": lambda h, _: h.raw("SSH-2.0\r\n\r\n"),
         "every request to 'mock' fails": lambda h, _: h.reset(),
     }
@@ -239,7 +243,9 @@ def test_ctrl_c_keeps_the_points_so_far(plumb):
 
 def test_an_ensembles_steps_are_counted(plumb):
     add("twice", scaling(2), "max_batch_size: 4")
-    add("both", config=ensemble("x", "y", *[("twice", {"x": a}, {"y": b}) for a, b in ("xt", "ty")]))
+    add(
+        "both", config=ensemble("x", "y", *[("twice", {"x": a}, {"y": b}) for a, b in ("xt", "ty")])
+    )
     (p,) = points(plumb, "bench models -m both --request-count 10 --check")
     assert [(s["name"], s["requests"]) for s in p["server"]] == [("both", 10), ("twice", 20)]
 

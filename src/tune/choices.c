@@ -44,7 +44,7 @@ static plumb_error *add_delays(search *s, station_plan *plan, const cost_curve *
                             doors_budget_s(s) / 4);
         /* One digit is as much as a probe can tell. */
         double unit = pow(10, floor(log10(fmax(us, 100))));
-        c.max_queue_delay_us = (int)(ceil(us / unit) * unit);
+        c.max_queue_delay_us = (int)(fmax(floor(us / unit), 1) * unit);
         TRY(add_choice(s, plan, (stage_choice){c}));
     }
     return NULL;
@@ -56,6 +56,7 @@ static plumb_error *add_batches(search *s, station_plan *plan, const cost_curve 
     level_range range = s->brief->batch_size;
     int least = (int)fmax(range.least, 1),
         most = range.most ? (int)range.most : MAX(USUAL_MOST_ROWS, least);
+    most = plan->stage->largest_batch ? MIN(most, (int)plan->stage->largest_batch) : most;
     if (!curve || !plan->stage->may_batch)
         return add_choice(s, plan, (stage_choice){c});
     if (s->brief->mode == SEARCH_PREDICT) {

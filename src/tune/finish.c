@@ -45,7 +45,7 @@ static plumb_error *check_folder(const char *path)
                : error_invalid("cannot write into %s; name another folder with --output", path);
 }
 
-static plumb_error *check_places(arena *pool, const tune_brief *brief)
+static plumb_error *check_places(arena *pool, const tune_brief *brief, const subject_list *subjects)
 {
     char source[PATH_MAX], destination[PATH_MAX];
     const char *folder, *repository;
@@ -59,6 +59,8 @@ static plumb_error *check_places(arena *pool, const tune_brief *brief)
         return error_invalid(
             "the result would replace %s, which is being tuned; name another --output",
             brief->path);
+    for (size_t i = 0; i < subjects->count; i++)
+        TRY(subject_check_folder(subjects->items[i], repository));
     if (brief->repository && !brief->overrides_repository && path_is_folder(repository))
         TRY(path_glob(pool, repository, "*", &held));
     return held.count
@@ -71,7 +73,7 @@ static plumb_error *check_places(arena *pool, const tune_brief *brief)
 plumb_error *outputs_check(const tune_brief *brief, const subject_list *subjects)
 {
     arena pool = {0};
-    plumb_error *err = check_places(&pool, brief);
+    plumb_error *err = check_places(&pool, brief, subjects);
     if (!err && is_lone_file(brief) &&
         (subjects->count > 1 || subjects->items[0]->entrances.count > 1))
         err = error_invalid("one YAML file holds one model; give --output a folder");
@@ -218,7 +220,7 @@ plumb_error *search_finish(search *s)
     trial *winner, *baseline = NULL;
     TRY(confirm_best(s, NULL, MOST_ATTEMPTS, &winner));
     if (winner && !settings_serve_alike(s, winner->setting, usual))
-        TRY(confirm_best(s, usual, 1, &baseline));
+        TRY(confirm_best(s, usual, s->trials.count + 2 <= USUAL_TRIALS ? 2 : 1, &baseline));
     serving_stop(&s->current);
     serving_stop(&s->usual);
     /* The default itself may turn out the better of the two. */

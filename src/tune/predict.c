@@ -5,12 +5,16 @@
 #include "measure/goal.h"
 #include "tune/search.h"
 
-/* With the default's, and three for the end, there are no more than 15. */
-enum { MOST_TRIALS = 10, DEFAULT_TRIALS = 2, LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
+enum {
+    DEFAULT_TRIALS = 2,
+    LAST_TRIALS = 4,
+    MOST_TRIALS = USUAL_TRIALS - DEFAULT_TRIALS - LAST_TRIALS
+};
+enum { LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
 
 #define HEADROOM 1.05 /* On latency, so that the budget holds on another day. */
 #define TIE 0.01      /* A lighter load that comes this near is the better. */
-#define HOPE 0.04     /* A setting is tried if it is forecast to come this near to the best. */
+#define HOPE 0.08     /* A setting is tried if it is forecast to come this near to the best. */
 #define RESERVED_S 15 /* For the end. */
 #define TRIAL_S 2
 
@@ -385,7 +389,7 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
         TRY(best_plan(p, at, &found));
         plumb_standing hoped = found.standing;
         hoped.score += at->config ? -TIE : HOPE;
-        hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - 2 * HOPE, 0);
+        hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - HOPE, 0);
         if (trial_lookup(s, at, found.levels) || plumb_standing_compare(&hoped, &bar) <= 0 ||
             (out->setting && plumb_standing_compare(&found.standing, &out->standing) <= 0))
             continue;
@@ -409,7 +413,7 @@ static plumb_error *measure_default(const planner *p)
         TRY(best_plan(p, usual, &found));
         /* At a far higher load it may do better, but a step more or less changes nothing. */
         if (before && before->point->standing.passed &&
-            found.standing.score < before->point->standing.score + HOPE)
+            found.standing.score < before->point->standing.score + 3 * TIE)
             break;
         TRY(trial_make(s, usual, found.levels, false, &(trial *){NULL}));
     }

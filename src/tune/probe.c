@@ -346,6 +346,7 @@ static plumb_error *probe_stage(search *s, station_plan *plan, bool for_costs)
 {
     const stage *own = plan->stage;
     size_t most = s->brief->batch_size.most ? (size_t)s->brief->batch_size.most : USUAL_MOST_ROWS;
+    most = own->largest_batch ? MIN(most, (size_t)own->largest_batch) : most;
     prober p = {s, plan, for_costs, for_costs && own->may_batch ? most : 1};
     plan->extra_s = plan->lone_s;
     if (!own->graph)

@@ -14,6 +14,8 @@
 #include "tune/store.h"
 #include "tune/tune.h"
 
+enum { USUAL_TRIALS = 15 }; /* Of the default search, in all. */
+
 /* A stage, as the search knows it. */
 typedef struct {
     const stage *stage;

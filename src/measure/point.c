@@ -142,8 +142,7 @@ static plumb_error *judge_all(measurement *m, double now, bool *is_settled, bool
     for (watch *w = m->watches; w < m->watches + m->request->count; w++) {
         TRY(tally_judge(w->tally, w->harvest.flying ? now - w->harvest.oldest_due : 0, &w->state));
         *is_settled &= w->state != TALLY_ROUGH;
-        *has_enough &= tally_count(w->tally) >= MAX(m->options->least_requests, 1) ||
-                       w->harvest.errors > w->answered;
+        *has_enough &= tally_has_enough(w->tally) || w->harvest.errors > w->answered;
     }
     return NULL;
 }

@@ -195,9 +195,9 @@ plumb_error *tally_take_straggler(tally *t, const timing *request, double ended)
                                                      : NULL;
 }
 
-uint64_t tally_count(const tally *t)
+bool tally_has_enough(const tally *t)
 {
-    return (uint64_t)total_of(t).count;
+    return t->closed >= 3 && total_of(t).count >= (double)t->terms.options->least_requests;
 }
 
 static int rising(const void *a, const void *b)

@@ -36,8 +36,8 @@ typedef enum { TALLY_ROUGH, TALLY_STEADY, TALLY_OVERLOADED } tally_state;
 
 /* `oldest_s` is the age of the oldest request that is still out. */
 plumb_error *tally_judge(tally *t, double oldest_s, tally_state *out);
-/* How many requests are in the measured part. */
-uint64_t tally_count(const tally *t);
+/* Whether there is enough for every figure to have an interval, however wide. */
+bool tally_has_enough(const tally *t);
 
 typedef struct {
     double late_ms;        /* The mean time from being due to being sent. */

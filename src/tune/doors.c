@@ -139,6 +139,14 @@ static plumb_error *drop_foreign_shapes(search *s, const running *r, size_t inde
     return NULL;
 }
 
+static double bytes_of(const plumb_tensors *tensors)
+{
+    double sum = 0;
+    for (size_t i = 0; i < tensors->values.count; i++)
+        sum += (double)tensors->values.items[i]->size;
+    return sum;
+}
+
 static plumb_error *learn_answers(search *s, const running *r, size_t index)
 {
     door *d = &s->doors[index];
@@ -152,6 +160,7 @@ static plumb_error *learn_answers(search *s, const running *r, size_t index)
     samples->inputs.count = MIN(samples->inputs.count, MOST_SAMPLES);
     tensors_list given = samples->outputs;
     TRY(samples_explain(&d->settings.requests, expect_of_server(&s->pool, to, samples)));
+    d->bytes = bytes_of(samples->inputs.items[0]) + bytes_of(samples->outputs.items[0]);
     plumb_error *err = expect_criteria(&s->pool, &samples->outputs, d->entrance->graph,
                                        PLUMB_UNDEFINED, &criteria);
     for (size_t i = 0; !err && given.count && i < samples->inputs.count; i++) {

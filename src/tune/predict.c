@@ -17,6 +17,9 @@ enum { LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
 #define HOPE 0.08     /* A setting is tried if it is forecast to come this near to the best. */
 #define RESERVED_S 15 /* For the end. */
 #define TRIAL_S 2
+/* The server's and the generator's own work on a request, where many come at once. */
+#define READING_S 8e-6
+#define BYTE_S 4e-10
 
 typedef struct prediction {
     const double *levels;
@@ -133,8 +136,9 @@ static plumb_error *predict(search *s, setting *at, const double *levels, const 
     }
     for (size_t i = 0; i < s->door_count; i++) {
         const door *d = &s->doors[i];
-        loads[i] = (load_model){d->entrance, d->kind, kept[i] = levels[i], door_rows(d, at),
-                                d->overhead_s};
+        double reading_s = READING_S + BYTE_S * d->bytes * (double)door_rows(d, at);
+        loads[i] = (load_model){d->entrance,      d->kind,   kept[i] = levels[i],
+                                door_rows(d, at), reading_s, fmax(d->overhead_s - reading_s, 0)};
     }
     made->levels = kept;
     *out = made;
@@ -403,6 +407,37 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
     return NULL;
 }
 
+/* The highest level on each ladder up to twice the trial's. False if that is no higher. */
+static bool double_load(const search *s, const trial *t, double *out)
+{
+    bool is_higher = false;
+    for (size_t i = 0; i < s->door_count; i++) {
+        const level_list *all = &s->doors[i].levels;
+        out[i] = t->levels[i];
+        for (size_t k = 0; k < all->count && all->items[k] <= 2 * t->levels[i]; k++)
+            out[i] = all->items[k];
+        is_higher |= out[i] > t->levels[i] && s->doors[i].kind == LOAD_CLOSED;
+    }
+    return is_higher && !trial_lookup(s, t->setting, out);
+}
+
+/* The simulation knows little of what a request costs outside the model, which for a small one is
+ * most. So while the budget has room for it, the load is doubled for as long as that helps. */
+static plumb_error *press(search *s, const trial *from, size_t most)
+{
+    double levels[s->door_count];
+    while (from && s->trials.count < most && search_time_left(s) > RESERVED_S + TRIAL_S &&
+           from->point->standing.passed &&
+           from->point->p95_ms.value * 2.2 < doors_budget_s(s) * 1e3 &&
+           double_load(s, from, levels)) {
+        trial *higher;
+        TRY(predict(s, from->setting, levels, &(const prediction *){NULL}));
+        TRY(trial_make(s, from->setting, levels, false, &higher));
+        from = higher->point->standing.score > from->point->standing.score + HOPE ? higher : NULL;
+    }
+    return NULL;
+}
+
 static plumb_error *measure_default(const planner *p)
 {
     search *s = p->search;
@@ -411,10 +446,9 @@ static plumb_error *measure_default(const planner *p)
         const trial *before = trial_best(s, usual);
         plan found;
         TRY(best_plan(p, usual, &found));
-        /* At a far higher load it may do better, but a step more or less changes nothing. */
         if (before && before->point->standing.passed &&
             found.standing.score < before->point->standing.score + 3 * TIE)
-            break;
+            return press(s, before, DEFAULT_TRIALS);
         TRY(trial_make(s, usual, found.levels, false, &(trial *){NULL}));
     }
     return NULL;
@@ -428,7 +462,8 @@ plumb_error *search_by_prediction(search *s)
     TRY(measure_default(&p));
     for (size_t i = 0; i < batch_index_count(s); i++)
         TRY(explore(&p, i));
-    size_t before = s->trials.count, most = before + (p.is_blind ? MOST_TRIALS / 3 : MOST_TRIALS);
+    size_t before = s->trials.count,
+           most = before + (p.is_blind ? MOST_TRIALS / 3 : MOST_TRIALS - 2);
     while (s->trials.count < most) {
         plan next;
         TRY(choose_next(&p, s->trials.count < before + LEAST_TRIALS, &next, &is_cut));
@@ -441,6 +476,7 @@ plumb_error *search_by_prediction(search *s)
             &s->study->pool, &s->study->warnings,
             "A setting that may be better would have taken too long to load; run this again, which "
             "goes on from here, or raise --time-limit"));
+    TRY(press(s, trial_best(s, NULL), most + 2));
     const trial *best = trial_best(s, NULL);
     return p.is_blind && best ? climb(s, best, before + MOST_TRIALS - s->trials.count) : NULL;
 }

@@ -264,6 +264,8 @@ static plumb_error *probe(prober *p, const char *runner, int threads, bool is_as
         plumb_error_free(fault);
         return NULL;
     }
+    if (fault && plumb_error_code(fault) == PLUMB_NOT_INSTALLED)
+        return plumb_error_wrap(fault, "%s", runner);
     if (fault)
         return search_reject(s, arena_printf(&s->pool, "%s for %s", runner, own->name), fault);
     s->study->probes++;

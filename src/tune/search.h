@@ -36,7 +36,8 @@ typedef struct {
     load_kind kind;
     level_list levels, batch_sizes; /* Rising. */
     bool lists_levels;              /* The user has. */
-    double overhead_s;
+    double overhead_s;              /* Of a lone request, outside the stages. */
+    double bytes;                   /* Of one sample and its answer. */
 } door;
 
 typedef struct {

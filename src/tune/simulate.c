@@ -8,9 +8,10 @@
 
 #include "base/parallel.h"
 
-enum { LEAST_CLOSED = 240, LEAST_OPEN = 1200, TURNS = 12, MOST_REQUESTS = 100000 };
+enum { LEAST_CLOSED = 240, LEAST_OPEN = 1200, TURNS = 8, MOST_REQUESTS = 100000 };
 
-#define JITTER 0.06 /* A run takes up to this share more or less than its probe. */
+#define JITTER 0.06      /* A run takes up to this share more or less than its probe. */
+#define HANDOVER_S 15e-6 /* Of a batch to its instance and back. */
 #define SOON 1e-12
 
 typedef struct request request;
@@ -24,7 +25,7 @@ typedef struct job {
 } job;
 
 struct request {
-    request *next_spare;
+    request *next;
     struct source *from;
     double due;
     size_t left;
@@ -36,7 +37,7 @@ typedef struct source {
     double next_due, began, ended;
     size_t skipped, wanted;
     LIST(double) latencies;
-    request *spare;
+    request *spare, *travelling, *last_sent;
 } source;
 
 typedef struct {
@@ -101,7 +102,7 @@ static plumb_error *arrive(world *w, source *from)
     const entrance *e = from->load->entrance;
     request *r = from->spare;
     if (r) {
-        from->spare = r->next_spare;
+        from->spare = r->next;
     } else {
         TRY(ARENA_NEW(&w->pool, r, 1));
         TRY(ARENA_NEW(&w->pool, r->jobs, e->route.count + 1));
@@ -110,7 +111,8 @@ static plumb_error *arrive(world *w, source *from)
     for (size_t i = 0; i <= e->route.count; i++)
         r->jobs[i] =
             (job){NULL, r, i, i < e->route.count ? MAX(e->route.items[i].after.count, 1) : 0};
-    enqueue(w, &r->jobs[e->route.count]);
+    *(from->travelling ? &from->last_sent->next : &from->travelling) = r;
+    from->last_sent = r;
     return NULL;
 }
 
@@ -121,11 +123,11 @@ static plumb_error *answer(world *w, request *r)
         from->skipped--;
         from->began = w->now;
     } else {
-        TRY(LIST_ADD(&w->pool, &from->latencies, w->now - r->due + from->load->overhead_s / 2));
+        TRY(LIST_ADD(&w->pool, &from->latencies, w->now - r->due));
         from->ended = w->now;
     }
     w->answered++;
-    r->next_spare = from->spare;
+    r->next = from->spare;
     from->spare = r;
     return from->load->kind == LOAD_CLOSED ? arrive(w, from) : NULL;
 }
@@ -166,7 +168,7 @@ static plumb_error *dispatch(world *w, station *at, double *next)
             *end = j;
             batch.rows += load->rows;
             batch.extra_s +=
-                at == &w->stations[w->station_count - 1] ? load->overhead_s / 2 : at->model.extra_s;
+                at == &w->stations[w->station_count - 1] ? load->reading_s : at->model.extra_s;
         }
         at->queued_rows -= batch.rows;
         at->busy++;
@@ -185,7 +187,7 @@ static void set_speeds(world *w, double *next)
     }
     for (run *r = w->runs.items; r < w->runs.items + w->runs.count; r++) {
         const stage_model *m = &r->at->model;
-        double model_s = m->curve ? curve_seconds(m->curve, r->rows, r->at->busy) : 0;
+        double model_s = m->curve ? curve_seconds(m->curve, r->rows, r->at->busy) + HANDOVER_S : 0;
         double crowding = fmax(threads / w->cores, 1);
         double whole = model_s * (m->config->on_gpu ? on_gpu : crowding) + r->extra_s * crowding;
         r->speed = 1 / fmax(whole * r->luck, 1e-7);
@@ -211,6 +213,9 @@ static plumb_error *advance(world *w, double until)
         *r = w->runs.items[--w->runs.count];
     }
     for (source *s = w->sources; s < w->sources + w->source_count; s++) {
+        for (request *r; (r = s->travelling) && r->due + s->load->travel_s <= until;
+             s->travelling = r->next)
+            enqueue(w, &r->jobs[s->load->entrance->route.count]);
         if (s->next_due > until)
             continue;
         TRY(arrive(w, s));
@@ -229,6 +234,7 @@ static plumb_error *run_world(world *w)
         wanting = 0;
         for (const source *s = w->sources; s < w->sources + w->source_count; s++) {
             next = fmin(next, s->next_due);
+            next = s->travelling ? fmin(next, s->travelling->due + s->load->travel_s) : next;
             wanting +=
                 s->latencies.count < (w->answered > 8 * s->wanted ? s->wanted / 8 : s->wanted);
         }
@@ -256,7 +262,7 @@ static forecast conclude(const source *s)
         early += i < count / 2 ? all[i] : 0;
     }
     /* Little's law has no error at the ends of the run. */
-    double mean = sum / (double)count, rate = s->load->level / (mean - s->load->overhead_s / 2);
+    double mean = sum / (double)count, rate = s->load->level / mean;
     bool overloaded = s->load->kind != LOAD_CLOSED &&
                       (sum - 2 * early) / (double)count > 0.005 * (s->ended - s->began);
     if (s->load->kind != LOAD_CLOSED)

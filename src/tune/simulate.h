@@ -33,7 +33,8 @@ typedef struct {
     load_kind kind;
     double level;
     size_t rows;
-    double overhead_s; /* Of a lone request, outside the stages. */
+    /* Outside the stages, a request takes its turn to be read, and time in which others go on. */
+    double reading_s, travel_s;
 } load_model;
 
 typedef struct {

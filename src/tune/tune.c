@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "measure/goal.h"
+#include "runner/locate.h"
 #include "tune/search.h"
 
 #define USUAL_TIME_LIMIT_S 60
@@ -134,6 +135,28 @@ static plumb_error *describe(const tune_brief *brief, const plumb_observer *obse
     return machine_describe(&study->pool, &study->machine);
 }
 
+static plumb_error *check_runners(arena *pool, const runner_registry *registry, plumb_names specs)
+{
+    name_list known = {0};
+    for (size_t i = 0; i < registry->count; i++)
+        TRY(LIST_ADD(pool, &known, registry->kinds[i].name));
+    TRY(modules_list(pool, &known));
+    TRY(devices_list(pool, &known));
+    for (size_t i = 0; i < specs.count; i++) {
+        runner_spec spec;
+        size_t at = 0;
+        TRY(spec_parse(pool, specs.items[i], &spec));
+        while (at < known.count && strcmp(known.items[at], spec.name) != 0)
+            at++;
+        if (at == known.count)
+            return error_unknown_name("runner", spec.name, names_of(&known));
+        if (spec_get(&spec, "threads") || spec_get(&spec, "model"))
+            return error_invalid(
+                "the search sets a runner's threads and model itself; remove that key");
+    }
+    return NULL;
+}
+
 static plumb_error *run_all(arena *pool, search common, plumb_study **out)
 {
     const tune_brief *brief = common.brief;
@@ -141,6 +164,7 @@ static plumb_error *run_all(arena *pool, search common, plumb_study **out)
     if (!brief->path)
         return error_invalid(
             "name a model, a pipeline or a repository: plumb tune model.onnx --latency-budget 50");
+    TRY(check_runners(pool, common.registry, common.options->runners));
     TRY(subjects_read(pool, brief, &subjects));
     TRY(outputs_check(brief, &subjects));
     TRY(study_new(STUDY_TUNE, brief->path, out));

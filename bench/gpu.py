@@ -13,8 +13,10 @@ from statistics import geometric_mean
 import numpy as np
 from gpu_images import decoding
 from harness import PLUMB, ROOT, WORK, Ratio, measure, output_of, run_named
+from loading import point, served
 from racing import ENGINE_LOOP, Loop, operations, race, shapes_of
 from seeded import inputs_for
+from tuning import Task, search
 
 SEEDED = ROOT / ".deps/seeded"
 NAMES = ("resnet50", "bert")
@@ -86,6 +88,21 @@ def images() -> list[Ratio]:
     return []
 
 
+def tune() -> list[Ratio]:
+    export("resnet50")
+    task = Task(str(SEEDED / "resnet50.onnx"), 20, "", [])
+    report = search(task, "tuned", "--fp16")
+    print((WORK / "tuned.log").read_text())
+    with served("tuned/resnet50.yaml") as server:
+        load = f"--concurrency-range {report['best']['concurrency']}"
+        again = point(f"-m resnet50 {server['http']} {load}")
+    print(f"  Served from its YAML: {again['throughput']:.0f}/s, p99 {again['p99_ms']:.2f} ms")
+    return [
+        Ratio("of the budget, when served", again["p99_ms"] / task.budget_ms, 1, at_most=True),
+        Ratio("load measurements", len(report["points"]), 15, at_most=True),
+    ]
+
+
 def engines() -> list[Ratio]:
     export(*NAMES)
     rate, card = output_of([*TORCH_LOOP, "rate"]).split(maxsplit=1)
@@ -134,7 +151,7 @@ def engines() -> list[Ratio]:
     ]
 
 
-BENCHMARKS = {f.__name__: f for f in (engines, pipe, images)}
+BENCHMARKS = {f.__name__: f for f in (engines, pipe, images, tune)}
 
 
 if __name__ == "__main__":

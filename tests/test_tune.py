@@ -91,7 +91,7 @@ def test_a_model_that_mixes_its_batch_is_not_batched(release):
 )
 def test_a_setting_that_dies_or_hangs_is_a_result(release, fault, words):
     paced()
-    flags = "--perf-analyzer-timeout 3"
+    flags = "--perf-analyzer-timeout 2"
     report = tune(release, flags, runner=f"{SLOW},{fault}=4")
     assert words in report["rejected"][0]["why"] and report["best"]["config"]["max_batch_size"] == 2
 
@@ -109,7 +109,7 @@ def test_a_server_that_dies_under_load_is_a_result_too(plumb):
 
 def test_a_killed_search_goes_on_and_a_changed_model_starts_afresh(release):
     paced()
-    line = f"tune models {SMALL} --runner {SLOW} --mode brute -c 1,8"
+    line = f"tune models {SMALL} --runner {SLOW} --mode brute -c 8"
     with Path("said").open("w") as log:
         search = subprocess.Popen(
             [release.program, *shlex.split(line)], env=release.env, stdout=log
@@ -205,3 +205,36 @@ def test_a_constraint_on_what_was_not_measured_is_no_pass(release):
         "model_repository: models\ngpus: []\nconstraints: {gpu_used_memory: {max: 9}}"
     )
     release.refuses(f"tune -f c.yaml {SMALL} --runner {SLOW}", "gpu_used_memory")
+
+
+def test_a_full_batch_is_checked_though_the_load_never_fills_one(release):
+    paced()
+    line = "-c 2 --run-config-search-min-model-batch-size 8 --mode brute"
+    report = tune(release, line, runner=f"{SLOW},wrong_from=5")
+    assert "with full batches" in failures(report)
+    assert report["best"]["config"]["name"] == "m_config_default"
+
+
+def test_samples_of_many_lengths_are_batched_and_all_fit_the_result(release):
+    add("m", IDENTITY.replace("3", "K"), parameter("runner", SLOW))
+    steps = [{"x": [1] * (3 if i % 30 else 4 + i)} for i in range(70)]
+    Path("data.json").write_text(json.dumps({"data": steps}))
+    report = tune(release, "--input-data data.json --run-config-search-min-concurrency 8")
+    assert not report["rejected"] and report["best"]["config"]["max_batch_size"] > 1
+    release("bench tuned/m.yaml --input-data data.json --request-count 70 --concurrency-range 8")
+
+
+def test_no_file_of_the_users_is_replaced_and_none_gets_two_settings(plumb):
+    paced()
+    Path("m.yaml").write_text("model_repository: models\n")
+    plumb.refuses("tune -f m.yaml -o .", "which this search reads")
+    plumb.refuses("tune models -o .", "did not write")
+    add("both", config=ensemble("x", "y", ("m", {"x": "x"}, {"y": "y"}), more="max_batch_size: 1"))
+    plumb.refuses("tune models --profile-models both,m", "only one setting")
+
+
+def test_a_search_that_runs_out_of_time_says_so(release):
+    paced()
+    assert "The time ran out" in " ".join(
+        tune(release, "--mode brute --time-limit 0.1")["warnings"]
+    )

@@ -110,3 +110,11 @@ plumb_error *buffer_to_error(buffer *text, plumb_code code)
     buffer_free(text);
     return err;
 }
+
+plumb_error *names_add_vprintf(arena *pool, name_list *list, const char *format, va_list args)
+{
+    buffer text = {0};
+    buffer_vprintf(&text, format, args);
+    const char *whole = buffer_finish(&text, pool);
+    return whole ? LIST_ADD(pool, list, whole) : error_no_memory();
+}

@@ -31,6 +31,7 @@ const char *buffer_text(const buffer *text);
 plumb_error *buffer_error(const buffer *text);
 /* Moves the text into an arena, and frees the buffer. NULL if memory ran out, now or before. */
 const char *buffer_finish(buffer *text, arena *pool);
+plumb_error *names_add_vprintf(arena *pool, name_list *list, const char *format, va_list args);
 /* Makes the text an error's message, and frees the buffer. */
 __attribute__((returns_nonnull)) plumb_error *buffer_to_error(buffer *text, plumb_code code);
 

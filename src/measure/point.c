@@ -184,13 +184,11 @@ static plumb_error *warn(arena *pool, name_list *list, const char *format, ...) 
 
 static plumb_error *warn(arena *pool, name_list *list, const char *format, ...)
 {
-    buffer text = {0};
     va_list args;
     va_start(args, format);
-    buffer_vprintf(&text, format, args);
+    plumb_error *err = names_add_vprintf(pool, list, format, args);
     va_end(args);
-    const char *whole = buffer_finish(&text, pool);
-    return whole ? LIST_ADD(pool, list, whole) : error_no_memory();
+    return err;
 }
 
 static plumb_error *warn_of_roughness(const measurement *m, const plumb_point *p, name_list *out)
@@ -252,7 +250,7 @@ static plumb_error *add_warnings(const measurement *m, const watch *w, const tal
                  "It is overloaded: %.4g requests are answered per second, so latency grows for as "
                  "long as the load lasts",
                  p->throughput.value / (double)p->batch_size));
-    else if (!p->steady && !m->options->request_count)
+    else if (!p->steady && !m->options->request_count && !m->request->may_be_rough)
         TRY(warn_of_roughness(m, p, &list));
     if (notes->warm_up_max_ms > 3 * p->max_ms && notes->warm_up_max_ms > p->max_ms + 50)
         TRY(warn(m->kept, &list,

@@ -13,6 +13,7 @@ typedef struct {
     buffer *trace; /* Gets the timing of each answered request of the first load. May be NULL. */
     const plumb_observer *observer;
     const volatile int *stop;
+    bool may_be_rough; /* It gets no warning for not being steady. */
 } point_request;
 
 /* Takes a caller's, which may be NULL. */

@@ -33,6 +33,8 @@ typedef struct {
     /* These are among the study's points, or NULL. The second is there only without the first. */
     const plumb_point *best, *nearest;
     const plumb_point *baseline; /* The default's best, which may miss the constraints too. */
+    /* For each model, what `plumb bench` needs to send the same requests. It is not saved. */
+    name_list bench_words;
 } search_outcome;
 
 /* A runner or a setting that was left out. */

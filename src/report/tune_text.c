@@ -90,30 +90,37 @@ static const char *servable(const plumb_study *study, char repository[PATH_MAX])
     return repository;
 }
 
-static void show_bench_command(const plumb_point *point, const char *more, page *out)
+static void show_bench_command(const plumb_point *point, const char *own, const char *more,
+                               page *out)
 {
     buffer_puts(&out->line, "    plumb bench -m ");
     text_shell_word(&out->line, point->model);
     if (point->batch_size > 1)
         buffer_printf(&out->line, " -b %zu", point->batch_size);
     if (point->request_rate > 0)
-        page_printf(out, TONE_PLAIN, " --request-rate-range %g%s", point->request_rate, more);
+        page_printf(out, TONE_PLAIN, " --request-rate-range %g%s%s", point->request_rate, own,
+                    more);
     else
-        page_printf(out, TONE_PLAIN, " --concurrency-range %zu%s", point->concurrency, more);
+        page_printf(out, TONE_PLAIN, " --concurrency-range %zu%s%s", point->concurrency, own, more);
 }
 
 static void show_next(const plumb_study *study, const char *more, page *out)
 {
-    const plumb_point *best = plumb_study_best(study, 0);
+
     char repository[PATH_MAX];
-    if (!best || !study->written.count)
+    if (!study->written.count)
         return;
     page_printf(out, TONE_INFO, "To serve it, and then to check it:");
     buffer_puts(&out->line, "    plumb serve ");
     text_shell_word(&out->line, servable(study, repository));
     page_end_line(out, TONE_PLAIN);
-    for (size_t i = 0; i < MAX(best->part_count, 1); i++)
-        show_bench_command(best->part_count ? best->parts[i] : best, more, out);
+    for (size_t k = 0; k < study->searches.count; k++) {
+        const name_list *own = &study->searches.items[k]->bench_words;
+        const plumb_point *best = study->searches.items[k]->best;
+        for (size_t i = 0; best && i < MAX(best->part_count, 1); i++)
+            show_bench_command(best->part_count ? best->parts[i] : best,
+                               i < own->count ? own->items[i] : "", more, out);
+    }
 }
 
 void tune_show_outcome(const plumb_study *study, const char *bench_words, page *out)
@@ -134,6 +141,8 @@ void tune_show_outcome(const plumb_study *study, const char *bench_words, page *
                     study->rejected.count - MOST_REJECTIONS);
     for (size_t i = 0; i < study->searches.count; i++)
         show_search(study->searches.items[i], out);
+    for (size_t i = 0; i < study->warnings.count; i++)
+        page_printf(out, TONE_WARNING, "%s", study->warnings.items[i]);
     for (size_t i = 0; i < study->written.count; i++)
         page_printf(out, TONE_INFO, "Wrote %s", study->written.items[i]);
     show_next(study, bench_words, out);

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     enum { NEWS_FAILED, NEWS_READY, NEWS_NODE, NEWS_COST, NEWS_DONE } kind;
     char text[2048]; /* An error's message, the server's token, or MODEL/NODE. */
-    int number;      /* The error's code, the port, or the rows. */
+    int number; /* The error's code, the port, or the rows: 0 if a node fails the batch check. */
     /* Of a batch alone and in the crowd. Or the first is the time that a node has run, or that a
      * probe took to load. */
     double seconds[2];

@@ -16,6 +16,7 @@ static void tell_nodes(const service *s, int channel)
         snprintf(news.text, sizeof news.text, "%s/%s", s->name,
                  s->kind == SERVES_PIPELINE ? stats.node : "");
         news.seconds[0] = stats.run_s;
+        news.number = s->kind == SERVES_GRAPH && s->is_checked && !s->batches ? 0 : (int)stats.max;
         channel_send(channel, &news, sizeof news, -1);
     }
 }

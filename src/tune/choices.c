@@ -187,12 +187,15 @@ bool setting_is_legal(const search *s, const setting *at)
     bool legal = !at->has_failed;
     for (const door *d = s->doors; d < s->doors + s->door_count; d++) {
         for (size_t i = 0; i < d->entrance->route.count; i++) {
-            const stage_choice *choice = at->choices[d->entrance->route.items[i].stage];
-            legal &= door_rows(d, at) <= (size_t)MAX(choice->config.max_batch_size, 1);
+            size_t index = d->entrance->route.items[i].stage;
+            const stage_choice *choice = at->choices[index];
+            int most = (choice->is_usual ? &s->stages[index].stage->usual : &choice->config)
+                           ->max_batch_size;
+            legal &= door_rows(d, at) <= (size_t)MAX(most, 1);
         }
     }
     for (size_t i = 0; i < s->stage_count; i++)
-        legal &= !s->stages[i].refuses_batches || at->choices[i]->is_usual ||
-                 at->choices[i]->config.max_batch_size <= 1;
+        legal &= !s->stages[i].refused_batch || at->choices[i]->is_usual ||
+                 at->choices[i]->config.max_batch_size < s->stages[i].refused_batch;
     return legal;
 }

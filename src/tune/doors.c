@@ -1,13 +1,31 @@
 /* The requests of each entrance, the loads that may be put on it, and what the default answers. */
 #include <math.h>
 
-#include "measure/goal.h"
+#include "base/text.h"
 #include "tune/search.h"
 
 enum { MOST_CONCURRENCY = 1024, MOST_SAMPLES = 64, LEAST_TIMED = 3, MOST_TIMED = 200 };
 
 #define RATE_STEP 1.0905077326652577 /* Eight to a doubling. */
 #define TIMING_S 0.15
+
+static plumb_error *note_bench_words(search *s, const option_list *flags)
+{
+    buffer words = {0};
+    buffer_puts(&words, s->brief->grpc ? " -i grpc" : "");
+    for (const plumb_option *f = flags->items; flags->count && f < flags->items + flags->count;
+         f++) {
+        if (strcmp(f->value, "false") == 0 || strstr(f->key, "-range"))
+            continue;
+        buffer_printf(&words, " %s%s", f->key[1] ? "--" : "-", f->key);
+        if (strcmp(f->value, "true") != 0) {
+            buffer_puts(&words, " ");
+            text_shell_word(&words, f->value);
+        }
+    }
+    const char *text = buffer_finish(&words, &s->study->pool);
+    return text ? LIST_ADD(&s->study->pool, &s->outcome->bench_words, text) : error_no_memory();
+}
 
 static plumb_error *read_flags(search *s, door *d)
 {
@@ -32,6 +50,7 @@ static plumb_error *read_flags(search *s, door *d)
             "cannot "
             "name a server, a model, a protocol, a schedule, a latency threshold or an export; "
             "use client_protocol and latency_budget, or `plumb bench`");
+    TRY(note_bench_words(s, own));
     return o->streaming && !s->brief->grpc ? error_invalid("streaming needs client_protocol grpc")
                                            : NULL;
 }
@@ -109,6 +128,17 @@ size_t door_rows(const door *d, const setting *at)
     return (size_t)d->batch_sizes.items[MIN(at->batch_index, d->batch_sizes.count - 1)];
 }
 
+double door_fill(const door *d, const setting *at)
+{
+    double places = 1;
+    for (size_t i = 0; i < d->entrance->route.count; i++) {
+        const plumb_stage_config *c = &at->choices[d->entrance->route.items[i].stage]->config;
+        places =
+            fmax(places, c->instances * ceil(MAX(c->max_batch_size, 1) / (double)door_rows(d, at)));
+    }
+    return places;
+}
+
 double doors_budget_s(const search *s)
 {
     double budget_ms = INFINITY;
@@ -147,6 +177,51 @@ static double bytes_of(const plumb_tensors *tensors)
     return sum;
 }
 
+static plumb_error *find_envelope(arena *pool, const tensors_list *samples,
+                                  const plumb_tensors **out)
+{
+    plumb_tensors *largest;
+    TRY(tensors_new_in(pool, &largest));
+    *out = largest;
+    for (size_t i = 0; i < samples->count; i++) {
+        for (size_t k = 0; k < samples->items[i]->names.count; k++) {
+            const char *name = samples->items[i]->names.items[k];
+            const plumb_tensor *own = samples->items[i]->values.items[k],
+                               *known = plumb_tensors_find(largest, name);
+            plumb_tensor *wider = NULL;
+            int64_t dims[PLUMB_MAX_RANK];
+            bool grows = false;
+            for (int axis = 0; known && known->rank == own->rank && axis < own->rank; axis++) {
+                dims[axis] = MAX(own->dims[axis], known->dims[axis]);
+                grows |= dims[axis] > known->dims[axis];
+            }
+            if (grows)
+                TRY(tensor_alloc(own->dtype, own->rank, dims, &wider, &(uint8_t *){NULL}));
+            plumb_error *err =
+                grows || !known ? plumb_tensors_set(largest, name, grows ? wider : own) : NULL;
+            plumb_tensor_free(wider);
+            TRY(err);
+        }
+    }
+    return NULL;
+}
+
+/* The default must answer each, one at a time. */
+static void thin_out(const search *s, sample_set *samples)
+{
+    size_t count = samples->inputs.count;
+    if (count <= MOST_SAMPLES)
+        return;
+    observe_log(s->options->observer, PLUMB_LOG_INFO,
+                "Of the %zu samples, %d that are evenly spread are sent", count, MOST_SAMPLES);
+    tensors_list *lists[] = {&samples->inputs, &samples->outputs};
+    for (size_t k = 0; k < COUNT_OF(lists) && lists[k]->count; k++) {
+        for (size_t i = 0; i < MOST_SAMPLES; i++)
+            lists[k]->items[i] = lists[k]->items[i * (count - 1) / (MOST_SAMPLES - 1)];
+        lists[k]->count = MOST_SAMPLES;
+    }
+}
+
 static plumb_error *learn_answers(search *s, const running *r, size_t index)
 {
     door *d = &s->doors[index];
@@ -157,7 +232,8 @@ static plumb_error *learn_answers(search *s, const running *r, size_t index)
     TRY(samples_make(&(sample_source){&s->pool, to, &d->settings.requests, d->entrance->graph,
                                       s->options->observer},
                      samples));
-    samples->inputs.count = MIN(samples->inputs.count, MOST_SAMPLES);
+    TRY(find_envelope(&s->pool, &samples->inputs, &d->envelope));
+    thin_out(s, samples);
     tensors_list given = samples->outputs;
     TRY(samples_explain(&d->settings.requests, expect_of_server(&s->pool, to, samples)));
     d->bytes = bytes_of(samples->inputs.items[0]) + bytes_of(samples->outputs.items[0]);
@@ -184,6 +260,15 @@ static plumb_error *learn_answers(search *s, const running *r, size_t index)
                          err);
 }
 
+/* Its files may declare batches that it never forms. */
+static void note_node(station_plan *plan, const child_news *news, double factor)
+{
+    plumb_stage_config *usual = &plan->choices.items[0]->config;
+    plan->lone_s += factor * news->seconds[0];
+    plan->refused_batch = news->number ? plan->refused_batch : 2;
+    usual->max_batch_size = MIN(usual->max_batch_size, MAX(news->number, 1));
+}
+
 static plumb_error *add_run_times(search *s, const running *r, double factor)
 {
     child_news news = {0};
@@ -196,7 +281,7 @@ static plumb_error *add_run_times(search *s, const running *r, double factor)
             size_t size = strlen(own->model);
             if (strncmp(news.text, own->model, size) == 0 && news.text[size] == '/' &&
                 strcmp(news.text + size + 1, own->node ? own->node : "") == 0)
-                s->stages[i].lone_s += factor * news.seconds[0];
+                note_node(&s->stages[i], &news, factor);
         }
     }
     return NULL;
@@ -283,6 +368,7 @@ static plumb_error *learn(search *s, const running *r)
     for (size_t i = 0; i < s->door_count; i++)
         TRY(plumb_error_wrap(learn_answers(s, r, i), "'%s'", s->doors[i].entrance->name));
     TRY(keys_of_requests(s));
+    TRY(add_run_times(s, r, 0));
     return recall_times(s, r);
 }
 

@@ -1,5 +1,7 @@
 /* The best of many noisy measurements is partly luck. So the winner is measured again, from the
- * files that the user will get, and counts only if it then meets the constraints beyond doubt. */
+ * files that the user will get, and counts only if its whole interval then meets the constraints.
+ */
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,9 +55,8 @@ static plumb_error *check_places(arena *pool, const tune_brief *brief, const sub
     TRY(locate_outputs(pool, brief, &folder, &repository));
     TRY(check_folder(folder));
     TRY(check_folder(repository));
-    if (path_same_file(brief->output, brief->path) ||
-        (realpath(brief->path, source) && realpath(repository, destination) &&
-         (strcmp(source, destination) == 0 || path_is_inside(source, destination))))
+    if (realpath(brief->path, source) && realpath(repository, destination) &&
+        (strcmp(source, destination) == 0 || path_is_inside(source, destination)))
         return error_invalid(
             "the result would replace %s, which is being tuned; name another --output",
             brief->path);
@@ -70,20 +71,48 @@ static plumb_error *check_places(arena *pool, const tune_brief *brief, const sub
                : NULL;
 }
 
-plumb_error *outputs_check(const tune_brief *brief, const subject_list *subjects)
+/* Whether `plumb tune` wrote it. */
+static bool is_ours(const char *path)
+{
+    blob *file = NULL;
+    plumb_error_free(blob_open(path, &file));
+    bool ours = file && span_starts(blob_span(file), TUNED_HEADING);
+    blob_free(file);
+    return ours;
+}
+
+static const char *yaml_path(arena *pool, const tune_brief *brief, const entrance *e)
+{
+    return is_lone_file(brief) ? brief->output
+                               : arena_printf(pool, "%s/%s.yaml", brief->output, e->name);
+}
+
+static plumb_error *check_yaml(const tune_brief *brief, const char *config_file, const char *path)
+{
+    if (!path)
+        return error_no_memory();
+    if (path_same_file(path, brief->path) || (config_file && path_same_file(path, config_file)))
+        return error_invalid(
+            "the result would replace %s, which this search reads; name another --output", path);
+    return is_lone_file(brief) || access(path, F_OK) != 0 || is_ours(path)
+               ? NULL
+               : error_invalid("the result would replace %s, which `plumb tune` did not write; "
+                               "name another --output",
+                               path);
+}
+
+plumb_error *outputs_check(const tune_brief *brief, const char *config_file,
+                           const subject_list *subjects)
 {
     arena pool = {0};
     plumb_error *err = check_places(&pool, brief, subjects);
     if (!err && is_lone_file(brief) &&
         (subjects->count > 1 || subjects->items[0]->entrances.count > 1))
         err = error_invalid("one YAML file holds one model; give --output a folder");
-    for (size_t i = 0; !err && !is_lone_file(brief) && i < subjects->count; i++) {
-        const char *file =
-            arena_printf(&pool, "%s/%s.yaml", brief->output, subjects->items[i]->name);
-        if (file && path_same_file(file, brief->path))
-            err = error_invalid(
-                "the result would replace %s, which is being tuned; name another --output", file);
-    }
+    for (size_t i = 0; i < subjects->count; i++)
+        for (size_t k = 0; !err && k < subjects->items[i]->entrances.count; k++)
+            err = check_yaml(brief, config_file,
+                             yaml_path(&pool, brief, &subjects->items[i]->entrances.items[k]));
     arena_free(&pool);
     return err;
 }
@@ -94,10 +123,10 @@ static bool step_down(const search *s, const double *levels, double *out)
     bool has_moved = false;
     for (size_t i = 0; i < s->door_count; i++) {
         const level_list *all = &s->doors[i].levels;
-        out[i] = levels[i];
-        for (size_t k = 0; k < all->count && all->items[k] < levels[i]; k++)
+        double level = out[i] = levels[i];
+        for (size_t k = 0; k < all->count && all->items[k] < level; k++)
             out[i] = all->items[k];
-        has_moved |= out[i] < levels[i];
+        has_moved |= out[i] < level;
     }
     return has_moved;
 }
@@ -107,13 +136,13 @@ static bool is_hopeful(const trial *t)
     return t && !t->point->failure && (t->point->standing.passed || t->is_undecided);
 }
 
-/* Where the model will not be batched, no larger batch of it is worth another try. */
-static void learn_from(search *s, const trial *failed)
+/* After one has failed, those that were as doubtful are likely to fail too. */
+static trial *next_to_confirm(const search *s, const setting *of, bool is_wary)
 {
-    const char *why = failed->point->failure;
-    for (size_t i = 0; why && i < s->stage_count; i++)
-        s->stages[i].refuses_batches |=
-            strstr(why, "batch") && failed->setting->choices[i]->config.max_batch_size > 1;
+    trial *next = trial_best(s, of);
+    for (; is_wary && next && next->is_undecided; next = trial_best(s, of))
+        next->is_undecided = false;
+    return is_hopeful(next) ? next : NULL;
 }
 
 /* Among one setting's trials, or with NULL among all. *out is NULL if none holds. */
@@ -121,15 +150,17 @@ static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, 
 {
     double lower[s->door_count];
     const trial *missed = NULL;
-    for (*out = NULL; attempts--;) {
-        trial *next = trial_best(s, of), *again;
+    *out = NULL;
+    for (size_t attempt = 0; attempt < attempts; attempt++) {
+        trial *next = next_to_confirm(s, of, attempt > 0), *again;
         /* A lighter load on what has just missed may still beat the next best. */
-        bool steps = missed && !missed->point->failure && !missed->point->standing.passed &&
-                     step_down(s, missed->levels, lower) &&
-                     (!is_hopeful(next) ||
-                      next->point->standing.score <
-                          missed->point->standing.score + log(lower[0] / missed->levels[0]) / 2);
-        if (!steps && !is_hopeful(next))
+        bool steps = missed && !missed->point->failure && step_down(s, missed->levels, lower);
+        for (size_t i = 1; steps && i < attempt; i++)
+            step_down(s, lower, lower);
+        steps = steps &&
+                (!next || next->point->standing.score < missed->point->standing.score +
+                                                            log(lower[0] / missed->levels[0]) / 2);
+        if (!steps && !next)
             return NULL;
         if (!steps)
             next->is_refuted = true;
@@ -139,7 +170,7 @@ static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, 
             *out = again;
             return NULL;
         }
-        learn_from(s, missed = again);
+        missed = again;
     }
     return NULL;
 }
@@ -150,17 +181,23 @@ static plumb_error *note_written(search *s, const char *path)
     return kept ? LIST_ADD(&s->study->pool, &s->study->written, kept) : error_no_memory();
 }
 
-static plumb_error *write_yaml(search *s, size_t index, const deployment *how, const char *folder)
+/* A pipeline takes one sample in each request, and an ensemble cannot be one. */
+static plumb_error *write_yaml(search *s, size_t index, const setting *at, const deployment *how,
+                               const char *folder)
 {
-    const char *path = is_lone_file(s->brief) ? s->brief->output
-                                              : arena_printf(&s->pool, "%s/%s.yaml", folder,
-                                                             s->doors[index].entrance->name);
+    const door *d = &s->doors[index];
+    const char *path = yaml_path(&s->pool, s->brief, d->entrance);
     buffer text = {0};
+    if (!path)
+        return error_no_memory();
     plumb_error *err =
-        path ? subject_to_yaml(s->subject, index, how, folder, &text) : error_no_memory();
-    if (!err && !(err = buffer_error(&text)) && text.size &&
-        !(err = file_save(path, text.data, text.size)))
+        door_rows(d, at) == 1 ? subject_to_yaml(s->subject, index, how, folder, &text) : NULL;
+    err = error_first(err, buffer_error(&text));
+    if (!err && text.size && !(err = file_save(path, text.data, text.size)))
         err = note_written(s, path);
+    if (!err && !text.size && access(path, F_OK) == 0)
+        err = search_warn(s, "%s is not from this search, whose result only a repository can hold",
+                          path);
     buffer_free(&text);
     return err;
 }
@@ -192,7 +229,7 @@ static plumb_error *write_winner(search *s, const setting *at)
     TRY(deployment_of(s, at, false, &how));
     TRY(hand_over_timings(s, folder, &how));
     for (size_t i = 0; i < s->door_count; i++)
-        TRY(write_yaml(s, i, &how, folder));
+        TRY(write_yaml(s, i, at, &how, folder));
     TRY(subject_write(s->subject, &how, repository));
     for (size_t i = 0; i < s->door_count; i++)
         TRY(note_written(s, arena_printf(&s->pool, "%s/%s/config.pbtxt", repository,
@@ -233,10 +270,21 @@ plumb_error *search_finish(search *s)
                                       : nearest_of(s, usual);
     s->outcome->best = winner ? winner->point : NULL;
     s->outcome->nearest = winner ? NULL : nearest_of(s, NULL);
+    if (winner && isfinite(doors_budget_s(s)) && winner->point->requests < ENOUGH_FOR_P99 / 2)
+        TRY(search_warn(s,
+                        "The winner's latency rests on %" PRIu64
+                        " requests, of which the slowest met the budget; a p99 takes some %d to "
+                        "bound, so raise --duration-seconds",
+                        winner->point->requests, ENOUGH_FOR_P99));
     if (winner)
         return write_winner(s, winner->setting);
     if (s->outcome->nearest)
-        return NULL;
+        return access(s->brief->output, F_OK) == 0
+                   ? search_warn(s,
+                                 "Nothing was written for %s, so what %s holds of it is from an "
+                                 "earlier search",
+                                 s->subject->name, s->brief->output)
+                   : NULL;
     return error_invalid(
         "no setting could be measured%s%s",
         s->trials.count ? "; the first failed: " : "; is batch_sizes above max_batch_size?",

@@ -205,11 +205,28 @@ static double cost_of_complexity(const search *s, const setting *at)
     return cost;
 }
 
+/* What has missed by its latency will miss under any heavier load. */
+static double known_miss(const planner *p, const setting *at, const double *levels)
+{
+    const search *s = p->search;
+    double miss = 0;
+    for (size_t k = 0; k < s->trials.count; k++) {
+        const trial *t = s->trials.items[k];
+        bool is_heavier = t->setting == at && !t->is_undecided &&
+                          (t->point->failure || t->point->overloaded ||
+                           t->point->p99_ms.value > doors_budget_s(s) * 1e3);
+        for (size_t i = 0; i < s->door_count; i++)
+            is_heavier &= levels[i] >= t->levels[i];
+        miss = is_heavier ? fmax(miss, t->point->failure ? 1 : t->point->standing.miss) : miss;
+    }
+    return miss;
+}
+
 static plumb_error *rate(const planner *p, setting *at, const double *levels, const correction *by,
                          plan *out)
 {
     const search *s = p->search;
-    const trial *made = trial_lookup(s, at, levels);
+
     const prediction *said;
     TRY(predict(p->search, at, levels, &said));
     *out = (plan){at, said->levels};
@@ -218,22 +235,9 @@ static plumb_error *rate(const planner *p, setting *at, const double *levels, co
     out->standing.score -= cost_of_complexity(s, at);
     for (size_t i = 0; i < s->door_count; i++)
         out->standing.miss += said->each[i].overloaded;
-    if (made && (made->point->failure || made->point->overloaded))
-        out->standing.miss += 1;
+    out->standing.miss = fmax(out->standing.miss, known_miss(p, at, levels));
     out->standing.passed = !out->standing.miss;
     return NULL;
-}
-
-/* With more callers than this, they only wait. */
-static double saturation(const setting *at, const door *d)
-{
-    double places = 0;
-    for (size_t i = 0; i < d->entrance->route.count; i++) {
-        const plumb_stage_config *c = &at->choices[d->entrance->route.items[i].stage]->config;
-        places += c->instances * MAX(c->max_batch_size, 1);
-    }
-
-    return d->kind == LOAD_CLOSED && !d->lists_levels ? PLATEAU * places : INFINITY;
 }
 
 /* Climbs one door's ladder until things only get worse. */
@@ -245,9 +249,13 @@ static plumb_error *best_level(const planner *p, size_t index, const correction 
     plan rungs[d->levels.count];
     double levels[s->door_count];
     size_t count = 0, top = 0;
+    /* With more callers than this, they only wait. */
+    double saturation = d->kind == LOAD_CLOSED && !d->lists_levels
+                            ? (double)(PLATEAU + d->entrance->route.count - 1) * door_fill(d, at)
+                            : INFINITY;
     memcpy(levels, best->levels, sizeof levels);
     for (size_t worse = 0; count < d->levels.count && worse < PLATEAU; count++) {
-        if ((levels[index] = d->levels.items[count]) > saturation(at, d) && count)
+        if ((levels[index] = d->levels.items[count]) > saturation && count)
             break;
         TRY(rate(p, at, levels, by, &rungs[count]));
         top =
@@ -377,6 +385,8 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
     plumb_standing bar;
     double soonest = INFINITY;
     TRY(standing_of_best(p, &bar));
+    /* Where nothing may pass, the nearest is still worth knowing. */
+    bar.miss = may_wait && !bar.passed ? INFINITY : bar.miss;
     *out = (plan){0};
     *is_cut = false;
     for (size_t i = 0; i < s->settings.count; i++)
@@ -457,7 +467,7 @@ static plumb_error *measure_default(const planner *p)
 plumb_error *search_by_prediction(search *s)
 {
     planner p = {s};
-    bool is_cut = false;
+
     TRY(narrow_goals(&p));
     TRY(measure_default(&p));
     for (size_t i = 0; i < batch_index_count(s); i++)
@@ -466,16 +476,11 @@ plumb_error *search_by_prediction(search *s)
            most = before + (p.is_blind ? MOST_TRIALS / 3 : MOST_TRIALS - 2);
     while (s->trials.count < most) {
         plan next;
-        TRY(choose_next(&p, s->trials.count < before + LEAST_TRIALS, &next, &is_cut));
+        TRY(choose_next(&p, s->trials.count < before + LEAST_TRIALS, &next, &s->is_cut));
         if (!next.setting)
             break;
         TRY(trial_make(s, next.setting, next.levels, false, &(trial *){NULL}));
     }
-    if (is_cut)
-        TRY(LIST_ADD(
-            &s->study->pool, &s->study->warnings,
-            "A setting that may be better would have taken too long to load; run this again, which "
-            "goes on from here, or raise --time-limit"));
     TRY(press(s, trial_best(s, NULL), most + 2));
     const trial *best = trial_best(s, NULL);
     return p.is_blind && best ? climb(s, best, before + MOST_TRIALS - s->trials.count) : NULL;

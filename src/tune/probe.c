@@ -59,6 +59,36 @@ const cost_curve *curve_of(const station_plan *plan, const plumb_stage_config *c
     return found;
 }
 
+static size_t elements_in(const plumb_tensors *tensors)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < tensors->values.count; i++)
+        count += tensors->values.items[i]->count;
+    return count;
+}
+
+/* The one nearest to the mean size, and those that could share a batch with it. */
+static plumb_error *add_usual_samples(const tensors_list *all, plumb_data *out)
+{
+    const plumb_tensors *usual = all->items[0];
+    double mean = 0;
+    for (size_t i = 0; i < all->count; i++)
+        mean += (double)elements_in(all->items[i]) / (double)all->count;
+    for (size_t i = 0; i < all->count; i++)
+        if (fabs((double)elements_in(all->items[i]) - mean) <
+            fabs((double)elements_in(usual) - mean))
+            usual = all->items[i];
+    for (size_t i = 0; i < all->count && plumb_data_iteration_count(out, 0) < SAMPLES; i++) {
+        bool alike = all->items[i]->names.count == usual->names.count;
+        for (size_t k = 0; alike && k < usual->names.count; k++) {
+            const plumb_tensor *own = plumb_tensors_find(all->items[i], usual->names.items[k]);
+            alike = own && tensor_same_shape(own, usual->values.items[k]);
+        }
+        TRY(alike ? plumb_data_add_iteration(out, all->items[i]) : NULL);
+    }
+    return NULL;
+}
+
 /* The requests' own tensors where those go straight to the model, and else made ones. */
 static plumb_error *choose_samples(prober *p)
 {
@@ -69,8 +99,7 @@ static plumb_error *choose_samples(prober *p)
         if (d->entrance->graph != own->graph)
             continue;
         TRY(data_new_in(&s->pool, PLUMB_DATA_INPUTS, &data));
-        for (size_t i = 0; i < MIN(d->samples.inputs.count, SAMPLES); i++)
-            TRY(plumb_data_add_iteration(data, d->samples.inputs.items[i]));
+        TRY(add_usual_samples(&d->samples.inputs, data));
         TRY(inputs_fit_in(&s->pool, own->graph, data, NULL, &data));
     }
     if (!data)
@@ -273,6 +302,10 @@ static plumb_error *probe(prober *p, const char *runner, int threads, bool is_as
                 "%s on %s, %d thread%s: %.3g ms alone, and up to %.4g a second", own->name, runner,
                 curve->threads, curve->threads == 1 ? "" : "s", curve->costs.items->alone_s * 1e3,
                 1 / best_row_s(curve));
+    for (const batch_cost *c = curve->costs.items; c < curve->costs.items + curve->costs.count; c++)
+        observe_log(s->options->observer, PLUMB_LOG_DETAIL,
+                    "A batch of %zu: %.3g ms, and among %d at once %.3g ms", c->rows,
+                    c->alone_s * 1e3, curve->crowd, c->crowded_s * 1e3);
     return LIST_ADD(&s->pool, &p->plan->curves, curve);
 }
 
@@ -319,6 +352,10 @@ static plumb_error *probe_runners(prober *p)
         if (device && !(own->brief->cpu_only && runs_on_gpu(all.items[i])))
             TRY(add_runner(&s->pool, &runners, all.items[i], s->options->lowered_to));
     }
+    if (s->options->lowered_to && runners.count == asked.count)
+        observe_log(
+            s->options->observer, PLUMB_LOG_WARNING,
+            "Only --cpu and --cuda try a lower precision, and neither is among the runners");
     for (size_t i = 0; i < runners.count; i++)
         if (asked.count || runs_on_gpu(runners.items[i]) || !has_gpu_curve(p->plan))
             TRY(probe(p, runners.items[i], 1, asked.count));
@@ -349,7 +386,7 @@ static plumb_error *probe_stage(search *s, station_plan *plan, bool for_costs)
     const stage *own = plan->stage;
     size_t most = s->brief->batch_size.most ? (size_t)s->brief->batch_size.most : USUAL_MOST_ROWS;
     most = own->largest_batch ? MIN(most, (size_t)own->largest_batch) : most;
-    prober p = {s, plan, for_costs, for_costs && own->may_batch ? most : 1};
+    prober p = {s, plan, for_costs, for_costs && own->may_batch && !plan->refused_batch ? most : 1};
     plan->extra_s = plan->lone_s;
     if (!own->graph)
         return NULL;

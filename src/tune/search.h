@@ -16,16 +16,18 @@
 
 enum { USUAL_TRIALS = 15 }; /* Of the default search, in all. */
 
+enum { ENOUGH_FOR_P99 = 400 }; /* With fewer requests it has no upper bound. */
+
 /* A stage, as the search knows it. */
 typedef struct {
     const stage *stage;
-    LIST(const stage_choice *) choices; /* The first is the usual one. */
-    LIST(const cost_curve *) curves;    /* Of the runners that have passed the comparison. */
-    size_t offered; /* Those that follow are there only to predict the default. */
-    double lone_s;  /* What a lone request takes in it, as it stands. */
-    double extra_s; /* The part of that which is not its model's. */
-    bool refuses_batches;
-    bool is_unverifiable; /* Its answers cannot be compared, so its runner stays. */
+    LIST(stage_choice *) choices;    /* The first is the usual one. */
+    LIST(const cost_curve *) curves; /* Of the runners that have passed the comparison. */
+    size_t offered;                  /* Those that follow are there only to predict the default. */
+    double lone_s;                   /* What a lone request takes in it, as it stands. */
+    double extra_s;                  /* The part of that which is not its model's. */
+    int refused_batch;               /* The least that has failed, or 0. */
+    bool is_unverifiable;            /* Its answers cannot be compared, so its runner stays. */
 } station_plan;
 
 /* An entrance, likewise. */
@@ -37,6 +39,7 @@ typedef struct {
     level_list levels, batch_sizes; /* Rising. */
     bool lists_levels;              /* The user has. */
     double overhead_s;              /* Of a lone request, outside the stages. */
+    const plumb_tensors *envelope;  /* As large on each axis as any sample. */
     double bytes;                   /* Of one sample and its answer. */
 } door;
 
@@ -44,7 +47,7 @@ typedef struct {
     const stage_choice **choices;
     size_t batch_index;   /* Among each door's batch_sizes, or else its last. */
     plumb_config *config; /* NULL until it is tried. */
-    bool has_failed;
+    bool has_failed, is_checked_full;
 
     LIST(struct prediction *) forecasts;
 } setting;
@@ -85,6 +88,7 @@ typedef struct {
     size_t stage_count, door_count;
     LIST(setting *) settings; /* The first is the default. */
     LIST(trial *) trials;
+    bool is_cut;  /* For want of time, something that may be better was not tried. */
     size_t named; /* Configs. */
     running current, usual;
 } search;
@@ -92,6 +96,7 @@ typedef struct {
 /* tune.c */
 /* Notes what is left out. Takes the error, but returns one that ends the search. */
 plumb_error *search_reject(search *s, const char *what, plumb_error *why);
+plumb_error *search_warn(search *s, const char *format, ...) PLUMB_PRINTF(2);
 /* Whether an error is the search's own, as against a result of what it tried. */
 bool is_fatal(const plumb_error *err);
 double search_time_left(const search *s);
@@ -103,6 +108,8 @@ plumb_error *doors_plan(search *s);
 /* Starts the default, and learns from it the samples, their answers and what a lone request costs.
  */
 plumb_error *doors_open(search *s);
+/* How many callers keep every instance on its way busy with full batches. */
+double door_fill(const door *d, const setting *at);
 size_t door_rows(const door *d, const setting *at);
 /* The strictest limit on latency that any door has, in seconds, or INFINITY. */
 double doors_budget_s(const search *s);
@@ -167,6 +174,7 @@ plumb_error *climb(search *s, const trial *from, size_t most);
 /* finish.c: measures the winner again beside the default, and writes it. */
 plumb_error *search_finish(search *s);
 /* Refuses now what could not be written then. */
-plumb_error *outputs_check(const tune_brief *brief, const subject_list *subjects);
+plumb_error *outputs_check(const tune_brief *brief, const char *config_file,
+                           const subject_list *subjects);
 
 #endif

@@ -25,17 +25,8 @@ plumb_error *deployment_of(search *s, const setting *at, bool is_trial, deployme
 {
     const plumb_tensors **samples;
     TRY(ARENA_NEW(&s->pool, samples, s->door_count));
-    for (size_t i = 0; i < s->door_count; i++) {
-        const tensors_list *inputs = &s->doors[i].samples.inputs;
-        size_t largest = 0;
-        for (size_t k = 0; k < inputs->count; k++) {
-            size_t size = 1;
-            for (size_t n = 0; n < inputs->items[k]->values.count; n++)
-                size += inputs->items[k]->values.items[n]->count;
-            samples[i] = size > largest ? inputs->items[k] : samples[i];
-            largest = MAX(largest, size);
-        }
-    }
+    for (size_t i = 0; i < s->door_count; i++)
+        samples[i] = s->doors[i].envelope;
     *out = (deployment){at->choices, samples, is_trial, s->timing_cache};
     return NULL;
 }

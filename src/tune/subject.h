@@ -85,6 +85,8 @@ typedef struct {
 plumb_error *subject_write(const subject *s, const deployment *how, const char *folder);
 /* Fails now for the reasons that subject_write would refuse that folder. */
 plumb_error *subject_check_folder(const subject *s, const char *folder);
+#define TUNED_HEADING "# The settings that `plumb tune` chose"
+
 /* The same settings of one entrance as a pipeline's YAML, which is to be saved in `folder`. It is
  * left empty for an ensemble. */
 plumb_error *subject_to_yaml(const subject *s, size_t index, const deployment *how,

@@ -339,7 +339,7 @@ static plumb_error *make_yaml(arena *pool, const subject *s, const entrance *doo
                 : make_node(&(node_edit){&draft, 0, &s->stages.items[first], how},
                             how->choices[first], sample_for(s, how, e->member)));
     TRY(draft_place_paths(&draft, place_anywhere, pool));
-    buffer_puts(out, "# The settings that `plumb tune` chose, for `plumb serve` or a pipe.\n");
+    buffer_puts(out, TUNED_HEADING ", for `plumb serve` or a pipe.\n");
     draft_to_yaml(&draft, out);
     return buffer_error(out);
 }

@@ -8,9 +8,11 @@ enum { PLATEAU = 4, MOST_SETTINGS = 100000 };
 
 #define PLATEAU_GAIN 1.05
 
-static bool has_time(const search *s)
+/* To be asked only when there is something to try. */
+static bool has_time(search *s)
 {
-    return search_time_left(s) > 0 || s->trials.count < 2;
+    s->is_cut |= search_time_left(s) <= 0 && s->trials.count >= 2;
+    return !s->is_cut;
 }
 
 static bool passes(const trial *t)
@@ -63,7 +65,7 @@ static plumb_error *sweep_load(search *s, setting *at)
     bool may_end = !s->doors->lists_levels || s->brief->early_exit;
     double levels[s->door_count];
     LIST(const trial *) made = {0};
-    while (setting_is_legal(s, at) && has_time(s) && levels_at(s, made.count, levels)) {
+    while (setting_is_legal(s, at) && levels_at(s, made.count, levels) && has_time(s)) {
         const trial *before = made.count ? made.items[made.count - 1] : NULL;
         trial *t;
         TRY(trial_make(s, at, levels, false, &t));
@@ -145,12 +147,7 @@ static void levels_to_fill(const search *s, const setting *at, double share, dou
 {
     for (size_t i = 0; i < s->door_count; i++) {
         const door *d = &s->doors[i];
-        double places = 1;
-        for (size_t k = 0; k < d->entrance->route.count; k++) {
-            const plumb_stage_config *c = &at->choices[d->entrance->route.items[k].stage]->config;
-            places = fmax(places, c->instances * MAX(c->max_batch_size, 1));
-        }
-        double wanted = share * places / (double)door_rows(d, at);
+        double wanted = share * door_fill(d, at);
         out[i] = d->levels.items[0];
         for (size_t k = 0; k < d->levels.count && d->levels.items[k] <= wanted; k++)
             out[i] = d->levels.items[k];
@@ -170,7 +167,10 @@ static plumb_error *try_filled(search *s, setting *at, const trial **out)
         levels_to_fill(s, at, share, levels);
         TRY(trial_make(s, at, levels, false, &t));
     }
-    *out = trial_best(s, at);
+    *out = NULL;
+    for (size_t i = 0; i < s->trials.count; i++)
+        if (s->trials.items[i]->setting == at && trial_compare_hope(s->trials.items[i], *out) > 0)
+            *out = s->trials.items[i];
     return NULL;
 }
 
@@ -233,28 +233,33 @@ static plumb_error *sweep_leaders(search *s)
     return sweep_batches(s, s->settings.items[0]->choices);
 }
 
-plumb_error *search_by_climbing(search *s)
+static plumb_error *climb_from_least(search *s, size_t batch_index)
 {
     const stage_choice *least[s->stage_count];
     const trial *start, *usual;
     setting *at;
-    TRY(try_filled(s, s->settings.items[0], &usual));
+    TRY(setting_find(s, s->settings.items[0]->choices, batch_index, &at));
+    TRY(try_filled(s, at, &usual));
     for (size_t i = 0; i < s->stage_count; i++) {
         const station_plan *own = &s->stages[i];
         least[i] = own->choices.items[0];
         for (size_t k = own->choices.count; k-- > 1;) {
             const plumb_stage_config *c = &own->choices.items[k]->config,
                                      *known = &least[i]->config;
-            bool holds =
-                (size_t)MAX(c->max_batch_size, 1) >= door_rows(s->doors, s->settings.items[0]);
+            bool holds = (size_t)MAX(c->max_batch_size, 1) >= door_rows(s->doors, at);
             if (holds &&
                 c->instances * c->max_batch_size <= known->instances * known->max_batch_size)
                 least[i] = own->choices.items[k];
         }
     }
-    TRY(setting_find(s, least, 0, &at));
+    TRY(setting_find(s, least, batch_index, &at));
     TRY(try_filled(s, at, &start));
-    if (start || usual)
-        TRY(climb(s, start ? start : usual, SIZE_MAX));
+    return start || usual ? climb(s, start ? start : usual, SIZE_MAX) : NULL;
+}
+
+plumb_error *search_by_climbing(search *s)
+{
+    for (size_t i = 0; i < batch_index_count(s); i++)
+        TRY(climb_from_least(s, i));
     return s->brief->no_final_sweep ? NULL : sweep_leaders(s);
 }

@@ -10,8 +10,7 @@
 #define TIGHT 0.06
 #define WATCHING_S 0.25
 
-/* With fewer, a p99 has no upper bound. */
-enum { ENOUGH_FOR_P99 = 400, TRIALS = 2 };
+enum { TRIALS = 2 };
 
 const trial *trial_lookup(const search *s, const setting *at, const double *levels)
 {
@@ -92,7 +91,7 @@ static plumb_error *choose_terms(const search *s, const trial *earlier, bool con
         o.least_s = fmax(2 * o.least_s, wanted * fmin(o.least_s / TRIAL_S, 1));
     }
     o.max_trials = o.max_trials ? o.max_trials : confirms ? 1 : TRIALS;
-    o.stability = o.stability ? o.stability : TIGHT;
+    o.stability = o.stability || confirms ? o.stability : TIGHT;
     return point_options_fill(&o, out);
 }
 
@@ -123,8 +122,29 @@ static plumb_error *prepare(arena *pool, const door *d, const setting *at, workl
     if (fault.size)
         return plumb_error_wrap(buffer_to_error(&fault, PLUMB_INVALID),
                                 "it fails the comparison with the default");
-    w->criteria = w->options->shared_memory ? NULL : w->criteria;
-    return payloads_make(pool, w);
+    return NULL;
+}
+
+/* The load may never fill a batch, and traffic one day will. */
+static plumb_error *check_full(const search *s, arena *pool, const door *d, const setting *at,
+                               workload w)
+{
+    plumb_request_options plain = *w.options;
+    plumb_point_options terms;
+    plumb_point *p;
+    double callers = fmin(2 * door_fill(d, at) + 1, MOST_OUT_AT_A_RATE);
+    plain.shared_memory = false;
+    w.options = &plain;
+    TRY(point_options_fill(&(plumb_point_options){sizeof terms, .request_count = (size_t)callers,
+                                                  .timeout_s = fmin(s->brief->timeout_s, 60)},
+                           &terms));
+    TRY(payloads_make(pool, &w));
+    TRY(point_measure(
+        pool,
+        &(point_request){&(load){&w, {LOAD_CLOSED, callers}}, 1, &terms, .stop = s->options->stop},
+        &p));
+    return p->mismatches || p->errors ? error_invalid("with full batches, %s", p->warnings.items[0])
+                                      : NULL;
 }
 
 static plumb_error *put_load(search *s, arena *pool, const running *r, const trial *t,
@@ -142,10 +162,15 @@ static plumb_error *put_load(search *s, arena *pool, const running *r, const tri
         loads[i] = (load){&works[i],
                           {d->kind, t->levels[i], .seed = d->settings.inputs.seed + (uint32_t)i}};
         TRY(prepare(pool, d, t->setting, &works[i]));
+        if (!t->setting->is_checked_full || r->is_final)
+            TRY(check_full(s, pool, d, t->setting, works[i]));
+        works[i].criteria = works[i].options->shared_memory ? NULL : works[i].criteria;
+        TRY(payloads_make(pool, &works[i]));
     }
+    t->setting->is_checked_full = true;
     return point_measure(&s->study->pool,
                          &(point_request){loads, s->door_count, terms, &watched, NULL,
-                                          s->options->observer, s->options->stop},
+                                          s->options->observer, s->options->stop, true},
                          out);
 }
 
@@ -154,8 +179,14 @@ static plumb_error *measure(search *s, const trial *t, const plumb_point_options
 {
     arena pool = {0};
     running *r;
-    TRY(serving_start(s, t->setting, confirms, &r));
-    plumb_error *err = child_explain(r->child, put_load(s, &pool, r, t, terms, out));
+    plumb_error *err = serving_start(s, t->setting, confirms, &r);
+    /* Only the files that are handed over meet the batch check. */
+    for (size_t i = 0; err && confirms && i < s->stage_count; i++)
+        if (strstr(plumb_error_message(err), "batch") &&
+            t->setting->choices[i]->config.max_batch_size > 1)
+            s->stages[i].refused_batch = 2;
+    TRY(err);
+    err = child_explain(r->child, put_load(s, &pool, r, t, terms, out));
     arena_free(&pool);
     if (err)
         serving_stop(r);
@@ -215,6 +246,14 @@ static plumb_estimate hopeful_figure(const void *point, size_t model, const plum
     return (plumb_estimate){figure.value, figure.high, figure.low};
 }
 
+/* A server that catches up does more than the rate for a while, and cannot go on so. */
+static void cap_throughput(plumb_point *p)
+{
+    double most = p->request_rate ? p->request_rate * (double)p->batch_size : INFINITY;
+    p->throughput.value = fmin(p->throughput.value, most);
+    p->throughput.low = fmin(p->throughput.low, most);
+}
+
 static plumb_error *judge(const search *s, trial *t)
 {
     const plumb_goal *goals = s->outcome->goals.items;
@@ -230,6 +269,8 @@ static plumb_error *judge(const search *s, trial *t)
         p->standing = (plumb_standing){false, INFINITY, -INFINITY};
         return NULL;
     }
+    for (size_t i = 0; i < MAX(p->part_count, 1); i++)
+        cap_throughput(p->part_count ? (plumb_point *)p->parts[i] : p);
     TRY(goals_judge(goals, s->door_count, point_figure, p, &p->standing));
     TRY(goals_judge(goals, s->door_count, hopeful_figure, p, &hope));
     if (p->overloaded) {

@@ -25,6 +25,15 @@ plumb_error *search_reject(search *s, const char *what, plumb_error *why)
     return r.what && r.why ? LIST_ADD(pool, &s->study->rejected, r) : error_no_memory();
 }
 
+plumb_error *search_warn(search *s, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    plumb_error *err = names_add_vprintf(&s->study->pool, &s->study->warnings, format, args);
+    va_end(args);
+    return err;
+}
+
 double search_time_left(const search *s)
 {
     const tune_brief *b = s->brief;
@@ -83,7 +92,8 @@ static plumb_error *begin_stages(search *s)
         plan->stage = &s->subject->stages.items[i];
         TRY(ARENA_NEW(&s->pool, choice, 1));
         *choice = (stage_choice){plan->stage->usual, .is_usual = true};
-        TRY(LIST_ADD(&s->pool, &plan->choices, usual[i] = choice));
+        TRY(LIST_ADD(&s->pool, &plan->choices, choice));
+        usual[i] = choice;
     }
     return setting_find(s, usual, 0, &(setting *){NULL});
 }
@@ -109,6 +119,11 @@ static plumb_error *run_search(search *s)
     TRY(probe_stages(s, mode == SEARCH_PREDICT));
     TRY(choices_list(s));
     TRY(modes[mode](s));
+    if (s->is_cut)
+        TRY(search_warn(s,
+                        "The time ran out before all that may be better for %s was tried; run this "
+                        "again, which goes on from here, or raise --time-limit",
+                        s->subject->name));
     return search_finish(s);
 }
 
@@ -157,6 +172,25 @@ static plumb_error *check_runners(arena *pool, const runner_registry *registry, 
     return NULL;
 }
 
+/* A model has one configuration in the repository that is written. */
+static plumb_error *check_apart(const subject_list *subjects)
+{
+    for (size_t i = 0; i < subjects->count * subjects->count; i++) {
+        const subject *a = subjects->items[i / subjects->count],
+                      *b = subjects->items[i % subjects->count];
+        for (size_t k = 0; a != b && k < a->stages.count * b->stages.count; k++) {
+            const char *model = a->stages.items[k / b->stages.count].model;
+            if (strcmp(model, b->stages.items[k % b->stages.count].model) == 0)
+                return error_invalid(
+                    "'%s' and '%s' both run '%s', which can have only one setting; tune one of "
+                    "them, or both "
+                    "together with --run-config-profile-models-concurrently-enable",
+                    a->name, b->name, model);
+        }
+    }
+    return NULL;
+}
+
 static plumb_error *run_all(arena *pool, search common, plumb_study **out)
 {
     const tune_brief *brief = common.brief;
@@ -166,7 +200,8 @@ static plumb_error *run_all(arena *pool, search common, plumb_study **out)
             "name a model, a pipeline or a repository: plumb tune model.onnx --latency-budget 50");
     TRY(check_runners(pool, common.registry, common.options->runners));
     TRY(subjects_read(pool, brief, &subjects));
-    TRY(outputs_check(brief, &subjects));
+    TRY(check_apart(&subjects));
+    TRY(outputs_check(brief, common.options->config_file, &subjects));
     TRY(study_new(STUDY_TUNE, brief->path, out));
     plumb_study *study = common.study = *out;
     TRY(describe(brief, common.options->observer, study));

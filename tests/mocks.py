@@ -1,10 +1,15 @@
-"""A KServe v2 server over HTTP that misbehaves as a test tells it to."""
+"""KServe v2 servers that misbehave as a test tells them to."""
 
 import json
 import socket
 import struct
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 METADATA = {
     "name": "mock",
@@ -67,3 +72,37 @@ class Mock(ThreadingHTTPServer):
         self.over.set()
         self.shutdown()
         self.socket.close()
+
+
+class Servicer(service_pb2_grpc.GRPCInferenceServiceServicer):
+    """In a stream, every fourth request fails with no id, after the next has been answered."""
+
+    def ModelMetadata(self, request, context):
+        return service_pb2.ModelMetadataResponse(**METADATA)
+
+    def ModelInfer(self, request, context):
+        outputs = METADATA["outputs"]
+        return service_pb2.ModelInferResponse(
+            id=request.id, outputs=outputs, raw_output_contents=[bytes(4)]
+        )
+
+    def ModelStreamInfer(self, requests, context):
+        for number, request in enumerate(requests):
+            if number % 4 != 1:
+                reply = self.ModelInfer(request, context)
+                yield service_pb2.ModelStreamInferResponse(infer_response=reply)
+            if number % 4 == 2:
+                yield service_pb2.ModelStreamInferResponse(error_message="no luck")
+
+
+@contextmanager
+def grpc_mock(**options):
+    options = [(f"grpc.{key}", value) for key, value in options.items()]
+    server = grpc.server(ThreadPoolExecutor(4), options=options)
+    service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(Servicer(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        yield f"bench -m mock -i grpc -u 127.0.0.1:{port}"
+    finally:
+        server.stop(0).wait()

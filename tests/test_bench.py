@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mocks import ANSWER, Mock
+from mocks import ANSWER, Mock, grpc_mock
 from pictures import photo, saved
 from serving import RELU, Server, add, ensemble, parameter, scaling, until
 from support import DIGITS, ROOT, model
@@ -134,8 +134,8 @@ def test_a_latency_limit_ends_a_sweep_and_can_be_bisected(release):
     assert [p["concurrency"] for p in points(release, f"{line} --concurrency-range 1:0")] == [1]
     line = "bench models -m m --request-count 12 -l 100000 --binary-search"
     assert [p["concurrency"] for p in points(release, f"{line} --concurrency-range 1:9")] == [1, 9]
-    with Mock(lambda h, n: (time.sleep(0.3 * (len(set(h.server.seen[-6:])) > 4)), h.answer())) as m:
-        line = f"{m.line} --request-count 12 -l 100 --binary-search --concurrency-range 1:9"
+    with Mock(lambda h, n: (time.sleep(0.15 * (len(set(h.server.seen[-6:])) > 4)), h.answer())) as m:
+        line = f"{m.line} --request-count 12 -l 50 --binary-search --concurrency-range 1:9"
         assert [p["concurrency"] for p in points(release, line)][:3] == [1, 9, 5]
 
 
@@ -172,6 +172,7 @@ def until_closed(handler, _):
 
 
 def closes_unannounced(handler, _):
+    handler.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
     handler.answer()
     handler.close_connection = True
 
@@ -258,6 +259,7 @@ def test_random_ids_are_within_their_table(plumb):
     requests = json.loads(Path("trace.json").read_text())["experiments"][0]["requests"]
     assert 1 < max(r["request_inputs"]["ids"] for r in requests) < 10
     assert "give your own" not in plumb(f"{line} --shape ids:5")
+    plumb.refuses(f"{line} --shape ids:5,5,5", "does not fit")
 
 
 def test_each_form_of_input_data_sends_its_values(plumb):
@@ -316,10 +318,7 @@ def test_a_pipeline_takes_images_and_asks_for_them(plumb):
         ("--concurrency-range 1.5", "whole number"),
         ("--concurrency-range 1:0", "give -l"),
         ("--concurrency-range 2 --request-rate-range 5", "only one of"),
-        ("--request-distribution poisson", "needs --request-rate-range"),
         ("-b 9", "max_batch_size of 8"),
-        ("--shape images:2,2", "does not fit"),
-        ("--shape image:1", "did you mean"),
         ("--streaming", "needs -i grpc"),
         ("--shared-memory cuda", "not offered"),
         ("-i http --shared-memory system --check", "cannot be checked"),
@@ -366,3 +365,44 @@ def test_perf_analyzers_own_input_files(release):
     release(f"{line}/string_data.json")
     pair("STRING", [-1, -1])
     release(f"{line}/string_data_with_shape.json --shape INPUT0:2,8 --shape INPUT1:2,8")
+
+
+def test_flags_that_perf_analyzer_passes_over_get_a_warning(plumb):
+    flags = "--shape images:2,2 --shape other:1 --percentile -1 --request-distribution poisson"
+    assert plumb(f"bench {DIGITS} {flags} --request-count 2").count("[W]") == 3
+
+
+def test_a_replay_goes_through_its_whole_file(plumb):
+    Path("gaps").write_text("20000\n" * 15 + "500\n" * 85)
+    with Mock() as mock:
+        (p,) = points(plumb, f"{mock.line} --request-intervals gaps -p 100")
+    assert p["requests"] == 100 and p["throughput"] < 1.1 * p["request_rate"]
+
+
+def test_what_is_dropped_or_no_answer_does_not_pass(plumb):
+    def drops(handler, number):
+        handler.close_connection = number % 5 == 0
+        return handler.close_connection or handler.answer()
+
+    with Mock(drops) as mock:
+        assert "4 of 20 requests failed" in plumb(f"{mock.line} --request-count 20", 1)
+    with Mock(lambda handler, _: handler.answer('{"outputs": []}')) as mock:
+        assert "the reply has no outputs" in plumb(f"{mock.line} --request-count 20", 1)
+
+
+def test_a_model_that_hangs_in_process_is_given_up(release):
+    paced("m", "hangs_from=1")
+    release.refuses("bench models --timeout 0.2", "has answered nothing")
+
+
+def test_a_grpc_server_that_renews_its_connections_loses_no_request(plumb):
+    with grpc_mock(max_connection_age_ms=100) as line:
+        (p,) = points(plumb, f"{line} --concurrency-range 4 --request-count 1500")
+    assert (p["requests"], p["errors"]) == (1500, 0)
+
+
+def test_failures_without_an_id_in_a_stream_are_counted(plumb):
+    with grpc_mock() as line:
+        line += " --streaming --concurrency-range 4 --request-count 40"
+        (p,) = points(plumb, line, 1)
+    assert (p["requests"], p["errors"], p["mismatches"]) == (30, 10, 0)

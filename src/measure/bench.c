@@ -27,6 +27,7 @@ typedef struct {
     plumb_sweep sweep;
     watch_list watched;
     trace trace;
+    bool is_stuck;
 } bench;
 
 static plumb_error *check_headers(plumb_names headers)
@@ -50,7 +51,8 @@ static plumb_error *choose_load(bench *b)
         return error_invalid("give only one of --concurrency-range, --request-rate-range, "
                              "--request-intervals and --fixed-schedule");
     if (o->poisson && !by_rate)
-        return error_invalid("--request-distribution needs --request-rate-range");
+        observe_log(o->observer, PLUMB_LOG_WARNING,
+                    "--request-distribution has no effect without --request-rate-range");
     plumb_sweep *s = &b->sweep;
     *s = by_rate ? o->request_rate : o->concurrency;
     s->start = s->start > 0 ? s->start : 1;
@@ -69,7 +71,14 @@ static plumb_error *choose_load(bench *b)
         return error_invalid("the range has more than %d levels; give a STEP", MOST_LEVELS);
     b->plan.kind = !by_rate ? LOAD_CLOSED : o->poisson ? LOAD_POISSON : LOAD_CONSTANT;
     b->plan.seed = b->requests.input_options ? b->requests.input_options->seed : 0;
-    return o->intervals ? schedule_read(&b->pool, o->intervals, &b->plan) : NULL;
+    if (!o->intervals)
+        return NULL;
+    TRY(schedule_read(&b->pool, o->intervals, &b->plan));
+    /* A part of it could be the calm before its burst. */
+    double pass_s = (double)b->plan.gaps.count / b->plan.level;
+    if (!b->points.request_count && pass_s > b->points.least_s / 10)
+        b->points.request_count = b->plan.gaps.count * (size_t)ceil(b->points.least_s / pass_s);
+    return NULL;
 }
 
 static void release_server(void *server)
@@ -93,6 +102,7 @@ static plumb_error *start_server(bench *b)
     TRY(server_start_with(b->registry, &b->serving, &t->server));
     TRY(arena_own(&b->pool, release_server, t->server));
     server_settle(t->server);
+    t->is_stuck = &b->is_stuck;
     t->via = o->grpc ? VIA_GRPC : o->http ? VIA_HTTP : VIA_CALL;
     b->watched = (watch_list){getpid(), true};
     return target_of_port(&b->pool, plumb_server_port(t->server, o->grpc ? PLUMB_GRPC : PLUMB_HTTP),
@@ -196,8 +206,11 @@ static plumb_error *make_workload(bench *b)
     *w = (workload){&b->target, &b->requests, MAX(o->batch_size, 1)};
     TRY(samples_make(&(sample_source){&b->pool, w->to, w->options, b->graph, o->observer},
                      &single));
-    w->is_flat = single.outputs.count && !o->check;
-    if (o->check)
+    w->is_flat = single.outputs.count;
+    if (w->is_flat && o->check && *o->check)
+        return error_invalid(
+            "the inputs have validation_data, which replies are checked against; drop --check");
+    if (o->check && !w->is_flat)
         TRY(plumb_error_wrap(expect(b, &single), "--check"));
     if (single.outputs.count && !(w->criteria = b->requests.criteria))
         TRY(plumb_error_wrap(
@@ -341,7 +354,9 @@ plumb_error *bench_with(const runner_registry *registry, const plumb_bench_optio
     bench b = {.registry = registry};
     double began = clock_seconds();
     plumb_error *err = run(&b, options);
-    arena_free(&b.pool);
+    /* A model that hangs in this process can be neither stopped nor have its memory taken away. */
+    if (!b.is_stuck && !(b.target.server && err && plumb_error_code(err) == PLUMB_TIMED_OUT))
+        arena_free(&b.pool);
     buffer_free(&b.trace.text);
     *out = b.study && b.study->points.count ? b.study : NULL;
     if (!*out) {

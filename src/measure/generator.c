@@ -97,6 +97,13 @@ void shot_end(shot *s, plumb_error *refusal, reply *answer)
     l->spare = s;
 }
 
+void shot_repeat(shot *s)
+{
+    pthread_mutex_lock(&s->lane->owner->lock);
+    s->lane->shared.resent++;
+    pthread_mutex_unlock(&s->lane->owner->lock);
+}
+
 static plumb_error *send_one(lane *l, double due, double now)
 {
     shot *s = l->spare;
@@ -108,7 +115,10 @@ static plumb_error *send_one(lane *l, double due, double now)
                 NULL,
                 l,
                 {due, now, .step = l->issued++ % l->load.work->requests.inputs.count},
-                l->load.work->criteria && l->wants_replies};
+                l->wants_replies && !l->load.work->options->shared_memory};
+    /* Without anything to compare with, one now and then shows whether they are answers at all. */
+    if (s->is_checked && !l->load.work->criteria)
+        l->wants_replies = false;
     *(l->newest ? &l->newest->newer : &l->oldest) = s;
     l->newest = s;
     l->flying++;

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     buffer timings, replies; /* Of those two types, since the last harvest. */
     uint64_t errors;         /* The rest is since the start. */
+    uint64_t resent;
     plumb_error *first_error;
     size_t flying;
     double oldest_due;    /* Of those. */

@@ -27,6 +27,9 @@ typedef struct {
  */
 void shot_end(shot *s, plumb_error *refusal, reply *answer);
 
+/* Notes that the server did not take it, and that the link is sending it again. */
+void shot_repeat(shot *s);
+
 /* The first member of what waits for a descriptor. An error ends the load. */
 typedef struct watcher {
     plumb_error *(*ready)(struct watcher *self, uint32_t events);

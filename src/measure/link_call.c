@@ -1,9 +1,12 @@
 /* A server in this process, whose loop is handed each query with no network between. */
+#include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "measure/link.h"
 #include "serve/repository.h"
 
@@ -138,7 +141,8 @@ static void cancel_on_loop(task *self)
     sem_post(&link->cancelled);
 }
 
-/* A run cannot be broken off, so those that have begun are waited for. */
+/* A run cannot be broken off, so those that have begun are waited for. One that hangs keeps the
+ * link. */
 static void release_link(void *object)
 {
     call_link *link = object;
@@ -146,9 +150,13 @@ static void release_link(void *object)
         loop_post(&link->model->server->loop, &link->task, cancel_on_loop);
         semaphore_wait(&link->cancelled);
     }
-    while (link->flying) {
-        poll(&(struct pollfd){link->bell, POLLIN}, 1, -1);
+    int patience_ms = (int)(fmin(link->work->to->client_options.timeout_s, 1e6) * 1e3);
+    while (link->flying &&
+           TEMP_FAILURE_RETRY(poll(&(struct pollfd){link->bell, POLLIN}, 1, patience_ms)) > 0)
         take_ended(link);
+    if (link->flying) {
+        *link->work->to->is_stuck = true;
+        return;
     }
     for (call *c = link->calls; c; c = c->next) {
         query_clear(&c->query);
@@ -159,13 +167,15 @@ static void release_link(void *object)
         close(link->bell);
     sem_destroy(&link->cancelled);
     arena_free(&link->pool);
+    memory_free(link);
 }
 
 plumb_error *call_link_open(arena *pool, const workload *w, int poller, load_link **out)
 {
     const server_address *address = &w->to->client_options.address;
-    call_link *link;
-    TRY(ARENA_NEW(pool, link, 1));
+    call_link *link = memory_zeroed(1, sizeof *link);
+    if (!link)
+        return error_no_memory();
     *link = (call_link){.link = {send_shot},
                         {on_ready},
                         .work = w,

@@ -22,16 +22,16 @@
     X(nghttp2_session_mem_recv) X(nghttp2_session_mem_send) X(nghttp2_session_want_read) \
     X(nghttp2_session_get_stream_user_data) X(nghttp2_session_set_local_window_size) \
     X(nghttp2_session_resume_data) X(nghttp2_submit_settings) X(nghttp2_submit_request) \
-    X(nghttp2_strerror)
+    X(nghttp2_session_check_request_allowed) X(nghttp2_strerror)
 /* clang-format on */
 
 static struct {
     FUNCTIONS(LIBRARY_POINTER)
 } lib;
 
-enum { WINDOW = 1 << 30, LARGEST_FRAME = 1 << 20, MOST_AT_ONCE = 256 << 10 };
+enum { MOST_REFUSALS = 3, WINDOW = 1 << 30, LARGEST_FRAME = 1 << 20, MOST_AT_ONCE = 256 << 10 };
 /* In a shared stream a request ends with an id: its field's tag, its size and its digits. */
-enum { ID_TAG = 3 << 3 | 2, ID_DIGITS = 8, ID_BYTES = 2 + ID_DIGITS };
+enum { ID_TAG = 3 << 3 | 2, ID_DIGITS = 8, ID_BYTES = 2 + ID_DIGITS, ID_NUMBERS = 1 << 16 };
 
 /* What comes in on a stream. */
 typedef struct {
@@ -43,7 +43,10 @@ typedef struct {
 typedef struct call {
     struct call *next_idle, *next_unsent;
     shot *shot;
-    size_t number, written;
+    size_t written;
+    uint32_t id; /* Its number, and above that how often it has been used. */
+    int refusals;
+    bool is_held; /* For the next connection, as the server is winding this one up. */
     intake intake;
 } call;
 
@@ -80,7 +83,7 @@ static void finish(grpc_link *link, call *c, plumb_error *refusal, reply *answer
 static void fail_all(grpc_link *link, plumb_error *why)
 {
     for (size_t i = 0; i < link->calls.count; i++)
-        if (link->calls.items[i]->shot)
+        if (link->calls.items[i]->shot && !link->calls.items[i]->is_held)
             finish(link, link->calls.items[i], error_copy(why), NULL);
     link->unsent = NULL;
     link->stream = 0;
@@ -99,14 +102,20 @@ static void hang_up(grpc_link *link)
     buffer_clear(&link->out);
 }
 
+static plumb_error *submit(grpc_link *link, call *c);
+
 static plumb_error *lose(grpc_link *link, int cause)
 {
     bool is_fatal;
     plumb_error *err = peer_error(&link->peer, cause, &is_fatal);
     hang_up(link);
-    if (!is_fatal)
-        fail_all(link, err);
-    return is_fatal ? err : NULL;
+    if (is_fatal)
+        return err;
+    fail_all(link, err);
+    for (size_t i = 0; i < link->calls.count; i++)
+        if (link->calls.items[i]->is_held)
+            TRY(submit(link, link->calls.items[i]));
+    return NULL;
 }
 
 /* Copies what is next of a request, and says whether that was its end. */
@@ -120,7 +129,7 @@ static size_t give_bytes(const grpc_link *link, call *c, uint8_t *room, size_t s
     memcpy(prefix + 1, &(uint32_t){__builtin_bswap32((uint32_t)(parts[1].size + parts[2].size))},
            4);
     if (link->stream)
-        snprintf((char *)id + 2, ID_DIGITS + 1, "%08x", (unsigned)c->number);
+        snprintf((char *)id + 2, ID_DIGITS + 1, "%08x", c->id);
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         size_t from = MIN(skipped, parts[i].size), count = MIN(parts[i].size - from, size - given);
         memcpy(room + given, parts[i].data + from, count);
@@ -164,20 +173,29 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     return 0;
 }
 
-/* A failure may come without an id, and then any request stands for it. */
-static call *call_of_reply(const grpc_link *link, const stream_reply *message)
+static bool is_written(const grpc_link *link, const call *c)
 {
-    const char *id = message->infer_response ? message->infer_response->id : "";
-    size_t number = strtoul(id, NULL, 16);
-    for (size_t i = 0; !*id && *message->error_message && i < link->calls.count; i++) {
-        const call *c = link->calls.items[i];
-        if (c->shot &&
-            c->written > link->work->payloads[c->shot->timing.step].body.size + ID_BYTES - 1)
-            return link->calls.items[i];
+    return c->written == link->work->payloads[c->shot->timing.step].body.size + ID_BYTES;
+}
+
+/* A failure may come without an id, and then the oldest request stands for it. If that one is
+ * answered after all, the answer stands for the one that failed. */
+static call *call_of_reply(const grpc_link *link, const stream_reply *message, bool *is_its_own)
+{
+    const char *text = message->infer_response ? message->infer_response->id : "";
+    size_t id = strtoul(text, NULL, 16);
+    call *found =
+        *text && id % ID_NUMBERS < link->calls.count ? link->calls.items[id % ID_NUMBERS] : NULL;
+    if ((*is_its_own = found && found->shot && found->id == id && is_written(link, found)))
+        return found;
+    found = NULL;
+    for (size_t i = 0; i < link->calls.count; i++) {
+        call *c = link->calls.items[i];
+        if (c->shot && is_written(link, c) &&
+            (!found || c->shot->timing.sent < found->shot->timing.sent))
+            found = c;
     }
-    return *id && number < link->calls.count && link->calls.items[number]->shot
-               ? link->calls.items[number]
-               : NULL;
+    return found;
 }
 
 static plumb_error *take_message(grpc_link *link, arena *pool, span bytes)
@@ -186,10 +204,11 @@ static plumb_error *take_message(grpc_link *link, arena *pool, span bytes)
     reply answer = {0};
     TRY(message ? pb_decode(&(pb_decoder){pool}, rpcs[RPC_STREAM].reply, bytes, message)
                 : error_no_memory());
-    call *c = call_of_reply(link, message);
+    bool is_its_own;
+    call *c = call_of_reply(link, message, &is_its_own);
     if (!c)
-        return error_invalid("a reply in the stream has the id of no request");
-    bool failed = *message->error_message, gives = !failed && c->shot->is_checked;
+        return plumb_error_new(PLUMB_IO, "the stream has more replies than there were requests");
+    bool failed = *message->error_message, gives = !failed && is_its_own && c->shot->is_checked;
     if (gives)
         buffer_take(&answer.body, bytes);
     finish(link, c,
@@ -246,9 +265,11 @@ static int on_close(nghttp2_session *session, int32_t stream, uint32_t code, voi
 {
     grpc_link *link = context;
     call *c = lib.nghttp2_session_get_stream_user_data(session, stream);
-    (void)code;
     if (!c) {
         fail_all(link, refusal_of(&link->shared));
+    } else if (code == NGHTTP2_REFUSED_STREAM && c->refusals++ < MOST_REFUSALS &&
+               !lib.nghttp2_session_check_request_allowed(session)) {
+        c->is_held = true;
     } else if (c->intake.status || !c->shot->is_checked) {
         finish(link, c, c->intake.status ? refusal_of(&c->intake) : NULL, NULL);
     } else {
@@ -333,21 +354,13 @@ static plumb_error *open_stream(grpc_link *link, call *c)
                       : plumb_error_new(PLUMB_IO, "cannot call: %s", lib.nghttp2_strerror(stream));
 }
 
-static plumb_error *send_shot(load_link *self, shot *s)
+static plumb_error *submit(grpc_link *link, call *c)
 {
-    grpc_link *link = (grpc_link *)self;
-    call *c = link->idle;
     if (!link->session)
         TRY(open_session(link));
-    if (c) {
-        link->idle = c->next_idle;
-    } else {
-        TRY(ARENA_NEW(&link->pool, c, 1));
-        c->number = link->calls.count;
-        TRY(LIST_ADD(&link->pool, &link->calls, c));
-    }
-    c->shot = s;
     c->written = 0;
+    if ((c->is_held = !link->stream && !lib.nghttp2_session_check_request_allowed(link->session)))
+        return NULL;
     if (!link->work->to->streaming)
         return open_stream(link, c);
     c->next_unsent = NULL;
@@ -356,6 +369,23 @@ static plumb_error *send_shot(load_link *self, shot *s)
     if (link->stream)
         lib.nghttp2_session_resume_data(link->session, link->stream);
     return link->stream ? NULL : open_stream(link, NULL);
+}
+
+static plumb_error *send_shot(load_link *self, shot *s)
+{
+    grpc_link *link = (grpc_link *)self;
+    call *c = link->idle;
+    if (c) {
+        link->idle = c->next_idle;
+    } else {
+        TRY(ARENA_NEW(&link->pool, c, 1));
+        c->id = (uint32_t)link->calls.count;
+        TRY(LIST_ADD(&link->pool, &link->calls, c));
+    }
+    c->shot = s;
+    c->id += ID_NUMBERS;
+    c->refusals = 0;
+    return submit(link, c);
 }
 
 static void release_link(void *object)

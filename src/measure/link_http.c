@@ -1,6 +1,8 @@
 /* HTTP/1.1, with a connection for each request that is out. libcurl takes several times the CPU. */
 #include <errno.h>
+#include <linux/sockios.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/process.h"
@@ -68,15 +70,20 @@ static plumb_error *begin_request(line *l)
 }
 
 /* A server may close a connection that it has answered on just as the next request leaves. That
- * request goes again, and its time runs on. */
+ * request goes again, and its time runs on. One that the server has taken and dropped has failed.
+ */
 static plumb_error *lose(line *l, int cause)
 {
-    bool is_fatal, again = l->is_used && !l->has_head && !l->in.size;
+    int unread = 0;
+    ioctl(l->fd, SIOCOUTQ, &unread);
+    bool is_fatal, again = l->is_used && !l->has_head && !l->in.size && (cause || unread);
     hang_up(l);
     if (!l->shot)
         return NULL;
-    if (again)
+    if (again) {
+        shot_repeat(l->shot);
         return begin_request(l);
+    }
     plumb_error *err = peer_error(&l->link->peer, cause, &is_fatal);
     if (!is_fatal)
         finish(l, err);

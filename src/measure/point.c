@@ -56,8 +56,11 @@ static plumb_error *decode(arena *pool, const target *to, const reply *answer, p
     TRY(blob_borrow(buffer_span(&answer->body), NULL, NULL, &body));
     TRY(blob_keep(pool, body));
     TRY(message_read(pool, kind, body, answer->json_size ? answer->json_size : ALL_JSON, &message));
-    return outputs_of_reply(
-        pool, to->streaming ? ((stream_reply *)message)->infer_response : message, out);
+    const infer_message *inner =
+        to->streaming ? ((stream_reply *)message)->infer_response : message;
+    return inner && (inner->outputs.count || !to->metadata->outputs.count)
+               ? outputs_of_reply(pool, inner, out)
+               : error_invalid("the reply has no outputs");
 }
 
 static plumb_error *check_reply(watch *w, const reply *answer)
@@ -69,7 +72,7 @@ static plumb_error *check_reply(watch *w, const reply *answer)
     plumb_error *err = buffer_error(&answer->body);
     if (!err && !outputs)
         err = decode(&pool, work->to, answer, &outputs);
-    if (!err)
+    if (!err && work->criteria)
         err = expect_compare(outputs, work->requests.outputs.items[answer->step], work->criteria,
                              work->is_flat, &fault);
     if (err && plumb_error_code(err) == PLUMB_INVALID) {
@@ -77,7 +80,7 @@ static plumb_error *check_reply(watch *w, const reply *answer)
         plumb_error_free(err);
         err = NULL;
     }
-    w->point->checked++;
+    w->point->checked += work->criteria || fault.size;
     if (fault.size && !w->point->mismatches++)
         buffer_printf(&w->fault, "for request %zu of the inputs, %s", answer->step + 1,
                       buffer_text(&fault));
@@ -92,7 +95,8 @@ static plumb_error *check_progress(const measurement *m, const watch *w, double 
     const harvest *h = &w->harvest;
     const char *name = w->load->work->to->metadata->name;
     if (h->first_error && !w->answered &&
-        (now - m->began > HOPELESS_S || (h->has_sent_all && !h->flying)))
+        ((now - m->began > HOPELESS_S && h->errors > 2 * h->flying) ||
+         (h->has_sent_all && !h->flying)))
         return plumb_error_wrap(error_copy(h->first_error), "every request to '%s' fails", name);
     if (h->flying && now - h->waiting_since > m->options->timeout_s)
         return plumb_error_new(
@@ -245,6 +249,11 @@ static plumb_error *add_warnings(const measurement *m, const watch *w, const tal
         TRY(warn(m->kept, &list,
                  "%" PRIu64 " of %" PRIu64 " requests failed, and are in no figure. The first: %s",
                  p->errors, p->errors + w->answered, plumb_error_message(w->harvest.first_error)));
+    if (w->harvest.resent)
+        TRY(warn(m->kept, &list,
+                 "%" PRIu64 " requests were sent again, as the server had closed their "
+                 "connections; their times run from the first try",
+                 w->harvest.resent));
     if (p->overloaded)
         TRY(warn(m->kept, &list,
                  "It is overloaded: %.4g requests are answered per second, so latency grows for as "
@@ -265,6 +274,7 @@ static plumb_error *conclude(measurement *m, watch *w, uint64_t all_answered)
 {
     plumb_point *p = w->point;
     tally_notes notes;
+    tally_end(w->tally, m->ended);
     TRY(tally_finish(w->tally, p, &notes));
     if (!p->requests)
         return plumb_error_wrap(w->harvest.first_error ? error_copy(w->harvest.first_error)
@@ -307,7 +317,8 @@ static plumb_error *begin_watch(measurement *m, const load *l, watch *w)
     if (!(p->model = arena_string(m->kept, l->work->to->metadata->name)))
         return error_no_memory();
     TRY(tally_new(&m->pool,
-                  &(tally_terms){m->options, p->concurrency, p->request_rate, p->batch_size},
+                  &(tally_terms){m->options, p->concurrency, p->request_rate, p->batch_size,
+                                 m->options->request_count ? 0 : l->plan.gaps.count},
                   &w->tally));
     return target_count(l->work->to, &m->pool, &w->before);
 }

@@ -50,6 +50,15 @@ plumb_error *sample_shape(const sample_source *from, const wire_tensor *port, co
     }
     if (fits)
         return NULL;
+    bool is_fixed = is_chosen && !given && rank <= PLUMB_MAX_RANK;
+    for (size_t axis = from->to->max_batch_size > 0; axis < rank; axis++)
+        is_fixed &= port->shape.items[axis] >= 0;
+    if (is_fixed) {
+        observe_log(from->observer, PLUMB_LOG_WARNING,
+                    "'%s' has no open size, so its --shape is not used", port->name);
+        return sample_shape(from, port, &(int_list){port->shape.items + !!rank, rank - !!rank},
+                            out);
+    }
     /* What takes any rank declares one open axis. */
     if (rank == 1 && port->shape.items[0] < 0 && !from->to->max_batch_size) {
         *out = chosen;
@@ -85,18 +94,15 @@ plumb_error *samples_explain(const plumb_request_options *options, plumb_error *
     return longer;
 }
 
-static plumb_error *check_shape_names(const sample_source *from)
+/* perf_analyzer passes over these, and scripts rely on that. */
+static void warn_of_unused_shapes(const sample_source *from)
 {
     const plumb_input_options *options = generation_of(from);
-    const wire_list *ports = &from->to->metadata->inputs;
-    name_list names = {0};
-    for (size_t k = 0; k < ports->count; k++)
-        TRY(LIST_ADD(from->pool, &names, ports->items[k]->name));
     for (size_t i = 0; i < options->shape_count; i++)
         if (!shape_is_known(from->to, &options->shapes[i]))
-            return plumb_error_wrap(
-                error_unknown_name("input", options->shapes[i].name, names_of(&names)), "--shape");
-    return NULL;
+            observe_log(from->observer, PLUMB_LOG_WARNING,
+                        "'%s' has no input '%s', so that shape is not used",
+                        from->to->metadata->name, options->shapes[i].name);
 }
 
 /* Inputs of one rank, such as ids and their mask, are taken to have the same open sizes. */
@@ -307,7 +313,7 @@ plumb_error *samples_make(const sample_source *from, sample_set *out)
     span word = span_of(files.count == 1 ? files.items[0] : "");
     bool saved = from->options->inputs || from->options->load_inputs.count;
     *out = (sample_set){0};
-    TRY(check_shape_names(from));
+    warn_of_unused_shapes(from);
     if (saved && files.count)
         return error_invalid("give either --load-inputs or --input-data, not both");
     if (saved)
@@ -377,9 +383,7 @@ plumb_error *samples_batch(arena *pool, const target *to, const sample_set *sing
                                  ? "-b is %zu, and '%s' has a max_batch_size of %zu"
                                  : "-b is %zu, and '%s' takes one sample in each request",
                              rows, to->metadata->name, to->max_batch_size);
-    /* The next begins where one has ended, until that comes round to the first again. */
-    for (size_t first = 0; rows > 1 && (first || !out->inputs.count);
-         first = (first + rows) % single->inputs.count) {
+    for (size_t first = 0; rows > 1 && first < single->inputs.count; first += rows) {
         plumb_tensors *joined;
         TRY(tensors_stack(pool, &single->inputs, first, rows, &joined));
         TRY(LIST_ADD(pool, &out->inputs, joined));

@@ -1,6 +1,7 @@
-/* Requests are gathered in slices of equal count, each with a histogram. When there are too many
- * slices, neighbours merge. In a closed loop a slice holds a whole number of turns of every caller,
- * so it does not matter that a batch's replies come all at once. */
+/* Requests are gathered in slices of equal count, each with a histogram. One that is long overdue
+ * ends early. When there are too many slices, neighbours merge. In a closed loop a slice holds a
+ * whole number of turns of every caller, so it does not matter that a batch's replies come all at
+ * once. */
 #include "measure/tally.h"
 
 #include <hdr/hdr_histogram.h>
@@ -22,7 +23,14 @@ static struct {
     FUNCTIONS(LIBRARY_POINTER)
 } hdr;
 
-enum { MOST_SLICES = 64, LEAST_SLICES = 8, QUANTILES = 5, DIGITS = 3 };
+enum {
+    MOST_SLICES = 64,
+    LEAST_SLICES = 8,
+    LEAST_REQUESTS = 20,
+    OPENING_GROUP = 4,
+    QUANTILES = 5,
+    DIGITS = 3
+};
 
 #define TICK_MS 1e-5 /* The histograms' unit. */
 #define LONGEST_MS 3.6e6
@@ -30,7 +38,8 @@ enum { MOST_SLICES = 64, LEAST_SLICES = 8, QUANTILES = 5, DIGITS = 3 };
     0.1 /* Never measured: connections are being made, and callers fall into step. \
          */
 #define SLICE_S 0.025
-#define SLOW 1.1 /* A start that is this much slower than the rest is warm-up. */
+#define OVERDUE 4 /* A slice ends when it has taken this many times as long as the others. */
+#define SLOW 1.1  /* A start that is this much slower than the rest is warm-up. */
 #define DELAYED_S 1e-3
 
 typedef struct {
@@ -48,7 +57,10 @@ struct tally {
     double slice_size;             /* 0 during the opening. */
     slice slices[MOST_SLICES + 1]; /* The last in use is open. */
     size_t closed;
+    double first_slice_s; /* What one should take, by the opening. */
     double warm_up_s, warm_up_max_ms;
+    double group_ms,
+        opening_ms; /* The second is the lowest mean of a few requests of the opening. */
     bool has_moved;
 };
 
@@ -81,6 +93,7 @@ static double mean_of(const slice *s)
 /* All but the histogram. */
 static void slice_add(slice *to, const slice *from)
 {
+    to->seconds += from->seconds;
     if (!from->count)
         return;
     double apart = to->count ? mean_of(from) - mean_of(to) : 0;
@@ -89,7 +102,6 @@ static void slice_add(slice *to, const slice *from)
     to->lowest_ms = to->count ? fmin(to->lowest_ms, from->lowest_ms) : from->lowest_ms;
     to->max_ms = fmax(to->max_ms, from->max_ms);
     to->count += from->count;
-    to->seconds += from->seconds;
     to->issued += from->issued;
     to->sum_ms += from->sum_ms;
     to->late_ms += from->late_ms;
@@ -138,11 +150,13 @@ static void close_slice(tally *t, const timing *last)
 
 static void start_slices(tally *t, double size, double at, uint64_t issued)
 {
-    double turn = (double)MAX(t->terms.concurrency, 1);
+    double turn = (double)MAX(MAX(t->terms.concurrency, t->terms.replayed), 1);
     t->slice_size = turn * fmax(round(size / turn), 1);
     t->last_done = at;
     t->last_issued = issued;
-    t->warm_up_s = at - t->began;
+    t->warm_up_s = fmax(at - t->began, 0);
+    t->first_slice_s =
+        t->opening_count ? t->warm_up_s / (double)t->opening_count * t->slice_size : INFINITY;
     t->has_moved = true;
 }
 
@@ -150,8 +164,17 @@ static void add_to_opening(tally *t, const timing *r)
 {
     const plumb_point_options *o = t->terms.options;
     double elapsed = r->done - t->began;
-    t->warm_up_max_ms = fmax(t->warm_up_max_ms, (r->done - r->due) * 1e3);
-    if (++t->opening_count < o->warm_up_requests)
+    double ms = (r->done - r->due) * 1e3;
+    t->warm_up_max_ms = fmax(t->warm_up_max_ms, ms);
+    t->group_ms += ms / OPENING_GROUP;
+    if (++t->opening_count < OPENING_GROUP) {
+        t->opening_ms = t->opening_count > 1 ? fmin(t->opening_ms, ms) : ms;
+    } else if (t->opening_count % OPENING_GROUP == 0) {
+        t->opening_ms =
+            t->opening_count > OPENING_GROUP ? fmin(t->opening_ms, t->group_ms) : t->group_ms;
+        t->group_ms = 0;
+    }
+    if (t->opening_count < o->warm_up_requests)
         return;
     if (o->request_count)
         start_slices(t, (double)o->request_count / MOST_SLICES, r->done, r->issued);
@@ -159,12 +182,31 @@ static void add_to_opening(tally *t, const timing *r)
         start_slices(t, (double)t->opening_count / elapsed * SLICE_S, r->done, r->issued);
 }
 
+static bool is_overdue(const tally *t, double now)
+{
+    double seconds = 0, count = 0;
+    if (t->terms.options->request_count || now - t->last_done < OVERDUE * SLICE_S)
+        return false;
+    for (size_t i = 0; i < t->closed; i++) {
+        seconds += t->slices[i].seconds;
+        count++;
+    }
+    return now - t->last_done > OVERDUE * (count ? seconds / count : t->first_slice_s);
+}
+
+void tally_end(tally *t, double ended)
+{
+    if (t->slice_size && is_overdue(t, ended))
+        t->slices[t->closed].seconds = ended - t->last_done;
+}
+
 plumb_error *tally_take(tally *t, const timing *request)
 {
     const plumb_point_options *o = t->terms.options;
     t->began = t->began ? t->began : request->due;
     if (!t->slice_size && o->request_count && !o->warm_up_requests)
-        start_slices(t, (double)o->request_count / MOST_SLICES, t->began, 0);
+        start_slices(t, (double)o->request_count / MOST_SLICES,
+                     t->began - (t->terms.rate ? 1 / t->terms.rate : 0), 0);
     if (!t->slice_size) {
         add_to_opening(t, request);
         return NULL;
@@ -173,7 +215,7 @@ plumb_error *tally_take(tally *t, const timing *request)
     TRY(record(open, request));
     if (o->request_count)
         open->seconds = request->done - t->last_done;
-    if (open->count >= t->slice_size)
+    if (open->count >= t->slice_size || is_overdue(t, request->done))
         close_slice(t, request);
     return NULL;
 }
@@ -215,7 +257,8 @@ static size_t count_slow_start(const tally *t)
         later[i - half] = mean_of(&t->slices[i]);
     qsort(later, t->closed - half, sizeof *later, rising);
     double usual_high = later[(t->closed - half) * 3 / 4];
-    while (count < half && t->slices[count].lowest_ms > SLOW * usual_high)
+    while (count < half && t->opening_ms > SLOW * usual_high &&
+           t->slices[count].lowest_ms > SLOW * usual_high)
         count++;
     /* The next holds the end of it. */
     return count && count < half ? count + 1 : count;
@@ -271,13 +314,14 @@ static plumb_estimate throughput_of(const tally *t, const batches *b)
 {
     plumb_estimate by_clock = interval_of_ratio(b->rows, b->seconds, b->count);
     double nominal[MOST_BATCHES];
-    if (t->terms.concurrency || t->terms.options->request_count)
+    if (t->terms.concurrency || t->terms.replayed || t->terms.options->request_count)
         return by_clock;
     for (size_t k = 0; k < b->count; k++)
         nominal[k] = b->issued[k] / t->terms.rate;
     plumb_estimate by_requests = interval_of_ratio(b->rows, nominal, b->count);
     slice all = total_of(t);
-    bool on_time = all.late_ms / all.count < all.seconds; /* A thousandth of the whole. */
+    /* Within a thousandth of the whole. */
+    bool on_time = all.late_ms / all.count < all.seconds && !t->slices[t->closed].seconds;
     return on_time && interval_width(by_requests) < interval_width(by_clock) ? by_requests
                                                                              : by_clock;
 }
@@ -343,7 +387,8 @@ plumb_error *tally_judge(tally *t, double oldest_s, tally_state *out)
         *out = TALLY_OVERLOADED;
         return NULL;
     }
-    if (oldest_s * 1e3 > 2 * all.max_ms + 1 || all.count < (double)o->least_requests)
+    if (oldest_s * 1e3 > 2 * all.max_ms + 1 ||
+        all.count < (double)MAX(o->least_requests, LEAST_REQUESTS))
         return NULL;
     if (o->percentile)
         TRY(find_quantiles(t, &b, &found));

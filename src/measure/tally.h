@@ -17,6 +17,7 @@ typedef struct {
     size_t concurrency;                 /* Or 0, */
     double rate;                        /* and then the mean rate. */
     size_t rows;                        /* In each request. */
+    size_t replayed;                    /* How many gaps go round, or 0. */
 } tally_terms;
 
 typedef struct tally tally;
@@ -28,6 +29,8 @@ plumb_error *tally_take(tally *t, const timing *request);
 /* For one that was still out when the load ended. It counts if it had by then been out for longer
  * than any other, since leaving it out would hide a stall. */
 plumb_error *tally_take_straggler(tally *t, const timing *request, double ended);
+/* Time in which next to nothing was answered counts too. */
+void tally_end(tally *t, double ended);
 /* Drops what has turned out to be warm-up. It is cheap, and is meant to be called often. True if
  * the measured part now starts later than at the last call. */
 bool tally_trim(tally *t);

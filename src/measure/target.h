@@ -7,10 +7,12 @@
 #include "protocol/client.h"
 
 typedef struct {
-    client_options client_options; /* The caller sets these four. */
+    client_options client_options; /* The caller sets these five. */
     load_path via;
     bool streaming;
     plumb_server *server; /* For VIA_CALL, which uses the network only around the load. */
+
+    bool *is_stuck; /* Likewise. It is set if a run does not end, and then nothing may be freed. */
 
     kserve_client *client;
     const model_metadata *metadata;

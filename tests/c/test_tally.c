@@ -99,6 +99,26 @@ TEST(a_slow_start_is_left_out_and_an_early_stall_is_not)
     assert_true(p.warm_up_s < 0.2 && p.p99_ms.value > 800 && q.state == TALLY_ROUGH);
 }
 
+TEST(a_stall_just_after_a_sound_start_is_no_warm_up)
+{
+    queue q;
+    queue_open(&q, 0, 200, 1);
+    for (int i = 0; i < 1000; i++)
+        queue_serve(&q, 0.005, i == 18 ? 1 : 0.002);
+    assert_true(queue_close(&q).p99_ms.value > 900);
+}
+
+TEST(a_collapse_lowers_the_throughput_and_is_not_steady)
+{
+    queue q;
+    queue_open(&q, 1, 0, 1);
+    for (int i = 0; i < 753; i++)
+        queue_serve(&q, q.free_at ? q.free_at - q.due : 0, i < 750 ? 0.002 : 0.6);
+    tally_end(q.tally, q.free_at + 0.5);
+    plumb_point p = queue_close(&q);
+    assert_true(q.state == TALLY_ROUGH && fabs(p.throughput.value - 703 / 3.7) < 1);
+}
+
 TEST(a_rate_beyond_the_server_is_an_overload)
 {
     queue q;
@@ -172,6 +192,8 @@ TEST(the_simulation_agrees_with_queueing_theory)
 
 RUN_TESTS(cmocka_unit_test(intervals_cover_the_truth_of_a_busy_queue),
           cmocka_unit_test(a_slow_start_is_left_out_and_an_early_stall_is_not),
+          cmocka_unit_test(a_stall_just_after_a_sound_start_is_no_warm_up),
+          cmocka_unit_test(a_collapse_lowers_the_throughput_and_is_not_steady),
           cmocka_unit_test(a_rate_beyond_the_server_is_an_overload),
           cmocka_unit_test(batches_that_end_at_once_leave_the_throughput_exact),
           cmocka_unit_test(a_tail_from_few_requests_has_no_upper_end),

@@ -31,18 +31,20 @@ plumb_estimate interval_of_ratio(const double *above, const double *below, size_
     return (plumb_estimate){ratio, fmax(ratio - reach, 0), ratio + reach};
 }
 
-/* Woodruff's method. Slow requests come in clusters, which the batches show; where there are few,
- * the binomial law is the wider. */
-plumb_estimate interval_of_rank(double share, const double *beyond, const double *counts,
-                                size_t batches)
+double interval_clustering(double share, const double *beyond, const double *counts, size_t batches)
 {
     plumb_estimate tail = interval_of_ratio(beyond, counts, batches);
-    double n = sum(counts, batches), spread = NORMAL_BOUND * sqrt(share * (1 - share));
-    double reach = fmax(spread / sqrt(n), tail.high - tail.value);
-    double independent = pow(spread / reach, 2);
-    return (plumb_estimate){share, fmax(share - reach - 1 / n, 0),
-                            pow(share, independent) > TAIL ? INFINITY
-                                                           : fmin(share + reach + 1 / n, 1)};
+    double if_independent = NORMAL_BOUND * sqrt(share * (1 - share) / sum(counts, batches));
+    return fmax(pow((tail.high - tail.value) / if_independent, 2), 1);
+}
+
+/* Woodruff's method. */
+plumb_estimate interval_of_rank(double share, double count, double clustering)
+{
+    double independent = count / clustering;
+    double reach = NORMAL_BOUND * sqrt(share * (1 - share) / independent) + 1 / count;
+    return (plumb_estimate){share, fmax(share - reach, 0),
+                            pow(share, independent) > TAIL ? INFINITY : fmin(share + reach, 1)};
 }
 
 double interval_width(plumb_estimate figure)

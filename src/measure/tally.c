@@ -29,6 +29,7 @@ enum {
     LEAST_REQUESTS = 20,
     OPENING_GROUP = 4,
     QUANTILES = 5,
+    P90 = 1,
     DIGITS = 3
 };
 
@@ -351,7 +352,14 @@ static plumb_error *find_quantiles(const tally *t, const batches *b, plumb_point
     for (size_t i = 0; i <= t->closed && t->slices[i].count; i++)
         count_beyond(t->slices[i].latencies, values, batch_of(t, b, i), beyond);
     for (size_t q = 0; q < QUANTILES && percents[q]; q++) {
-        plumb_estimate rank = interval_of_rank(percents[q] / 100, beyond[q], b->requests, b->count);
+        double clustering =
+            interval_clustering(percents[q] / 100, beyond[q], b->requests, b->count);
+        /* A tail that happens to hold no cluster is too short, and cannot show that itself. */
+        if (percents[q] > percents[P90])
+            clustering = fmax(clustering, interval_clustering(percents[P90] / 100, beyond[P90],
+                                                              b->requests, b->count));
+        plumb_estimate rank =
+            interval_of_rank(percents[q] / 100, (double)all->total_count, clustering);
         int64_t low = hdr.hdr_value_at_percentile(all, 100 * rank.low),
                 high = hdr.hdr_value_at_percentile(all, 100 * fmin(rank.high, 1));
         *figures[q] = (plumb_estimate){fmin((double)values[q] * TICK_MS, longest_ms),

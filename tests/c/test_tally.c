@@ -142,7 +142,7 @@ TEST(batches_that_end_at_once_leave_the_throughput_exact)
 
 TEST(a_tail_from_few_requests_has_no_upper_end)
 {
-    for (int count = 300; count <= 600; count += 300) {
+    for (int count = 300; count <= 1500; count += 1200) {
         queue q;
         queue_open(&q, 0, 100, 1);
         for (int i = 0; i < count; i++)

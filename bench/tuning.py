@@ -14,19 +14,21 @@ from harness import MODELS, PLUMB, WORK, Ratio
 from loading import Point, point, served
 
 ROUNDS, FINALISTS = 7, 3
-PIPELINE = f"""
-decode:
-  backend: S[DecodeMat, ResizeMat, CvtColorMat]
-  resize_h: 224
-  resize_w: 224
-  color: rgb
-  next: classify
-classify:
-  model: {MODELS}/resnet18.onnx
-  mean: 123.675, 116.28, 103.53
-  std: 58.395, 57.12, 57.375
-  postprocessor: SoftmaxCpu
-"""
+PIPELINE: dict[str, dict[str, Any]] = {
+    "decode": {
+        "backend": "S[DecodeMat, ResizeMat, CvtColorMat]",
+        "resize_h": 224,
+        "resize_w": 224,
+        "color": "rgb",
+        "next": "classify",
+    },
+    "classify": {
+        "model": f"{MODELS}/resnet18.onnx",
+        "mean": "123.675, 116.28, 103.53",
+        "std": "58.395, 57.12, 57.375",
+        "postprocessor": "SoftmaxCpu",
+    },
+}
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Task:
     budget_ms: int
     inputs: str
     batches: list[int]
+    open_sizes: str = ""
 
     @property
     def name(self) -> str:
@@ -51,27 +54,37 @@ def search(task: Task, folder: str, flags: str = "") -> dict[str, Any]:
     return found
 
 
-def grid(task: Task, folder: str, stages: list[dict[str, Any]] | None = None, load: int = 0) -> str:
-    """Flags for every runner, layout, batch and delay, or for the one setting of `stages`."""
-
-    def variants(batches: list[int], delays: list[int], counts: list[int]) -> dict[str, Any]:
-        group = [{"kind": "KIND_CPU", "count": counts}]
-        batching = {"max_queue_delay_microseconds": delays}
-        chosen = {"max_batch_size": batches, "dynamic_batching": batching, "instance_group": group}
-        return {"model_config_parameters": chosen}
-
-    own = variants(task.batches, [0, 2000], [1, 2])
-    decoders, runners = [1, 2], "--onnxrt --openvino --cpu"
-    if stages:
-        keys = ("max_batch_size", "max_queue_delay_us", "instances")
-        own = variants(*([stages[-1][key]] for key in keys))
-        decoders, runners = [stages[0]["instances"]], f"--runner {stages[-1]['runner']} -c {load}"
-    config: dict[str, Any] = {"client_protocol": "http", "profile_models": {task.name: own}}
+def grid(task: Task, folder: str) -> str:
+    """Flags for every runner, layout, batch and delay."""
+    variants = {
+        "max_batch_size": task.batches,
+        "dynamic_batching": {"max_queue_delay_microseconds": [0, 2000]},
+        "instance_group": [{"kind": "KIND_CPU", "count": [1, 2]}],
+    }
+    models = {task.name: {"model_config_parameters": variants}}
+    config: dict[str, Any] = {"client_protocol": "http", "profile_models": models}
     if task.path.endswith(".yaml"):
-        group = {"instance_group": [{"count": decoders}]}
+        group = {"instance_group": [{"count": [1, 2]}]}
         config["ensemble_composing_models"] = {"decode": {"model_config_parameters": group}}
     (WORK / f"{folder}.yaml").write_text(json.dumps(config))
-    return f"-f {folder}.yaml --mode brute -d 0.5 {runners}"
+    return f"-f {folder}.yaml --mode brute -d 0.5 --onnxrt --openvino --cpu"
+
+
+def save_pipeline(task: Task, found: Point, path: Path) -> None:
+    is_model = task.path.endswith(".onnx")
+    nodes = {task.name: {"model": task.path}} if is_model else PIPELINE
+    chosen: dict[str, dict[str, Any]] = {name: dict(keys) for name, keys in nodes.items()}
+    for stage in found["config"]["stages"]:
+        keys = chosen[stage["name"]]
+        keys["instance_num"] = stage["instances"]
+        if stage["runner"]:
+            keys |= {"runner": stage["runner"], "threads": stage["threads"]}
+            keys["max"] = f"{stage['max_batch_size']}{task.open_sizes}"
+            keys["batching_delay"] = stage["max_queue_delay_us"] / 1000
+        if stage["runner"] == "cpu":
+            keys["model::timingcache"] = str(WORK / f"{task.name}-grid/kept/timings.cache")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(chosen))
 
 
 def describe(found: Point) -> str:
@@ -88,13 +101,9 @@ def finalists(task: Task, report: dict[str, Any]) -> dict[str, Point]:
         best.setdefault(p["config"]["name"], p)
     chosen = {}
     for number, p in enumerate(list(best.values())[:FINALISTS]):
-        folder = f"{task.name}-finalist-{number}"
-        shutil.rmtree(WORK / folder, ignore_errors=True)
-        (WORK / folder / "kept").mkdir(parents=True)
-        shutil.copy(WORK / f"{task.name}-grid/kept/timings.cache", WORK / folder / "kept")
-        loose = Task(task.path, 100 * task.budget_ms, task.inputs, [])
-        flags = grid(task, folder, p["config"]["stages"], p["concurrency"])
-        chosen[f"{folder}/repository"] = search(loose, folder, flags)["best"]
+        path = f"finalist-{number}/{task.name}.yaml"
+        save_pipeline(task, p, WORK / path)
+        chosen[path] = p
     return chosen
 
 
@@ -123,9 +132,8 @@ def judge(task: Task) -> list[Ratio]:
     print(f"  The gain over the default is {report['gain']:.2f}")
     for (path, p), rate, tail in zip(entrants.items(), rates, tails, strict=True):
         print(f"  {path}: {describe(p)}: {rate:.1f}/s, p99 {tail:.1f} ms")
-    held = [r for r, tail in zip(rates[2:], tails[2:], strict=True) if tail <= task.budget_ms]
     return [
-        Ratio("of the grid's best throughput", rates[0] / max(held or rates[2:]), 0.95),
+        Ratio("of the grid's best throughput", rates[0] / max(rates[2:]), 0.95),
         Ratio("of the budget, when served", max(tails[:2]) / task.budget_ms, 1, at_most=True),
         Ratio("load measurements", len(report["points"]), 15, at_most=True),
         Ratio("s for the search", seconds, 60, at_most=True),
@@ -133,7 +141,7 @@ def judge(task: Task) -> list[Ratio]:
 
 
 def tune_minilm() -> list[Ratio]:
-    return judge(Task(f"{MODELS}/minilm.onnx", 100, "--shape input_ids:32", [1, 2, 4, 8]))
+    return judge(Task(f"{MODELS}/minilm.onnx", 100, "--shape input_ids:32", [1, 2, 4, 8], "x32"))
 
 
 def tune_resnet() -> list[Ratio]:
@@ -143,6 +151,6 @@ def tune_resnet() -> list[Ratio]:
 def tune_pipeline() -> list[Ratio]:
     import sklearn
 
-    (WORK / "photos.yaml").write_text(PIPELINE)
+    (WORK / "photos.yaml").write_text(json.dumps(PIPELINE))
     photos = Path(sklearn.__file__).with_name("datasets") / "images"
     return judge(Task("photos.yaml", 150, f"--input-data {photos}", [1, 2, 4]))

@@ -134,7 +134,9 @@ def test_a_latency_limit_ends_a_sweep_and_can_be_bisected(release):
     assert [p["concurrency"] for p in points(release, f"{line} --concurrency-range 1:0")] == [1]
     line = "bench models -m m --request-count 12 -l 100000 --binary-search"
     assert [p["concurrency"] for p in points(release, f"{line} --concurrency-range 1:9")] == [1, 9]
-    with Mock(lambda h, n: (time.sleep(0.15 * (len(set(h.server.seen[-6:])) > 4)), h.answer())) as m:
+    with Mock(
+        lambda h, n: (time.sleep(0.15 * (len(set(h.server.seen[-6:])) > 4)), h.answer())
+    ) as m:
         line = f"{m.line} --request-count 12 -l 50 --binary-search --concurrency-range 1:9"
         assert [p["concurrency"] for p in points(release, line)][:3] == [1, 9, 5]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from browsing import BROWSER, HOSTILE, browse
 from serving import Server, add, ensemble, scaling
+from support import SAMPLES
 
 PERF_CSV = """Concurrency,Inferences/Second,Client Send,Client Recv,p50 latency,p99 latency
 1,100,5,1,9000,12000
@@ -286,3 +287,11 @@ def test_page_draws_the_search_and_keeps_names_as_text(release):
     assert seen["colours"] == 2 and seen["legend"][0].startswith(HOSTILE) and seen["lit"] == 3
     assert "2.00 times" in seen["gain"] and seen["reasons"] == ["it differs", "out of memory"]
     assert seen["sorted"] == [3, 1, 4, 5, 2, 6] and seen["failures"] == [5, 2, 6]
+
+
+def test_a_report_of_the_first_version_opens_whole(plumb):
+    stored = json.loads((SAMPLES / "study-1.json").read_text())
+    again = plumb.report(f"report {SAMPLES}/study-1.json")
+    assert {key: again[key] for key in stored if key != "plumb"} | {
+        "plumb": stored["plumb"]
+    } == stored

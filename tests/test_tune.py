@@ -40,6 +40,7 @@ def test_it_finds_batching_and_what_it_writes_is_served(plumb):
     best = report["best"]
     assert best["config"]["max_batch_size"] == 8 and best["confirms"] and best["p99_ms"] < 1000
     assert report["gain"] > 2 and report["default"]["config"]["name"] == "m_config_default"
+    assert report["default"]["confirms"]
     assert len(report["points"]) <= 15 and all(p["checked"] for p in report["points"])
     for path in ("tuned/m.yaml", "tuned/repository"):
         with Server(plumb, path) as server:

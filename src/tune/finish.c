@@ -136,6 +136,12 @@ static bool is_hopeful(const trial *t)
     return t && !t->point->failure && (t->point->standing.passed || t->is_undecided);
 }
 
+static bool is_too_loaded(const search *s, const trial *t)
+{
+    return t && !t->point->failure &&
+           (t->point->overloaded || t->point->max_ms > doors_budget_s(s) * 1e3);
+}
+
 /* After one has failed, those that were as doubtful are likely to fail too. */
 static trial *next_to_confirm(const search *s, const setting *of, bool is_wary)
 {
@@ -149,12 +155,13 @@ static trial *next_to_confirm(const search *s, const setting *of, bool is_wary)
 static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, trial **out)
 {
     double lower[s->door_count];
-    const trial *missed = NULL;
+    const trial *missed = trial_best(s, of);
     *out = NULL;
     for (size_t attempt = 0; attempt < attempts; attempt++) {
         trial *next = next_to_confirm(s, of, attempt > 0), *again;
         /* A lighter load on what has just missed may still beat the next best. */
-        bool steps = missed && !missed->point->failure && step_down(s, missed->levels, lower);
+        bool steps =
+            (attempt || !next) && is_too_loaded(s, missed) && step_down(s, missed->levels, lower);
         for (size_t i = 1; steps && i < attempt; i++)
             step_down(s, lower, lower);
         steps = steps &&
@@ -251,18 +258,46 @@ static const plumb_point *nearest_of(const search *s, const setting *of)
     return best;
 }
 
+/* Even one that cannot pass is measured beside the winner, since the machine may have drifted. */
+static plumb_error *confirm_default(search *s, trial **out)
+{
+    size_t before = s->trials.count;
+    TRY(confirm_best(s, s->settings.items[0], before + 2 <= USUAL_TRIALS ? 2 : 1, out));
+    const trial *best = trial_best(s, s->settings.items[0]);
+    if (s->trials.count == before && best)
+        TRY(trial_make(s, best->setting, best->levels, true, out));
+    *out = s->trials.count > before ? s->trials.items[s->trials.count - 1] : NULL;
+    *out = *out && !(*out)->point->failure ? *out : NULL;
+    return NULL;
+}
+
+/* Over both of its measurements. */
+static double mean_score(const search *s, const trial *of)
+{
+    double sum = 0, count = 0;
+    for (size_t i = 0; i < s->trials.count; i++) {
+        const trial *t = s->trials.items[i];
+        if (t->setting == of->setting && !t->point->failure &&
+            memcmp(t->levels, of->levels, s->door_count * sizeof *t->levels) == 0) {
+            sum += t->point->standing.score;
+            count++;
+        }
+    }
+    return sum / count;
+}
+
 plumb_error *search_finish(search *s)
 {
     const setting *usual = s->settings.items[0];
     trial *winner, *baseline = NULL;
     TRY(confirm_best(s, NULL, MOST_ATTEMPTS, &winner));
     if (winner && !settings_serve_alike(s, winner->setting, usual))
-        TRY(confirm_best(s, usual, s->trials.count + 2 <= USUAL_TRIALS ? 2 : 1, &baseline));
+        TRY(confirm_default(s, &baseline));
     serving_stop(&s->current);
     serving_stop(&s->usual);
     /* The default itself may turn out the better of the two. */
-    if (baseline &&
-        plumb_standing_compare(&baseline->point->standing, &winner->point->standing) > 0)
+    if (baseline && baseline->point->standing.passed &&
+        mean_score(s, baseline) > mean_score(s, winner))
         winner = baseline;
     bool is_usual = winner && settings_serve_alike(s, winner->setting, usual);
     s->outcome->baseline = is_usual   ? winner->point

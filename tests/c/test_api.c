@@ -275,7 +275,31 @@ TEST(a_stopped_search_gives_its_best_so_far)
     plumb_diagnosis_free(found);
 }
 
-RUN_TESTS(cmocka_unit_test(a_stopped_search_gives_its_best_so_far),
+TEST(a_search_gives_its_winner_or_the_nearest)
+{
+    plumb_option settings[] = {{"duration_seconds", "0.05"},
+                               {"run_config_search_disable", "true"},
+                               {"concurrency", "2"},
+                               {"latency_budget", "5000"}};
+    plumb_tune_options options = {sizeof options, DIGITS, NULL, settings, 4};
+    plumb_study *study;
+    ok(plumb_tune(&options, &study));
+    const plumb_point *best = plumb_study_best(study, 0);
+    assert_true(plumb_study_passed(study) && best->confirms && best->concurrency == 2);
+    assert_string_equal(best->config->name, "digits_config_default");
+    plumb_study_free(study);
+    settings[3].value = "0.000001";
+    ok(plumb_tune(&options, &study));
+    assert_true(!plumb_study_passed(study) && !plumb_study_best(study, 0) &&
+                plumb_study_point(study, 0)->reused);
+    plumb_study_free(study);
+    options.path = NULL;
+    refused(plumb_tune(&options, &study), PLUMB_INVALID, "name a model");
+    assert_null(study);
+}
+
+RUN_TESTS(cmocka_unit_test(a_search_gives_its_winner_or_the_nearest),
+          cmocka_unit_test(a_stopped_search_gives_its_best_so_far),
           cmocka_unit_test(chosen_pairs_replace_neighbours),
           cmocka_unit_test(callers_compare_function_decides),
           cmocka_unit_test(one_output_must_match_all_it_is_mapped_to),

@@ -152,5 +152,39 @@ TEST(a_server_that_cannot_start_leaves_nothing)
     plumb_server_stop(second);
 }
 
-RUN_TESTS(cmocka_unit_test(callers_get_their_own_answers_through_reloads),
+TEST(a_pipeline_is_measured_in_process_and_over_each_protocol)
+{
+    const plumb_stage stage = {sizeof stage, "negate", .run = negate};
+    const plumb_pipe_options pipes = {sizeof pipes, .stages = &(const plumb_stage *){&stage}, 1};
+    plumb_tensor *numbers = vector_of(PLUMB_INT64, 2, (int64_t[]){3, 4});
+    plumb_tensors *sample;
+    plumb_data *inputs;
+    ok(plumb_tensors_new(&sample));
+    ok(plumb_tensors_set(sample, "data", numbers));
+    ok(plumb_data_new(PLUMB_DATA_INPUTS, &inputs));
+    ok(plumb_data_add_iteration(inputs, sample));
+    write_text("negate.yaml", "backend: negate\ninstance_num: 2\n");
+    for (int way = 0; way < 3; way++) {
+        plumb_study *study;
+        ok(plumb_bench(
+            &(plumb_bench_options){
+                sizeof(plumb_bench_options), .path = "negate.yaml",
+                &(plumb_server_options){sizeof(plumb_server_options), .pipes = &pipes}, way == 1,
+                way == 2, .concurrency = {2, 8, 6}, .check = "alone",
+                .requests = &(plumb_request_options){sizeof(plumb_request_options), inputs},
+                .points =
+                    &(plumb_point_options){sizeof(plumb_point_options), .request_count = 200}},
+            &study));
+        const plumb_point *last = plumb_study_point(study, 1);
+        assert_true(plumb_study_passed(study) && plumb_study_point_count(study) == 2);
+        assert_true(last->concurrency == 8 && last->requests == 200 && last->checked == 200);
+        plumb_study_free(study);
+    }
+    plumb_data_free(inputs);
+    plumb_tensors_free(sample);
+    plumb_tensor_free(numbers);
+}
+
+RUN_TESTS(cmocka_unit_test(a_pipeline_is_measured_in_process_and_over_each_protocol),
+          cmocka_unit_test(callers_get_their_own_answers_through_reloads),
           cmocka_unit_test(a_server_that_cannot_start_leaves_nothing))

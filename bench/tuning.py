@@ -13,7 +13,7 @@ from typing import Any
 from harness import MODELS, PLUMB, WORK, Ratio
 from loading import Point, point, served
 
-ROUNDS, FINALISTS = 7, 3
+ROUNDS, FINALISTS = 7, 4
 PIPELINE: dict[str, dict[str, Any]] = {
     "decode": {
         "backend": "S[DecodeMat, ResizeMat, CvtColorMat]",

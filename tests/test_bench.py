@@ -54,7 +54,7 @@ def test_the_standard_output_is_only_perf_analyzers_and_reads_back(plumb):
     tails = [int(line.split(" latency: ")[1].split()[0]) for line in lines if "p99 lat" in line]
     assert rates == pytest.approx([p["throughput"] for p in own], rel=1e-5)
     assert tails == pytest.approx([p["p99_ms"] * 1000 for p in own], abs=1)
-    rows = list(csv.DictReader(Path("out.csv").open()))
+    rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
     assert sorted(row["Concurrency"] for row in rows) == ["1", "4"]
     for p in own:
         low, high = p["throughput_interval"]

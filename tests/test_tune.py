@@ -142,7 +142,9 @@ def test_quick_climbs_to_the_largest_batch_and_exports_model_analyzers_table(rel
     paced()
     report = tune(release, "--mode quick --concurrency-sweep-disable -e export")
     assert report["best"]["config"]["max_batch_size"] == 8
-    rows = list(csv.DictReader(Path("export/results/metrics-model-inference.csv").open()))
+    rows = list(
+        csv.DictReader(Path("export/results/metrics-model-inference.csv").read_text().splitlines())
+    )
     assert rows[0]["Max Batch Size"] == "8" and rows[0]["Satisfies Constraints"] == "Yes"
 
 

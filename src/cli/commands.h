@@ -30,7 +30,11 @@ plumb_error *read_external_data(const arguments *args, plumb_save_options *out);
 plumb_error *check_model_name(const char *path);
 /* From the values of an outputs flag, which may be `mark all`, and of one that excludes. */
 plumb_marks marks_from(plumb_names names, plumb_names exclude);
-/* The files of --save-report, which are checked now so that a long run is not lost. */
+/* The files that a flag names to be written, which are checked now so that a long run is not lost.
+ */
+plumb_error *list_targets(arguments *args, const char *name,
+                          plumb_error *(*check)(const char *path), name_list *out);
+/* Those of --save-report. */
 plumb_error *list_reports(arguments *args, name_list *out);
 
 /* Installs the runtime of a runner, if that is missing and the environment allows it. */

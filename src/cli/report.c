@@ -63,20 +63,6 @@ static plumb_error *read_budget(const arguments *args, double *out)
     return NULL;
 }
 
-static plumb_error *list_outputs(arguments *args, name_list *out)
-{
-    for (size_t i = 0; i < args->uses.count; i++) {
-        if (!flag_is(args->uses.items[i].flag, "--output"))
-            continue;
-        const char *path = args->uses.items[i].values.items[0];
-        TRY(args_check_target(args, path));
-        TRY(study_check_path(path));
-        TRY(file_check_writable(path));
-        TRY(LIST_ADD(&args->pool, out, path));
-    }
-    return NULL;
-}
-
 static plumb_error *load_joined(plumb_names paths, plumb_study **out)
 {
     buffer subject = {0};
@@ -127,7 +113,7 @@ static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit
     double budget_ms;
     TRY(read_budget(args, &budget_ms));
     TRY(read_brief(args, &brief));
-    TRY(list_outputs(args, &outputs));
+    TRY(list_targets(args, "--output", study_check_path, &outputs));
     TRY(load(args, &brief, study));
     if (budget_ms > 0)
         TRY(study_apply_budget(*study, budget_ms));

@@ -34,18 +34,24 @@ plumb_error *read_external_data(const arguments *args, plumb_save_options *out)
     return NULL;
 }
 
-plumb_error *list_reports(arguments *args, name_list *out)
+plumb_error *list_targets(arguments *args, const char *name,
+                          plumb_error *(*check)(const char *path), name_list *out)
 {
     for (size_t i = 0; i < args->uses.count; i++) {
-        if (!flag_is(args->uses.items[i].flag, "--save-report"))
+        if (!flag_is(args->uses.items[i].flag, name))
             continue;
         const char *path = args->uses.items[i].values.items[0];
         TRY(args_check_target(args, path));
-        TRY(report_check_path(path));
+        TRY(check(path));
         TRY(file_check_writable(path));
         TRY(LIST_ADD(&args->pool, out, path));
     }
     return NULL;
+}
+
+plumb_error *list_reports(arguments *args, name_list *out)
+{
+    return list_targets(args, "--save-report", report_check_path, out);
 }
 
 plumb_error *check_model_name(const char *path)

@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 
-#include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run.h"
@@ -95,16 +94,7 @@ plumb_error *read_requests(arguments *args, plumb_request_options *out)
 
 plumb_error *list_study_reports(arguments *args, name_list *out)
 {
-    for (size_t i = 0; i < args->uses.count; i++) {
-        if (!flag_is(args->uses.items[i].flag, "--save-report"))
-            continue;
-        const char *path = args->uses.items[i].values.items[0];
-        TRY(args_check_target(args, path));
-        TRY(study_check_path(path));
-        TRY(file_check_writable(path));
-        TRY(LIST_ADD(&args->pool, out, path));
-    }
-    return NULL;
+    return list_targets(args, "--save-report", study_check_path, out);
 }
 
 plumb_error *save_study(const plumb_study *study, name_list paths)

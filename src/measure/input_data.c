@@ -242,7 +242,9 @@ static plumb_error *read_named_files(const sample_source *from, const char *fold
         if (strstr(port->name, ".."))
             return error_invalid("the input '%s' cannot name a file; give the samples as JSON",
                                  port->name);
-        TRY(plumb_error_wrap(open_file(from->pool, path, &file), "the input '%s'", port->name));
+        plumb_error *err = open_file(from->pool, path, &file);
+        if (err)
+            return plumb_error_wrap(err, "the input '%s'", port->name);
         TRY(begin_tensor(from, port, NULL, &tensor));
         TRY(plumb_error_wrap(datatype_of_name(port->datatype) == PLUMB_STRING
                                  ? read_lines(from->pool, path, &tensor)

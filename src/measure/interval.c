@@ -1,6 +1,7 @@
 #include "measure/interval.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define TAIL 0.025
 #define NORMAL_BOUND 1.96
@@ -8,6 +9,16 @@
 /* Student's t, by the number of batches. */
 static const double bounds[MOST_BATCHES + 1] = {NAN,   NAN,   12.706, 4.303, 3.182, 2.776,
                                                 2.571, 2.447, 2.365,  2.306, 2.262};
+
+static int rising(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+void doubles_sort(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, rising);
+}
 
 static double sum(const double *values, size_t count)
 {

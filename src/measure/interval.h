@@ -7,6 +7,9 @@
 
 enum { MOST_BATCHES = 10 };
 
+/* Rising. */
+void doubles_sort(double *values, size_t count);
+
 /* Of sum(above) / sum(below). With one batch it has no interval. */
 plumb_estimate interval_of_ratio(const double *above, const double *below, size_t batches);
 /* Slow requests come in clusters. This is how many requests tell as much of a quantile as one

@@ -6,7 +6,6 @@
 
 #include <hdr/hdr_histogram.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/library.h"
 #include "measure/interval.h"
@@ -243,11 +242,6 @@ bool tally_has_enough(const tally *t)
     return t->closed >= 3 && total_of(t).count >= (double)t->terms.options->least_requests;
 }
 
-static int rising(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Only what has been slow from the very start is warm-up. A rule that minimised the variance, as
  * the usual ones do, would take an early stall for it. */
 static size_t count_slow_start(const tally *t)
@@ -256,7 +250,7 @@ static size_t count_slow_start(const tally *t)
     size_t half = t->closed / 2, count = 0;
     for (size_t i = half; i < t->closed; i++)
         later[i - half] = mean_of(&t->slices[i]);
-    qsort(later, t->closed - half, sizeof *later, rising);
+    doubles_sort(later, t->closed - half);
     double usual_high = later[(t->closed - half) * 3 / 4];
     while (count < half && t->opening_ms > SLOW * usual_high &&
            t->slices[count].lowest_ms > SLOW * usual_high)

@@ -315,7 +315,7 @@ plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *o
 {
     part_list *index = NULL;
     TRY(client_call(client, pool, RPC_INDEX, &(plain_request){.ready = 1}, (void **)&index));
-    for (size_t i = 0; i < index->values.count; i++) {
+    for (size_t i = 0; index && i < index->values.count; i++) {
         const index_entry *entry = index->values.items[i];
         if (!out->count || strcmp(out->items[out->count - 1], entry->name) != 0)
             TRY(LIST_ADD(pool, out, entry->name));

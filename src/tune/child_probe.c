@@ -1,8 +1,8 @@
 /* What a batch of each size costs on one runner: alone, and while a crowd of instances runs. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/parallel.h"
+#include "measure/interval.h"
 #include "measure/samples.h"
 #include "tune/child.h"
 
@@ -36,11 +36,6 @@ static plumb_error *run_once(const member *m, double *seconds)
     return has_rows ? NULL : error_invalid("an output does not have the rows of its batch");
 }
 
-static int rising(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* The first run at a shape makes plans and takes memory, so it counts only if it is the faster. */
 static void *time_runs(void *argument)
 {
@@ -53,7 +48,7 @@ static void *time_runs(void *argument)
         total += count ? runs[count] : 0;
         count++;
     }
-    qsort(runs, count, sizeof *runs, rising);
+    doubles_sort(runs, count);
     m->seconds = runs[(MAX(count, 2) - 2) / 2];
     /* Those that are still timing must not find the machine emptier than it is. */
     for (--*m->unfinished; !m->error && *m->unfinished && m->seconds < BRIEF_RUN_S;)

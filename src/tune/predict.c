@@ -13,6 +13,7 @@ enum {
 enum { LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
 
 #define HEADROOM 1.05 /* On latency, so that the budget holds on another day. */
+#define AMPLE 1.6     /* The same, for a load that is heavier than it seems to need. */
 #define TIE 0.01      /* A lighter load that comes this near is the better. */
 #define HOPE 0.08     /* A setting is tried if it is forecast to come this near to the best. */
 #define RESERVED_S 15 /* For the end. */
@@ -126,6 +127,7 @@ static plumb_error *predict(search *s, setting *at, const double *levels, const 
         return NULL;
     TRY(error_if_stopped(s->options->stop));
     TRY(ARENA_NEW(&s->pool, kept, s->door_count));
+    memcpy(kept, levels, s->door_count * sizeof *kept);
     TRY(ARENA_NEW(&s->pool, made, 1));
     TRY(ARENA_NEW(&s->pool, made->each, s->door_count));
     for (size_t i = 0; i < s->stage_count; i++) {
@@ -137,7 +139,7 @@ static plumb_error *predict(search *s, setting *at, const double *levels, const 
     for (size_t i = 0; i < s->door_count; i++) {
         const door *d = &s->doors[i];
         double reading_s = READING_S + BYTE_S * d->bytes * (double)door_rows(d, at);
-        loads[i] = (load_model){d->entrance,      d->kind,   kept[i] = levels[i],
+        loads[i] = (load_model){d->entrance,      d->kind,   kept[i],
                                 door_rows(d, at), reading_s, fmax(d->overhead_s - reading_s, 0)};
     }
     made->levels = kept;
@@ -265,6 +267,13 @@ static plumb_error *best_level(const planner *p, size_t index, const correction 
     size_t first = 0;
     while (first < top && !(rungs[first].standing.passed &&
                             rungs[first].standing.score > rungs[top].standing.score - TIE))
+        first++;
+    /* A real instance idles more than a simulated one, unless the next batch is already waiting. */
+    while (d->kind == LOAD_CLOSED && first + 1 < count &&
+           d->levels.items[first + 1] <= 2 * door_fill(d, at) && rungs[first + 1].standing.passed &&
+           rungs[first + 1].standing.score > rungs[top].standing.score - TIE &&
+           recall(s, at, rungs[first + 1].levels)->each[index].p99_s * by[index].tail * AMPLE <
+               doors_budget_s(s))
         first++;
     *best = rungs[first];
     return NULL;

@@ -300,7 +300,7 @@ static plumb_error *probe(prober *p, const char *runner, int threads, bool is_as
     s->study->probes++;
     observe_log(s->options->observer, PLUMB_LOG_INFO,
                 "%s on %s, %d thread%s: %.3g ms alone, and up to %.4g a second", own->name, runner,
-                curve->threads, curve->threads == 1 ? "" : "s", curve->costs.items->alone_s * 1e3,
+                curve->threads, curve->threads == 1 ? "" : "s", curve_seconds(curve, 1, 1) * 1e3,
                 1 / best_row_s(curve));
     for (const batch_cost *c = curve->costs.items; c < curve->costs.items + curve->costs.count; c++)
         observe_log(s->options->observer, PLUMB_LOG_DETAIL,

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/parallel.h"
+#include "measure/interval.h"
 
 enum { LEAST_CLOSED = 240, LEAST_OPEN = 1200, TURNS = 8, MOST_REQUESTS = 100000 };
 
@@ -246,11 +247,6 @@ static plumb_error *run_world(world *w)
     return NULL;
 }
 
-static int rising(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static forecast conclude(const source *s)
 {
     double *all = s->latencies.items, sum = 0, early = 0;
@@ -267,7 +263,7 @@ static forecast conclude(const source *s)
                       (sum - 2 * early) / (double)count > 0.005 * (s->ended - s->began);
     if (s->load->kind != LOAD_CLOSED)
         rate = overloaded ? (double)count / (s->ended - s->began) : s->load->level;
-    qsort(all, count, sizeof *all, rising);
+    doubles_sort(all, count);
     return (forecast){rate * (double)s->load->rows,
                       mean,
                       all[count / 2],

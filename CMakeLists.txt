@@ -52,7 +52,6 @@ find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
 find_path(HDR_INCLUDE hdr/hdr_histogram.h REQUIRED)
 find_path(SQLITE_INCLUDE sqlite3.h REQUIRED)
 find_library(HDR_LIBRARY hdr_histogram REQUIRED)
-find_library(SQLITE_LIBRARY sqlite3 REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
@@ -182,7 +181,8 @@ else()
   message(WARNING "The headers of Python or DLPack were not found, so the Python package is left out")
 endif()
 
-install_along(${libraries} ${EVENT_LIBRARY} ${NGHTTP2_LIBRARY} ${HDR_LIBRARY} ${SQLITE_LIBRARY})
+# conda-forge's SQLite would bring ICU and libstdc++ along, so an installed copy takes the system's.
+install_along(${libraries} ${EVENT_LIBRARY} ${NGHTTP2_LIBRARY} ${HDR_LIBRARY})
 set_target_properties(cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/plumb/deps")
 set_target_properties(plumb PROPERTIES INSTALL_RPATH "$ORIGIN/plumb/deps")
 set_target_properties(plumb-worker PROPERTIES INSTALL_RPATH "$ORIGIN/deps")

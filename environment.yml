@@ -1,6 +1,5 @@
 # What `make` installs into .deps/env. The runtimes that Plumb loads by default come from their
 # makers' wheels: see requirements.txt.
-# The builds of libsqlite that are numbered 100 do without ICU, and so without libstdc++.
 channels:
   - conda-forge
 dependencies:
@@ -16,7 +15,7 @@ dependencies:
   - libnghttp2=1.68.1
   - libnvjpeg-dev=13.0.4.44
   - libpng=1.6.59
-  - libsqlite ==3.54.1 *_100
+  - libsqlite=3.54.1
   - ninja=1.13.2
   - onednn ==3.13.4 omp*
   - onnxruntime-cpp ==1.24.2 *cpu

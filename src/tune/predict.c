@@ -119,8 +119,8 @@ double predicted_throughput(const search *s, const setting *at, const double *le
 
 static plumb_error *predict(search *s, setting *at, const double *levels, const prediction **out)
 {
-    stage_model stages[s->stage_count];
-    load_model loads[s->door_count];
+    stage_model *stages;
+    load_model *loads;
     prediction *made;
     double *kept;
     if ((*out = recall(s, at, levels)))
@@ -128,6 +128,8 @@ static plumb_error *predict(search *s, setting *at, const double *levels, const 
     TRY(error_if_stopped(s->options->stop));
     TRY(ARENA_NEW(&s->pool, kept, s->door_count));
     memcpy(kept, levels, s->door_count * sizeof *kept);
+    TRY(ARENA_NEW(&s->pool, stages, s->stage_count));
+    TRY(ARENA_NEW(&s->pool, loads, s->door_count));
     TRY(ARENA_NEW(&s->pool, made, 1));
     TRY(ARENA_NEW(&s->pool, made->each, s->door_count));
     for (size_t i = 0; i < s->stage_count; i++) {

@@ -1,4 +1,5 @@
 /* One setting under one load: measured or recalled, judged, and kept. */
+#include <assert.h>
 #include <math.h>
 
 #include "measure/goal.h"
@@ -232,6 +233,7 @@ static plumb_error *obtain(search *s, trial *t, const trial *earlier, bool confi
     plumb_error *err = measure(s, t, &terms, confirms, &t->point);
     if (err)
         return note_failure(s, t, err);
+    assert(t->point);
     if (confirms || t->point->errors || t->point->mismatches)
         return NULL;
     point_to_json(t->point, &kept);
@@ -297,6 +299,7 @@ plumb_error *trial_make(search *s, setting *at, const double *levels, bool confi
     TRY(name_config(s, at));
     TRY(obtain(s, t, earlier, confirms));
     plumb_point *p = t->point;
+    assert(p);
     p->model = s->outcome->name;
     p->config = at->config;
     p->confirms = confirms;

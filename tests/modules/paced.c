@@ -8,7 +8,8 @@
 
 #include "plumb/module.h"
 
-enum { US, ROW_US, WRONG_FROM, DIES_FROM, HANGS_FROM, KEYS, MOST_ELEMENTS = 4096 };
+enum { US, ROW_US, WRONG_FROM, DIES_FROM, HANGS_FROM, KEYS };
+enum { MOST_ELEMENTS = 4096 };
 
 typedef struct {
     const plumb_host *host;

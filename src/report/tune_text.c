@@ -83,7 +83,7 @@ static const char *servable(const plumb_study *study, char repository[PATH_MAX])
     const char *first = study->written.items[0],
                *last = study->written.items[study->written.count - 1];
     char model[PATH_MAX];
-    if (study->written.count == 2 && !path_has_extension(first, ".pbtxt"))
+    if (study->written.count <= 2 && !path_has_extension(first, ".pbtxt"))
         return first;
     path_folder(last, model);
     path_folder(model, repository);

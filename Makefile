@@ -6,6 +6,7 @@ ENV := $(DEPS)/env
 PYTHON := $(ENV)/bin/python
 PIP := -m pip install --quiet --disable-pip-version-check --root-user-action ignore
 SERVERS := $(patsubst bench/%.txt,$(DEPS)/%/stamp,$(wildcard bench/servers/*.txt))
+EXTRAS := $(patsubst tests/%.txt,$(DEPS)/%/stamp,$(wildcard tests/extras/*.txt))
 CMAKE := $(ENV)/bin/cmake
 CONFIGURE := $(CMAKE) -S . -G Ninja --log-level WARNING -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja \
 	-DCMAKE_PREFIX_PATH=$(ENV) -DPLUMB_RUNTIME_PREFIX=$(ENV) -DPLUMB_WERROR=ON
@@ -18,7 +19,7 @@ all: build/build.ninja
 demo: all
 	@scripts/demo "$(MODEL)"
 
-test: all sanitized $(ENV)/tests.stamp
+test: all sanitized $(ENV)/tests.stamp $(EXTRAS)
 	@$(CMAKE) --build build --target test-programs
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 $(ARGS)
 
@@ -80,6 +81,11 @@ $(DEPS)/torchpipe/stamp: bench/torchpipe.txt | $(ENV)/runtimes.stamp
 $(DEPS)/servers/%/stamp: bench/servers/%.txt | $(ENV)/runtimes.stamp
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP) -r $<
+	@touch $@
+
+$(DEPS)/extras/%/stamp: tests/extras/%.txt | $(ENV)/runtimes.stamp
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) --no-compile -r $<
 	@touch $@
 
 $(ENV)/lint.stamp: .ci/requirements.txt $(ENV)/runtimes.stamp

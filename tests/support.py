@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "tests/samples"
 DIGITS = ROOT / "examples/digits.onnx"
 BUNDLED = not (ROOT / "src").exists()  # See scripts/gpu-bundle.
-BUILDS = ["build"] if BUNDLED else ["build", "build-sanitize"]
+BUILDS = os.environ.get("TESTED_BUILDS", "build" if BUNDLED else "build build-sanitize").split()
 GPUS = ["simulated", pytest.param("gpu", marks=pytest.mark.gpu)]
 SIMULATOR = ROOT / "build/tests/simulator"
 # Has the simulator show each kernel to NVIDIA's compiler too, if that is installed.

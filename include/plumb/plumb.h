@@ -20,6 +20,7 @@
 #include "plumb/monitor.h"
 #include "plumb/pipe.h"
 #include "plumb/records.h"
+#include "plumb/report.h"
 #include "plumb/request.h"
 #include "plumb/rewrite.h"
 #include "plumb/run.h"

@@ -8,6 +8,13 @@ from ._native import version as __version__
 from ._pipe import NodeStats, pipe
 from ._stages import Status, register_backend, register_filter
 
+# isort: split
+from ._debug import *  # noqa: F403
+from ._export import *  # noqa: F403
+from ._measure import *  # noqa: F403
+from ._rewrite import *  # noqa: F403
+from ._verify import *  # noqa: F403
+
 TASK_BOX_KEY = "box"
 TASK_CONTEXT_KEY = "context"
 TASK_DATA_KEY = "data"

@@ -1,6 +1,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
+from ._native_debug import *  # noqa: F403
+from ._native_export import *  # noqa: F403
+from ._native_measure import *  # noqa: F403
+from ._native_rewrite import *  # noqa: F403
+from ._native_verify import *  # noqa: F403
+
 version: str
 
 @final

@@ -1,0 +1,3 @@
+"""The public names of one area."""
+
+__all__: list[str] = []

@@ -139,14 +139,12 @@ static void print_message(FILE *stream, const char *prefix, const char *colour, 
 }
 
 static const struct {
-    const char *prefix, *colour;
+    const char *colour;
     int verbosity; /* The least at which it is shown. */
 } tones[] = {
-    [TONE_PLAIN] = {""},
-    [TONE_INFO] = {"[I] "},
-    [TONE_GOOD] = {"[I] ", "\033[32m"},
-    [TONE_WARNING] = {"[W] ", "\033[33m", -1},
-    [TONE_BAD] = {"[E] ", "\033[31m", -2},
+    [TONE_GOOD] = {"\033[32m"},
+    [TONE_WARNING] = {"\033[33m", -1},
+    [TONE_BAD] = {"\033[31m", -2},
 };
 
 static FILE *output(void)
@@ -165,7 +163,7 @@ static void show_line(void *context, line_tone tone, const char *text, size_t si
     if (tone != TONE_PLAIN)
         console.hiding = console.verbosity < tones[tone].verbosity;
     if (!console.hiding)
-        print_line(output(), tones[tone].prefix, tones[tone].colour, text, size);
+        print_line(output(), tone_prefix(tone), tones[tone].colour, text, size);
 }
 
 page console_page(void)
@@ -197,7 +195,7 @@ static void show_message(void *context, plumb_log_level level, const char *messa
     bool detail = level == PLUMB_LOG_DETAIL;
     (void)context;
     if (console.verbosity >= tones[tone].verbosity + detail)
-        print_message(output(), detail ? "[V] " : tones[tone].prefix, tones[tone].colour, message);
+        print_message(output(), detail ? "[V] " : tone_prefix(tone), tones[tone].colour, message);
 }
 
 /* A terminal gets one line that is redrawn, and a log a new line now and then. */

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/values.h"
+#include "report/files.h"
 #include "report/study.h"
 #include "report/study_report.h"
 
@@ -98,8 +99,6 @@ static plumb_error *load(const arguments *args, const tune_brief *brief, plumb_s
 static plumb_error *show(const plumb_study *study, bool with_table)
 {
     page out = console_page();
-    for (size_t i = 0; i < study->warnings.count; i++)
-        page_printf(&out, TONE_WARNING, "%s", study->warnings.items[i]);
     if (with_table)
         study_show_table(study, &out);
     tune_show_outcome(study, "", &out);
@@ -124,7 +123,7 @@ static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit
         TRY(LIST_ADD(&args->pool, &outputs, "report.html"));
     }
     for (size_t i = 0; i < outputs.count; i++) {
-        TRY(study_save(*study, &brief, outputs.items[i]));
+        TRY(report_save(&(report_source){.study = *study, .brief = &brief}, outputs.items[i]));
         console_printf(TONE_INFO, "Saved the report to %s", outputs.items[i]);
     }
     TRY(analyzer_export(*study, &brief));

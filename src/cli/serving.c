@@ -7,7 +7,7 @@
 #include "cli/run.h"
 #include "cli/values.h"
 #include "compare/criteria.h"
-#include "report/study_report.h"
+#include "report/files.h"
 
 const flag_group served_runner_flags = {
     NULL,

@@ -272,7 +272,7 @@ static plumb_error *save_all(exporter *e, const plumb_study *study, const tune_b
     if (brief->skips_reports)
         return NULL;
     TRY(path_make_folders(reports));
-    return study_save(study, brief, summary);
+    return report_save(&(report_source){.study = study, .brief = brief}, summary);
 }
 
 plumb_error *analyzer_export(const plumb_study *study, const tune_brief *brief)

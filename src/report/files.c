@@ -3,23 +3,36 @@
 #include <stdio.h>
 
 #include "base/path.h"
-#include "base/text.h"
 #include "base/writer.h"
-#include "report/diagnosis.h"
-#include "report/findings.h"
 #include "report/report.h"
 #include "report/svg.h"
 
-bool report_is_html(const char *path)
+static plumb_error *format_of(const char *path, bool is_study, plumb_format *out)
 {
-    return path_has_extension(path, ".html") || path_has_extension(path, ".htm");
+    static const struct {
+        const char *extension;
+        plumb_format format;
+    } known[] = {{".json", PLUMB_FORMAT_JSON},
+                 {".html", PLUMB_FORMAT_HTML},
+                 {".htm", PLUMB_FORMAT_HTML},
+                 {".csv", PLUMB_FORMAT_CSV}};
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        *out = known[i].format;
+        if (path_has_extension(path, known[i].extension) && (is_study || *out != PLUMB_FORMAT_CSV))
+            return NULL;
+    }
+    return error_invalid("a report's name must end in %s, and %s does not",
+                         is_study ? ".html, .csv or .json" : ".json or .html", path);
 }
 
 plumb_error *report_check_path(const char *path)
 {
-    if (report_is_html(path) || path_has_extension(path, ".json"))
-        return NULL;
-    return error_invalid("a report's name must end in .json or .html, and %s does not", path);
+    return format_of(path, false, &(plumb_format){0});
+}
+
+plumb_error *study_check_path(const char *path)
+{
+    return format_of(path, true, &(plumb_format){0});
 }
 
 plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text)
@@ -30,39 +43,32 @@ plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text)
     return err;
 }
 
-plumb_error *plumb_findings_save(const plumb_findings *findings, const char *path)
+plumb_error *report_save(const report_source *source, const char *path)
 {
     buffer text = {0};
-    TRY(report_check_path(path));
-    if (report_is_html(path))
-        findings_html(findings, &text);
-    else
-        findings_json(findings, true, &text);
-    return report_save_text(NULL, path, &text);
-}
-
-plumb_error *plumb_diagnosis_save(const plumb_diagnosis *diagnosis, const char *path)
-{
-    buffer text = {0};
-    TRY(report_check_path(path));
-    void *locale = text_locale_enter();
-    (report_is_html(path) ? diagnosis_html : diagnosis_json)(diagnosis, &text);
-    text_locale_leave(locale);
-    return report_save_text(NULL, path, &text);
+    plumb_format format;
+    TRY(format_of(path, source->study != NULL, &format));
+    return report_save_text(report_render(source, format, &text), path, &text);
 }
 
 plumb_error *plumb_result_save(const plumb_result *result, const char *path)
 {
-    buffer text = {0};
-    plumb_error *err = NULL;
-    TRY(report_check_path(path));
-    void *locale = text_locale_enter();
-    if (report_is_html(path))
-        err = report_html(result, &text);
-    else
-        report_json(result, &text);
-    text_locale_leave(locale);
-    return report_save_text(err, path, &text);
+    return report_save(&(report_source){.result = result}, path);
+}
+
+plumb_error *plumb_findings_save(const plumb_findings *findings, const char *path)
+{
+    return report_save(&(report_source){.findings = findings}, path);
+}
+
+plumb_error *plumb_diagnosis_save(const plumb_diagnosis *diagnosis, const char *path)
+{
+    return report_save(&(report_source){.diagnosis = diagnosis}, path);
+}
+
+plumb_error *plumb_study_save(const plumb_study *study, const char *path)
+{
+    return report_save(&(report_source){.study = study}, path);
 }
 
 static plumb_error *save_picture(const tensor_row *row, size_t index, picture_kind kind,

@@ -2,11 +2,13 @@
 #ifndef REPORT_FILES_H
 #define REPORT_FILES_H
 
-#include "base/buffer.h"
+#include "report/render.h"
 
-/* Refuses a name that says neither .json nor .html. */
+/* These refuse a name whose extension is that of no format. Only a study can be CSV. */
 plumb_error *report_check_path(const char *path);
-bool report_is_html(const char *path);
+plumb_error *study_check_path(const char *path);
+/* In the format that the extension says. */
+plumb_error *report_save(const report_source *source, const char *path);
 /* Saves the text unless there is an error, which it then returns. Frees the text. */
 plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text);
 

@@ -1,5 +1,29 @@
 #include "report/page.h"
 
+#include "base/text.h"
+
+const char *tone_prefix(line_tone tone)
+{
+    static const char *const prefixes[] = {[TONE_PLAIN] = "",
+                                           [TONE_INFO] = "[I] ",
+                                           [TONE_GOOD] = "[I] ",
+                                           [TONE_WARNING] = "[W] ",
+                                           [TONE_BAD] = "[E] "};
+    return prefixes[tone];
+}
+
+static void add_line(void *out, line_tone tone, const char *text, size_t size)
+{
+    buffer_puts(out, tone_prefix(tone));
+    text_printable(out, text, size);
+    buffer_puts(out, "\n");
+}
+
+page page_into(buffer *text)
+{
+    return (page){add_line, text};
+}
+
 void page_end_line(page *out, line_tone tone)
 {
     out->failed |= out->line.failed;
@@ -15,6 +39,17 @@ void page_printf(page *out, line_tone tone, const char *format, ...)
     buffer_vprintf(&out->line, format, args);
     va_end(args);
     page_end_line(out, tone);
+}
+
+void page_lines(page *out, line_tone tone, const char *text)
+{
+    const char *indent = "";
+    do {
+        size_t size = strcspn(text, "\n");
+        page_printf(out, *indent ? TONE_PLAIN : tone, "%s%.*s", indent, (int)size, text);
+        text += size + (text[size] != 0);
+        indent = "    ";
+    } while (*text);
 }
 
 void page_bar(page *out, size_t count, size_t largest)

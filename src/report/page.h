@@ -20,10 +20,17 @@ typedef struct {
     bool failed;
 } page;
 
+/* A page that adds its lines to a text, as the terminal would show them. */
+page page_into(buffer *text);
+/* What starts a line of this tone, such as "[W] ". */
+const char *tone_prefix(line_tone tone);
+
 /* Shows the line that has been built, and starts the next. */
 void page_end_line(page *out, line_tone tone);
 /* Adds to the line, and ends it. */
 void page_printf(page *out, line_tone tone, const char *format, ...) PLUMB_PRINTF(3);
+/* A message of one line or more, of which the later ones are indented. */
+void page_lines(page *out, line_tone tone, const char *text);
 /* Adds a count and a bar, and ends the line. */
 void page_bar(page *out, size_t count, size_t largest);
 /* Frees the page. */

@@ -1,7 +1,6 @@
-/* Loading and saving studies. */
+/* Loading studies. */
 #include "base/path.h"
 #include "base/text.h"
-#include "report/files.h"
 #include "report/study_report.h"
 #include "tune/store.h"
 
@@ -62,33 +61,4 @@ plumb_error *plumb_study_load(const char *path, plumb_study **out)
         *out = NULL;
     }
     return err;
-}
-
-plumb_error *study_check_path(const char *path)
-{
-    if (report_is_html(path) || path_has_extension(path, ".json") ||
-        path_has_extension(path, ".csv"))
-        return NULL;
-    return error_invalid("a report's name must end in .html, .csv or .json, and %s does not", path);
-}
-
-plumb_error *study_save(const plumb_study *study, const tune_brief *brief, const char *path)
-{
-    buffer text = {0};
-    plumb_error *err = NULL;
-    TRY(study_check_path(path));
-    void *locale = text_locale_enter();
-    if (report_is_html(path))
-        err = study_html(study, brief, &text);
-    else if (path_has_extension(path, ".csv"))
-        study_csv(study, &text);
-    else
-        study_to_json(study, &text);
-    text_locale_leave(locale);
-    return report_save_text(err, path, &text);
-}
-
-plumb_error *plumb_study_save(const plumb_study *study, const char *path)
-{
-    return study_save(study, NULL, path);
 }

@@ -14,11 +14,6 @@ plumb_error *study_apply_budget(plumb_study *study, double budget_ms);
 /* Drops the points of all other configs, but for the winners, the nearest and the defaults. */
 plumb_error *study_keep_configs(plumb_study *study, plumb_names configs);
 
-/* study_files.c */
-plumb_error *study_check_path(const char *path);
-/* As plumb_study_save. A page gets the brief's plots too. `brief` may be NULL. */
-plumb_error *study_save(const plumb_study *study, const tune_brief *brief, const char *path);
-
 /* study_table.c */
 void study_show_table(const plumb_study *study, page *out);
 void study_csv(const plumb_study *study, buffer *out);

@@ -1,0 +1,154 @@
+#include "report/render.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "report/diagnosis.h"
+#include "report/findings.h"
+#include "report/report.h"
+#include "report/study.h"
+#include "report/study_report.h"
+
+/* The terminal shows these as they come up, before the result. */
+static void show_warnings(plumb_names warnings, page *out)
+{
+    for (size_t i = 0; i < warnings.count; i++)
+        page_lines(out, TONE_WARNING, warnings.items[i]);
+}
+
+static void show_verdict(bool passed, const char *subject, page *out)
+{
+    page_printf(out, passed ? TONE_GOOD : TONE_BAD, "%s%s%s", passed ? "PASSED" : "FAILED",
+                subject && *subject ? " | " : "", subject ? subject : "");
+}
+
+static void show_study(const plumb_study *study, page *out)
+{
+    if (study->kind == STUDY_BENCH) {
+        perf_show_settings(study, out);
+        for (size_t i = 0; i < study->points.count; i++) {
+            perf_show_point(study, study->points.items[i], out);
+            show_warnings(study->points.items[i]->warnings, out);
+        }
+        perf_show_summary(study, out);
+    } else {
+        study_show_table(study, out);
+    }
+    tune_show_outcome(study, "", out);
+}
+
+static plumb_error *show(const report_source *source, page *out)
+{
+    if (source->result) {
+        show_warnings(names_of(&source->result->warnings), out);
+        TRY(report_terminal(source->result, &(terminal_options){0}, out));
+        show_verdict(source->result->passed, source->result->model, out);
+    } else if (source->findings) {
+        findings_terminal(source->findings, 0, out);
+        show_verdict(plumb_findings_passed(source->findings), source->findings->model, out);
+    } else if (source->diagnosis) {
+        show_warnings(names_of(&source->diagnosis->warnings), out);
+        diagnosis_terminal(source->diagnosis, 0, out);
+        show_verdict(source->diagnosis->passed, source->diagnosis->model, out);
+    } else {
+        show_study(source->study, out);
+        show_verdict(source->study->passed, source->study->subject, out);
+    }
+    return NULL;
+}
+
+static plumb_error *render_text(const report_source *source, buffer *out)
+{
+    page lines = page_into(out);
+    return page_finish(&lines, show(source, &lines));
+}
+
+static void render_json(const report_source *source, buffer *out)
+{
+    if (source->result)
+        report_json(source->result, out);
+    else if (source->findings)
+        findings_json(source->findings, true, out);
+    else if (source->diagnosis)
+        diagnosis_json(source->diagnosis, out);
+    else
+        study_to_json(source->study, out);
+}
+
+static plumb_error *render_html(const report_source *source, buffer *out)
+{
+    if (source->result)
+        return report_html(source->result, out);
+    if (source->study)
+        return study_html(source->study, source->brief, out);
+    if (source->findings)
+        findings_html(source->findings, out);
+    else
+        diagnosis_html(source->diagnosis, out);
+    return NULL;
+}
+
+static plumb_error *render_as(const report_source *source, plumb_format format, buffer *out)
+{
+    switch (format) {
+    case PLUMB_FORMAT_TEXT:
+        return render_text(source, out);
+    case PLUMB_FORMAT_JSON:
+        render_json(source, out);
+        return NULL;
+    case PLUMB_FORMAT_HTML:
+        return render_html(source, out);
+    case PLUMB_FORMAT_CSV:
+        if (!source->study)
+            return error_invalid("only measurements can be written as CSV; ask for JSON");
+        study_csv(source->study, out);
+        return NULL;
+    default:
+        return error_invalid("%d is not one of the formats in plumb_format", (int)format);
+    }
+}
+
+plumb_error *report_render(const report_source *source, plumb_format format, buffer *out)
+{
+    if (!source->result && !source->findings && !source->diagnosis && !source->study)
+        return error_invalid("there is nothing to report on: the result is NULL");
+    void *locale = text_locale_enter();
+    plumb_error *err = render_as(source, format, out);
+    text_locale_leave(locale);
+    return err ? err : buffer_error(out);
+}
+
+static plumb_error *render_for_caller(const report_source *source, plumb_format format, char **out)
+{
+    buffer text = {0};
+    plumb_error *err = report_render(source, format, &text);
+    if (err)
+        buffer_free(&text);
+    *out = text.data;
+    return err;
+}
+
+plumb_error *plumb_result_render(const plumb_result *result, plumb_format format, char **out)
+{
+    return render_for_caller(&(report_source){.result = result}, format, out);
+}
+
+plumb_error *plumb_findings_render(const plumb_findings *findings, plumb_format format, char **out)
+{
+    return render_for_caller(&(report_source){.findings = findings}, format, out);
+}
+
+plumb_error *plumb_diagnosis_render(const plumb_diagnosis *diagnosis, plumb_format format,
+                                    char **out)
+{
+    return render_for_caller(&(report_source){.diagnosis = diagnosis}, format, out);
+}
+
+plumb_error *plumb_study_render(const plumb_study *study, plumb_format format, char **out)
+{
+    return render_for_caller(&(report_source){.study = study}, format, out);
+}
+
+void plumb_text_free(char *text)
+{
+    memory_free(text);
+}

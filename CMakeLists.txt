@@ -133,6 +133,8 @@ file(GLOB openvino_wheel ${PLUMB_RUNTIME_PREFIX}/lib/python3*/site-packages/open
 find_path(OPENVINO_INCLUDE openvino/c/openvino.h HINTS ${openvino_wheel})
 add_runtime_module(onnxrt onnxruntime ${ONNXRUNTIME_INCLUDE})
 add_runtime_module(openvino openvino ${OPENVINO_INCLUDE})
+# It declares the few functions of TensorFlow that it calls, so it is always built.
+add_runtime_module(tf tensorflow ${PROJECT_SOURCE_DIR}/modules/tensorflow)
 
 find_package(OpenMP COMPONENTS C)
 find_path(DNNL_INCLUDE oneapi/dnnl/dnnl.h)

@@ -88,6 +88,10 @@ typedef struct {
      * reported as the inference time. */
     plumb_error *(*run)(void *context, const plumb_view *inputs, size_t input_count,
                         plumb_sink *sink);
+
+    const char *wheel_library_name; /* If the wheel's library has another file name. */
+    /* `load` is given a TensorFlow GraphDef in `graph`, and never an ONNX model. */
+    bool takes_graphdef;
 } plumb_module;
 
 PLUMB_API const plumb_module *plumb_module_entry(void);

@@ -163,10 +163,12 @@ static plumb_error *search_prefix(arena *pool, const plumb_module *module, const
                                   const char **out)
 {
     const char *wheel = module->wheel_dir ? module->wheel_dir : ".", *name = module->library_name;
+    const char *in_wheel = module->wheel_library_name ? module->wheel_library_name : name;
     const char *patterns[] = {
-        arena_printf(pool, "lib*/python3*/*-packages/%s/%s*", wheel, name),
-        arena_printf(pool, "%s/%s*", wheel, name),
+        arena_printf(pool, "lib*/python3*/*-packages/%s/%s*", wheel, in_wheel),
+        arena_printf(pool, "%s/%s*", wheel, in_wheel),
         arena_printf(pool, "%s*", name),
+        arena_printf(pool, "%s*", in_wheel),
         arena_printf(pool, "lib*/%s*", name),
         arena_printf(pool, "lib/*-gnu/%s*", name),
     };

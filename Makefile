@@ -21,7 +21,7 @@ demo: all
 
 test: all sanitized $(ENV)/tests.stamp $(EXTRAS)
 	@$(CMAKE) --build build --target test-programs
-	$(PYTHON) -m pytest -n auto --maxprocesses 8 $(ARGS)
+	$(PYTHON) -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 bench: all models $(DEPS)/models/t5.onnx $(DEPS)/models/resnet18.onnx $(ENV)/peers.stamp \
 		$(DEPS)/torchpipe/stamp $(SERVERS)

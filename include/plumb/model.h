@@ -21,7 +21,17 @@ typedef struct {
 /* The caller owns *out, which is NULL on failure. */
 PLUMB_API plumb_error *plumb_model_load(const char *path, const plumb_model_options *options,
                                         plumb_model **out);
+/* The same for a file's content, which is copied. External data needs options->data_dir. */
+PLUMB_API plumb_error *plumb_model_load_bytes(const void *data, size_t size,
+                                              const plumb_model_options *options,
+                                              plumb_model **out);
+/* A model whose outputs can be marked without changing `model`, and which may outlive it. The two
+ * share their weights. The caller owns *out. */
+PLUMB_API plumb_error *plumb_model_copy(const plumb_model *model, plumb_model **out);
 PLUMB_API void plumb_model_free(plumb_model *model);
+/* What messages call it: the path that it, or the model it was made from, was loaded by, or
+ * "<model in memory>". Borrowed. */
+PLUMB_API const char *plumb_model_name(const plumb_model *model);
 
 typedef struct {
     size_t size;
@@ -35,6 +45,10 @@ typedef struct {
 /* Fields that Plumb does not know are kept. `path` may be the file the model came from. */
 PLUMB_API plumb_error *plumb_model_save(const plumb_model *model, const char *path,
                                         const plumb_save_options *options);
+/* The model with all its weights inside, which past protobuf's 2 GB is an error. Sets *size, and
+ * fills `data` unless that is NULL. */
+PLUMB_API plumb_error *plumb_model_save_bytes(const plumb_model *model, void *data, size_t capacity,
+                                              size_t *size);
 
 /* The inputs that must be fed (initializers are not among them), and the outputs. Borrowed until
  * the model is changed or freed. */
@@ -43,6 +57,51 @@ PLUMB_API plumb_names plumb_model_outputs(const plumb_model *model);
 /* An initializer of the main graph; a sparse one is made dense. The caller owns *out. */
 PLUMB_API plumb_error *plumb_model_weight(const plumb_model *model, const char *name,
                                           plumb_tensor **out);
+
+/* An input or an output, as the model declares it. */
+typedef struct {
+    const char *name;
+    plumb_dtype dtype; /* PLUMB_UNDEFINED if none is declared, and for a map. */
+    bool is_sequence;  /* The type and the shape are then those of its tensors. */
+    bool has_shape;
+    size_t rank;
+    const int64_t *dims;        /* -1 for one that is open, */
+    const char *const *symbols; /* whose name is here, or else NULL. */
+} plumb_declaration;
+
+/* ONNX's metadata_props: a value for each key. */
+typedef struct {
+    plumb_names keys, values;
+} plumb_metadata;
+
+typedef struct {
+    const char *name, *op;
+    const char *domain;          /* "" for ONNX's own. */
+    plumb_names inputs, outputs; /* "" stands for one that is left out. */
+    plumb_metadata metadata;
+} plumb_node;
+
+typedef struct {
+    const char *domain; /* "" for ONNX's own. */
+    int64_t version;
+} plumb_opset;
+
+/* What a model's main graph holds. Only Plumb makes one, and may add fields at its end. */
+typedef struct {
+    const plumb_declaration *inputs, *outputs; /* Initializers are no inputs. */
+    size_t input_count, output_count;
+    const plumb_node *nodes; /* In the file's order. */
+    size_t node_count;
+    const plumb_opset *opsets;
+    size_t opset_count;
+    plumb_names weights;
+    plumb_metadata metadata;
+    const char *producer, *producer_version;
+} plumb_outline;
+
+/* The caller owns *out, which stays valid when the model is changed or freed. */
+PLUMB_API plumb_error *plumb_model_outline(const plumb_model *model, plumb_outline **out);
+PLUMB_API void plumb_outline_free(plumb_outline *outline);
 
 typedef struct {
     size_t size;

@@ -98,36 +98,68 @@ plumb_error *model_index(plumb_model *model)
     return NULL;
 }
 
-static plumb_error *load(plumb_model *model, const char *path, const plumb_model_options *options)
+static plumb_error *copy_content(plumb_model *model, span content)
+{
+    TRY(blob_new(content.size, &model->file.bytes));
+    if (content.size)
+        memcpy(model->file.bytes->data, content.data, content.size);
+    return blob_keep(&model->pool, model->file.bytes);
+}
+
+static plumb_error *load(plumb_model *model, const char *path, const span *content,
+                         const plumb_model_options *options)
 {
     model->references = 1;
     if (!(model->path = arena_string(&model->pool, path)))
         return error_no_memory();
-    TRY(weight_file_open(&model->pool, path, &model->file));
+    TRY(content ? copy_content(model, *content)
+                : weight_file_open(&model->pool, path, &model->file));
     TRY(decode_model(model));
     for (size_t i = 0; i < model->tensors.count; i++) {
         onnx_tensor *tensor = model->tensors.items[i];
         tensor->file = tensor->is_external ? NULL : &model->file;
         tensor->bytes = tensor->is_external ? (span){0} : tensor->raw;
+        if (tensor->is_external && content && !options->data_dir && !options->skip_weights)
+            return error_invalid("weight '%s' is external data, and bytes do not say in which "
+                                 "folder; load the model by its path, or name that folder",
+                                 tensor->name);
     }
-    if (!options->skip_weights)
+    if (!options->skip_weights && (!content || options->data_dir))
         TRY(model_open_external_data(model, options->data_dir));
     return model_index(model);
 }
 
-plumb_error *plumb_model_load(const char *path, const plumb_model_options *options,
-                              plumb_model **out)
+/* With `content`, the path is only a name. */
+static plumb_error *model_new(const char *path, const span *content,
+                              const plumb_model_options *options, plumb_model **out)
 {
     plumb_model_options ours;
     *out = NULL;
     TRY(options_copy(&ours, sizeof ours, options));
     *out = memory_zeroed(1, sizeof **out);
-    plumb_error *err = *out ? load(*out, path, &ours) : error_no_memory();
+    plumb_error *err = *out ? load(*out, path, content, &ours) : error_no_memory();
     if (err) {
         plumb_model_free(*out);
         *out = NULL;
     }
     return plumb_error_wrap(err, "loading %s", path);
+}
+
+plumb_error *plumb_model_load(const char *path, const plumb_model_options *options,
+                              plumb_model **out)
+{
+    return model_new(path, NULL, options, out);
+}
+
+plumb_error *plumb_model_load_bytes(const void *data, size_t size,
+                                    const plumb_model_options *options, plumb_model **out)
+{
+    return model_new("<model in memory>", &(span){data, size}, options, out);
+}
+
+const char *plumb_model_name(const plumb_model *model)
+{
+    return model->path;
 }
 
 void plumb_model_free(plumb_model *model)
@@ -172,6 +204,13 @@ plumb_error *model_copy(const plumb_model *model, const onnx_model *proto, plumb
         *out = NULL;
     }
     return err;
+}
+
+plumb_error *plumb_model_copy(const plumb_model *model, plumb_model **out)
+{
+    TRY(model_copy(model, model->proto, out));
+    (*out)->declared_outputs = model->declared_outputs;
+    return NULL;
 }
 
 plumb_error *model_copy_in(arena *pool, const plumb_model *model, plumb_model **out)

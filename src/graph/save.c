@@ -100,3 +100,29 @@ done:
     arena_free(&s.pool);
     return plumb_error_wrap(err, "saving %s", path);
 }
+
+static plumb_error *encode_whole(arena *pool, const plumb_model *model, uint8_t *data,
+                                 size_t capacity, size_t *size)
+{
+    weight_plan plan;
+    TRY(plan_new(pool, model, &plan));
+    *size = plan_encode(&plan, NULL, NULL);
+    if (*size > PROTOBUF_LIMIT)
+        return plumb_error_new(PLUMB_TOO_LARGE, "it passes protobuf's 2 GB; save it to a file, "
+                                                "where its weights become external data");
+    if (data && capacity < *size)
+        return error_invalid("it takes %zu bytes, and there is room for %zu", *size, capacity);
+    if (data)
+        plan_encode(&plan, cursor_take, (void *)&data);
+    return NULL;
+}
+
+plumb_error *plumb_model_save_bytes(const plumb_model *model, void *data, size_t capacity,
+                                    size_t *size)
+{
+    arena pool = {0};
+    *size = 0;
+    plumb_error *err = encode_whole(&pool, model, data, capacity, size);
+    arena_free(&pool);
+    return plumb_error_wrap(err, "saving %s as bytes", model->path);
+}

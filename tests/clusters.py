@@ -40,10 +40,16 @@ class Nodes:
         with mock.patch("ray._private.node.Node.start_api_server"):
             self._add(0, include_dashboard=False, no_monitor=True, include_log_monitor=False)
 
+    def add(self, **environment):
+        """One more worker node, which may have variables of its own."""
+        with mock.patch.dict(os.environ, environment):
+            self.workers.append(self._add(1))
+        return self.workers[-1]
+
     def fill(self):
         """Starts worker nodes until there are two."""
         while len(self.workers) < 2:
-            self.workers.append(self._add(1))
+            self.add()
 
     def kill(self, node):
         """Ends a worker node at once, as a power cut would."""
@@ -56,11 +62,12 @@ class Nodes:
 
 
 @contextlib.contextmanager
-def local_cluster(*python_path):
+def local_cluster(*python_path, **environment):
     """This process is the driver. Workers import from the folders of `python_path`."""
     folder = tempfile.mkdtemp(prefix="ray")  # Sockets lie in here, so it must be short.
     settings = {
         **SETTINGS,
+        **environment,
         "RAY_TMPDIR": folder,
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
         "PYTHONPATH": os.pathsep.join(map(str, python_path)),

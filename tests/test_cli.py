@@ -58,7 +58,7 @@ def test_help_has_examples_and_fits_100_columns(plumb, command):
         ("run model.onnx --onnxrt --onnxrt --atol -1", "from 0"),
         ("run model.onnx --onnxrt --onnxrt --check-error-stat mode", "elemwise, max"),
         ("run model.onnx --onnxrt --onnxrt --min-pass-rate 99", "0.99 or 99%"),
-        ("run model.onnx --onnxrt --save-report r.txt", ".json or .html"),
+        ("run model.onnx --onnxrt --save-report r.txt", ".json, .html, .xml or .md"),
         ("run model.onnx --onnxrt --save-outputs no/such/folder.npz", "no/such/folder.npz"),
     ],
 )

@@ -265,7 +265,7 @@ def test_bad_input_is_refused(plumb):
     plumb.refuses("report notes.txt", "notes.txt", "perf_analyzer")
     plumb.refuses("report", "checkpoints/measurements.db")
     plumb.refuses("report in.json -n fats", "did you mean 'fast'")
-    plumb.refuses("report in.json -o out.pdf", ".html, .csv or .json")
+    plumb.refuses("report in.json -o out.pdf", ".json, .html, .csv, .xml or .md")
     plumb.refuses("report in.json -o ./in.json", "in.json")
     plumb.refuses("report in.json --latency-budget 0", "above 0")
     assert not Path("report.html").exists()

@@ -123,6 +123,8 @@ void text_printable(buffer *out, const char *text, size_t size)
             buffer_printf(out, "\\x%02x", *start);
         else if (c < 0x20 || (c >= 0x7f && c < 0xa0))
             buffer_printf(out, "\\x%02x", c);
+        else if (c == 0xfffe || c == 0xffff) /* XML cannot hold these. */
+            buffer_printf(out, "\\u%04x", c);
         else
             buffer_add(out, start, (size_t)(rest.data - start));
     }

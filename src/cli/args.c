@@ -131,21 +131,23 @@ static plumb_error *parse_short(arguments *args, const spellings *all, const cha
 plumb_error *args_parse(const flag_group *const *groups, plumb_names words, arguments *args)
 {
     spellings all = {0};
+    plumb_error *first = NULL;
     args->groups = groups;
     TRY(list_spellings(args, &all));
     assert(all.flags.items);
     for (bool flags_ended = false; words.count;) {
         const char *word = *words.items++;
         words.count--;
+        plumb_error *err = NULL;
         if (flags_ended || !looks_like_flag(word))
-            TRY(LIST_ADD(&args->pool, &args->operands, word));
+            err = LIST_ADD(&args->pool, &args->operands, word);
         else if (strcmp(word, "--") == 0)
             flags_ended = true;
         else
-            TRY(word[1] == '-' ? parse_long(args, &all, word, &words)
-                               : parse_short(args, &all, word, &words));
+            err = (word[1] == '-' ? parse_long : parse_short)(args, &all, word, &words);
+        first = error_first(first, err);
     }
-    return NULL;
+    return first;
 }
 
 bool flag_is(const flag *candidate, const char *name)

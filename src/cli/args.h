@@ -4,6 +4,8 @@
 
 #include "base/arena.h"
 
+enum { EXIT_COULD_NOT_RUN = 2 };
+
 typedef enum {
     TAKES_NONE,
     TAKES_ONE,
@@ -37,7 +39,8 @@ typedef struct {
 } flag_use;
 
 typedef struct {
-    arena pool; /* For whatever the command needs until it ends. */
+    arena pool;          /* For whatever the command needs until it ends. */
+    const char *command; /* Its name. */
     const flag_group *const *groups;
     LIST(flag_use) uses; /* In the order given. */
     name_list operands;
@@ -56,7 +59,7 @@ typedef struct {
     plumb_error *(*prepare)(arena *pool);
 } command;
 
-/* Fills `args`, which starts as {0}. */
+/* Fills `args`, which starts as {0}. After an error it still holds all that could be read. */
 plumb_error *args_parse(const flag_group *const *groups, plumb_names words, arguments *args);
 
 bool flag_is(const flag *candidate, const char *name);

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/reporting.h"
 #include "cli/run.h"
 #include "cli/serving.h"
 #include "protocol/client.h"
@@ -23,8 +24,7 @@ static const flag_group own_flags = {
         {"--rtol", TAKES_ONE, "X", "Likewise."},
         {"--latency-report-file|-f", TAKES_ONE, "FILE", "perf_analyzer's CSV."},
         {"--verbose-csv", TAKES_NONE, NULL, "With more columns."},
-        {"--save-report", TAKES_ONE_EACH, "FILE",
-         "A .json, .html or .csv report. May be repeated."},
+        SAVE_REPORT_FLAG(".json, .html, .csv"),
         {"--token-file", TAKES_ONE, "FILE", "The server's bearer token. Default: PLUMB_TOKEN."},
         {"--input-shapes|--inputs|--input-shape", TAKES_SOME, "NAME:[SHAPE]"},
         {0},
@@ -102,12 +102,13 @@ static plumb_error *read_options(arguments *args, bench_settings *out)
     return bench_settings_finish(&args->pool, out);
 }
 
-static plumb_error *save(const arguments *args, const plumb_study *study, name_list reports)
+static plumb_error *save(const arguments *args, const plumb_study *study, name_list reports,
+                         bool cut_short)
 {
     const char *csv = args_text(args, "--latency-report-file");
     if (csv)
         TRY(perf_save_csv(study, args_has(args, "--verbose-csv"), csv));
-    return save_study(study, reports);
+    return save_study(args, study, reports, cut_short);
 }
 
 static plumb_error *bench(arguments *args, int *exit_code)
@@ -132,7 +133,7 @@ static plumb_error *bench(arguments *args, int *exit_code)
     restore_signals();
     if (study) {
         perf_show_summary(study, &out);
-        err = error_first(save(args, study, reports), err);
+        err = error_first(save(args, study, reports, err != NULL), err);
         *exit_code = !plumb_study_passed(study);
     }
     plumb_study_free(study);

@@ -2,6 +2,7 @@
 #include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/reporting.h"
 #include "cli/run.h"
 #include "report/findings.h"
 
@@ -10,7 +11,7 @@ static const flag_group check_flags = {
     (const flag[]){
         {"--input-shapes|--inputs|--input-shape", TAKES_SOME, "NAME:[SHAPE]",
          "Sizes for open dimensions."},
-        {"--save-report", TAKES_ONE_EACH, "FILE", "A .json or .html report."},
+        SAVE_REPORT_FLAG(".json, .html"),
         {0},
     },
 };
@@ -45,8 +46,8 @@ static plumb_error *read_check(arguments *args, const char *usual, plumb_check_o
 }
 
 /* Frees the findings. */
-static plumb_error *present(plumb_findings *findings, const char *plain_report,
-                            const name_list *reports, int *exit_code)
+static plumb_error *present(const arguments *args, plumb_findings *findings,
+                            const char *plain_report, const name_list *reports, int *exit_code)
 {
     page out = console_page();
     buffer text = {0};
@@ -57,8 +58,8 @@ static plumb_error *present(plumb_findings *findings, const char *plain_report,
         findings_json(findings, false, &text);
         err = text.failed ? error_no_memory() : file_save(plain_report, text.data, text.size);
     }
-    for (size_t i = 0; i < reports->count && !err; i++)
-        err = plumb_findings_save(findings, reports->items[i]);
+    if (!err)
+        err = save_reports(args, *reports, (report_source){.findings = findings}, *exit_code);
     if (!err)
         console_verdict(!*exit_code);
     buffer_free(&text);
@@ -84,7 +85,7 @@ static plumb_error *lint(arguments *args, int *exit_code)
         TRY(file_check_writable(report));
     }
     TRY(plumb_check_lint(path, &options, &findings));
-    return present(findings, report, &reports, exit_code);
+    return present(args, findings, report, &reports, exit_code);
 }
 
 const command lint_command = {
@@ -110,7 +111,7 @@ static plumb_error *batch(arguments *args, int *exit_code)
     TRY(read_check(args, "ref", &options, &reports));
     TRY(load_model_by_flags(args, args->operands.items[0], &model));
     TRY(plumb_error_wrap(plumb_check_batch(model, &options, &findings), "%s", model->path));
-    return present(findings, NULL, &reports, exit_code);
+    return present(args, findings, NULL, &reports, exit_code);
 }
 
 const command batch_command = {

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/writer.h"
 #include "cli/interrupt.h"
+#include "cli/reporting.h"
 #include "cli/values.h"
 #include "report/diagnosis.h"
 
@@ -20,7 +21,7 @@ const flag_group search_flags = {
          "or only the first. With a check, the default is polygraphy_debug_replay.json."},
         {"--jobs|-j", TAKES_ONE, "N",
          "How many trials may run at once. Default: one for each core."},
-        {"--save-report", TAKES_ONE_EACH, "FILE", "A .json or .html report. May be repeated."},
+        SAVE_REPORT_FLAG(".json, .html"),
         {0},
     },
 };
@@ -243,12 +244,10 @@ plumb_error *debug_save_model(const debugging *job, const plumb_model *model, co
 
 plumb_error *debug_end(debugging *job, int *exit_code)
 {
-    for (size_t i = 0; i < job->reports.count; i++) {
-        TRY(plumb_diagnosis_save(job->found, job->reports.items[i]));
-        console_printf(TONE_INFO, "Saved the report to %s", job->reports.items[i]);
-    }
     /* As a shell reports a signal. */
     *exit_code = job->found->stopped ? 128 + stopped_by : !job->found->passed;
+    TRY(save_reports(job->args, job->reports, (report_source){.diagnosis = job->found},
+                     *exit_code));
     console_verdict(job->found->passed);
     return NULL;
 }

@@ -7,6 +7,7 @@
 #include "cli/debug.h"
 #include "cli/values.h"
 #include "debug/diagnosis.h"
+#include "report/files.h"
 #include "verify/result.h"
 
 static const flag_group blame_flags = {
@@ -69,7 +70,7 @@ static plumb_error *blame(arguments *args, int *exit_code)
     TRY(read_rounding(args, &options.rounding));
     TRY(debug_begin(args, false, &job));
     for (size_t i = 0; i < job.reports.count; i++)
-        options.charts |= !path_has_extension(job.reports.items[i], ".json");
+        options.charts |= report_format(job.reports.items[i]) == PLUMB_FORMAT_HTML;
     TRY(debug_show(&job, plumb_debug_blame(job.model, &options, &job.found)));
     if (folder && job.found->faults.count) {
         TRY(plumb_diagnosis_save_faults(job.found, folder));

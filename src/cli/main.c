@@ -6,8 +6,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-
-enum { EXIT_COULD_NOT_RUN = 2 };
+#include "cli/reporting.h"
 
 static const command *const commands[] = {
     &run_command,
@@ -106,6 +105,7 @@ static void warn_of_repeats(const arguments *args)
 static plumb_error *run_chosen(const command *chosen, plumb_names words, arguments *args,
                                int *exit_code)
 {
+    args->command = chosen->name;
     if (chosen->prepare)
         TRY(chosen->prepare(&args->pool));
     TRY(args_parse(chosen->groups, words, args));
@@ -121,6 +121,7 @@ static plumb_error *run_chosen(const command *chosen, plumb_names words, argumen
                              chosen->operands);
     TRY(console_configure(args));
     warn_of_repeats(args);
+    save_trouble(args, "The command was ended before it had a result, or is still running.");
     return chosen->run(args, exit_code);
 }
 
@@ -196,10 +197,11 @@ int main(int argc, char **argv)
     console_start(words);
     plumb_error *err =
         dispatch((plumb_names){words.items + 1, MAX(words.count, 1) - 1}, &args, &exit_code);
-    arena_free(&args.pool);
     if (err || (err = console_close())) {
+        save_trouble(&args, plumb_error_message(err));
         console_fail(err);
-        return EXIT_COULD_NOT_RUN;
+        exit_code = EXIT_COULD_NOT_RUN;
     }
+    arena_free(&args.pool);
     return exit_code;
 }

@@ -3,8 +3,8 @@
 #include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/reporting.h"
 #include "cli/values.h"
-#include "report/files.h"
 #include "report/study.h"
 #include "report/study_report.h"
 
@@ -12,7 +12,8 @@ static const flag_group report_flags = {
     "The report",
     (const flag[]){
         {"--output|-o|--save-report", TAKES_ONE_EACH, "FILE",
-         "A .html, .csv or .json file; may be repeated. Default: report.html, and a table here."},
+         "A .html, .csv, .json, .xml (JUnit) or .md file; may be repeated. Default: report.html, "
+         "and a table here."},
         {"--latency-budget", TAKES_ONE, "MS",
          "Judge every point by this limit on p99, and pick the winner under it."},
         {0},
@@ -122,15 +123,12 @@ static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit
         TRY(args_check_target(args, "report.html"));
         TRY(LIST_ADD(&args->pool, &outputs, "report.html"));
     }
-    for (size_t i = 0; i < outputs.count; i++) {
-        TRY(report_save(&(report_source){.study = *study, .brief = &brief}, outputs.items[i]));
-        console_printf(TONE_INFO, "Saved the report to %s", outputs.items[i]);
-    }
+    for (size_t i = 0; budget_ms > 0 && i < MAX((*study)->searches.count, 1); i++)
+        *exit_code |= !plumb_study_best(*study, i);
+    TRY(save_reports(args, outputs, (report_source){.study = *study, .brief = &brief}, *exit_code));
     TRY(analyzer_export(*study, &brief));
     if (brief.export_path)
         console_printf(TONE_INFO, "Exported to %s", brief.export_path);
-    for (size_t i = 0; budget_ms > 0 && i < MAX((*study)->searches.count, 1); i++)
-        *exit_code |= !plumb_study_best(*study, i);
     return NULL;
 }
 

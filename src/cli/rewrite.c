@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
+#include "cli/reporting.h"
 #include "cli/values.h"
 #include "report/report.h"
 #include "runner/spec.h"
@@ -22,7 +23,7 @@ const flag_group verify_flags = {
         {"--no-verify", TAKES_NONE, NULL, "Do not check that the answers stay the same."},
         {"--input-shapes|--model-input-shapes|--model-inputs", TAKES_SOME, "NAME:[SHAPE]",
          "Sizes to run the original with."},
-        {"--save-report", TAKES_ONE_EACH, "FILE", "The comparison, as .json or .html."},
+        SAVE_REPORT_FLAG(".json, .html"),
         {0},
     },
 };
@@ -141,8 +142,8 @@ static plumb_error *verify(rewrite *job, bool *passed)
     } else {
         err = show_verdict(job, result);
     }
-    for (size_t i = 0; i < job->reports.count && !err; i++)
-        err = plumb_result_save(result, job->reports.items[i]);
+    if (!err)
+        err = save_reports(job->args, job->reports, (report_source){.result = result}, !*passed);
     plumb_result_free(result);
     return err;
 }

@@ -4,10 +4,10 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/reporting.h"
 #include "cli/run.h"
 #include "cli/values.h"
 #include "compare/criteria.h"
-#include "report/files.h"
 
 const flag_group served_runner_flags = {
     NULL,
@@ -97,13 +97,11 @@ plumb_error *list_study_reports(arguments *args, name_list *out)
     return list_targets(args, "--save-report", study_check_path, out);
 }
 
-plumb_error *save_study(const plumb_study *study, name_list paths)
+plumb_error *save_study(const arguments *args, const plumb_study *study, name_list paths,
+                        bool cut_short)
 {
-    for (size_t i = 0; i < paths.count; i++) {
-        TRY(plumb_study_save(study, paths.items[i]));
-        console_printf(TONE_INFO, "Saved the report to %s", paths.items[i]);
-    }
-    return NULL;
+    return save_reports(args, paths, (report_source){.study = study},
+                        cut_short ? EXIT_COULD_NOT_RUN : !plumb_study_passed(study));
 }
 
 void raise_descriptor_limit(void)

@@ -15,7 +15,8 @@ plumb_error *read_tolerances(arguments *args, const plumb_criteria **out);
 plumb_error *read_requests(arguments *args, plumb_request_options *out);
 /* As list_reports, where a report may be CSV too. */
 plumb_error *list_study_reports(arguments *args, name_list *out);
-plumb_error *save_study(const plumb_study *study, name_list paths);
+plumb_error *save_study(const arguments *args, const plumb_study *study, name_list paths,
+                        bool cut_short);
 void raise_descriptor_limit(void);
 
 #endif

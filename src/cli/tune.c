@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/reporting.h"
 #include "cli/run.h"
 #include "cli/serving.h"
 #include "report/study.h"
@@ -70,8 +71,7 @@ static const flag_group own_flags = {
         {"--atol", TAKES_ONE, "X",
          "For that comparison. Default: 1e-4 of each output's largest value, or 35 dB in float16."},
         {"--rtol", TAKES_ONE, "X", "Likewise."},
-        {"--save-report", TAKES_ONE_EACH, "FILE",
-         "A .json, .html or .csv report. May be repeated."},
+        SAVE_REPORT_FLAG(".json, .html, .csv"),
         {"--input-shapes|--inputs|--input-shape", TAKES_SOME, "NAME:[SHAPE]"},
         {0},
     },
@@ -194,7 +194,7 @@ static plumb_error *tune(arguments *args, int *exit_code)
     if (!err)
         show_outcome(args, study, &out);
     if (study)
-        err = error_first(save_study(study, reports), err);
+        err = error_first(save_study(args, study, reports, err != NULL), err);
     if (!err) {
         *exit_code = !plumb_study_passed(study);
         console_verdict(plumb_study_passed(study));

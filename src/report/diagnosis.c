@@ -34,6 +34,15 @@ void phrase_culprits(buffer *out, const plumb_diagnosis *d, size_t index)
         buffer_printf(out, ", in %s", d->faults.items[index].inside);
 }
 
+void phrase_finding(buffer *out, const fault *f)
+{
+    buffer_printf(out, "%s the trusted runner's values", f->outcome == TRIAL_BAD ? "Fed" : "On");
+    if (f->iteration)
+        buffer_printf(out, " of iteration %zu", f->iteration);
+    buffer_printf(out, "%s %.*s", f->outcome == TRIAL_REFUSED ? " it fails:" : ",",
+                  (int)strcspn(f->finding, "\n"), f->finding);
+}
+
 void phrase_optimizer(buffer *out, const fault *f)
 {
     if (!f->level)
@@ -59,6 +68,14 @@ void phrase_remedy(buffer *out, const plumb_diagnosis *d)
     phrase_tolerances(out, d->passing_atol, d->passing_rtol);
 }
 
+void phrase_going_on(buffer *out, const plumb_diagnosis *d)
+{
+    if (!d->stopped || !d->state)
+        return;
+    buffer_puts(out, "To go on from here, add --state ");
+    text_shell_word(out, d->state);
+}
+
 static void end_if_any(page *out, line_tone tone, size_t indent)
 {
     if (out->line.size > indent)
@@ -73,12 +90,9 @@ static void show_faults(const plumb_diagnosis *d, size_t most, page *out)
         buffer_printf(&out->line, "Fault %zu | ", i + 1);
         phrase_culprits(&out->line, d, i);
         page_end_line(out, TONE_BAD);
-        buffer_printf(&out->line, "    %s the trusted runner's values",
-                      f->outcome == TRIAL_BAD ? "Fed" : "On");
-        if (f->iteration)
-            buffer_printf(&out->line, " of iteration %zu", f->iteration);
-        page_printf(out, TONE_PLAIN, "%s %.*s", f->outcome == TRIAL_REFUSED ? " it fails:" : ",",
-                    (int)strcspn(f->finding, "\n"), f->finding);
+        buffer_puts(&out->line, "    ");
+        phrase_finding(&out->line, f);
+        page_end_line(out, TONE_PLAIN);
         buffer_puts(&out->line, "    ");
         phrase_optimizer(&out->line, f);
         end_if_any(out, TONE_PLAIN, 4);
@@ -114,11 +128,8 @@ void diagnosis_terminal(const plumb_diagnosis *d, int verbosity, page *out)
     end_if_any(out, TONE_INFO, 0);
     for (size_t i = 0; i < d->hints.count; i++)
         page_printf(out, TONE_INFO, "%s", d->hints.items[i]);
-    if (d->stopped && d->state) {
-        buffer_puts(&out->line, "To go on from here, add --state ");
-        text_shell_word(&out->line, d->state);
-        page_end_line(out, TONE_WARNING);
-    }
+    phrase_going_on(&out->line, d);
+    end_if_any(out, TONE_WARNING, 0);
 }
 
 static void add_text(buffer *out, const char *before, const char *key, const char *text)

@@ -12,9 +12,13 @@ void diagnosis_html(const plumb_diagnosis *d, buffer *out);
 
 /* "'a' (Relu) and 'b' (Gemm)", and where they are if that is inside a body. */
 void phrase_culprits(buffer *out, const plumb_diagnosis *d, size_t index);
+/* "Fed the trusted runner's values, ..." */
+void phrase_finding(buffer *out, const fault *f);
 /* What brings a fault into ONNX Runtime. Adds nothing if that is not known. */
 void phrase_optimizer(buffer *out, const fault *f);
 /* "It would pass with --atol 0.01". Adds nothing unless only rounding is to blame. */
 void phrase_remedy(buffer *out, const plumb_diagnosis *d);
+/* How to go on with a search. Adds nothing unless it was stopped and saved. */
+void phrase_going_on(buffer *out, const plumb_diagnosis *d);
 
 #endif

@@ -1,38 +1,81 @@
 /* Saving reports and pictures. */
 #include <ctype.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/path.h"
 #include "base/writer.h"
+#include "report/outline.h"
 #include "report/report.h"
 #include "report/svg.h"
 
-static plumb_error *format_of(const char *path, bool is_study, plumb_format *out)
+static const struct {
+    const char *extension;
+    plumb_format format;
+    bool listed;
+} extensions[] = {
+    {".json", PLUMB_FORMAT_JSON, true},   {".html", PLUMB_FORMAT_HTML, true},
+    {".htm", PLUMB_FORMAT_HTML},          {".csv", PLUMB_FORMAT_CSV, true},
+    {".xml", PLUMB_FORMAT_JUNIT, true},   {".md", PLUMB_FORMAT_MARKDOWN, true},
+    {".markdown", PLUMB_FORMAT_MARKDOWN},
+};
+
+plumb_format report_format(const char *path)
 {
-    static const struct {
-        const char *extension;
-        plumb_format format;
-    } known[] = {{".json", PLUMB_FORMAT_JSON},
-                 {".html", PLUMB_FORMAT_HTML},
-                 {".htm", PLUMB_FORMAT_HTML},
-                 {".csv", PLUMB_FORMAT_CSV}};
-    for (size_t i = 0; i < COUNT_OF(known); i++) {
-        *out = known[i].format;
-        if (path_has_extension(path, known[i].extension) && (is_study || *out != PLUMB_FORMAT_CSV))
-            return NULL;
+    for (size_t i = 0; i < COUNT_OF(extensions); i++)
+        if (path_has_extension(path, extensions[i].extension))
+            return extensions[i].format;
+    return PLUMB_FORMAT_TEXT;
+}
+
+static plumb_error *check_extension(const char *path, unsigned formats)
+{
+    plumb_format format = report_format(path);
+    buffer text = {0};
+    if (format != PLUMB_FORMAT_TEXT && formats & 1U << format)
+        return NULL;
+    buffer_puts(&text, "a report's name must end in");
+    for (size_t i = 0, count = 0; i < COUNT_OF(extensions); i++) {
+        if (!extensions[i].listed || !(formats & 1U << extensions[i].format))
+            continue;
+        bool last = extensions[i].format == PLUMB_FORMAT_MARKDOWN;
+        buffer_printf(&text, "%s %s", last ? " or" : count++ ? "," : "", extensions[i].extension);
     }
-    return error_invalid("a report's name must end in %s, and %s does not",
-                         is_study ? ".html, .csv or .json" : ".json or .html", path);
+    buffer_printf(&text, ", and %s does not", path);
+    return buffer_to_error(&text, PLUMB_INVALID);
 }
 
 plumb_error *report_check_path(const char *path)
 {
-    return format_of(path, false, &(plumb_format){0});
+    return check_extension(path, FORMATS_OF_RESULT);
 }
 
 plumb_error *study_check_path(const char *path)
 {
-    return format_of(path, true, &(plumb_format){0});
+    return check_extension(path, FORMATS_OF_STUDY);
+}
+
+plumb_error *engine_report_check_path(const char *path)
+{
+    return check_extension(path, FORMATS_OF_ENGINE);
+}
+
+bool report_may_be_stale(const char *path)
+{
+    struct stat status;
+    blob *file = NULL;
+    if (!(FORMATS_OF_TROUBLE & 1U << report_format(path)))
+        return false;
+    if (stat(path, &status) != 0)
+        return true;
+    if (!S_ISREG(status.st_mode))
+        return false;
+    plumb_error *err = blob_open(path, &file);
+    bool ours = !err && (!status.st_size || span_starts(blob_span(file), JUNIT_START) ||
+                         span_starts(blob_span(file), MARKDOWN_START));
+    plumb_error_free(err);
+    blob_free(file);
+    return ours;
 }
 
 plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text)
@@ -46,9 +89,9 @@ plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text)
 plumb_error *report_save(const report_source *source, const char *path)
 {
     buffer text = {0};
-    plumb_format format;
-    TRY(format_of(path, source->study != NULL, &format));
-    return report_save_text(report_render(source, format, &text), path, &text);
+    if (report_formats(source))
+        TRY(check_extension(path, report_formats(source)));
+    return report_save_text(report_render(source, report_format(path), &text), path, &text);
 }
 
 plumb_error *plumb_result_save(const plumb_result *result, const char *path)

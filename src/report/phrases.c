@@ -90,6 +90,24 @@ void phrase_invalid(buffer *out, const plumb_result *result, const tensor_row *r
         buffer_printf(out, ", iteration %zu", place->iteration);
 }
 
+const char *phrase_forbidden(const plumb_result *result)
+{
+    if (result->checked_nan && result->checked_inf)
+        return "NaN or Inf";
+    return result->checked_nan ? "NaN" : "Inf";
+}
+
+const tensor_row *result_largest_difference(const plumb_result *result)
+{
+    const tensor_row *worst = NULL;
+    for (size_t i = 0; i < result->tensors.count; i++) {
+        const tensor_row *row = result->tensors.items[i];
+        if (row->summary.max_abs_diff > (worst ? worst->summary.max_abs_diff : 0))
+            worst = row;
+    }
+    return worst;
+}
+
 void phrase_node(buffer *out, const tensor_row *row)
 {
     if (*row->summary.node)

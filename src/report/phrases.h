@@ -8,6 +8,10 @@
 void phrase_verdict(buffer *out, const tensor_row *row);
 /* "2 NaN, the first at (0, 3), in onnxrt-runner-N0". */
 void phrase_invalid(buffer *out, const plumb_result *result, const tensor_row *row);
+/* "NaN", "Inf" or "NaN or Inf": what the result was checked for. */
+const char *phrase_forbidden(const plumb_result *result);
+/* NULL if no tensor differs at all. */
+const tensor_row *result_largest_difference(const plumb_result *result);
 /* "'conv3' (Conv, node 17)". The row must have a node. */
 void phrase_node(buffer *out, const tensor_row *row);
 /* "at (0, 3): 0.5 against 0.4". */

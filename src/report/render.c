@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "report/diagnosis.h"
 #include "report/findings.h"
+#include "report/inspect.h"
+#include "report/outline.h"
 #include "report/report.h"
 #include "report/study.h"
 #include "report/study_report.h"
@@ -49,9 +51,11 @@ static plumb_error *show(const report_source *source, page *out)
         show_warnings(names_of(&source->diagnosis->warnings), out);
         diagnosis_terminal(source->diagnosis, 0, out);
         show_verdict(source->diagnosis->passed, source->diagnosis->model, out);
-    } else {
+    } else if (source->study) {
         show_study(source->study, out);
         show_verdict(source->study->passed, source->study->subject, out);
+    } else if (source->engine) {
+        inspect_engine(source->engine->engine, 0, out);
     }
     return NULL;
 }
@@ -70,8 +74,10 @@ static void render_json(const report_source *source, buffer *out)
         findings_json(source->findings, true, out);
     else if (source->diagnosis)
         diagnosis_json(source->diagnosis, out);
-    else
+    else if (source->study)
         study_to_json(source->study, out);
+    else
+        engine_record_json(source->engine->engine, out);
 }
 
 static plumb_error *render_html(const report_source *source, buffer *out)
@@ -87,6 +93,18 @@ static plumb_error *render_html(const report_source *source, buffer *out)
     return NULL;
 }
 
+static plumb_error *render_outline(const report_source *source, plumb_format format, buffer *out)
+{
+    outline o = {0};
+    plumb_error *err = outline_build(source, &o);
+    if (!err && format == PLUMB_FORMAT_MARKDOWN)
+        outline_markdown(&o, out);
+    else if (!err && !(err = render_text(source, &o.text)))
+        err = outline_junit(&o, outline_take(&o), out);
+    outline_free(&o);
+    return err;
+}
+
 static plumb_error *render_as(const report_source *source, plumb_format format, buffer *out)
 {
     switch (format) {
@@ -98,19 +116,32 @@ static plumb_error *render_as(const report_source *source, plumb_format format, 
     case PLUMB_FORMAT_HTML:
         return render_html(source, out);
     case PLUMB_FORMAT_CSV:
-        if (!source->study)
-            return error_invalid("only measurements can be written as CSV; ask for JSON");
         study_csv(source->study, out);
         return NULL;
     default:
-        return error_invalid("%d is not one of the formats in plumb_format", (int)format);
+        return render_outline(source, format, out);
     }
+}
+
+unsigned report_formats(const report_source *source)
+{
+    if (source->result || source->findings || source->diagnosis)
+        return FORMATS_OF_RESULT;
+    if (source->study)
+        return FORMATS_OF_STUDY;
+    if (source->engine)
+        return FORMATS_OF_ENGINE;
+    return source->trouble ? FORMATS_OF_TROUBLE : 0;
 }
 
 plumb_error *report_render(const report_source *source, plumb_format format, buffer *out)
 {
-    if (!source->result && !source->findings && !source->diagnosis && !source->study)
+    if (!report_formats(source))
         return error_invalid("there is nothing to report on: the result is NULL");
+    if ((unsigned)format > PLUMB_FORMAT_CSV)
+        return error_invalid("%d is not one of the formats in plumb_format", (int)format);
+    if (!(report_formats(source) & 1U << format))
+        return error_invalid("this kind of result does not have that format; ask for JSON");
     void *locale = text_locale_enter();
     plumb_error *err = render_as(source, format, out);
     text_locale_leave(locale);

@@ -17,6 +17,8 @@ plumb_error *perf_save_csv(const plumb_study *study, bool verbose, const char *p
 void tune_show_point(const plumb_study *study, const plumb_point *point, page *out);
 /* `bench_words` end the command that it suggests, each with a space in front. */
 void tune_show_outcome(const plumb_study *study, const char *bench_words, page *out);
+/* The command that serves the winners. The study must have written some. */
+void phrase_serving(buffer *out, const plumb_study *study);
 /* Model Analyzer's tables and the page, under the brief's export_path if it has one. */
 plumb_error *analyzer_export(const plumb_study *study, const tune_brief *brief);
 

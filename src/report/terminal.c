@@ -105,15 +105,13 @@ static plumb_error *show_comparison(const plumb_result *result, const tensor_row
 
 static void show_count(const plumb_result *result, const tensor_row *first, page *out)
 {
-    const tensor_row *worst = NULL;
+    const tensor_row *worst = result_largest_difference(result);
     size_t compared = 0, failed = 0, before = 0;
     for (size_t i = 0; i < result->tensors.count; i++) {
         const tensor_row *row = result->tensors.items[i];
         before = row == first ? compared : before;
         compared += row->comparisons > 0;
         failed += row->failures > 0;
-        if (row->summary.max_abs_diff > (worst ? worst->summary.max_abs_diff : 0))
-            worst = row;
     }
     if (first && !result->stopped_early)
         page_printf(out, mismatch_tone(result),
@@ -167,10 +165,7 @@ static void show_pair(const plumb_result *result, const pair_row *pair, page *ou
 
 static void show_validation(const plumb_result *result, const terminal_options *options, page *out)
 {
-    const char *what = result->checked_nan ? "NaN" : "Inf";
     size_t invalid = 0;
-    if (result->checked_nan && result->checked_inf)
-        what = "NaN or Inf";
     for (size_t i = 0; i < result->tensors.count; i++) {
         const tensor_row *row = result->tensors.items[i];
         if (!row->invalid || (invalid++ && options->verbosity < 1))
@@ -186,7 +181,8 @@ static void show_validation(const plumb_result *result, const terminal_options *
     }
     page_printf(out, invalid ? TONE_BAD : TONE_GOOD,
                 "%s | Output Validation | %s in %zu of %zu tensor%s", invalid ? "FAILED" : "PASSED",
-                what, invalid, result->tensors.count, text_plural(result->tensors.count));
+                phrase_forbidden(result), invalid, result->tensors.count,
+                text_plural(result->tensors.count));
 }
 
 static void show_closeness(const plumb_result *result, const terminal_options *options, page *out)

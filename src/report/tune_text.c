@@ -90,6 +90,13 @@ static const char *servable(const plumb_study *study, char repository[PATH_MAX])
     return repository;
 }
 
+void phrase_serving(buffer *out, const plumb_study *study)
+{
+    char repository[PATH_MAX];
+    buffer_puts(out, "plumb serve ");
+    text_shell_word(out, servable(study, repository));
+}
+
 static void show_bench_command(const plumb_point *point, const char *own, const char *more,
                                page *out)
 {
@@ -106,13 +113,11 @@ static void show_bench_command(const plumb_point *point, const char *own, const 
 
 static void show_next(const plumb_study *study, const char *more, page *out)
 {
-
-    char repository[PATH_MAX];
     if (!study->written.count)
         return;
     page_printf(out, TONE_INFO, "To serve it, and then to check it:");
-    buffer_puts(&out->line, "    plumb serve ");
-    text_shell_word(&out->line, servable(study, repository));
+    buffer_puts(&out->line, "    ");
+    phrase_serving(&out->line, study);
     page_end_line(out, TONE_PLAIN);
     for (size_t k = 0; k < study->searches.count; k++) {
         const name_list *own = &study->searches.items[k]->bench_words;

@@ -9,6 +9,8 @@
 
 #define SAMPLES SOURCE_DIR "/tests/samples/"
 
+static const char *const reports[] = {"report.json", "report.html", "report.xml", "report.md"};
+
 static void discard(void *context, line_tone tone, const char *text, size_t size)
 {
     (void)context, (void)tone, (void)text, (void)size;
@@ -23,8 +25,9 @@ static plumb_error *run_and_report(const plumb_run_options *options)
     assert_false(plumb_result_passed(result));
     if (!(err = result_add_details(result, NULL)))
         err = report_terminal(result, &(terminal_options){2, true, true}, &out);
-    if (!(err = page_finish(&out, err)) && !(err = plumb_result_save(result, "report.json")))
-        err = plumb_result_save(result, "report.html");
+    err = page_finish(&out, err);
+    for (size_t i = 0; i < COUNT_OF(reports) && !err; i++)
+        err = plumb_result_save(result, reports[i]);
     plumb_result_free(result);
     return err;
 }
@@ -218,8 +221,10 @@ TEST(rewriting_survives_each_failed_allocation)
 
 static plumb_error *save_found(plumb_diagnosis *found)
 {
-    plumb_error *err = plumb_diagnosis_save(found, "found.json");
-    if (!err && !(err = plumb_diagnosis_save(found, "found.html")))
+    plumb_error *err = NULL;
+    for (size_t i = 0; i < COUNT_OF(reports) && !err; i++)
+        err = plumb_diagnosis_save(found, reports[i]);
+    if (!err)
         err = plumb_diagnosis_save_faults(found, "bug");
     plumb_diagnosis_free(found);
     return err;

@@ -1,5 +1,6 @@
 # Every target sets up what it needs under .deps, without root. See docs/development.md.
 PREFIX ?= $(HOME)/.local
+DIST ?= dist
 MODEL ?= examples/digits.onnx
 DEPS := $(CURDIR)/.deps
 ENV := $(DEPS)/env
@@ -9,9 +10,10 @@ SERVERS := $(patsubst bench/%.txt,$(DEPS)/%/stamp,$(wildcard bench/servers/*.txt
 EXTRAS := $(patsubst tests/%.txt,$(DEPS)/%/stamp,$(wildcard tests/extras/*.txt))
 CMAKE := $(ENV)/bin/cmake
 CONFIGURE := $(CMAKE) -S . -G Ninja --log-level WARNING -DCMAKE_MAKE_PROGRAM=$(ENV)/bin/ninja \
-	-DCMAKE_PREFIX_PATH=$(ENV) -DPLUMB_RUNTIME_PREFIX=$(ENV) -DPLUMB_WERROR=ON
+	-DCMAKE_PREFIX_PATH=$(ENV) -DPLUMB_RUNTIME_PREFIX=$(ENV) -DPLUMB_WERROR=ON \
+	-DPLUMB_PORTABLE_PREFIX=$(DEPS)/portable -DPython_EXECUTABLE=$(PYTHON)
 
-.PHONY: all demo test bench lint models install clean sanitized gpu-bundle test-gpu bench-gpu
+.PHONY: all demo test bench lint models install wheel dist clean sanitized gpu-bundle test-gpu bench-gpu
 
 all: build/build.ninja
 	@$(CMAKE) --build build
@@ -19,12 +21,12 @@ all: build/build.ninja
 demo: all
 	@scripts/demo "$(MODEL)"
 
-test: all sanitized $(ENV)/tests.stamp $(EXTRAS)
+test: all sanitized $(ENV)/tests.stamp $(ENV)/wheel.stamp $(EXTRAS)
 	@$(CMAKE) --build build --target test-programs
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 bench: all models $(DEPS)/models/t5.onnx $(DEPS)/models/resnet18.onnx $(ENV)/peers.stamp \
-		$(DEPS)/torchpipe/stamp $(SERVERS)
+		$(ENV)/wheel.stamp $(DEPS)/torchpipe/stamp $(SERVERS)
 	@$(CMAKE) --build build --target bench-programs
 	$(PYTHON) bench/run.py $(ONLY)
 
@@ -42,19 +44,26 @@ lint: all $(ENV)/tests.stamp $(ENV)/lint.stamp
 models: $(DEPS)/models/gpt2.onnx
 
 install: all
-	$(CMAKE) --install build --prefix "$(DESTDIR)$(PREFIX)"
+	$(CMAKE) --install build --prefix "$(PREFIX)"
+
+# Both are packed from what is in build. See docs/install.md.
+wheel: all $(ENV)/wheel.stamp
+	PATH="$(ENV)/bin:$$PATH" scripts/pack wheel "$(DIST)"
+
+dist: all
+	PATH="$(ENV)/bin:$$PATH" scripts/pack archive "$(DIST)"
 
 clean:
-	rm -rf build build-sanitize build-threads
+	rm -rf build build-sanitize build-threads dist
 
 sanitized: build-sanitize/build.ninja build-threads/build.ninja
 	@$(CMAKE) --build build-sanitize --target all test-programs
 	@$(CMAKE) --build build-threads --target test_pipe test_serve cpu
 
-build/build.ninja: $(ENV)/runtimes.stamp
+build/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
 	$(CONFIGURE) -B build
 
-build-sanitize/build.ninja: $(ENV)/runtimes.stamp
+build-sanitize/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
 	$(CONFIGURE) -B build-sanitize -DPLUMB_SANITIZE=ON
 
 build-threads/build.ninja: $(ENV)/runtimes.stamp
@@ -63,6 +72,14 @@ build-threads/build.ninja: $(ENV)/runtimes.stamp
 $(ENV)/runtimes.stamp: environment.yml requirements.txt
 	scripts/create-env $(ENV)
 	$(PYTHON) $(PIP) -r requirements.txt
+	@touch $@
+
+$(DEPS)/portable/stamp: cmake/portable.txt | $(ENV)/runtimes.stamp
+	grep '^[a-z]' $< | xargs -d '\n' scripts/create-env $(@D)
+	@touch $@
+
+$(ENV)/wheel.stamp: scripts/requirements.txt $(ENV)/runtimes.stamp
+	$(PYTHON) $(PIP) -r $<
 	@touch $@
 
 $(ENV)/tests.stamp: tests/requirements.txt $(ENV)/runtimes.stamp
@@ -83,9 +100,11 @@ $(DEPS)/servers/%/stamp: bench/servers/%.txt | $(ENV)/runtimes.stamp
 	$(@D)/bin/python $(PIP) -r $<
 	@touch $@
 
+# Only TensorFlow's libraries are needed.
+$(DEPS)/extras/tensorflow/stamp: EXTRA_FLAGS := --no-deps
 $(DEPS)/extras/%/stamp: tests/extras/%.txt | $(ENV)/runtimes.stamp
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP) --no-compile -r $<
+	$(@D)/bin/python $(PIP) --no-compile $(EXTRA_FLAGS) -r $<
 	@touch $@
 
 $(ENV)/lint.stamp: .ci/requirements.txt $(ENV)/runtimes.stamp

@@ -1,18 +1,23 @@
-"""Usage: rattler_env.py PREFIX SPEC...
+"""Usage: rattler_env.py PREFIX [--no-deps] SPEC...
 
 Installs conda-forge packages with py-rattler, for a machine that has no conda installer.
 """
 
 import asyncio
+import re
 import sys
 
 import rattler
 
 
-async def create(prefix: str, specs: list[str]) -> None:
+async def create(prefix: str, arguments: list[str]) -> None:
+    specs = [argument for argument in arguments if argument != "--no-deps"]
     records = await rattler.solve(
         ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
     )
+    if "--no-deps" in arguments:
+        names = {re.split("[ =]", spec)[0] for spec in specs}
+        records = [record for record in records if record.name.normalized in names]
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 
 

@@ -4,12 +4,15 @@
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "gpu.h"
 
 /* The headers' macros give a call its current name, such as cuMemAlloc_v2. */
 #define QUOTED(name) #name
 #define CALL_ROW(name) {QUOTED(name), offsetof(nvidia_calls, name)},
+
+#define BY_PIP "run `pip install \"plumb-onnx[cuda]\"`"
 
 enum { CUDA_MAJOR = CUDA_VERSION / 1000 };
 
@@ -31,19 +34,18 @@ static const struct {
      (const call[]){DRIVER_CALLS(CALL_ROW){0}}, "install a current one, or use --cpu"},
     {"NVRTC", "libnvrtc.so", CUDA_MAJOR, CUDA_MAJOR * 10000,
      (const call[]){NVRTC_CALLS(CALL_ROW){0}},
-     "install the CUDA toolkit or the wheel nvidia-cuda-nvrtc, or set PLUMB_CUDA_PATH to its "
-     "folder"},
+     BY_PIP ", install the CUDA toolkit, or set PLUMB_CUDA_PATH to its folder"},
     {"cuBLASLt", "libcublasLt.so", CUBLAS_VER_MAJOR, CUBLAS_VER_MAJOR * 10000,
      (const call[]){CUBLAS_CALLS(CALL_ROW){0}},
-     "install the CUDA toolkit or the wheel nvidia-cublas, set PLUMB_CUDA_PATH to its folder, or "
-     "do without by --tactic-sources"},
+     BY_PIP ", install the CUDA toolkit, set PLUMB_CUDA_PATH to its folder, or "
+            "do without by --tactic-sources"},
     {"cuDNN", "libcudnn.so", 9, 91000, (const call[]){CUDNN_CALLS(CALL_ROW){0}},
-     "install NVIDIA's package or wheel, set PLUMB_CUDA_PATH to its folder, or do without by "
-     "--tactic-sources"},
+     BY_PIP ", install NVIDIA's package, set PLUMB_CUDA_PATH to its folder, or do without by "
+            "--tactic-sources"},
 #ifdef WITH_NVJPEG
     {"nvJPEG", "libnvjpeg.so", NVJPEG_VER_MAJOR, NVJPEG_VER_MAJOR * 10000,
      (const call[]){NVJPEG_CALLS(CALL_ROW){0}},
-     "install the CUDA toolkit or the wheel nvidia-nvjpeg, or set PLUMB_CUDA_PATH to its folder"},
+     BY_PIP ", install the CUDA toolkit, or set PLUMB_CUDA_PATH to its folder"},
 #endif
 };
 
@@ -76,11 +78,28 @@ static void *open_under(const char *folders, const char *file)
     return handle;
 }
 
+/* If pip installed Plumb, this module is in SITE/plumb/lib/plumb/devices, and NVIDIA's wheels are
+ * in SITE. */
+static void *open_from_wheel(const char *file)
+{
+    char path[PATH_MAX];
+    Dl_info self;
+    const char *name = dladdr(titles, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    if (!name)
+        return NULL;
+    int size = (int)(name - self.dli_fname);
+    snprintf(path, sizeof path, "%.*s/../../../_native.abi3.so", size, self.dli_fname);
+    return access(path, F_OK) == 0
+               ? open_matching(self.dli_fname, (size_t)size, "../../../../nvidia/*/lib/", file)
+               : NULL;
+}
+
 static void *open_library(const char *file)
 {
     const char *others[] = {getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX"), getenv("CUDA_HOME"),
                             "/usr/local/cuda"};
     void *handle = open_under(getenv("PLUMB_CUDA_PATH"), file);
+    handle = handle ? handle : open_from_wheel(file);
     handle = handle ? handle : dlopen(file, RTLD_NOW | RTLD_LOCAL);
     for (size_t i = 0; i < COUNT_OF(others) && !handle; i++)
         handle = open_under(others[i], file);

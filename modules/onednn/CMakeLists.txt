@@ -21,7 +21,7 @@ if(folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
   return()
 endif()
 
-# A oneDNN from outside the system goes along, with its runtimes. bridge/bridge.c says why it is patched.
+# A oneDNN from outside the system is copied, with its runtimes. bridge/bridge.c says why it is patched.
 set(deps ${parts_dir}/deps)
 set(copies ${deps}/libdnnl.so.3)
 set(steps COMMAND ${CMAKE_COMMAND} -E make_directory ${deps}
@@ -49,4 +49,3 @@ add_dependencies(cpu onednn-copy)
 add_library(onednn SHARED IMPORTED)
 set_target_properties(onednn PROPERTIES IMPORTED_LOCATION ${deps}/libdnnl.so.3)
 target_link_libraries(cpu PRIVATE onednn)
-install(FILES ${copies} DESTINATION lib/plumb/deps)

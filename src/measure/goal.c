@@ -56,7 +56,8 @@ plumb_error *goal_check(const plumb_goal *goal)
 static double soft_log(double value)
 {
     const double bend = 1e-6, half = MIN(fabs(value), DBL_MAX / 2) / 2;
-    double rising = log(half + hypot(half, bend / 2));
+    /* hypot() alone would make the wheel need glibc 2.35. */
+    double rising = log(half + (half < 1e100 ? sqrt(half * half + bend * bend / 4) : half));
     return value < 0 ? 2 * log(bend / 2) - rising : rising;
 }
 

@@ -3,6 +3,7 @@
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/library.h"
 #include "base/memory.h"
@@ -148,7 +149,8 @@ static bool is_loopback(const char *host)
 plumb_error *client_open(arena *pool, const client_options *options, kserve_client **out)
 {
     static const char *const names[] = {FUNCTIONS(LIBRARY_NAME) NULL};
-    TRY(library_bind("libcurl.so.4", "libcurl", names, &curl));
+    /* The system's libcurl knows its certificates, and gets its security updates. */
+    TRY(library_bind_system("libcurl.so.4", "libcurl", names, &curl));
     TRY(ARENA_NEW(pool, *out, 1));
     kserve_client *client = *out;
     *client = (kserve_client){options, curl.curl_easy_init()};
@@ -168,9 +170,14 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
     SET(NOPROGRESS, (long)!options->stop);
     if (is_loopback(options->address.host))
         SET(PROXY, "");
+    const curl_version_info_data *about = curl.curl_version_info(CURLVERSION_NOW);
+    /* The copy that goes along with Plumb comes without its file of certificates. */
+    if (about->age >= CURLVERSION_SEVENTH && about->cainfo && access(about->cainfo, R_OK) != 0) {
+        SET(CAINFO, (const char *)NULL);
+        SET(CAPATH, "/etc/ssl/certs");
+    }
     /* Debian 12's fails every call after the first on a connection that began as HTTP/2. */
-    if (options->address.grpc &&
-        curl.curl_version_info(CURLVERSION_NOW)->version_num >> 8 == 0x0758)
+    if (options->address.grpc && about->version_num >> 8 == 0x0758)
         SET(FORBID_REUSE, 1L);
     if (options->address.grpc && SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE))
         return plumb_error_new(PLUMB_NOT_INSTALLED, "this libcurl has no HTTP/2, which gRPC needs");

@@ -2,11 +2,13 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/path.h"
+#include "base/text.h"
 
 static plumb_error *add_text(arena *pool, name_list *list, const char *text)
 {
@@ -54,9 +56,9 @@ plumb_error *worker_locate(arena *pool, const char **out)
     if (!(*out = arena_printf(pool, "%s/plumb-worker", folder)))
         return error_no_memory();
     if (access(*out, X_OK) != 0)
-        return plumb_error_new(
-            PLUMB_NOT_INSTALLED,
-            "%s is missing; install Plumb with `make install`, which copies all its parts", *out);
+        return plumb_error_new(PLUMB_NOT_INSTALLED,
+                               "%s is missing; install Plumb again, with pip or `make install`",
+                               *out);
     return NULL;
 }
 
@@ -138,19 +140,74 @@ plumb_error *wheel_folder(arena *pool, const char **out)
     return *out ? NULL : error_no_memory();
 }
 
+/* Appends the real path of `within` in the folder, if it is there. */
+static plumb_error *add_real(arena *pool, const char *folder, const char *within, name_list *out)
+{
+    char real[PATH_MAX];
+    const char *path = arena_printf(pool, "%s/%s", folder, within);
+    if (!path)
+        return error_no_memory();
+    return realpath(path, real) ? add_text(pool, out, arena_string(pool, real)) : NULL;
+}
+
+/* The prefix of the first python3 in PATH. */
+static plumb_error *add_usual_python(arena *pool, name_list *out)
+{
+    name_list folders = {0}, found = {0};
+    TRY(add_listed(pool, "PATH", &folders));
+    for (size_t i = 0; i < folders.count; i++) {
+        TRY(add_real(pool, folders.items[i], "python3", &found));
+        if (found.count)
+            return add_real(pool, folders.items[i], "..", out);
+    }
+    return NULL;
+}
+
+/* The prefix of the Python that a virtual environment was made from, if it shares its packages. */
+static plumb_error *add_base_python(arena *pool, const char *settings, name_list *out)
+{
+    name_list lines = {0};
+    const char *home = NULL;
+    bool shares = false;
+    TRY(text_read_lines(pool, settings, &lines));
+    for (size_t i = 0; i < lines.count; i++) {
+        shares |= strcmp(lines.items[i], "include-system-site-packages = true") == 0;
+        if (span_starts(span_of(lines.items[i]), "home = "))
+            home = lines.items[i] + strlen("home = ");
+    }
+    return shares && home ? add_real(pool, home, "..", out) : NULL;
+}
+
+/* If pip installed Plumb, its parts are in SITE/plumb/lib/plumb. The runtimes are then in SITE, or
+ * wherever else pip would have found them installed already. */
+static plumb_error *add_python_places(arena *pool, const char *parts, name_list *out)
+{
+    name_list marks = {0};
+    TRY(add_real(pool, parts, "../../_native.abi3.so", &marks));
+    if (!marks.count)
+        return NULL;
+    TRY(add_real(pool, parts, "../../..", out));
+    TRY(add_listed(pool, "PYTHONPATH", out));
+    TRY(add_real(pool, parts, "../../../../../../pyvenv.cfg", &marks));
+    return marks.count > 1 ? add_base_python(pool, marks.items[1], out)
+                           : add_usual_python(pool, out);
+}
+
 static plumb_error *search_prefixes(arena *pool, name_list *out)
 {
-    const char *installed, *home = getenv("HOME");
+    const char *installed, *parts = NULL, *home = getenv("HOME");
     TRY(wheel_folder(pool, &installed));
     if (getenv("PLUMB_RUNTIME_PATH")) {
         TRY(add_listed(pool, "PLUMB_RUNTIME_PATH", out));
         return LIST_ADD(pool, out, installed);
     }
+    TRY(parts_folder(pool, &parts));
+    TRY(add_python_places(pool, parts, out));
     TRY(add_listed(pool, "VIRTUAL_ENV", out));
     TRY(add_listed(pool, "CONDA_PREFIX", out));
     TRY(add_listed(pool, "LD_LIBRARY_PATH", out));
     TRY(LIST_ADD(pool, out, installed));
-    TRY(LIST_ADD(pool, out, PLUMB_RUNTIME_PREFIX));
+    TRY(add_real(pool, parts, "environment", out));
     if (home)
         TRY(add_text(pool, out, arena_printf(pool, "%s/.local", home)));
     TRY(LIST_ADD(pool, out, "/usr/local"));
@@ -179,6 +236,25 @@ static plumb_error *search_prefix(arena *pool, const plumb_module *module, const
     return NULL;
 }
 
+static plumb_error *not_installed(const plumb_module *module)
+{
+    /* Those of pyproject.toml, each named as the folder of its wheel is. */
+    static const char *const extras[] = {"onnxruntime", "openvino", "tensorflow"};
+    const char *folder = module->wheel_dir ? module->wheel_dir : "";
+    char by_pip[256] = "";
+    if (module->wheel)
+        snprintf(by_pip, sizeof by_pip, "run `pip install \"%s\"` or ", module->wheel);
+    for (size_t i = 0; i < COUNT_OF(extras); i++)
+        if (span_is_word((span){(const uint8_t *)folder, strcspn(folder, "/")}, extras[i]))
+            snprintf(by_pip, sizeof by_pip,
+                     "run `pip install \"plumb-onnx[%s]\"` if pip installed Plumb, or else ",
+                     extras[i]);
+    return plumb_error_new(
+        PLUMB_NOT_INSTALLED, "%s is not installed; %s%sset %s to your %s", module->title, by_pip,
+        module->wheel ? "`plumb doctor --install`, or " : "",
+        module->library_variable ? module->library_variable : "library=", module->library_name);
+}
+
 plumb_error *library_locate(arena *pool, const plumb_module *module, const char *chosen,
                             const char **out)
 {
@@ -205,10 +281,5 @@ plumb_error *library_locate(arena *pool, const plumb_module *module, const char 
         if (*out)
             return NULL;
     }
-    return plumb_error_new(
-        PLUMB_NOT_INSTALLED,
-        "%s is not installed; run `plumb doctor --install`, set PLUMB_AUTOINSTALL_DEPS=1, or set "
-        "%s to your %s",
-        module->title,
-        module->library_variable ? module->library_variable : "library=", module->library_name);
+    return not_installed(module);
 }

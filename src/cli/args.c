@@ -77,13 +77,12 @@ static plumb_error *add_use(arguments *args, const flag *used, const char *name,
         TRY(LIST_ADD(&args->pool, &values, attached));
     for (; used->kind == TAKES_REST && rest->count; rest->count--)
         TRY(LIST_ADD(&args->pool, &values, *rest->items++));
-    bool several =
-        used->kind == TAKES_SOME || used->kind == TAKES_SOME_EACH || used->kind == TAKES_ANY;
+    bool several = flag_takes_several(used) && used->kind != TAKES_REST;
     size_t most = several ? SIZE_MAX : used->kind != TAKES_NONE;
     for (; !attached && values.count < most && rest->count && !looks_like_flag(*rest->items);
          rest->count--)
         TRY(LIST_ADD(&args->pool, &values, *rest->items++));
-    if (!values.count && most && used->kind != TAKES_MAYBE_ONE && used->kind != TAKES_ANY)
+    if (!values.count && most && !flag_value_is_optional(used))
         return error_invalid("%s needs a value: %s", name, used->value);
     /* No list of values ends in a model, so one that seems to is followed by the operand. */
     if (several && values.count > 1 &&

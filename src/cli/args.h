@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     const char *names; /* With bars between. The code asks for a flag by the first. */
     flag_kind kind;
-    const char *value; /* For the help. */
+    const char *value; /* For the help, and for completing: see cli/suggest.c. */
     const char *help;  /* NULL hides the flag. For one that is refused, why and what to do. */
 } flag;
 
@@ -80,6 +80,16 @@ plumb_error *args_check_target(const arguments *args, const char *path);
 static inline bool args_has(const arguments *args, const char *name)
 {
     return args_count(args, name) > 0;
+}
+
+static inline bool flag_value_is_optional(const flag *f)
+{
+    return f->kind == TAKES_MAYBE_ONE || f->kind == TAKES_ANY;
+}
+
+static inline bool flag_takes_several(const flag *f)
+{
+    return f->kind >= TAKES_SOME && f->kind <= TAKES_REST;
 }
 
 void print_command_help(const command *chosen);

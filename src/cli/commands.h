@@ -11,7 +11,19 @@ extern const command run_command, inspect_model_command, inspect_data_command, t
     strip_command, reconstruct_command, convert_command, plugin_list_command, plugin_match_command,
     plugin_replace_command, blame_command, precision_command, reduce_command, repeat_command,
     build_command, inspect_engine_command, inspect_tactics_command, inspect_differences_command,
-    serve_command, bench_command, tune_command, report_command;
+    serve_command, bench_command, tune_command, report_command, completion_command, manual_command;
+
+#define WHAT_PLUMB_CHECKS "that an ONNX model gives the same answers wherever it runs"
+
+/* All of them, in the order of the help. The manual and the completions are made from these. */
+extern const command *const commands[];
+extern const size_t command_count;
+/* How many of the words the name takes up, or 0 if they do not start with it. */
+size_t words_matching(const char *name, plumb_names words);
+/* Takes a command's name off the front of the words. NULL if they start with none. */
+const command *command_take(plumb_names *words);
+/* As args_parse, with the command's flags. */
+plumb_error *command_parse(const command *chosen, plumb_names words, arguments *args);
 
 /* Whether the flags of `convert` ask for an engine, without a runner saying so. */
 bool converts_to_engine(const arguments *args);

@@ -12,12 +12,13 @@
 const flag_group log_flags = {
     "Messages",
     (const flag[]){
-        {"--help|-h", TAKES_NONE, NULL, "Show this."},
+        {"--help|-h", TAKES_NONE, NULL, "Show the command's flags and examples."},
         {"--verbose|-v", TAKES_NONE, NULL, "Say more; may be repeated."},
         {"--quiet|-q", TAKES_NONE, NULL, "Print only warnings and failures; twice, only failures."},
         {"--silent", TAKES_NONE, NULL, "Print only an error that stops the command."},
         {"--verbosity", TAKES_SOME, "LEVEL", NULL},
-        {"--log-format", TAKES_SOME, "STYLE", "timestamp, no-colors."},
+        {"--log-format", TAKES_SOME, "timestamp|no-colors",
+         "Put the time on each line, or leave out colour."},
         {"--log-file", TAKES_ONE, "FILE", "Print to a file instead."},
         {0},
     },

@@ -26,9 +26,8 @@ static void print_flag(const flag *shown)
         column += printf("%.2s, ", second);
     column += printf("%.*s", (int)first, shown->names);
     if (shown->kind != TAKES_NONE)
-        column +=
-            printf(shown->kind == TAKES_MAYBE_ONE || shown->kind == TAKES_ANY ? " [%s]%s" : " %s%s",
-                   shown->value, shown->kind >= TAKES_SOME ? "..." : "");
+        column += printf(flag_value_is_optional(shown) ? " [%s]%s" : " %s%s", shown->value,
+                         flag_takes_several(shown) ? "..." : "");
     if (column >= TEXT_COLUMN - 1)
         column = printf("\n") - 1;
     printf("%*s", TEXT_COLUMN - column, "");
@@ -37,7 +36,8 @@ static void print_flag(const flag *shown)
 
 void print_command_help(const command *chosen)
 {
-    printf("Usage: plumb %s %s [FLAGS]\n\n", chosen->name, chosen->operands);
+    printf("Usage: plumb %s %s%s[FLAGS]\n\n", chosen->name, chosen->operands,
+           *chosen->operands ? " " : "");
     print_wrapped(chosen->summary, 0, 0);
     printf("\nExamples:\n%s", chosen->examples);
     for (const flag_group *const *group = chosen->groups; *group && *group != &unlisted_groups;

@@ -8,41 +8,6 @@
 #include "cli/console.h"
 #include "cli/reporting.h"
 
-static const command *const commands[] = {
-    &run_command,
-    &blame_command,
-    &precision_command,
-    &reduce_command,
-    &repeat_command,
-    &build_command,
-    &inspect_model_command,
-    &inspect_data_command,
-    &inspect_engine_command,
-    &inspect_tactics_command,
-    &inspect_differences_command,
-    &inspect_capability_command,
-    &inspect_sparsity_command,
-    &lint_command,
-    &batch_command,
-    &sanitize_command,
-    &extract_command,
-    &insert_command,
-    &prune_command,
-    &strip_command,
-    &reconstruct_command,
-    &convert_command,
-    &serve_command,
-    &bench_command,
-    &tune_command,
-    &report_command,
-    &plugin_list_command,
-    &plugin_match_command,
-    &plugin_replace_command,
-    &to_input_command,
-    &convert_data_command,
-    &doctor_command,
-};
-
 /* Polygraphy's other commands. */
 static const struct {
     const char *name, *why;
@@ -55,36 +20,16 @@ static const struct {
 
 static void print_overview(FILE *stream, const char *group)
 {
-    fputs("Plumb checks that an ONNX model gives the same answers wherever it runs.\n\nCommands:\n",
-          stream);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
+    fputs("Plumb checks " WHAT_PLUMB_CHECKS ".\n\nCommands:\n", stream);
+    for (size_t i = 0; i < command_count; i++)
         if (strncmp(commands[i]->name, group, strlen(group)) == 0)
-            fprintf(stream, "  %-26s %.*s\n", commands[i]->name,
+            fprintf(stream, "  %-27s %.*s\n", commands[i]->name,
                     (int)strcspn(commands[i]->summary, ".") + 1, commands[i]->summary);
     fputs("\nStart with:\n  plumb run model.onnx --onnxrt --openvino\n\n"
           "`plumb COMMAND --help` gives a command's flags and examples; `plumb --version` the "
           "version.\n"
           "Exit code 0: passed. 1: a mismatch or an invalid value was found. 2: could not run.\n",
           stream);
-}
-
-/* How many of the words the name takes up, or 0 if they do not start with it. */
-static size_t words_matching(const char *name, plumb_names words)
-{
-    size_t first = strcspn(name, " ");
-    if (strcmp(name, "debug precision") == 0 && strcmp(words.items[0], "precision") == 0)
-        return 1; /* Its older name. */
-    if (strcmp(name, "inspect diff-tactics") == 0 && words.count > 1 &&
-        strcmp(words.items[0], "debug") == 0 && strcmp(words.items[1], "diff-tactics") == 0)
-        return 2; /* Likewise. */
-    if (strlen(words.items[0]) != first || strncmp(name, words.items[0], first) != 0)
-        return 0;
-    if (!name[first])
-        return 1;
-    if (words.count < 2)
-        return 0;
-    bool older = strcmp(name, "inspect data") == 0 && strcmp(words.items[1], "results") == 0;
-    return older || strcmp(name + first + 1, words.items[1]) == 0 ? 2 : 0;
 }
 
 static void warn_of_repeats(const arguments *args)
@@ -105,10 +50,7 @@ static void warn_of_repeats(const arguments *args)
 static plumb_error *run_chosen(const command *chosen, plumb_names words, arguments *args,
                                int *exit_code)
 {
-    args->command = chosen->name;
-    if (chosen->prepare)
-        TRY(chosen->prepare(&args->pool));
-    TRY(args_parse(chosen->groups, words, args));
+    TRY(command_parse(chosen, words, args));
     if (args_has(args, "--help")) {
         print_command_help(chosen);
         return NULL;
@@ -132,14 +74,16 @@ static bool asks_for_help(const char *word)
 
 static plumb_error *unknown_command(arena *pool, plumb_names words, int *exit_code)
 {
-    const char *names[COUNT_OF(commands)], *typed = words.items[0];
+    const char *typed = words.items[0];
+    name_list names = {0};
     bool group = false;
     for (size_t i = 0; i < COUNT_OF(refused); i++)
         if (words_matching(refused[i].name, words))
             return plumb_error_new(PLUMB_UNSUPPORTED, "`%s` %s", refused[i].name, refused[i].why);
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        names[i] = commands[i]->name;
-        group |= strncmp(names[i], typed, strlen(typed)) == 0 && names[i][strlen(typed)] == ' ';
+    for (size_t i = 0; i < command_count; i++) {
+        const char *name = commands[i]->name;
+        TRY(LIST_ADD(pool, &names, name));
+        group |= strncmp(name, typed, strlen(typed)) == 0 && name[strlen(typed)] == ' ';
     }
     if (group && (words.count == 1 || asks_for_help(words.items[1]))) {
         print_overview(words.count == 1 ? stderr : stdout, typed);
@@ -148,7 +92,7 @@ static plumb_error *unknown_command(arena *pool, plumb_names words, int *exit_co
     }
     if (group && !(typed = arena_printf(pool, "%s %s", typed, words.items[1])))
         return error_no_memory();
-    return error_unknown_name("command", typed, (plumb_names){names, COUNT_OF(names)});
+    return error_unknown_name("command", typed, names_of(&names));
 }
 
 static plumb_error *dispatch(plumb_names words, arguments *args, int *exit_code)
@@ -163,13 +107,9 @@ static plumb_error *dispatch(plumb_names words, arguments *args, int *exit_code)
         printf("Plumb %s\n", plumb_version());
         return NULL;
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        size_t taken = words_matching(commands[i]->name, words);
-        if (taken)
-            return run_chosen(commands[i], (plumb_names){words.items + taken, words.count - taken},
-                              args, exit_code);
-    }
-    return unknown_command(&args->pool, words, exit_code);
+    const command *chosen = command_take(&words);
+    return chosen ? run_chosen(chosen, words, args, exit_code)
+                  : unknown_command(&args->pool, words, exit_code);
 }
 
 static void end_on_signal(int number)

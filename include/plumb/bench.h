@@ -82,6 +82,10 @@ typedef struct {
     void *context;
     const plumb_observer *observer;
     const volatile int *stop; /* Once it is not 0, the call ends with PLUMB_STOPPED. */
+
+    /* perf_analyzer's flags, such as concurrency-range. They win over the fields above. */
+    const plumb_option *flags;
+    size_t flag_count;
 } plumb_bench_options;
 
 /* The caller owns *out. After a failure that holds the points until then, or is NULL. */

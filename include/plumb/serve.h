@@ -59,6 +59,10 @@ typedef struct {
     const plumb_observer *observer;  /* The server's threads tell it, one at a time. */
 } plumb_server_options;
 
+/* The bearer token in a file, or with a NULL path that in PLUMB_TOKEN. *out is NULL if that is not
+ * set, and else the caller frees it with plumb_text_free. */
+PLUMB_API plumb_error *plumb_token_read(const char *path, char **out);
+
 /* Loads the models, and returns once it listens. It serves on threads of its own, which take no
  * signals. The caller owns *out, which is NULL on failure. */
 PLUMB_API plumb_error *plumb_server_start(const plumb_server_options *options, plumb_server **out);

@@ -2,6 +2,7 @@
 #ifndef PLUMB_STUDY_H
 #define PLUMB_STUDY_H
 
+#include "plumb/module.h"
 #include "plumb/records.h"
 
 #ifdef __cplusplus
@@ -79,6 +80,7 @@ struct plumb_point {
     double predicted_throughput; /* By the simulation, or NaN. */
     bool reused;                 /* It comes from the store. */
     bool confirms;               /* It is a second, longer measurement at the end. */
+    const char *machine;         /* The kind that measured it, in words. May be NULL. */
 };
 
 typedef struct plumb_study plumb_study;
@@ -86,8 +88,33 @@ typedef struct plumb_study plumb_study;
 /* Reads a study's JSON report, the last search in a store, or perf_analyzer's standard output or
  * CSV, whichever the file holds. The caller owns *out. */
 PLUMB_API plumb_error *plumb_study_load(const char *path, plumb_study **out);
-/* Writes a .json, .html or .csv report. */
+/* The same from the text of a JSON report. */
+PLUMB_API plumb_error *plumb_study_parse(const char *text, plumb_study **out);
+
+typedef struct {
+    size_t size;
+    /* As for plumb_study_load. Several are set side by side. Default: the last search. */
+    plumb_names paths;
+    const char *config_file; /* Model Analyzer's YAML, for its plots and these keys: */
+    /* checkpoint_directory, report_model_configs and export_path. They win over it. */
+    const plumb_option *settings;
+    size_t setting_count;
+    /* Judges every point by this limit on p99, and picks the winner under it. */
+    double latency_budget_ms;
+    plumb_names outputs; /* Reports to write. */
+    const plumb_observer *observer;
+} plumb_gather_options;
+
+/* What `plumb report` does. The caller owns *out, which is NULL on failure. */
+PLUMB_API plumb_error *plumb_study_gather(const plumb_gather_options *options, plumb_study **out);
+
+/* Writes a report in the form that the path's extension names. */
 PLUMB_API plumb_error *plumb_study_save(const plumb_study *study, const char *path);
+/* Fails now for the reasons that saving there would fail after a long run. */
+PLUMB_API plumb_error *plumb_study_check_path(const char *path);
+/* perf_analyzer's CSV, and beside it one for each step of an ensemble. */
+PLUMB_API plumb_error *plumb_study_save_perf_csv(const plumb_study *study, bool verbose,
+                                                 const char *path);
 PLUMB_API void plumb_study_free(plumb_study *study);
 
 /* For `bench`, whether every point settled with no request failed and no reply wrong. For `tune`,
@@ -100,6 +127,8 @@ PLUMB_API const plumb_point *plumb_study_point(const plumb_study *study, size_t 
 PLUMB_API const plumb_point *plumb_study_best(const plumb_study *study, size_t index);
 PLUMB_API plumb_names plumb_study_warnings(const plumb_study *study);
 
+/* As it stands in a JSON report. The caller frees *out with plumb_text_free. */
+PLUMB_API plumb_error *plumb_point_json(const plumb_point *point, char **out);
 /* A record for each figure that the point has. The caller owns *out. */
 PLUMB_API plumb_error *plumb_point_records(const plumb_point *point, plumb_records **out);
 

@@ -80,16 +80,28 @@ static void set_up(void)
     pthread_atfork(before_fork, in_parent, in_child);
 }
 
-int parallel_cores(void)
+static int own_cores(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up);
     return cores;
 }
 
+static _Thread_local int assumed_cores;
+
+int parallel_cores(void)
+{
+    return assumed_cores ? assumed_cores : own_cores();
+}
+
+void parallel_assume_cores(int count)
+{
+    assumed_cores = count;
+}
+
 int parallel_threads(void)
 {
-    return MIN(parallel_cores(), PARALLEL_MAX_THREADS);
+    return MIN(own_cores(), PARALLEL_MAX_THREADS);
 }
 
 static void work_on(loop *job, int thread)

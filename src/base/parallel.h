@@ -10,6 +10,8 @@ enum { PARALLEL_MAX_THREADS = 64 };
 
 /* The cores this process may use: its affinity mask and cgroup quota, or PLUMB_THREADS. */
 int parallel_cores(void);
+/* Has that give this thread the cores of another machine, for which it plans. 0 ends that. */
+void parallel_assume_cores(int count);
 /* How many threads a loop may use; `thread` below is less than this. */
 int parallel_threads(void);
 

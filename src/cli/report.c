@@ -36,19 +36,22 @@ static const flag_group analyzer_flags = {
 
 static const flag_group *const groups[] = {&report_flags, &analyzer_flags, &log_flags, NULL};
 
-static plumb_error *read_brief(arguments *args, tune_brief *out)
+static plumb_error *read_options(arguments *args, plumb_gather_options *out)
 {
     static const char *const keys[][2] = {{"--report-model-configs", "report_model_configs"},
                                           {"--checkpoint-directory", "checkpoint_directory"},
                                           {"--export-path", "export_path"}};
-    plumb_option settings[COUNT_OF(keys)];
-    size_t count = 0;
+    option_list settings = {0};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (args_has(args, keys[i][0]))
-            settings[count++] = (plumb_option){keys[i][1], args_text(args, keys[i][0])};
-    TRY(brief_read(&args->pool, args_text(args, "--config-file"), settings, count, out));
-    for (size_t i = 0; i < out->warnings.count; i++)
-        console_printf(TONE_WARNING, "%s", out->warnings.items[i]);
+            TRY(LIST_ADD(&args->pool, &settings,
+                         (plumb_option){keys[i][1], args_text(args, keys[i][0])}));
+    *out = (plumb_gather_options){sizeof *out,
+                                  names_of(&args->operands),
+                                  args_text(args, "--config-file"),
+                                  settings.items,
+                                  settings.count,
+                                  .observer = &console_observer};
     return NULL;
 }
 
@@ -65,38 +68,6 @@ static plumb_error *read_budget(const arguments *args, double *out)
     return NULL;
 }
 
-static plumb_error *load_joined(plumb_names paths, plumb_study **out)
-{
-    buffer subject = {0};
-    for (size_t i = 0; i < paths.count; i++)
-        buffer_printf(&subject, "%s%s", i ? ", " : "", paths.items[i]);
-    plumb_error *err = buffer_error(&subject);
-    if (!err && !(err = study_new(STUDY_IMPORTED, buffer_text(&subject), out)))
-        (*out)->passed = true;
-    buffer_free(&subject);
-    for (size_t i = 0; i < paths.count && !err; i++) {
-        plumb_study *one;
-        for (size_t k = 0; k < i; k++)
-            if (strcmp(paths.items[k], paths.items[i]) == 0)
-                return error_invalid("%s is named twice", paths.items[i]);
-        if (!(err = plumb_study_load(paths.items[i], &one)))
-            err = study_absorb(*out, one, paths.items[i]);
-    }
-    return err;
-}
-
-/* The caller frees *out, even on failure. */
-static plumb_error *load(const arguments *args, const tune_brief *brief, plumb_study **out)
-{
-    if (!args->operands.count)
-        return plumb_error_wrap(plumb_study_load(brief->store, out),
-                                "no file is named, so the last search of `plumb tune` is read");
-    if (args_has(args, "--checkpoint-directory"))
-        return error_invalid("give files or --checkpoint-directory, and not both");
-    return args->operands.count == 1 ? plumb_study_load(args->operands.items[0], out)
-                                     : load_joined(names_of(&args->operands), out);
-}
-
 static plumb_error *show(const plumb_study *study, bool with_table)
 {
     page out = console_page();
@@ -110,20 +81,17 @@ static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit
 {
     name_list outputs = {0};
     tune_brief brief;
-    double budget_ms;
-    TRY(read_budget(args, &budget_ms));
-    TRY(read_brief(args, &brief));
+    plumb_gather_options options;
+    TRY(read_options(args, &options));
+    TRY(read_budget(args, &options.latency_budget_ms));
     TRY(list_targets(args, "--output", study_check_path, &outputs));
-    TRY(load(args, &brief, study));
-    if (budget_ms > 0)
-        TRY(study_apply_budget(*study, budget_ms));
-    TRY(study_keep_configs(*study, brief.report_configs));
+    TRY(study_gather(&args->pool, &options, &brief, study));
     TRY(show(*study, !outputs.count));
     if (!outputs.count && !brief.export_path) {
         TRY(args_check_target(args, "report.html"));
         TRY(LIST_ADD(&args->pool, &outputs, "report.html"));
     }
-    for (size_t i = 0; budget_ms > 0 && i < MAX((*study)->searches.count, 1); i++)
+    for (size_t i = 0; options.latency_budget_ms > 0 && i < MAX((*study)->searches.count, 1); i++)
         *exit_code |= !plumb_study_best(*study, i);
     TRY(save_reports(args, outputs, (report_source){.study = *study, .brief = &brief}, *exit_code));
     TRY(analyzer_export(*study, &brief));

@@ -289,6 +289,7 @@ static plumb_error *measure_level(bench *b, double level, bool *is_within)
     buffer_free(&timings);
     TRY(plumb_error_wrap(samples_explain(&b->requests, err), "at a %s of %g",
                          b->plan.kind == LOAD_CLOSED ? "concurrency" : "rate", level));
+    p->machine = study->machine;
     TRY(LIST_ADD(&study->pool, &study->points, p));
     study->passed &=
         !p->errors && !p->mismatches && (p->steady || p->overloaded || b->points.request_count);
@@ -327,10 +328,30 @@ static plumb_error *sweep(bench *b)
     return NULL;
 }
 
+static plumb_error *apply_flags(bench *b)
+{
+    const plumb_bench_options *o = &b->options;
+    bench_settings *s;
+    TRY(ARENA_NEW(&b->pool, s, 1));
+    s->options = *o;
+    TRY(options_copy(&s->requests, sizeof s->requests, o->requests));
+    TRY(options_copy(&s->inputs, sizeof s->inputs, s->requests.input_options));
+    TRY(options_copy(&s->points, sizeof s->points, o->points));
+    for (size_t i = 0; i < o->headers.count; i++)
+        TRY(LIST_ADD(&b->pool, &s->headers, o->headers.items[i]));
+    for (size_t i = 0; i < o->flag_count; i++)
+        TRY(bench_set_flag(&b->pool, o->flags[i].key,
+                           o->flags[i].value ? o->flags[i].value : "true", s));
+    TRY(bench_settings_finish(&b->pool, s));
+    b->options = s->options;
+    return NULL;
+}
+
 static plumb_error *run(bench *b, const plumb_bench_options *options)
 {
     const plumb_bench_options *o = &b->options;
     TRY(options_copy(&b->options, sizeof b->options, options));
+    TRY(o->flag_count ? apply_flags(b) : NULL);
     TRY(options_copy(&b->requests, sizeof b->requests, o->requests));
     TRY(point_options_fill(o->points, &b->points));
     TRY(choose_load(b));

@@ -46,8 +46,10 @@ struct form {
     void (*add_derived)(buffer *out, const void *object);
 };
 
-#define NAMED(key, type, member, ...) {key, offsetof(type, member), __VA_ARGS__}
-#define FIELD(type, member, ...) NAMED(#member, type, member, __VA_ARGS__)
+#define FIELD_AS(key, type, member, ...) {key, offsetof(type, member), __VA_ARGS__}
+#define FIELD(type, member, ...) FIELD_AS(#member, type, member, __VA_ARGS__)
+
+extern const form point_form; /* In study_json.c. */
 
 /* NULL becomes null. */
 void form_add_object(buffer *out, const form *shape, const void *object);

@@ -1,11 +1,10 @@
 /* A study as JSON, both ways, from one table for each struct. docs/reports.md lists the keys. */
 #include <math.h>
 
+#include "base/text.h"
 #include "format/report_version.h"
 #include "measure/form.h"
 #include "measure/study.h"
-
-static const form point_form;
 
 static const form server_form = {
     sizeof(plumb_server_times),
@@ -27,7 +26,7 @@ static const form server_form = {
 static const form record_form = {
     sizeof(plumb_record),
     (const field[]){
-        NAMED("tag", plumb_record, type, AS_RECORD_TYPE),
+        FIELD_AS("tag", plumb_record, type, AS_RECORD_TYPE),
         FIELD(plumb_record, value, AS_NUMBER),
         FIELD(plumb_record, time_ns, AS_TIME),
         FIELD(plumb_record, device, AS_TEXT_OR_NULL),
@@ -86,6 +85,11 @@ static bool has_concurrency(const void *point)
     return ((const plumb_point *)point)->concurrency || !has_rate(point);
 }
 
+static bool has_machine(const void *point)
+{
+    return ((const plumb_point *)point)->machine;
+}
+
 static bool is_judged(const void *point)
 {
     const plumb_point *p = point;
@@ -94,7 +98,7 @@ static bool is_judged(const void *point)
 
 #define POINT(...) FIELD(plumb_point, __VA_ARGS__)
 
-static const form point_form = {
+const form point_form = {
     sizeof(plumb_point),
     (const field[]){
         POINT(model, AS_TEXT),
@@ -134,6 +138,7 @@ static const form point_form = {
         POINT(predicted_throughput, AS_NUMBER),
         POINT(reused, AS_TRUTH),
         POINT(confirms, AS_TRUTH),
+        POINT(machine, AS_TEXT_OR_NULL, .is_shown = has_machine),
         {0},
     },
 };
@@ -219,8 +224,8 @@ static const form rejection_form = {
 #define STUDY(...) FIELD(plumb_study, __VA_ARGS__)
 
 static const field study_fields[] = {
-    NAMED("command", plumb_study, kind, AS_CHOICE,
-          .choices = (const char *const[]){"bench", "tune", "report", NULL}),
+    FIELD_AS("command", plumb_study, kind, AS_CHOICE,
+             .choices = (const char *const[]){"bench", "tune", "report", NULL}),
     STUDY(passed, AS_TRUTH),
     STUDY(subject, AS_TEXT),
     STUDY(machine, AS_TEXT_OR_NULL),
@@ -244,6 +249,19 @@ static const field tune_fields[] = {
 void point_to_json(const plumb_point *point, buffer *out)
 {
     form_add_object(out, &point_form, point);
+}
+
+plumb_error *plumb_point_json(const plumb_point *point, char **out)
+{
+    buffer text = {0};
+    void *locale = text_locale_enter();
+    point_to_json(point, &text);
+    text_locale_leave(locale);
+    plumb_error *err = buffer_error(&text);
+    if (err)
+        buffer_free(&text);
+    *out = text.data;
+    return err;
 }
 
 static const plumb_point *chosen_point(const search_outcome *search, size_t which)

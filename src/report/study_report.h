@@ -14,6 +14,11 @@ plumb_error *study_apply_budget(plumb_study *study, double budget_ms);
 /* Drops the points of all other configs, but for the winners, the nearest and the defaults. */
 plumb_error *study_keep_configs(plumb_study *study, plumb_names configs);
 
+/* study_gather.c */
+/* As plumb_study_gather, but it writes nothing. The caller frees *out, even on failure. */
+plumb_error *study_gather(arena *pool, const plumb_gather_options *options, tune_brief *brief,
+                          plumb_study **out);
+
 /* study_table.c */
 void study_show_table(const plumb_study *study, page *out);
 void study_csv(const plumb_study *study, buffer *out);

@@ -77,7 +77,7 @@ void parcel_free(parcel *out)
     *out = (parcel){0};
 }
 
-plumb_error *parcel_send(parcel *out, int channel, parcel_header header)
+static plumb_error *parcel_finish(parcel *out)
 {
     plumb_error *err = out->err;
     out->err = NULL;
@@ -87,8 +87,25 @@ plumb_error *parcel_send(parcel *out, int channel, parcel_header header)
         writer_add(out->file, &index_at, sizeof index_at);
         err = plumb_error_wrap(writer_flush(out->file), "shared memory");
     }
+    return err;
+}
+
+plumb_error *parcel_send(parcel *out, int channel, parcel_header header)
+{
+    plumb_error *err = parcel_finish(out);
     if (!err)
         channel_send(channel, &header, sizeof header, out->fd);
+    parcel_free(out);
+    return err;
+}
+
+plumb_error *parcel_save(parcel *out, const char *path)
+{
+    blob *memory = NULL;
+    plumb_error *err = parcel_finish(out);
+    if (!err && !(err = blob_from_fd(out->fd, &memory)))
+        err = file_save(path, memory->data, memory->size);
+    blob_free(memory);
     parcel_free(out);
     return err;
 }
@@ -160,6 +177,15 @@ plumb_error *parcel_receive(int channel, parcel_header *header, plumb_tensors *t
     blob_free(memory);
     if (fd >= 0)
         close(fd);
+    return err;
+}
+
+plumb_error *parcel_load(const char *path, plumb_tensors *tensors)
+{
+    blob *file;
+    TRY(blob_open(path, &file));
+    plumb_error *err = unpack(file, tensors);
+    blob_free(file);
     return err;
 }
 

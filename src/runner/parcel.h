@@ -37,6 +37,9 @@ void parcel_add_text(parcel *out, const char *name, const char *text);
 /* Frees the parcel. If the other side has gone that is no error: the next receive shows it. */
 plumb_error *parcel_send(parcel *out, int channel, parcel_header header);
 void parcel_free(parcel *out);
+/* The same to and from a file. */
+plumb_error *parcel_save(parcel *out, const char *path);
+plumb_error *parcel_load(const char *path, plumb_tensors *tensors);
 
 /* Fills `tensors` with views of the shared memory. PLUMB_CRASHED if the other side has gone. */
 plumb_error *parcel_receive(int channel, parcel_header *header, plumb_tensors *tensors);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/process.h"
+#include "protocol/client.h"
 #include "serve/connection.h"
 #include "serve/exchange.h"
 #include "serve/gauges.h"
@@ -186,6 +187,19 @@ plumb_error *server_start_with(const runner_registry *registry, const plumb_serv
         *out = NULL;
     }
     return err;
+}
+
+plumb_error *plumb_token_read(const char *path, char **out)
+{
+    arena pool = {0};
+    buffer copy = {0};
+    const char *token;
+    plumb_error *err = token_read(&pool, path, &token);
+    if (!err && token)
+        buffer_puts(&copy, token);
+    arena_free(&pool);
+    *out = copy.data;
+    return err ? err : buffer_error(&copy);
 }
 
 int plumb_server_port(const plumb_server *server, plumb_service which)

@@ -62,3 +62,27 @@ plumb_error *child_await(child *c, child_news *out)
     return out->kind == NEWS_FAILED ? plumb_error_new((plumb_code)out->number, "%s", out->text)
                                     : NULL;
 }
+
+plumb_error *child_find_costs(const child_order *order, double timeout_s, const volatile int *stop,
+                              const plumb_observer *observer, arena *pool, cost_curve *out)
+{
+    arena running = {0};
+    child_news news = {0};
+    child *c;
+    plumb_error *err = child_start(&running, order, timeout_s, stop, &c);
+    while (!err && news.kind != NEWS_DONE && !(err = child_await(c, &news))) {
+        observe_progress(observer, "Probing", 0, 0);
+        if (news.kind == NEWS_READY)
+            out->load_s = news.seconds[0];
+        if (news.kind == NEWS_COST)
+            err = LIST_ADD(pool, &out->costs,
+                           (batch_cost){(size_t)news.number, news.seconds[0], news.seconds[1]});
+    }
+    arena_free(&running);
+    return err;
+}
+
+bool is_fatal(const plumb_error *err)
+{
+    return err && (plumb_error_code(err) == PLUMB_STOPPED || error_is_out_of_memory(err));
+}

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "runner/runner.h"
+#include "tune/simulate.h"
 
 /* The one packet that the worker is sent. */
 typedef struct {
@@ -41,6 +42,12 @@ plumb_error *child_start(arena *pool, const child_order *order, double timeout_s
 plumb_error *child_await(child *c, child_news *out);
 /* Takes an error of talking to it, and if it has died gives that instead. */
 plumb_error *child_explain(child *c, plumb_error *err);
+/* Has one probe, and fills in the curve's load_s and its costs, which are in the arena. After a
+ * failure it holds the sizes until then. */
+plumb_error *child_find_costs(const child_order *order, double timeout_s, const volatile int *stop,
+                              const plumb_observer *observer, arena *pool, cost_curve *out);
+/* Whether an error is the search's own, as against a result of what it tried. */
+bool is_fatal(const plumb_error *err);
 
 /* child_work.c: the other side. It returns only when the channel closes. */
 void child_work(const runner_registry *registry, int channel);

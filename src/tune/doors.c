@@ -4,10 +4,9 @@
 #include "base/text.h"
 #include "tune/search.h"
 
-enum { MOST_CONCURRENCY = 1024, MOST_SAMPLES = 64, LEAST_TIMED = 3, MOST_TIMED = 200 };
+enum { MOST_CONCURRENCY = 1024, MOST_SAMPLES = 64 };
 
 #define RATE_STEP 1.0905077326652577 /* Eight to a doubling. */
-#define TIMING_S 0.15
 
 static plumb_error *note_bench_words(search *s, const option_list *flags)
 {
@@ -160,8 +159,8 @@ static plumb_error *drop_foreign_shapes(search *s, const running *r, size_t inde
         bool is_known = s->brief->models.count > s->door_count ||
                         (!s->brief->together && !s->brief->models.count);
         for (size_t k = 0; k < s->door_count; k++)
-            is_known |= shape_is_known(&r->targets[k], &options->shapes[i]);
-        if (!is_known || shape_is_known(&r->targets[index], &options->shapes[i]))
+            is_known |= shape_is_known(&r->stand.targets[k], &options->shapes[i]);
+        if (!is_known || shape_is_known(&r->stand.targets[index], &options->shapes[i]))
             TRY(LIST_ADD(&s->pool, &kept, options->shapes[i]));
     }
     options->shapes = kept.items;
@@ -225,7 +224,7 @@ static void thin_out(const search *s, sample_set *samples)
 static plumb_error *learn_answers(search *s, const running *r, size_t index)
 {
     door *d = &s->doors[index];
-    const target *to = &r->targets[index];
+    const target *to = &r->stand.targets[index];
     const plumb_criteria *criteria;
     sample_set *samples = &d->samples;
     TRY(drop_foreign_shapes(s, r, index));
@@ -260,81 +259,71 @@ static plumb_error *learn_answers(search *s, const running *r, size_t index)
                          err);
 }
 
-/* Its files may declare batches that it never forms. */
-static void note_node(station_plan *plan, const child_news *news, double factor)
+static bool is_node_of(const node_time *node, const stage *own)
 {
-    plumb_stage_config *usual = &plan->choices.items[0]->config;
-    plan->lone_s += factor * news->seconds[0];
-    plan->refused_batch = news->number ? plan->refused_batch : 2;
-    usual->max_batch_size = MIN(usual->max_batch_size, MAX(news->number, 1));
+    size_t size = strlen(own->model);
+    return strncmp(node->name, own->model, size) == 0 && node->name[size] == '/' &&
+           strcmp(node->name + size + 1, own->node ? own->node : "") == 0;
 }
 
-static plumb_error *add_run_times(search *s, const running *r, double factor)
+/* Its files may declare batches that it never forms. */
+static plumb_error *learn_batches(search *s, const running *r)
 {
-    child_news news = {0};
-    if (!channel_send(r->child->process.channel, "", 1, -1))
-        return plumb_error_new(PLUMB_IO, "its process does not answer");
-    while (news.kind != NEWS_DONE) {
-        TRY(child_await(r->child, &news));
-        for (size_t i = 0; news.kind == NEWS_NODE && i < s->stage_count; i++) {
-            const stage *own = s->stages[i].stage;
-            size_t size = strlen(own->model);
-            if (strncmp(news.text, own->model, size) == 0 && news.text[size] == '/' &&
-                strcmp(news.text + size + 1, own->node ? own->node : "") == 0)
-                note_node(&s->stages[i], &news, factor);
+    node_times nodes;
+    TRY(stand_nodes(&r->stand, &s->pool, &nodes));
+    for (station_plan *plan = s->stages; plan < s->stages + s->stage_count; plan++) {
+        plumb_stage_config *usual = &plan->choices.items[0]->config;
+        for (size_t i = 0; i < nodes.count; i++) {
+            if (!is_node_of(&nodes.items[i], plan->stage))
+                continue;
+            plan->refused_batch = nodes.items[i].most_rows ? plan->refused_batch : 2;
+            usual->max_batch_size = MIN(usual->max_batch_size, MAX(nodes.items[i].most_rows, 1));
         }
     }
     return NULL;
 }
 
-static plumb_error *send_some(const target *to, const tensors_list *inputs, size_t *count,
-                              double *seconds)
+static void note_times(search *s, door *d, const lone_times *times)
 {
-    double began = clock_seconds();
-    for (*count = 0; *count < LEAST_TIMED || (*count < MOST_TIMED && *seconds < TIMING_S);
-         ++*count) {
-        arena pool = {0};
-        plumb_error *err = target_infer(to, &pool, inputs->items[*count % inputs->count],
-                                        &(plumb_tensors *){NULL});
-        arena_free(&pool);
-        TRY(err);
-        *seconds = clock_seconds() - began;
+    d->overhead_s = times->overhead_s;
+    for (size_t i = 0; i < s->stage_count; i++) {
+        double visits = 0, seconds = 0;
+        for (size_t k = 0; k < d->entrance->route.count; k++)
+            visits += d->entrance->route.items[k].stage == i;
+        for (size_t k = 0; k < times->nodes.count; k++)
+            if (is_node_of(&times->nodes.items[k], s->stages[i].stage))
+                seconds += times->nodes.items[k].seconds;
+        s->stages[i].lone_s = visits > 0 ? seconds / visits : s->stages[i].lone_s;
     }
-    return NULL;
+}
+
+static plumb_error *time_elsewhere(search *s, const stand_plan *plan, lone_times **out)
+{
+    const work_reply *made;
+    plumb_error *fault;
+    errand *e;
+    TRY(errand_of_server(s, s->settings.items[0], false, plan, &e));
+    TRY(errand_finish(s, e, &made, &fault));
+    *out = made->lone.items;
+    return plumb_error_wrap(fault, "on a worker");
 }
 
 /* What a lone request takes in each stage on its way, and outside them all. */
-static plumb_error *learn_times(search *s, const running *r, size_t index)
+static plumb_error *learn_times(search *s)
 {
-    door *d = &s->doors[index];
-    double *before, seconds = 0, outside_ms = 0;
-    server_counts counts[2];
-    size_t count;
-    TRY(ARENA_NEW(&s->pool, before, s->stage_count));
-    for (size_t i = 0; i < s->stage_count; i++) {
-        before[i] = s->stages[i].lone_s;
-        s->stages[i].lone_s = 0;
-    }
-    TRY(add_run_times(s, r, -1));
-    TRY(target_count(&r->targets[index], &s->pool, &counts[0]));
-    TRY(send_some(&r->targets[index], &d->samples.inputs, &count, &seconds));
-    TRY(target_count(&r->targets[index], &s->pool, &counts[1]));
-    TRY(add_run_times(s, r, 1));
-    for (size_t i = 0; i < s->stage_count; i++) {
-        size_t visits = 0;
-        for (size_t k = 0; k < d->entrance->route.count; k++)
-            visits += d->entrance->route.items[k].stage == i;
-        s->stages[i].lone_s = visits ? s->stages[i].lone_s / (double)(count * visits) : before[i];
-    }
-    if (counts[0].count && counts[1].count)
-        outside_ms = seconds * 1e3 - (counts[1].items->total_ms - counts[0].items->total_ms);
-    /* About half of it is this client's own, which the load generator does not have. */
-    d->overhead_s = fmax(outside_ms / 1e3 / (double)count / 2, 1e-5);
+    const stand *on = &s->usual.stand;
+    lone_times *times = NULL;
+    stand_plan plan;
+    TRY(serving_plan(s, &plan));
+    TRY(s->workers ? time_elsewhere(s, &plan, &times)
+                   : child_explain(on->child, stand_time_lone(on, &plan, &s->pool, &times)));
+    for (size_t i = 0; i < s->door_count; i++)
+        note_times(s, &s->doors[i], &times[i]);
     return NULL;
 }
 
 /* The search is to take the same turns when it is run again, so these are kept too. */
-static plumb_error *recall_times(search *s, const running *r)
+static plumb_error *recall_times(search *s)
 {
     digest hash = s->terms;
     store_key key = s->key;
@@ -348,8 +337,7 @@ static plumb_error *recall_times(search *s, const running *r)
         plumb_error_free(json_parse(&s->pool, span_of(text), NULL, &tree));
     const json *kept = tree && tree->count == s->stage_count + s->door_count ? tree->first : NULL;
     bool is_kept = kept;
-    for (size_t i = 0; !is_kept && i < s->door_count; i++)
-        TRY(learn_times(s, r, i));
+    TRY(is_kept ? NULL : learn_times(s));
     for (size_t i = 0; i < s->stage_count + s->door_count; i++) {
         double *seconds =
             i < s->stage_count ? &s->stages[i].lone_s : &s->doors[i - s->stage_count].overhead_s;
@@ -368,8 +356,7 @@ static plumb_error *learn(search *s, const running *r)
     for (size_t i = 0; i < s->door_count; i++)
         TRY(plumb_error_wrap(learn_answers(s, r, i), "'%s'", s->doors[i].entrance->name));
     TRY(keys_of_requests(s));
-    TRY(add_run_times(s, r, 0));
-    return recall_times(s, r);
+    return learn_batches(s, r);
 }
 
 plumb_error *doors_open(search *s)
@@ -377,7 +364,10 @@ plumb_error *doors_open(search *s)
     running *r;
     observe_log(s->options->observer, PLUMB_LOG_INFO, "Serving %s as it stands", s->subject->name);
     TRY(serving_start(s, s->settings.items[0], false, &r));
-    TRY(child_explain(r->child, learn(s, r)));
+    TRY(child_explain(r->stand.child, learn(s, r)));
+    if (s->workers)
+        serving_stop(r);
+    TRY(recall_times(s));
     serving_rest(s);
     return NULL;
 }

@@ -290,6 +290,9 @@ plumb_error *search_finish(search *s)
 {
     const setting *usual = s->settings.items[0];
     trial *winner, *baseline = NULL;
+    const trial *likely = trial_best(s, NULL), *rival = trial_best(s, usual);
+    if (is_hopeful(likely) && rival && !settings_serve_alike(s, likely->setting, usual))
+        TRY(trial_foresee(s, rival->setting, rival->levels, true));
     TRY(confirm_best(s, NULL, MOST_ATTEMPTS, &winner));
     if (winner && !settings_serve_alike(s, winner->setting, usual))
         TRY(confirm_default(s, &baseline));

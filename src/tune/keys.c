@@ -1,7 +1,9 @@
 /* What a stored measurement is known by. Whatever could change its figures is in the key. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/parallel.h"
 #include "compare/criteria.h"
 #include "runner/host.h"
 #include "runner/locate.h"
@@ -12,23 +14,24 @@ static void digest_real(digest *hash, double number)
     digest_take(hash, (span){(const uint8_t *)&number, sizeof number});
 }
 
-/* A program is told by its size and time, since reading hundreds of megabytes would be slow. */
-static void digest_program(digest *hash, const char *path)
+/* A program is told by its size and time, since reading hundreds of megabytes would be slow. Its
+ * time differs from one machine to the next. */
+static void digest_program(digest *hash, const char *path, bool with_time)
 {
     struct stat facts = {0};
     if (path)
         stat(path, &facts);
     digest_add_number(hash, (uint64_t)facts.st_size);
-    digest_add_number(hash, (uint64_t)facts.st_mtime);
+    digest_add_number(hash, with_time ? (uint64_t)facts.st_mtime : 0);
 }
 
 /* One that is missing is part of the key too. */
-static plumb_error *digest_runtimes(arena *pool, digest *hash)
+static plumb_error *digest_runtimes(arena *pool, digest *hash, bool with_time)
 {
     name_list modules = {0}, devices = {0};
     const char *path, *library;
     TRY(worker_locate(pool, &path));
-    digest_program(hash, path);
+    digest_program(hash, path, with_time);
     TRY(modules_list(pool, &modules));
     TRY(devices_list(pool, &devices));
     for (size_t i = 0; i < modules.count; i++) {
@@ -36,30 +39,68 @@ static plumb_error *digest_runtimes(arena *pool, digest *hash)
         TRY(module_locate(pool, modules.items[i], &path));
         plumb_error *err = module_load(path, &module);
         err = err ? err : library_locate(pool, &module, NULL, &library);
-        digest_program(hash, path);
-        digest_program(hash, err ? NULL : library);
+        digest_program(hash, path, with_time);
+        digest_program(hash, err ? NULL : library, with_time);
         if (error_is_out_of_memory(err))
             return err;
         plumb_error_free(err);
     }
     for (size_t i = 0; i < devices.count; i++) {
         TRY(device_locate(pool, devices.items[i], &path));
-        digest_program(hash, path);
+        digest_program(hash, path, with_time);
     }
     return NULL;
 }
 
+/* Without `is_local` it leaves out what like machines may differ in. */
+static plumb_error *digest_software(arena *pool, digest *hash, bool is_local)
+{
+    static const struct {
+        const char *name;
+        bool is_local;
+    } variables[] = {{"PLUMB_SIMD"},         {"CUDA_VISIBLE_DEVICES", true},
+                     {"GOMP_SPINCOUNT"},     {"OMP_WAIT_POLICY"},
+                     {"ONEDNN_MAX_CPU_ISA"}, {"LD_LIBRARY_PATH", true}};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = is_local || !variables[i].is_local ? getenv(variables[i].name) : NULL;
+        digest_add_text(hash, value ? value : "-");
+    }
+    return digest_runtimes(pool, hash, is_local);
+}
+
+static plumb_error *describe_in(arena *pool, plumb_machine *out)
+{
+    const char *description, *software;
+    digest hash = {0};
+    digest_add_text(&hash, PLUMB_VERSION);
+    TRY(machine_describe(pool, &description));
+    TRY(digest_software(pool, &hash, false));
+    if (!(software = digest_text(pool, &hash)))
+        return error_no_memory();
+    snprintf(out->description, sizeof out->description, "%s", description);
+    snprintf(out->software, sizeof out->software, "%s", software);
+    out->cores = parallel_cores();
+    return NULL;
+}
+
+plumb_error *plumb_machine_describe(plumb_machine *out)
+{
+    arena pool = {0};
+    *out = (plumb_machine){0};
+    plumb_error *err = describe_in(&pool, out);
+    arena_free(&pool);
+    return err;
+}
+
 plumb_error *keys_of_machine(search *s)
 {
-    static const char *const variables[] = {"PLUMB_SIMD",         "CUDA_VISIBLE_DEVICES",
-                                            "GOMP_SPINCOUNT",     "OMP_WAIT_POLICY",
-                                            "ONEDNN_MAX_CPU_ISA", "LD_LIBRARY_PATH"};
     digest hash = {0};
     digest_add_text(&hash, PLUMB_VERSION);
     digest_add_text(&hash, s->study->machine);
-    for (size_t i = 0; i < COUNT_OF(variables); i++)
-        digest_add_text(&hash, getenv(variables[i]) ? getenv(variables[i]) : "-");
-    TRY(digest_runtimes(&s->pool, &hash));
+    if (s->workers)
+        digest_add_text(&hash, s->workers->machine->software);
+    else
+        TRY(digest_software(&s->pool, &hash, true));
     s->key = (store_key){digest_text(&s->pool, &s->subject->contents), NULL,
                          digest_text(&s->pool, &hash)};
     return s->key.model && s->key.machine ? NULL : error_no_memory();
@@ -130,7 +171,7 @@ plumb_error *digest_runner(arena *pool, digest *hash, const char *spec)
     TRY(spec ? spec_parse(pool, spec, &parsed) : NULL);
     for (size_t i = 0; i < parsed.options.count; i++)
         if (!strstr(parsed.options.items[i].key, "timing_cache"))
-            digest_program(hash, parsed.options.items[i].value);
+            digest_program(hash, parsed.options.items[i].value, true);
     return NULL;
 }
 

@@ -168,8 +168,9 @@ static plumb_error *write_order(const prober *p, const cost_curve *curve, child_
     if (!is_named(curve->runner, "ref"))
         spec_text_add(&spec, "threads", threads);
     if (runner_builds(curve->runner)) {
-        spec_text_add(&spec, "load_timing_cache", s->timing_cache);
-        spec_text_add(&spec, "save_timing_cache", s->timing_cache);
+        const char *cache = s->workers ? ORDER_FOLDER "/" ORDER_TIMINGS : s->timing_cache;
+        spec_text_add(&spec, "load_timing_cache", cache);
+        spec_text_add(&spec, "save_timing_cache", cache);
     }
     bool fits = (size_t)snprintf(out->runner, sizeof out->runner, "%s", buffer_text(&spec)) <
                 sizeof out->runner;
@@ -181,32 +182,37 @@ static plumb_error *write_order(const prober *p, const cost_curve *curve, child_
     return err;
 }
 
+static plumb_error *probe_elsewhere(prober *p, arena *pool, const child_order *order,
+                                    cost_curve *curve, plumb_error **fault)
+{
+    const work_reply *made;
+    errand *e;
+    TRY(errand_of_probe(p->search, p->plan->stage->graph, order, &e));
+    TRY(errand_finish(p->search, e, &made, fault));
+    curve->load_s = made->curve.load_s;
+    curve->costs = made->curve.costs;
+    return curve->costs.count ? reply_save_answers(pool, made, p->outputs) : NULL;
+}
+
 /* A size that fails ends the curve, and the smaller ones stand. */
 static plumb_error *run_probe(prober *p, arena *pool, const child_order *order, cost_curve *curve,
-                              bool *is_whole)
+                              bool *is_whole, plumb_error **fault)
 {
     search *s = p->search;
-    child_news news;
-    child *c;
-    TRY(child_start(pool, order, s->brief->timeout_s, s->options->stop, &c));
-    TRY(child_await(c, &news));
-    curve->load_s = news.seconds[0];
-    for (plumb_error *err; news.kind != NEWS_DONE;) {
-        observe_progress(s->options->observer, "Probing", 0, 0);
-        if ((err = child_await(c, &news)) && curve->costs.count) {
-            *is_whole = false;
-            return search_reject(s,
-                                 arena_printf(pool, "Batches of %zu for %s on %s",
-                                              2 * curve->costs.items[curve->costs.count - 1].rows,
-                                              p->plan->stage->name, curve->runner),
-                                 err);
-        }
-        TRY(err);
-        if (news.kind == NEWS_COST)
-            TRY(LIST_ADD(&s->pool, &curve->costs,
-                         (batch_cost){(size_t)news.number, news.seconds[0], news.seconds[1]}));
-    }
-    return NULL;
+    if (s->workers)
+        TRY(probe_elsewhere(p, pool, order, curve, fault));
+    else
+        *fault = child_find_costs(order, s->brief->timeout_s, s->options->stop,
+                                  s->options->observer, &s->pool, curve);
+    plumb_error *late = curve->costs.count ? *fault : NULL;
+    if ((*is_whole = !late))
+        return NULL;
+    *fault = NULL;
+    return search_reject(s,
+                         arena_printf(pool, "Batches of %zu for %s on %s",
+                                      2 * curve->costs.items[curve->costs.count - 1].rows,
+                                      p->plan->stage->name, curve->runner),
+                         late);
 }
 
 /* [load_s, alone_s, crowded_s, ...], for 1, 2, 4 and more rows. */
@@ -239,28 +245,41 @@ static plumb_error *keep_curve(search *s, const store_key *key, const cost_curve
     return text ? store_put(s->store, key, text) : error_no_memory();
 }
 
+/* *stored is NULL if it has to be made. */
+static plumb_error *look_up(prober *p, const cost_curve *curve, child_order *order, store_key *key,
+                            const char **stored)
+{
+    search *s = p->search;
+    digest hash = p->hash;
+    TRY(write_order(p, curve, order));
+    TRY(digest_runner(&s->pool, &hash, curve->runner));
+    const double terms[] = {curve->threads, order->crowd, (double)order->most_rows,
+                            order->longest_s};
+    digest_take(&hash, (span){(const uint8_t *)terms, sizeof terms});
+    *key = s->key;
+    return (key->settings = digest_text(&s->pool, &hash))
+               ? store_get(s->store, &s->pool, key, stored)
+               : error_no_memory();
+}
+
 /* *fault is what speaks against the runner. */
 static plumb_error *fill_curve(prober *p, cost_curve *curve, plumb_error **fault)
 {
     search *s = p->search;
-    digest hash = p->hash;
-    store_key key = s->key;
+    store_key key;
     child_order order;
     const char *text;
     arena pool = {0};
     bool is_whole = true;
-    TRY(write_order(p, curve, &order));
-    TRY(digest_runner(&s->pool, &hash, curve->runner));
-    const double terms[] = {curve->threads, order.crowd, (double)order.most_rows, order.longest_s};
-    digest_take(&hash, (span){(const uint8_t *)terms, sizeof terms});
-    TRY((key.settings = digest_text(&s->pool, &hash)) ? store_get(s->store, &s->pool, &key, &text)
-                                                      : error_no_memory());
+    TRY(look_up(p, curve, &order, &key, &text));
     if (text)
         return curve_from_text(&s->pool, text, curve);
-    *fault = run_probe(p, &pool, &order, curve, &is_whole);
-    if (!*fault && strcmp(curve->runner, p->plan->stage->usual.runner) != 0)
+    plumb_error *err = run_probe(p, &pool, &order, curve, &is_whole, fault);
+    if (!err && !*fault && strcmp(curve->runner, p->plan->stage->usual.runner) != 0)
         *fault = compare(p, &pool, curve->runner);
     arena_free(&pool);
+    if (err)
+        return error_first(err, *fault);
     return *fault || !is_whole ? NULL : keep_curve(s, &key, curve);
 }
 
@@ -272,20 +291,43 @@ static double best_row_s(const cost_curve *curve)
     return best;
 }
 
-static plumb_error *probe(prober *p, const char *runner, int threads, bool is_asked_for)
+/* With no costs yet. False if a curve that is there will do. */
+static bool plan_curve(const prober *p, const char *runner, int threads, cost_curve *out)
 {
-    search *s = p->search;
     const stage *own = p->plan->stage;
     const cost_curve *near = curve_of(p->plan, &(plumb_stage_config){.runner = runner, threads});
     bool on_gpu =
         runs_on_gpu(runner) || (own->usual.on_gpu && strcmp(runner, own->usual.runner) == 0);
+    *out = (cost_curve){runner, on_gpu ? 1 : threads,
+                        on_gpu ? GPU_CROWD : MAX(parallel_cores() / threads, 1), on_gpu};
+    return !near || (near->threads != threads && !on_gpu);
+}
+
+static plumb_error *foresee(prober *p, const char *runner, int threads)
+{
+    cost_curve curve;
+    child_order order;
+    store_key key;
+    const char *stored;
+    errand *e;
+    if (!errands_have_room(p->search) || !plan_curve(p, runner, threads, &curve))
+        return NULL;
+    TRY(look_up(p, &curve, &order, &key, &stored));
+    if (stored)
+        return NULL;
+    TRY(errand_of_probe(p->search, p->plan->stage->graph, &order, &e));
+    return errand_foresee(p->search, e);
+}
+
+static plumb_error *probe(prober *p, const char *runner, int threads, bool is_asked_for)
+{
+    search *s = p->search;
+    const stage *own = p->plan->stage;
     plumb_error *fault = NULL;
     cost_curve *curve;
-    if (near && (near->threads == threads || on_gpu))
-        return NULL;
     TRY(ARENA_NEW(&s->pool, curve, 1));
-    *curve = (cost_curve){runner, on_gpu ? 1 : threads,
-                          on_gpu ? GPU_CROWD : MAX(parallel_cores() / threads, 1), on_gpu};
+    if (!plan_curve(p, runner, threads, curve))
+        return NULL;
     TRY(fill_curve(p, curve, &fault));
     if (fault && plumb_error_code(fault) == PLUMB_NOT_INSTALLED && !is_asked_for) {
         observe_log(s->options->observer, PLUMB_LOG_DETAIL, "%s is not tried: %s", runner,
@@ -356,9 +398,13 @@ static plumb_error *probe_runners(prober *p)
         observe_log(
             s->options->observer, PLUMB_LOG_WARNING,
             "Only --cpu and --cuda try a lower precision, and neither is among the runners");
-    for (size_t i = 0; i < runners.count; i++)
-        if (asked.count || runs_on_gpu(runners.items[i]) || !has_gpu_curve(p->plan))
-            TRY(probe(p, runners.items[i], 1, asked.count));
+    for (size_t i = 0; i < runners.count; i++) {
+        if (!asked.count && !runs_on_gpu(runners.items[i]) && has_gpu_curve(p->plan))
+            continue;
+        for (size_t k = i + 1; k < runners.count; k++)
+            TRY(foresee(p, runners.items[k], 1));
+        TRY(probe(p, runners.items[i], 1, asked.count));
+    }
     return NULL;
 }
 
@@ -367,6 +413,7 @@ static plumb_error *probe_threads(prober *p)
     size_t count = p->plan->curves.count;
     int cores = parallel_cores(), factor = 2;
     double best = INFINITY;
+    LIST(cost_curve) wanted = {0};
     while (pow(factor, MOST_LAYOUTS - 1) < cores)
         factor *= 2;
     for (size_t i = 0; i < count; i++)
@@ -375,8 +422,13 @@ static plumb_error *probe_threads(prober *p)
         const cost_curve *curve = p->plan->curves.items[i];
         for (int threads = 1; threads < cores && best_row_s(curve) < CLOSE * best;) {
             threads = MIN(threads * factor, cores);
-            TRY(probe(p, curve->runner, threads, true));
+            TRY(LIST_ADD(&p->search->pool, &wanted, (cost_curve){curve->runner, threads}));
         }
+    }
+    for (size_t i = 0; i < wanted.count; i++) {
+        for (size_t k = i + 1; k < wanted.count; k++)
+            TRY(foresee(p, wanted.items[k].runner, wanted.items[k].threads));
+        TRY(probe(p, wanted.items[i].runner, wanted.items[i].threads, true));
     }
     return NULL;
 }

@@ -7,9 +7,7 @@
 #define TUNE_SEARCH_H
 
 #include "measure/bench.h"
-#include "measure/point.h"
-
-#include "tune/child.h"
+#include "tune/order.h"
 #include "tune/simulate.h"
 #include "tune/store.h"
 #include "tune/tune.h"
@@ -65,9 +63,11 @@ typedef struct {
     arena pool;
     const setting *setting;
     bool is_final; /* It serves the files that would be handed over. */
-    child *child;
-    target *targets; /* One for each door. */
+    stand stand;
 } running;
+
+/* A measurement for another machine. */
+typedef struct errand errand;
 
 typedef struct {
     arena pool;
@@ -91,14 +91,16 @@ typedef struct {
     bool is_cut;  /* For want of time, something that may be better was not tried. */
     size_t named; /* Configs. */
     running current, usual;
+
+    const plumb_tune_workers *workers; /* NULL if this machine measures. */
+    LIST(errand *) errands;            /* Foreseen, and not yet asked for. */
+    const char *samples_file;
 } search;
 
 /* tune.c */
 /* Notes what is left out. Takes the error, but returns one that ends the search. */
 plumb_error *search_reject(search *s, const char *what, plumb_error *why);
 plumb_error *search_warn(search *s, const char *format, ...) PLUMB_PRINTF(2);
-/* Whether an error is the search's own, as against a result of what it tried. */
-bool is_fatal(const plumb_error *err);
 double search_time_left(const search *s);
 /* Puts the study so far into the store. */
 plumb_error *search_keep_report(const search *s);
@@ -149,11 +151,29 @@ void serving_stop(running *r);
 /* Before another process gets the machine. */
 void serving_rest(search *s);
 plumb_error *deployment_of(search *s, const setting *at, bool is_trial, deployment *out);
+/* The doors and their samples, with no load yet. */
+plumb_error *serving_plan(search *s, stand_plan *out);
+
+/* elsewhere.c */
+/* A trial, or for a plan with no load what lone requests take. */
+plumb_error *errand_of_server(search *s, const setting *at, bool is_final, const stand_plan *plan,
+                              errand **out);
+plumb_error *errand_of_probe(search *s, const plumb_model *graph, const child_order *order,
+                             errand **out);
+/* Whether a worker would be idle during the next measurement. */
+bool errands_have_room(const search *s);
+/* Has it made beside the next, if that has yet to be made. */
+plumb_error *errand_foresee(search *s, errand *e);
+/* *fault is what speaks against the setting. An error is the workers' own, and ends the search. */
+plumb_error *errand_finish(search *s, errand *e, const work_reply **out, plumb_error **fault);
+plumb_error *reply_save_answers(arena *pool, const work_reply *made, const char *path);
 
 /* trial.c */
 /* A setting that cannot be served, or gives wrong answers, is no error: its point has a failure.
  * Unless it confirms, one that has been made is not made again. The levels are copied. */
 plumb_error *trial_make(search *s, setting *at, const double *levels, bool confirms, trial **out);
+/* Says that this is likely to be asked for soon, so that an idle worker can make it now. */
+plumb_error *trial_foresee(search *s, const setting *at, const double *levels, bool confirms);
 const trial *trial_lookup(const search *s, const setting *at, const double *levels);
 /* Above 0 if `a` is the more promising. Either may be NULL. */
 int trial_compare_hope(const trial *a, const trial *b);

@@ -1,6 +1,4 @@
 /* The server of the setting that is on trial. */
-#include <stdio.h>
-
 #include "base/memory.h"
 #include "tune/search.h"
 
@@ -31,37 +29,34 @@ plumb_error *deployment_of(search *s, const setting *at, bool is_trial, deployme
     return NULL;
 }
 
-static plumb_error *open_targets(search *s, running *r, const child_news *ready)
+plumb_error *serving_plan(search *s, stand_plan *out)
 {
-    const char *token = arena_string(&r->pool, ready->text);
-    TRY(token ? ARENA_NEW(&r->pool, r->targets, s->door_count) : error_no_memory());
-    for (size_t i = 0; i < s->door_count; i++) {
-        const plumb_bench_options *o = &s->doors[i].settings.options;
-        target *t = &r->targets[i];
-        *t = (target){{.timeout_s = s->brief->timeout_s, s->options->stop},
-                      s->brief->grpc ? VIA_GRPC : VIA_HTTP,
-                      o->streaming};
-        TRY(target_of_port(&r->pool, ready->number, token, s->brief->grpc, t));
-        t->client_options.address.model = s->doors[i].entrance->name;
-        TRY(target_open(&r->pool, t));
-    }
+    const tune_brief *b = s->brief;
+    *out = (stand_plan){.grpc = b->grpc,
+                        b->timeout_s,
+                        b->monitoring_s,
+                        b->gpus,
+                        s->options->observer,
+                        s->options->stop};
+    for (const door *d = s->doors; d < s->doors + s->door_count; d++)
+        TRY(LIST_ADD(&s->pool, &out->doors,
+                     (stand_door){d->entrance->name, d->settings.options.streaming,
+                                  d->settings.requests, d->samples}));
     return NULL;
 }
 
 static plumb_error *launch(search *s, const setting *at, running *r)
 {
-    child_order order = {ORDER_SERVE, .grpc = s->brief->grpc};
     const char *folder;
-    child_news news;
     deployment how;
+    stand_plan plan;
     TRY(scratch_new(&r->pool, &folder));
     TRY(deployment_of(s, at, !r->is_final, &how));
+    /* The cache holds the workers' timings, and no others. */
+    how.timing_cache = s->workers ? NULL : how.timing_cache;
     TRY(subject_write(s->subject, &how, folder));
-    snprintf(order.path, sizeof order.path, "%s", folder);
-    observe_progress(s->options->observer, "Loading", 0, 0);
-    TRY(child_start(&r->pool, &order, s->brief->timeout_s, s->options->stop, &r->child));
-    TRY(child_await(r->child, &news));
-    return child_explain(r->child, open_targets(s, r, &news));
+    TRY(serving_plan(s, &plan));
+    return stand_open(&r->pool, &plan, folder, &r->stand);
 }
 
 plumb_error *serving_start(search *s, setting *at, bool is_final, running **out)

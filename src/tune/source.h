@@ -45,17 +45,6 @@ struct member {
 /* A subject's `source`. An ensemble comes after its steps. */
 typedef LIST(const member *) member_list;
 
-/* A file in a model's folder. */
-typedef struct {
-    const char *from; /* Absolute, or NULL for one that holds `text`. */
-    const char *to;   /* From that folder. */
-    span text;
-    bool may_link; /* Serving never writes to it. */
-    bool is_cache;
-} carried_file;
-
-typedef LIST(carried_file) file_list;
-
 /* subject.c */
 /* NULL if that is no stage of the subject, or its files are to stay as they are. */
 const stage_choice *choice_for(const subject *s, const deployment *how, const stage *read,

@@ -83,6 +83,21 @@ typedef struct {
  * has been changed since is kept under a hidden name.
  */
 plumb_error *subject_write(const subject *s, const deployment *how, const char *folder);
+
+/* A file in a folder that is to be made. */
+typedef struct {
+    const char *from; /* Absolute, or NULL for one that holds `text`. */
+    const char *to;   /* From that folder. */
+    span text;
+    bool may_link; /* Serving never writes to it. */
+    bool is_cache;
+} carried_file;
+
+typedef LIST(carried_file) file_list;
+
+/* What subject_write would put into an empty folder. */
+plumb_error *subject_list_files(arena *pool, const subject *s, const deployment *how,
+                                const char *folder, file_list *out);
 /* Fails now for the reasons that subject_write would refuse that folder. */
 plumb_error *subject_check_folder(const subject *s, const char *folder);
 #define TUNED_HEADING "# The settings that `plumb tune` chose"

@@ -23,7 +23,7 @@ typedef struct {
 } package;
 
 typedef struct {
-    arena pool;
+    arena *pool;
     const subject *subject;
     const deployment *how;
     const char *root;
@@ -41,8 +41,8 @@ static plumb_error *fit_ensemble(writing *w, const model_config *c, package *p, 
                 p->most_rows = MIN(p->most_rows, step->most_rows);
     if (p->most_rows == c->max_batch_size)
         return NULL;
-    TRY(tree_copy(&w->pool, p->member->config, tree));
-    return tree_put(&w->pool, *tree, "max_batch_size", tree_integer(p->most_rows), NULL);
+    TRY(tree_copy(w->pool, p->member->config, tree));
+    return tree_put(w->pool, *tree, "max_batch_size", tree_integer(p->most_rows), NULL);
 }
 
 static plumb_error *add_config(writing *w, package *p)
@@ -56,7 +56,7 @@ static plumb_error *add_config(writing *w, package *p)
     if (e->service->kind == SERVES_GRAPH)
         choice = choice_for(w->subject, w->how, e->stages.items, &chosen);
     if (choice) {
-        TRY(config_for_choice(&w->pool, chosen, choice, w->how, sample_for(w->subject, w->how, m),
+        TRY(config_for_choice(w->pool, chosen, choice, w->how, sample_for(w->subject, w->how, m),
                               &tree));
         json_to_integer(tree_member(tree, "max_batch_size"), &p->most_rows);
     } else if (e->service->kind == SERVES_ENSEMBLE) {
@@ -65,12 +65,12 @@ static plumb_error *add_config(writing *w, package *p)
     carried_file file = {NULL, "config.pbtxt", m->config_text};
     if (tree || !file.text.data) {
         pbtxt_add(&text, tree ? tree : m->config);
-        const char *written = buffer_finish(&text, &w->pool);
+        const char *written = buffer_finish(&text, w->pool);
         if (!written)
             return error_no_memory();
         file.text = span_of(written);
     }
-    return LIST_ADD(&w->pool, &p->files, file);
+    return LIST_ADD(w->pool, &p->files, file);
 }
 
 /* Of the names, sizes and times of all that is in it. A folder's own time does not count. */
@@ -146,15 +146,15 @@ static plumb_error *put_file(arena *pool, const carried_file *file, const char *
 
 static plumb_error *fill(writing *w, const package *p, const char *folder)
 {
-    const char *text, *mark = arena_printf(&w->pool, "%s/" MARK, folder);
+    const char *text, *mark = arena_printf(w->pool, "%s/" MARK, folder);
     for (size_t i = 0; i < p->member->editions.count; i++) {
         const char *version = p->member->editions.items[i]->source.version;
-        const char *path = arena_printf(&w->pool, "%s/%s", folder, version);
+        const char *path = arena_printf(w->pool, "%s/%s", folder, version);
         TRY(path ? path_make_folders(path) : error_no_memory());
     }
     for (size_t i = 0; i < p->files.count; i++)
-        TRY(put_file(&w->pool, &p->files.items[i], folder, w->how->is_trial));
-    TRY(stamp_text(&w->pool, folder, &text));
+        TRY(put_file(w->pool, &p->files.items[i], folder, w->how->is_trial));
+    TRY(stamp_text(w->pool, folder, &text));
     /* A trial's server writes its caches, and nothing there is the user's. */
     text = w->how->is_trial ? "trial" : text;
     return mark ? file_save(mark, text, strlen(text)) : error_no_memory();
@@ -163,10 +163,10 @@ static plumb_error *fill(writing *w, const package *p, const char *folder)
 /* Whether nothing would be lost with it: it is as it was written, and is not what was tuned. */
 static plumb_error *is_spare(writing *w, const package *p, bool *out)
 {
-    const char *mark = arena_printf(&w->pool, "%s/" MARK, p->folder), *now;
+    const char *mark = arena_printf(w->pool, "%s/" MARK, p->folder), *now;
     char real[PATH_MAX], source[PATH_MAX];
     blob *file;
-    TRY(mark ? stamp_text(&w->pool, p->folder, &now) : error_no_memory());
+    TRY(mark ? stamp_text(w->pool, p->folder, &now) : error_no_memory());
     TRY(plumb_error_wrap(blob_open(mark, &file), "%s", mark));
     *out = span_is_word(blob_span(file), now) || span_is_word(blob_span(file), "trial");
     blob_free(file);
@@ -188,7 +188,7 @@ static plumb_error *move_in(writing *w, const package *p, const char *staged)
         return error_errno("cannot make %s", p->folder);
     TRY(is_spare(w, p, &spare));
     for (int number = 1; !old || lstat(old, &(struct stat){0}) == 0; number++)
-        if (!(old = arena_printf(&w->pool, "%s/.%s.old-%d", w->root, p->member->name, number)))
+        if (!(old = arena_printf(w->pool, "%s/.%s.old-%d", w->root, p->member->name, number)))
             return error_no_memory();
     if (rename(p->folder, old) != 0)
         return error_errno("cannot replace %s", p->folder);
@@ -201,7 +201,7 @@ static plumb_error *move_in(writing *w, const package *p, const char *staged)
 
 static plumb_error *put_package(writing *w, const package *p)
 {
-    const char *staged = arena_printf(&w->pool, "%s/.%s" MARK, w->root, p->member->name);
+    const char *staged = arena_printf(w->pool, "%s/.%s" MARK, w->root, p->member->name);
     if (!staged)
         return error_no_memory();
     /* A run that was killed has left it. */
@@ -215,45 +215,71 @@ static plumb_error *put_package(writing *w, const package *p)
 static plumb_error *find_places(writing *w, const char *folder)
 {
     const member_list *members = w->subject->source;
-    TRY(path_absolute(&w->pool, folder, &w->root));
+    TRY(path_absolute(w->pool, folder, &w->root));
     if (access(folder, F_OK) == 0 && !path_is_folder(folder))
         return error_invalid("%s is a file, and a repository is a folder", folder);
     for (size_t i = 0; i < members->count; i++) {
         package p = {members->items[i],
-                     arena_printf(&w->pool, "%s/%s", w->root, members->items[i]->name)};
-        TRY(p.folder ? check_place(&w->pool, p.folder) : error_no_memory());
-        TRY(LIST_ADD(&w->pool, &w->packages, p));
+                     arena_printf(w->pool, "%s/%s", w->root, members->items[i]->name)};
+        TRY(p.folder ? check_place(w->pool, p.folder) : error_no_memory());
+        TRY(LIST_ADD(w->pool, &w->packages, p));
     }
     return NULL;
 }
 
-/* Whatever is wrong with a choice is found before the first folder changes. */
-static plumb_error *write_all(writing *w, const char *folder)
+static plumb_error *pack_all(writing *w, const char *folder)
 {
     TRY(find_places(w, folder));
     for (size_t i = 0; i < w->packages.count; i++) {
         package *p = &w->packages.items[i];
         plumb_error *err =
-            member_files(&w->pool, p->member, w->subject, w->how, p->folder, &p->files);
+            member_files(w->pool, p->member, w->subject, w->how, p->folder, &p->files);
         TRY(plumb_error_wrap(err ? err : add_config(w, p), "'%s'", p->member->name));
     }
-    for (size_t i = 0; i < w->packages.count; i++)
-        TRY(put_package(w, &w->packages.items[i]));
     return NULL;
 }
 
+/* Whatever is wrong with a choice is found before the first folder changes. */
 plumb_error *subject_write(const subject *s, const deployment *how, const char *folder)
 {
-    writing w = {.subject = s, how};
-    plumb_error *err = write_all(&w, folder);
-    arena_free(&w.pool);
+    arena pool = {0};
+    writing w = {&pool, s, how};
+    plumb_error *err = pack_all(&w, folder);
+    for (size_t i = 0; !err && i < w.packages.count; i++)
+        err = put_package(&w, &w.packages.items[i]);
+    arena_free(&pool);
     return err;
+}
+
+static plumb_error *list_file(arena *pool, const member *m, carried_file file, file_list *out)
+{
+    file.to = file.to ? arena_printf(pool, "%s/%s", m->name, file.to) : NULL;
+    return file.to ? LIST_ADD(pool, out, file) : error_no_memory();
+}
+
+plumb_error *subject_list_files(arena *pool, const subject *s, const deployment *how,
+                                const char *folder, file_list *out)
+{
+    writing w = {pool, s, how};
+    *out = (file_list){0};
+    TRY(pack_all(&w, folder));
+    for (const package *p = w.packages.items; p < w.packages.items + w.packages.count; p++) {
+        for (size_t i = 0; i < p->files.count; i++)
+            TRY(list_file(pool, p->member, p->files.items[i], out));
+        /* A version of an ensemble is an empty folder. */
+        for (size_t i = 0; i < p->member->editions.count; i++) {
+            const edition *e = p->member->editions.items[i];
+            carried_file keep = {NULL, arena_printf(pool, "%s/.keep", e->source.version)};
+            TRY(e->file ? NULL : list_file(pool, p->member, keep, out));
+        }
+    }
+    return NULL;
 }
 
 plumb_error *subject_check_folder(const subject *s, const char *folder)
 {
-    writing w = {.subject = s};
-    plumb_error *err = find_places(&w, folder);
-    arena_free(&w.pool);
+    arena pool = {0};
+    plumb_error *err = find_places(&(writing){&pool, s}, folder);
+    arena_free(&pool);
     return err;
 }

@@ -60,6 +60,15 @@ static bool is_flat(const trial *const *made, size_t count)
            best <= PLATEAU_GAIN * made[count - PLATEAU]->point->throughput.value;
 }
 
+static plumb_error *foresee_steps(search *s, const setting *at, size_t first, size_t end)
+{
+    double levels[s->door_count];
+    for (size_t step = first; step < end && errands_have_room(s) && levels_at(s, step, levels);
+         step++)
+        TRY(trial_foresee(s, at, levels, false));
+    return NULL;
+}
+
 static plumb_error *sweep_load(search *s, setting *at)
 {
     bool may_end = !s->doors->lists_levels || s->brief->early_exit;
@@ -68,6 +77,7 @@ static plumb_error *sweep_load(search *s, setting *at)
     while (setting_is_legal(s, at) && levels_at(s, made.count, levels) && has_time(s)) {
         const trial *before = made.count ? made.items[made.count - 1] : NULL;
         trial *t;
+        TRY(foresee_steps(s, at, made.count + 1, SIZE_MAX));
         TRY(trial_make(s, at, levels, false, &t));
         TRY(LIST_ADD(&s->pool, &made, t));
         if (t->point->failure)
@@ -122,6 +132,28 @@ static bool is_past_its_best(const search *s, const stage_choice *const *choices
     return false;
 }
 
+/* False if the setting with that number is not worth a trial. */
+static bool choose(const search *s, size_t number, const stage_choice **out)
+{
+    for (size_t i = s->stage_count, rest = number; i-- > 0; rest /= s->stages[i].choices.count)
+        out[i] = s->stages[i].choices.items[rest % s->stages[i].choices.count];
+    return !is_past_its_best(s, out);
+}
+
+/* The first level of each that follows. */
+static plumb_error *foresee_settings(search *s, size_t first, size_t end)
+{
+    const stage_choice *choices[s->stage_count];
+    setting *at;
+    for (size_t number = first; number < end && errands_have_room(s); number++) {
+        if (!choose(s, number, choices))
+            continue;
+        TRY(setting_find(s, choices, 0, &at));
+        TRY(foresee_steps(s, at, 0, 1));
+    }
+    return NULL;
+}
+
 plumb_error *search_by_brute_force(search *s)
 {
     const stage_choice *choices[s->stage_count];
@@ -134,10 +166,10 @@ plumb_error *search_by_brute_force(search *s)
             "the ranges, or leave the mode at predict",
             count, MOST_SETTINGS);
     for (size_t number = 0; (double)number < count && has_time(s); number++) {
-        for (size_t i = s->stage_count, rest = number; i-- > 0; rest /= s->stages[i].choices.count)
-            choices[i] = s->stages[i].choices.items[rest % s->stages[i].choices.count];
-        if (!is_past_its_best(s, choices))
-            TRY(sweep_batches(s, choices));
+        if (!choose(s, number, choices))
+            continue;
+        TRY(foresee_settings(s, number + 1, (size_t)count));
+        TRY(sweep_batches(s, choices));
     }
     return NULL;
 }
@@ -189,6 +221,22 @@ static bool are_neighbours(const stage_choice *a, const stage_choice *b)
     return a != b && steps <= 1;
 }
 
+static plumb_error *foresee_neighbours(search *s, const setting *of, size_t index, size_t first)
+{
+    const station_plan *own = &s->stages[index];
+    double levels[s->door_count];
+    setting *other;
+    for (size_t k = first;
+         s->doors->kind == LOAD_CLOSED && k < own->choices.count && errands_have_room(s); k++) {
+        if (!are_neighbours(of->choices[index], own->choices.items[k]))
+            continue;
+        TRY(setting_vary(s, of, index, own->choices.items[k], &other));
+        levels_to_fill(s, other, 2, levels);
+        TRY(trial_foresee(s, other, levels, false));
+    }
+    return NULL;
+}
+
 plumb_error *climb(search *s, const trial *from, size_t most)
 {
     size_t end = s->trials.count + MIN(most, SIZE_MAX / 2);
@@ -203,6 +251,7 @@ plumb_error *climb(search *s, const trial *from, size_t most)
                 if (!are_neighbours(here->setting->choices[i], choice))
                     continue;
                 TRY(setting_vary(s, here->setting, i, choice, &other));
+                TRY(foresee_neighbours(s, here->setting, i, k + 1));
                 TRY(try_filled(s, other, &found));
                 best = trial_compare_hope(found, best) > 0 ? found : best;
             }

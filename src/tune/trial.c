@@ -9,7 +9,6 @@
 #define CONFIRMING_S 3.0
 #define LONGEST_CONFIRMING_S 6.0
 #define TIGHT 0.06
-#define WATCHING_S 0.25
 
 enum { TRIALS = 2 };
 
@@ -107,91 +106,89 @@ static plumb_dtype lowering_in(const setting *at, const entrance *e)
     return lowest;
 }
 
-/* The first request may build an engine, so it is sent and checked outside the load. */
-static plumb_error *prepare(arena *pool, const door *d, const setting *at, workload *w)
+/* Only the files that are handed over meet the batch check. */
+static bool is_final(const search *s, const setting *at, bool confirms)
 {
-    plumb_tensors *outputs;
-    buffer fault = {0};
-    TRY(samples_batch(pool, w->to, &d->samples, w->rows, &w->requests));
-    w->criteria = d->samples.outputs.count ? w->options->criteria : NULL;
-    if (d->samples.outputs.count && !w->criteria)
-        TRY(expect_criteria(pool, &d->samples.outputs, d->entrance->graph,
-                            lowering_in(at, d->entrance), &w->criteria));
-    TRY(target_infer(w->to, pool, w->requests.inputs.items[0], &outputs));
-    if (w->criteria)
-        TRY(expect_compare(outputs, w->requests.outputs.items[0], w->criteria, false, &fault));
-    if (fault.size)
-        return plumb_error_wrap(buffer_to_error(&fault, PLUMB_INVALID),
-                                "it fails the comparison with the default");
+    return confirms && !settings_serve_alike(s, at, s->settings.items[0]);
+}
+
+static plumb_error *plan_load(search *s, const setting *at, const double *levels,
+                              const plumb_point_options *terms, bool bursts, stand_plan *out)
+{
+    TRY(serving_plan(s, out));
+    out->terms = *terms;
+    for (size_t i = 0; i < s->door_count; i++) {
+        const door *d = &s->doors[i];
+        stand_door *to = &out->doors.items[i];
+        to->plan = (schedule){d->kind, levels[i], .seed = d->settings.inputs.seed + (uint32_t)i};
+        to->rows = door_rows(d, at);
+        to->burst = bursts ? (size_t)fmin(2 * door_fill(d, at) + 1, MOST_OUT_AT_A_RATE) : 0;
+        to->criteria = d->samples.outputs.count ? to->requests.criteria : NULL;
+        if (d->samples.outputs.count && !to->criteria)
+            TRY(expect_criteria(&s->pool, &d->samples.outputs, d->entrance->graph,
+                                lowering_in(at, d->entrance), &to->criteria));
+    }
     return NULL;
 }
 
-/* The load may never fill a batch, and traffic one day will. */
-static plumb_error *check_full(const search *s, arena *pool, const door *d, const setting *at,
-                               workload w)
+static plumb_error *plan_errand(search *s, const setting *at, const double *levels,
+                                const plumb_point_options *terms, bool confirms, errand **out)
 {
-    plumb_request_options plain = *w.options;
-    plumb_point_options terms;
-    plumb_point *p;
-    double callers = fmin(2 * door_fill(d, at) + 1, MOST_OUT_AT_A_RATE);
-    plain.shared_memory = false;
-    w.options = &plain;
-    TRY(point_options_fill(&(plumb_point_options){sizeof terms, .request_count = (size_t)callers,
-                                                  .timeout_s = fmin(s->brief->timeout_s, 60)},
-                           &terms));
-    TRY(payloads_make(pool, &w));
-    TRY(point_measure(
-        pool,
-        &(point_request){&(load){&w, {LOAD_CLOSED, callers}}, 1, &terms, .stop = s->options->stop},
-        &p));
-    return p->mismatches || p->errors ? error_invalid("with full batches, %s", p->warnings.items[0])
-                                      : NULL;
+    stand_plan plan;
+    TRY(plan_load(s, at, levels, terms, true, &plan));
+    return errand_of_server(s, at, is_final(s, at, confirms), &plan, out);
 }
 
-static plumb_error *put_load(search *s, arena *pool, const running *r, const trial *t,
-                             const plumb_point_options *terms, plumb_point **out)
+static void note_refusal(search *s, const setting *at, const plumb_error *err)
 {
-    watch_list watched = {r->child->process.pid, true, s->brief->gpus,
-                          .interval_s = fmin(s->brief->monitoring_s, WATCHING_S)};
-    workload *works;
-    load *loads;
-    TRY(ARENA_NEW(pool, works, s->door_count));
-    TRY(ARENA_NEW(pool, loads, s->door_count));
-    for (size_t i = 0; i < s->door_count; i++) {
-        const door *d = &s->doors[i];
-        works[i] = (workload){&r->targets[i], &d->settings.requests, door_rows(d, t->setting)};
-        loads[i] = (load){&works[i],
-                          {d->kind, t->levels[i], .seed = d->settings.inputs.seed + (uint32_t)i}};
-        TRY(prepare(pool, d, t->setting, &works[i]));
-        if (!t->setting->is_checked_full || r->is_final)
-            TRY(check_full(s, pool, d, t->setting, works[i]));
-        works[i].criteria = works[i].options->shared_memory ? NULL : works[i].criteria;
-        TRY(payloads_make(pool, &works[i]));
-    }
-    t->setting->is_checked_full = true;
-    return point_measure(&s->study->pool,
-                         &(point_request){loads, s->door_count, terms, &watched, NULL,
-                                          s->options->observer, s->options->stop, true},
-                         out);
+    for (size_t i = 0; err && i < s->stage_count; i++)
+        if (strstr(plumb_error_message(err), "batch") && at->choices[i]->config.max_batch_size > 1)
+            s->stages[i].refused_batch = 2;
 }
 
-static plumb_error *measure(search *s, const trial *t, const plumb_point_options *terms,
-                            bool confirms, plumb_point **out)
+/* An error is the setting's fault. */
+static plumb_error *measure_here(search *s, trial *t, const plumb_point_options *terms,
+                                 bool confirms)
 {
-    arena pool = {0};
+    stand_plan plan;
     running *r;
     plumb_error *err = serving_start(s, t->setting, confirms, &r);
-    /* Only the files that are handed over meet the batch check. */
-    for (size_t i = 0; err && confirms && i < s->stage_count; i++)
-        if (strstr(plumb_error_message(err), "batch") &&
-            t->setting->choices[i]->config.max_batch_size > 1)
-            s->stages[i].refused_batch = 2;
+    note_refusal(s, t->setting, confirms ? err : NULL);
     TRY(err);
-    err = child_explain(r->child, put_load(s, &pool, r, t, terms, out));
-    arena_free(&pool);
+    err = plan_load(s, t->setting, t->levels, terms, !t->setting->is_checked_full || r->is_final,
+                    &plan);
+    err = err ? err : stand_load(&r->stand, &plan, &s->study->pool, &t->point);
+    t->setting->is_checked_full |= !err;
     if (err)
         serving_stop(r);
     return err;
+}
+
+/* The study outlives the search. */
+static plumb_error *read_point(search *s, const char *text, trial *t)
+{
+    json *tree;
+    TRY(text ? json_parse(&s->pool, span_of(text), NULL, &tree) : error_no_memory());
+    return point_from_json(&s->study->pool, tree, &t->point);
+}
+
+static const char *point_text(search *s, const plumb_point *point)
+{
+    buffer text = {0};
+    point_to_json(point, &text);
+    return buffer_finish(&text, &s->pool);
+}
+
+static plumb_error *measure_elsewhere(search *s, trial *t, const plumb_point_options *terms,
+                                      bool confirms, plumb_error **fault)
+{
+    const work_reply *made;
+    errand *e;
+    if ((*fault = plan_errand(s, t->setting, t->levels, terms, confirms, &e)))
+        return NULL;
+    TRY(errand_finish(s, e, &made, fault));
+    note_refusal(s, t->setting, confirms && !made->has_started ? *fault : NULL);
+    return *fault ? NULL : read_point(s, point_text(s, made->point), t);
 }
 
 /* Takes the error. */
@@ -211,34 +208,60 @@ static plumb_error *note_failure(search *s, trial *t, plumb_error *why)
     return err;
 }
 
+/* *stored is NULL if it has to be measured. */
+static plumb_error *look_up(search *s, const setting *at, const double *levels, bool confirms,
+                            plumb_point_options *terms, store_key *key, const char **stored)
+{
+    *stored = NULL;
+    TRY(choose_terms(s, trial_lookup(s, at, levels), confirms, terms));
+    TRY(key_of_trial(s, at, levels, terms, key));
+    return confirms ? NULL : store_get(s->store, &s->pool, key, stored);
+}
+
 /* What has failed is not kept, since the cause may have gone by the next time. */
-static plumb_error *obtain(search *s, trial *t, const trial *earlier, bool confirms)
+static plumb_error *obtain(search *s, trial *t, bool confirms)
 {
     plumb_point_options terms;
-    const char *text = NULL;
-    buffer kept = {0};
+    plumb_error *fault = NULL;
+    const char *text;
     store_key key;
-    json *tree;
-    TRY(choose_terms(s, earlier, confirms, &terms));
-    TRY(key_of_trial(s, t->setting, t->levels, &terms, &key));
-    TRY(confirms ? NULL : store_get(s->store, &s->pool, &key, &text));
+    TRY(look_up(s, t->setting, t->levels, confirms, &terms, &key, &text));
     if (text) {
-        TRY(json_parse(&s->pool, span_of(text), NULL, &tree));
-        TRY(point_from_json(&s->study->pool, tree, &t->point));
+        TRY(read_point(s, text, t));
         t->point->reused = true;
         return t->point->part_count == (s->door_count > 1 ? s->door_count : 0)
                    ? NULL
                    : error_invalid("a point in the store is damaged; delete the store");
     }
-    plumb_error *err = measure(s, t, &terms, confirms, &t->point);
-    if (err)
-        return note_failure(s, t, err);
+    if (s->workers)
+        TRY(measure_elsewhere(s, t, &terms, confirms, &fault));
+    else
+        fault = measure_here(s, t, &terms, confirms);
+    if (fault)
+        return note_failure(s, t, fault);
     assert(t->point);
     if (confirms || t->point->errors || t->point->mismatches)
         return NULL;
-    point_to_json(t->point, &kept);
-    text = buffer_finish(&kept, &s->pool);
+    text = point_text(s, t->point);
     return text ? store_put(s->store, &key, text) : error_no_memory();
+}
+
+plumb_error *trial_foresee(search *s, const setting *at, const double *levels, bool confirms)
+{
+    plumb_point_options terms;
+    const char *stored;
+    store_key key;
+    errand *e;
+    if (!errands_have_room(s) || !setting_is_legal(s, at) ||
+        (!confirms && trial_lookup(s, at, levels)))
+        return NULL;
+    TRY(look_up(s, at, levels, confirms, &terms, &key, &stored));
+    plumb_error *fault = stored ? NULL : plan_errand(s, at, levels, &terms, confirms, &e);
+    if (!fault || is_fatal(fault))
+        return fault || stored ? fault : errand_foresee(s, e);
+    /* It is told when its turn comes. */
+    plumb_error_free(fault);
+    return NULL;
 }
 
 /* Gives a latency the benefit of its interval. */
@@ -286,9 +309,8 @@ static plumb_error *judge(const search *s, trial *t)
 
 plumb_error *trial_make(search *s, setting *at, const double *levels, bool confirms, trial **out)
 {
-    const trial *earlier = trial_lookup(s, at, levels);
     double *kept;
-    if ((*out = (trial *)earlier) && !confirms)
+    if ((*out = (trial *)trial_lookup(s, at, levels)) && !confirms)
         return NULL;
     TRY(error_if_stopped(s->options->stop));
     TRY(ARENA_NEW(&s->pool, kept, s->door_count));
@@ -297,12 +319,13 @@ plumb_error *trial_make(search *s, setting *at, const double *levels, bool confi
     trial *t = *out;
     *t = (trial){at, kept};
     TRY(name_config(s, at));
-    TRY(obtain(s, t, earlier, confirms));
+    TRY(obtain(s, t, confirms));
     plumb_point *p = t->point;
     assert(p);
     p->model = s->outcome->name;
     p->config = at->config;
     p->confirms = confirms;
+    p->machine = s->study->machine;
     p->predicted_throughput = predicted_throughput(s, at, levels);
     TRY(judge(s, t));
     TRY(LIST_ADD(&s->pool, &s->trials, t));

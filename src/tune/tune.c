@@ -1,18 +1,17 @@
 /* `plumb tune`: one search for each subject, into one study. */
 #include <math.h>
 
+#include "base/parallel.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "measure/goal.h"
 #include "runner/locate.h"
+#include "serve/repository.h"
 #include "tune/search.h"
 
 #define USUAL_TIME_LIMIT_S 60
 
-bool is_fatal(const plumb_error *err)
-{
-    return err && (plumb_error_code(err) == PLUMB_STOPPED || error_is_out_of_memory(err));
-}
+enum { MOST_CORES = 1024 };
 
 plumb_error *search_reject(search *s, const char *what, plumb_error *why)
 {
@@ -138,7 +137,7 @@ static plumb_error *keep_report(store *to, const plumb_study *study)
 }
 
 static plumb_error *describe(const tune_brief *brief, const plumb_observer *observer,
-                             plumb_study *study)
+                             const plumb_tune_workers *workers, plumb_study *study)
 {
     static const char *const modes[] = {
         [SEARCH_PREDICT] = "predict", [SEARCH_BRUTE] = "brute", [SEARCH_QUICK] = "quick"};
@@ -147,7 +146,40 @@ static plumb_error *describe(const tune_brief *brief, const plumb_observer *obse
     study->unfinished = true;
     for (size_t i = 0; i < brief->warnings.count; i++)
         observe_log(observer, PLUMB_LOG_WARNING, "%s", brief->warnings.items[i]);
-    return machine_describe(&study->pool, &study->machine);
+    if (!workers)
+        return machine_describe(&study->pool, &study->machine);
+    study->machine = arena_string(&study->pool, workers->machine->description);
+    return study->machine ? NULL : error_no_memory();
+}
+
+/* Files may leave the device to whichever machine serves them, and it is this one that reads them.
+ * Those of a lone model do not. */
+static plumb_error *check_devices(const char *path, const plumb_machine *theirs)
+{
+    plumb_machine own;
+    TRY(plumb_machine_describe(&own));
+    bool has_gpu = strchr(own.description, ';');
+    if (has_gpu == !!strchr(theirs->description, ';') ||
+        (!path_is_folder(path) && !is_pipeline_file(path)))
+        return NULL;
+    return error_invalid("this machine has %s GPU and the workers have %s, so %s would be served "
+                         "otherwise here; start the search on one of them",
+                         has_gpu ? "a" : "no", has_gpu ? "none" : "one", path);
+}
+
+static plumb_error *read_workers(arena *pool, search *s)
+{
+    plumb_tune_workers *workers;
+    TRY(ARENA_NEW(pool, workers, 1));
+    TRY(options_copy(workers, sizeof *workers, s->options->workers));
+    const plumb_machine *m = workers->machine;
+    if (!workers->measure || !m || m->cores < 1 || m->cores > MOST_CORES || !*m->description)
+        return error_invalid("the workers need a function that measures, and their machine as "
+                             "plumb_machine_describe gives it there");
+    TRY(check_devices(s->brief->path, m));
+    s->workers = workers;
+    parallel_assume_cores(m->cores);
+    return NULL;
 }
 
 static plumb_error *check_runners(arena *pool, const runner_registry *registry, plumb_names specs)
@@ -198,13 +230,14 @@ static plumb_error *run_all(arena *pool, search common, plumb_study **out)
     if (!brief->path)
         return error_invalid(
             "name a model, a pipeline or a repository: plumb tune model.onnx --latency-budget 50");
+    TRY(common.options->workers ? read_workers(pool, &common) : NULL);
     TRY(check_runners(pool, common.registry, common.options->runners));
     TRY(subjects_read(pool, brief, &subjects));
     TRY(check_apart(&subjects));
     TRY(outputs_check(brief, common.options->config_file, &subjects));
     TRY(study_new(STUDY_TUNE, brief->path, out));
     plumb_study *study = common.study = *out;
-    TRY(describe(brief, common.options->observer, study));
+    TRY(describe(brief, common.options->observer, common.workers, study));
     TRY(store_open(pool, brief->store, true, &common.store));
     bool passed = true;
     for (size_t i = 0; i < subjects.count; i++) {
@@ -237,6 +270,7 @@ plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
     *out = NULL;
     plumb_error *err = run_all(
         &pool, (search){.registry = registry, options, brief, .began = clock_seconds()}, out);
+    parallel_assume_cores(0);
     text_locale_leave(locale);
     arena_free(&pool);
     if (*out && !(*out)->points.count) {

@@ -1,0 +1,61 @@
+/* A setting's server, and what is done to it. None of this knows of a search, so another machine
+ * can do it too. */
+#ifndef TUNE_STAND_H
+#define TUNE_STAND_H
+
+#include "measure/point.h"
+#include "tune/child.h"
+
+/* The load on one entrance. */
+typedef struct {
+    const char *model;
+    bool streaming;
+    plumb_request_options requests;
+    sample_set samples;
+    const plumb_criteria *criteria; /* NULL unless the samples have answers. */
+    schedule plan;
+    size_t rows;
+    size_t burst; /* So many callers first fill its batches. 0 for none. */
+} stand_door;
+
+typedef struct {
+    LIST(stand_door) doors;
+    plumb_point_options terms; /* With the defaults filled in. */
+    bool grpc;
+    double timeout_s, monitoring_s;
+    plumb_names gpus;
+    const plumb_observer *observer;
+    const volatile int *stop;
+} stand_plan;
+
+typedef struct {
+    child *child;
+    target *targets; /* One for each door. */
+} stand;
+
+typedef struct {
+    const char *name; /* MODEL/NODE, or MODEL/ outside a pipeline. */
+    double seconds;
+    int most_rows; /* 0 if it fails the batch check. */
+} node_time;
+
+typedef LIST(node_time) node_times;
+
+/* What a lone request takes. */
+typedef struct {
+    node_times nodes;
+    double overhead_s; /* Outside them all. */
+} lone_times;
+
+/* Serves a repository until the arena is freed. Of the doors it needs only `model` and `streaming`.
+ */
+plumb_error *stand_open(arena *pool, const stand_plan *plan, const char *repository, stand *out);
+/* The point is in the arena. */
+plumb_error *stand_load(const stand *on, const stand_plan *plan, arena *pool, plumb_point **out);
+/* How long each has run so far. */
+plumb_error *stand_nodes(const stand *on, arena *pool, node_times *out);
+/* *out has one for each door. */
+plumb_error *stand_time_lone(const stand *on, const stand_plan *plan, arena *pool,
+                             lone_times **out);
+
+#endif

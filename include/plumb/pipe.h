@@ -84,6 +84,8 @@ typedef struct {
     /* Each thread of the pipe calls these first and last, and hands on what the first gives. */
     void *(*thread_start)(void);
     void (*thread_end)(void *started);
+    /* Stops the opening, as for a runner. It must outlive the pipe, and be 0 once that is open. */
+    const volatile int *stop;
 } plumb_pipe_options;
 
 /* Opens every instance and builds the engines. PLUMB_INVALID is for a model that cannot be batched,
@@ -100,6 +102,13 @@ PLUMB_API void plumb_pipe_free(plumb_pipe *pipe);
  * with a copy of the first one's error if any failed. */
 PLUMB_API plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests,
                                        size_t count);
+/* The same, but it asks `gives_up` some twenty times a second, on this thread. Once that says so,
+ * each request that is not yet answered fails with PLUMB_STOPPED, and the call returns. A batch
+ * that has begun runs on for the others in it, so lent bytes must then last until the pipe is
+ * closed. */
+PLUMB_API plumb_error *plumb_pipe_call_unless(plumb_pipe *pipe, plumb_request *const *requests,
+                                              size_t count, bool (*gives_up)(void *context),
+                                              void *context);
 /* Comes on a thread of the pipe, which it holds up. It may submit, and must not call. */
 typedef void plumb_pipe_done(void *context, plumb_request *request);
 /* Returns at once, with PLUMB_BUSY if a queue is full. Unless it fails, the request is the pipe's

@@ -4,6 +4,8 @@
 #include "base/process.h"
 #include "pipe/pipe.h"
 
+#define ASKING_INTERVAL_S 0.05
+
 /* While the pipe drains, only its stages may go on calling. */
 static bool is_open(const plumb_pipe *pipe, const errand *within)
 {
@@ -30,10 +32,19 @@ static plumb_error *check_nesting(const errand *within, const flight *f)
     return NULL;
 }
 
+static plumb_error *error_given_up(void)
+{
+    return plumb_error_new(PLUMB_STOPPED,
+                           "the call was interrupted; the request can be sent again");
+}
+
 static void admit_what_fits(plumb_pipe *pipe, pipe_call *call, double now)
 {
-    for (flight *f; (f = call->unadmitted) && !scheduler_full_node(f); call->flying++) {
+    for (flight *f; (f = call->unadmitted) && !scheduler_full_node(f);) {
         call->unadmitted = f->next;
+        if ((f->next_flying = call->flying))
+            f->next_flying->flying_link = &f->next_flying;
+        *(f->flying_link = &call->flying) = f;
         scheduler_admit(pipe, f, now);
     }
     scheduler_dispatch(pipe, call, now);
@@ -46,7 +57,7 @@ static void wait_for_room(plumb_pipe *pipe, pipe_call *call)
         link = &(*link)->next_starved;
     *link = call;
     call->next_starved = NULL;
-    scheduler_wait(pipe, &call->wake, call->unadmitted->deadline);
+    scheduler_wait(pipe, &call->wake, fmin(call->unadmitted->deadline, call->ask_at));
     for (link = &pipe->starved; *link != call;)
         link = &(*link)->next_starved;
     *link = call->next_starved;
@@ -60,15 +71,46 @@ static void land_all(flight *landed)
     }
 }
 
-/* With the lock, until every flight is done. */
+/* With the lock. The pipe keeps each flight until its jobs have left the queues or run, and so
+ * counts it as a call. A job has a request of its own, so the caller's is free at once. */
+static void give_up(plumb_pipe *pipe, pipe_call *call)
+{
+    if (call->held) {
+        call->held->for_thread = true;
+        pthread_cond_signal(&call->held->wake);
+    }
+    for (flight *f = call->flying; f; f = f->next_flying) {
+        request_refuse(f->request, error_given_up());
+        f->request = NULL;
+        f->call = NULL;
+        pipe->calls++;
+        scheduler_set_alarm(pipe, f->deadline = -1);
+    }
+    call->flying = NULL;
+}
+
+/* It leaves the lock meanwhile. */
+static void ask_caller(plumb_pipe *pipe, pipe_call *call)
+{
+    pthread_mutex_unlock(&pipe->lock);
+    bool gives_up = call->gives_up(call->context);
+    pthread_mutex_lock(&pipe->lock);
+    call->ask_at = clock_seconds() + ASKING_INTERVAL_S;
+    if ((call->gave_up = gives_up))
+        give_up(pipe, call);
+}
+
+/* With the lock, until every flight is done or the caller gives up. */
 static void see_through(plumb_pipe *pipe, pipe_call *call)
 {
-    while (call->flying || call->unadmitted) {
+    while (!call->gave_up && (call->flying || call->unadmitted)) {
         flight *first = call->unadmitted, *landed = call->landed;
         instance *held = call->held;
-        double now = first ? clock_seconds() : 0;
+        double now = first || call->gives_up ? clock_seconds() : 0;
         bool late = first && first->deadline <= now;
-        if (held) {
+        if (call->gives_up && now >= call->ask_at) {
+            ask_caller(pipe, call);
+        } else if (held) {
             call->held = NULL;
             scheduler_run(held, call);
         } else if (late || (first && landed)) {
@@ -80,7 +122,7 @@ static void see_through(plumb_pipe *pipe, pipe_call *call)
                 flight_refuse(first, error_late(first));
             pthread_mutex_lock(&pipe->lock);
         } else if (!first) {
-            pthread_cond_wait(&call->wake, &pipe->lock);
+            scheduler_wait(pipe, &call->wake, call->ask_at);
         } else if (scheduler_full_node(first)) {
             wait_for_room(pipe, call);
         } else {
@@ -97,14 +139,15 @@ static void fly(plumb_pipe *pipe, pipe_call *call)
     pthread_cond_destroy(&call->wake);
 }
 
-/* It leaves the lock meanwhile. Only a closed pipe leaves flights unadmitted. */
+/* It leaves the lock meanwhile. Flights are unadmitted only if the pipe is closed, or the caller
+ * gave up. */
 static void finish(plumb_pipe *pipe, pipe_call *call)
 {
     pthread_mutex_unlock(&pipe->lock);
     land_all(call->landed);
     for (flight *f; (f = call->unadmitted);) {
         call->unadmitted = f->next;
-        flight_refuse(f, error_closed());
+        flight_refuse(f, call->gave_up ? error_given_up() : error_closed());
     }
     pthread_mutex_lock(&pipe->lock);
 }
@@ -136,8 +179,17 @@ static plumb_error *check_process(const plumb_pipe *pipe, plumb_request *const *
 
 plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests, size_t count)
 {
+    return plumb_pipe_call_unless(pipe, requests, count, NULL, NULL);
+}
+
+plumb_error *plumb_pipe_call_unless(plumb_pipe *pipe, plumb_request *const *requests, size_t count,
+                                    bool (*gives_up)(void *context), void *context)
+{
     const errand *within = errand_in(pipe);
-    pipe_call call = {.nested = within != NULL};
+    pipe_call call = {.gives_up = gives_up,
+                      context,
+                      gives_up ? clock_seconds() + ASKING_INTERVAL_S : INFINITY,
+                      .nested = within != NULL};
     flight **end = &call.unadmitted;
     TRY(check_process(pipe, requests, count));
     pipe->calls++;

@@ -210,7 +210,7 @@ void request_refuse(plumb_request *request, plumb_error *err)
     request->error = err;
 }
 
-static void flight_free(flight *f)
+void flight_free(flight *f)
 {
     for (size_t i = 0; i < f->entry->route.count; i++)
         request_clear(&job_at(f, f->entry->route.items[i])->request);

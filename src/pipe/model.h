@@ -38,7 +38,7 @@ typedef struct {
     plumb_runner *runner;
     plumb_names fed;          /* The runner's names for the inputs. */
     const char *memory;       /* Such as "cuda:0", or NULL. */
-    const volatile int *stop; /* For the batch check. May be NULL. */
+    const volatile int *stop; /* May be NULL. */
 } served_model;
 
 typedef struct {

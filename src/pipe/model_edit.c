@@ -226,7 +226,7 @@ plumb_error *served_precision(const served_model *s, const char **out)
 plumb_error *model_edit(const served_model *s, const plumb_model **out)
 {
     static const char *const holding[] = {HOLDING_KEYS};
-    plumb_runner_options running = {sizeof running, .observer = s->setup->observer};
+    plumb_runner_options running = {sizeof running, .observer = s->setup->observer, s->stop};
     const char *precision = NULL, *cache = served_option(s, "calibrate_cache");
     plumb_data *samples = NULL;
     runner_spec spec = {"model"};

@@ -147,7 +147,7 @@ static plumb_error *add_tensorrt_profile(const served_model *s, runner_spec *spe
 
 static plumb_error *open_runner(served_model *s, const runner_spec *spec, const plumb_model *model)
 {
-    plumb_runner_options options = {sizeof options, .observer = s->setup->observer,
+    plumb_runner_options options = {sizeof options, .observer = s->setup->observer, s->stop,
                                     .device_outputs = s->memory != NULL};
     const char *text = spec_text(s->pool, spec);
     s->fed = names_of(&model->input_names);

@@ -33,10 +33,11 @@ static plumb_error *serve(plumb_pipe *pipe, const plumb_stage_setup *setup, serv
 {
     TRY(ARENA_NEW(&pipe->opened, *out, 1));
     served_model *s = *out;
-    *s = (served_model){&pipe->opened, pipe->registry, setup};
+    *s = (served_model){&pipe->opened, pipe->registry, setup, .stop = pipe->options.stop};
     TRY(read_postprocessor(s));
     TRY(choose_cache(pipe, s));
     TRY(served_open(s));
+    TRY(error_if_stopped(s->stop)); /* A check that is only tried takes that for a failure. */
     observe_log(setup->observer, PLUMB_LOG_INFO, "Node '%s' runs %s on %s", setup->node,
                 s->model->path, plumb_runner_runtime(s->runner));
     s->setup = NULL;

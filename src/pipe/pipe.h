@@ -63,10 +63,12 @@ typedef struct {
 
 struct flight {
     flight *next;
-    pipe_call *call; /* NULL if it was submitted. */
-    plumb_pipe_done *done;
+    pipe_call *call;                    /* NULL if it was submitted, or its caller has given up. */
+    flight *next_flying, **flying_link; /* Its place among its call's. */
+    plumb_pipe_done *done;              /* NULL if nobody is left to answer. */
     void *context;
-    plumb_request *request; /* The caller's, which is not touched until the flight lands. */
+    plumb_request *request; /* The caller's, which is not touched until the flight lands. NULL once
+                               the caller has given up. */
     position *entry;
     _Atomic double deadline; /* Negative once it is withdrawn. */
     double queue_s;
@@ -119,8 +121,11 @@ struct pipe_node {
 /* A blocking call. It lives on its caller's stack. */
 struct pipe_call {
     pthread_cond_t wake;
-    flight *unadmitted, *landed;
-    size_t flying;
+    flight *unadmitted, *flying, *landed;
+    bool (*gives_up)(void *context); /* May be NULL. */
+    void *context;
+    double ask_at;
+    bool gave_up;
     bool nested;    /* It comes from a stage, whose own requests may be what takes up the room. */
     instance *held; /* It is to run this one's batch. */
     pipe_call *next_starved;
@@ -194,6 +199,7 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out);
 /* Takes a job that is done on through the graph. Each that thereby comes to its position is added
  * to `arrived`, and is done too unless its choice is PLUMB_FILTER_RUN. */
 void flight_advance(job *done, job_list *arrived);
+void flight_free(flight *f);
 /* Answers the caller's request, and frees the flight. */
 void flight_land(flight *f);
 /* The same for one that never started. Takes the error. */

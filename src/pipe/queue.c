@@ -16,7 +16,8 @@ enum { GROUPS_IN_VIEW = 16, MOST_MISSES = 6 };
 
 static const request_terms *terms_of(const job *j)
 {
-    return &j->flight->request->terms;
+    static const request_terms usual;
+    return j->flight->request ? &j->flight->request->terms : &usual;
 }
 
 bool queue_is_full(const pipe_node *node, const request_terms *terms)

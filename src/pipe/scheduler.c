@@ -109,7 +109,9 @@ static void end_job(job *j, double now, flight **landed)
     pipe_call *call = f->call;
     if (--f->left)
         return;
-    if (!call || (--call->flying == 0 && !call->unadmitted))
+    if (call && (*f->flying_link = f->next_flying))
+        f->next_flying->flying_link = f->flying_link;
+    if (call ? !call->flying && !call->unadmitted : f->done != NULL)
         callers_leave(f->entry->root, now);
     f->next = call ? call->landed : *landed;
     *(call ? &call->landed : landed) = f;
@@ -133,8 +135,9 @@ static void call_back(plumb_pipe *pipe, flight *landed)
         plumb_request *request = f->request;
         void *context = f->context;
         in_order = f->next;
-        flight_land(f);
-        done(context, request);
+        (done ? flight_land : flight_free)(f);
+        if (done)
+            done(context, request);
     }
     errands = mine.outer;
     pthread_mutex_lock(&pipe->lock);

@@ -188,6 +188,61 @@ TEST(closing_with_calls_in_flight_answers_or_refuses_each)
 }
 
 typedef struct {
+    atomic_bool entered, open;
+    atomic_int runs;
+} gate;
+
+static plumb_error *gate_run(void *instance, plumb_request *const *requests, size_t count)
+{
+    gate *g = instance;
+    for (g->entered = true; !g->open;)
+        sched_yield();
+    g->runs += (int)count;
+    for (size_t i = 0; i < count; i++)
+        PLUMB_TRY(plumb_request_set(requests[i], "result", plumb_value_of_integer(1)));
+    return NULL;
+}
+
+static bool gate_is_entered(void *g)
+{
+    return ((gate *)g)->entered;
+}
+
+static void note_answer(void *answered, plumb_request *request)
+{
+    *(atomic_bool *)answered = plumb_request_get(request, "result") != NULL;
+}
+
+TEST(a_caller_that_gives_up_can_free_its_requests_at_once)
+{
+    gate g = {0};
+    crowd c = {0};
+    atomic_bool answered = false;
+    const plumb_stage *stages[] = {
+        &(plumb_stage){sizeof(plumb_stage), "Gate", NULL, &g, .run = gate_run}};
+    plumb_pipe_options options = {sizeof options,
+                                  SETTINGS({NULL, "backend", "Gate"}, {NULL, "queue_size", "2"}),
+                                  .stages = stages, .stage_count = 1};
+    plumb_request *other = request_for(&c, 1), *requests[LISTED];
+    ok(plumb_pipe_open(&options, &c.pipe));
+    ok(plumb_pipe_submit(c.pipe, other, note_answer, &answered));
+    for (int i = 0; i < LISTED; i++)
+        requests[i] = request_for(&c, 2 + i);
+    refused(plumb_pipe_call_unless(c.pipe, requests, LISTED, gate_is_entered, &g), PLUMB_STOPPED,
+            "5 of 5 requests");
+    for (int i = 0; i < LISTED; i++) {
+        assert_null(plumb_request_get(requests[i], "result"));
+        plumb_request_free(requests[i]);
+    }
+    g.open = true;
+    plumb_pipe_free(c.pipe);
+    plumb_request_free(other);
+    assert_true(answered);
+    assert_int_equal(g.runs, 1);
+    assert_int_equal(c.released, LISTED + 1);
+}
+
+typedef struct {
     plumb_pipe *pipe;
     atomic_int left;
 } relay;

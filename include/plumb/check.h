@@ -36,6 +36,10 @@ typedef struct plumb_findings plumb_findings;
 /* A file that is there but is no model is a finding, not an error. The caller owns *out. */
 PLUMB_API plumb_error *plumb_check_lint(const char *path, const plumb_check_options *options,
                                         plumb_findings **out);
+/* The same for a model that is loaded. */
+PLUMB_API plumb_error *plumb_check_lint_model(const plumb_model *model,
+                                              const plumb_check_options *options,
+                                              plumb_findings **out);
 /* Whether each sample along axis 0 gets the answer that it would get alone. */
 PLUMB_API plumb_error *plumb_check_batch(const plumb_model *model,
                                          const plumb_check_options *options, plumb_findings **out);
@@ -45,7 +49,7 @@ PLUMB_API void plumb_findings_free(plumb_findings *findings);
 PLUMB_API bool plumb_findings_passed(const plumb_findings *findings);
 /* Borrowed. NULL past the last one. */
 PLUMB_API const plumb_finding *plumb_findings_at(const plumb_findings *findings, size_t index);
-/* Writes a .json or .html report. */
+/* Writes a .json, .html, .xml (JUnit) or .md report. */
 PLUMB_API plumb_error *plumb_findings_save(const plumb_findings *findings, const char *path);
 
 #ifdef __cplusplus

@@ -41,6 +41,7 @@ typedef struct {
     size_t fold_max_bytes;
     bool skip_inference; /* Declare only the outputs. */
     const plumb_observer *observer;
+    const volatile int *stop; /* As for a runner. */
 } plumb_sanitize_options;
 
 /* The nodes always come out sorted. */
@@ -78,6 +79,7 @@ typedef struct {
     size_t size;
     plumb_names exclude; /* Weights to leave as they are. */
     const plumb_observer *observer;
+    const volatile int *stop; /* As for a runner. */
 } plumb_weight_options;
 
 /* Zeroes the two smallest of every four weights along the axis that a product sums over. */

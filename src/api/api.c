@@ -67,7 +67,13 @@ plumb_error *plumb_engine_verify(plumb_engine *engine, const plumb_model *origin
 plumb_error *plumb_check_lint(const char *path, const plumb_check_options *options,
                               plumb_findings **out)
 {
-    return lint_with(&built_in_runners, path, options, out);
+    return lint_with(&built_in_runners, path, NULL, options, out);
+}
+
+plumb_error *plumb_check_lint_model(const plumb_model *model, const plumb_check_options *options,
+                                    plumb_findings **out)
+{
+    return lint_with(&built_in_runners, model->path, model, options, out);
 }
 
 plumb_error *plumb_check_batch(const plumb_model *model, const plumb_check_options *options,

@@ -1,12 +1,7 @@
-#include <unistd.h>
-
 #include "base/path.h"
-#include "base/process.h"
 #include "cli/precision_flags.h"
 #include "cli/rewrite.h"
 #include "engine/runner.h"
-#include "passes/declare.h"
-#include "verify/feed.h"
 
 static const flag_group convert_flags = {
     "Outputs",
@@ -41,85 +36,39 @@ static plumb_error *check_format(const rewrite *job)
                            "end the name in .onnx, or give --cpu -o model.plumb");
 }
 
-static plumb_error *calibration_inputs(rewrite *job, plumb_precision_options *options)
+static plumb_error *read_engine(const rewrite *job, engine_request *request,
+                                plumb_convert_options *options)
 {
-    plumb_input_options drawing = *job->verifying.input_options;
-    options->runner_options = job->verifying.runner_options;
-    options->inputs = job->verifying.inputs;
-    if (options->inputs ||
-        (options->calibration_cache && access(options->calibration_cache, F_OK) == 0))
-        return NULL;
-    console_printf(TONE_WARNING, "Calibrating on random inputs, so the scales will not suit real "
-                                 "ones; give those with --load-inputs");
-    drawing.infer = true;
-    drawing.iterations = drawing.iterations ? drawing.iterations : 8;
-    return inputs_generate_in(&job->args->pool, job->original, &drawing, true,
-                              (plumb_data **)&options->inputs);
-}
-
-static plumb_error *build_engine(rewrite *job)
-{
-    arena *pool = &job->args->pool;
-    double start = clock_seconds();
-    engine_request request;
     runner_spec spec;
-    TRY(spec_parse(pool, job->builder, &spec));
-    TRY(engine_request_read(pool, &spec, job->original, &request));
-    if (request.save_engine)
+    TRY(spec_parse(&job->args->pool, job->builder, &spec));
+    TRY(engine_request_read(&job->args->pool, &spec, job->original, request));
+    if (request->save_engine)
         return error_invalid("-o names the engine's file here; drop --save-engine");
-    if (job->verifying.inputs)
-        TRY(inputs_fit_in(pool, job->rewritten, job->verifying.inputs, NULL,
-                          (plumb_data **)&request.hints.samples));
-    request.hints.drawing = job->verifying.input_options;
-    request.options.observer = &console_observer;
-    request.hints.isolates = job->verifying.runner_options->isolate;
-    request.hints.afresh = true;
-    TRY(engine_build(job->rewritten, &request.options, &request.hints, &job->engine));
-    TRY(engine_keep(pool, job->engine));
-    engine_announce(job->engine, clock_seconds() - start);
-    return request.save_tactics ? plumb_engine_save_tactics(job->engine, request.save_tactics)
-                                : NULL;
-}
-
-/* The caller owns job->rewritten, unless this fails. */
-static plumb_error *make(rewrite *job, const plumb_precision_options *options,
-                         const precisions *layers)
-{
-    arena *pool = &job->args->pool;
-    const plumb_model *model = job->original;
-    TRY(precisions_check(model, layers));
-    if (options->dtype) {
-        TRY(plumb_model_lower(model, options, (plumb_model **)&model));
-        TRY(model_keep(pool, (plumb_model *)model));
-    }
-    TRY(precisions_apply(pool, layers, &console_observer, &model));
-    job->rewritten = (plumb_model *)model;
-    if (job->builder)
-        TRY(build_engine(job));
-    return model_copy(model, model->proto, &job->rewritten);
+    request->options.observer = &console_observer;
+    options->engine = &request->options;
+    options->only_profile = request->hints.profile;
+    options->save_tactics = request->save_tactics;
+    return NULL;
 }
 
 static plumb_error *convert(arguments *args, int *exit_code)
 {
     plumb_marks marks = marks_from(args_values(args, "--onnx-outputs"),
                                    args_values(args, "--onnx-exclude-outputs"));
-    plumb_precision_options options;
-    precisions layers;
+    plumb_precision_options precision;
+    plumb_convert_options options = {
+        sizeof options, marks.all || marks.names.count || marks.exclude.count ? &marks : NULL,
+        &precision, args_values(args, "--layer-precisions")};
+    engine_request request;
+    plumb_rewritten *made;
     rewrite job;
-    TRY(read_lowering(args, &options, &layers));
+    TRY(read_lowering(args, &precision, NULL));
     TRY(rewrite_begin(args, NULL, &job));
     TRY(check_format(&job));
-    if (marks.all || marks.names.count || marks.exclude.count) {
-        TRY(plumb_model_mark_outputs(job.original, &marks));
-        TRY(model_declare(job.original, DECLARE_OUTPUTS));
-    }
-    if (options.dtype == PLUMB_INT8)
-        TRY(calibration_inputs(&job, &options));
-    job.verifying.lowered_to =
-        !options.dtype && layers.halves[0].count ? PLUMB_FLOAT16 : options.dtype;
-    if (options.dtype != PLUMB_INT8 && layers.halves[1].count)
-        job.verifying.lowered_to = PLUMB_BFLOAT16;
-    return rewrite_end(&job, make(&job, &options, &layers), exit_code);
+    if (job.builder)
+        TRY(read_engine(&job, &request, &options));
+    TRY(plumb_convert(job.original, &options, &job.checking, &made));
+    return rewrite_end_checked(&job, made, exit_code);
 }
 
 const command convert_command = {

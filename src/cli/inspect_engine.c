@@ -1,13 +1,8 @@
 /* `plumb inspect engine`, `tactics` and `diff-tactics`. */
-#include <unistd.h>
-
+#include "api/inspect.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "report/inspect.h"
-
-enum { DEEPEST_FOLDER = 16 };
 
 static const flag_group engine_view_flags = {
     "What to show; -v lists every node of a long layer",
@@ -33,17 +28,13 @@ static plumb_error *save_record(const arguments *args, const engine_record *reco
 static plumb_error *show_engine(arguments *args, int *exit_code)
 {
     const char *path = args->operands.items[0], *report = args_text(args, "--save-report");
-    plumb_model *model;
+    const engine_record *record;
     (void)exit_code;
-    if (!path_is_engine(path) && access(path, R_OK) == 0)
-        return error_invalid("%s is not an engine of Plumb's; `plumb convert MODEL --cpu -o "
-                             "model.plumb` builds one",
-                             path);
-    TRY(model_load_in(&args->pool, path, NULL, &model));
+    TRY(engine_record_load(&args->pool, path, &record));
     if (report)
-        TRY(save_record(args, model->engine, report));
+        TRY(save_record(args, record, report));
     page out = console_page();
-    inspect_engine(model->engine, console_verbosity(), &out);
+    inspect_engine(record, console_verbosity(), &out);
     return page_finish(&out, NULL);
 }
 
@@ -92,46 +83,23 @@ static const flag_group difference_flags = {
     },
 };
 
-/* In a folder, what is no replay is some other artifact. */
-static plumb_error *load_replays(arena *pool, const char *path, int depth, replay_list *out)
-{
-    name_list files = {0};
-    tactic_replay replay;
-    if (!path_is_folder(path)) {
-        plumb_error *err = tactics_load(pool, path, &replay);
-        if (!err || !depth || error_is_out_of_memory(err))
-            return err ? err : LIST_ADD(pool, out, replay);
-        observe_log(&console_observer, PLUMB_LOG_DETAIL, "Skipped: %s", plumb_error_message(err));
-        plumb_error_free(err);
-        return NULL;
-    }
-    if (depth < DEEPEST_FOLDER)
-        TRY(path_glob(pool, path, "*", &files));
-    for (size_t i = 0; i < files.count; i++)
-        TRY(load_replays(pool, files.items[i], depth + 1, out));
-    return NULL;
-}
-
 static plumb_error *show_differences(arguments *args, int *exit_code)
 {
-    const char *folder = args_has(args, "--dir") ? args_text(args, "--dir") : ".";
-    replay_list sides[2] = {{0}};
+    const char *folder = args_has(args, "--dir") ? args_text(args, "--dir") : ".", *places[2];
+    buffer unused = {0};
     (void)exit_code;
     for (int bad = 0; bad < 2; bad++) {
-        const char *name = bad ? "--bad" : "--good", *path = args_text(args, name);
-        if (!path && !(path = arena_printf(&args->pool, "%s/%s", folder, name + 2)))
+        const char *name = bad ? "--bad" : "--good";
+        places[bad] = args_has(args, name) ? args_text(args, name)
+                                           : arena_printf(&args->pool, "%s/%s", folder, name + 2);
+        if (!places[bad])
             return error_no_memory();
-        if (access(path, F_OK) == 0)
-            TRY(load_replays(&args->pool, path, 0, &sides[bad]));
-        if (!sides[bad].count)
-            return error_invalid("there is no replay in %s; name where the %s ones are, with --dir "
-                                 "or %s",
-                                 path, name + 2, name);
-        console_printf(TONE_INFO, "Loaded %zu %s tactic replay%s", sides[bad].count, name + 2,
-                       text_plural(sides[bad].count));
     }
     page out = console_page();
-    return page_finish(&out, inspect_tactic_differences(&args->pool, sides, &out));
+    plumb_error *err =
+        show_tactic_differences(&args->pool, places, &console_observer, &out, &unused);
+    buffer_free(&unused);
+    return page_finish(&out, err);
 }
 
 const command inspect_differences_command = {

@@ -3,7 +3,6 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "base/writer.h"
 #include "cli/rewrite.h"
 
 static const flag_group pattern_flags = {
@@ -44,64 +43,63 @@ static plumb_error *given_or_beside(arguments *args, const char *flag_name, cons
     return *out ? NULL : error_no_memory();
 }
 
-static plumb_error *find_plugins(arguments *args, plugin_list *out)
+static void release_plugins(void *plugins)
 {
-    const char *folder = args_text(args, "--plugin-dir");
+    plumb_plugins_free(plugins);
+}
+
+static plumb_error *find_plugins(arguments *args, plumb_plugins **out)
+{
+    plumb_plugin_options options = {sizeof options, args_text(args, "--plugin-dir"),
+                                    args_values(args, "--include"), args_values(args, "--exclude")};
     plumb_model *model;
-    if (!folder)
-        return error_invalid("say where the patterns are, with --plugin-dir DIR");
-    if (args_has(args, "--include") && args_has(args, "--exclude"))
-        return error_invalid("give either --include or --exclude, not both");
     TRY(load_model_by_flags(args, args->operands.items[0], &model));
-    TRY(plugins_match(&args->pool, model, folder, args_values(args, "--include"),
-                      args_values(args, "--exclude"), out));
-    for (size_t i = 0; i < out->count; i++) {
-        const plugin *each = &out->items[i];
+    TRY(plumb_plugins_match(model, &options, out));
+    for (size_t i = 0; i < (*out)->list.count; i++) {
+        const plugin *each = &(*out)->list.items[i];
         console_printf(TONE_INFO, "%s (%s): %zu instance%s", each->name, each->op,
                        each->instances.count, text_plural(each->instances.count));
     }
-    return NULL;
+    return arena_own(&args->pool, release_plugins, *out);
 }
 
 static plumb_error *list(arguments *args, int *exit_code)
 {
     (void)exit_code;
-    return find_plugins(args, &(plugin_list){0});
+    return find_plugins(args, &(plumb_plugins *){0});
 }
 
 static plumb_error *match(arguments *args, int *exit_code)
 {
-    plugin_list plugins = {0};
-    buffer text = {0};
+    plumb_plugins *plugins;
     const char *path;
     (void)exit_code;
     TRY(given_or_beside(args, "--output", "config.yaml", &path));
     TRY(args_check_target(args, path));
     TRY(find_plugins(args, &plugins));
-    plugins_write(&plugins, &text);
-    plumb_error *err =
-        text.failed ? error_no_memory() : file_save(path, buffer_text(&text), text.size);
-    if (!err)
-        console_printf(text.size ? TONE_INFO : TONE_WARNING, "Saved %s%s", path,
-                       text.size ? "" : ", which is empty");
-    buffer_free(&text);
-    return err;
+    TRY(plumb_plugins_save(plugins, path));
+    bool any = plugins_instance_count(plugins);
+    console_printf(any ? TONE_INFO : TONE_WARNING, "Saved %s%s", path,
+                   any ? "" : ", which is empty");
+    return NULL;
 }
 
 static plumb_error *replace(arguments *args, int *exit_code)
 {
-    plugin_list plugins = {0};
+    plumb_plugins *plugins;
     const char *config, *target;
     rewrite job;
+    (void)exit_code;
     TRY(given_or_beside(args, "--config", "config.yaml", &config));
     TRY(given_or_beside(args, "--output", "replaced.onnx", &target));
-    TRY(plumb_error_wrap(plugins_read(&args->pool, config, &plugins), "reading %s", config));
-    if (!plugins.count)
+    TRY(plumb_plugins_load(config, &plugins));
+    TRY(arena_own(&args->pool, release_plugins, plugins));
+    if (!plugins->list.count)
         return error_invalid("%s lists no plug-in, so there is nothing to replace", config);
     TRY(rewrite_begin(args, target, &job));
     console_printf(TONE_INFO, "The new model is not verified, since that needs the plug-ins; "
                               "compare the two with `plumb run`");
-    return rewrite_end(&job, plugins_replace(job.original, &plugins, &job.rewritten), exit_code);
+    return rewrite_end(&job, plumb_plugins_replace(job.original, plugins, &job.rewritten));
 }
 
 const command plugin_list_command = {

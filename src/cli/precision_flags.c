@@ -73,26 +73,8 @@ static plumb_error *read_calibration(const arguments *args, plumb_precision_opti
     return options->calibration_cache ? args_check_target(args, options->calibration_cache) : NULL;
 }
 
-static plumb_error *read_kept(arguments *args, plumb_precision_options *options, precisions *layers)
-{
-    plumb_names nodes = args_values(args, "--keep"),
-                typed = args_values(args, "--layer-precisions");
-    name_list kept = {0};
-    *layers = (precisions){0};
-    for (size_t i = 0; i < typed.count; i++)
-        TRY(precisions_add(&args->pool, typed.items[i], options->dtype, layers));
-    for (size_t i = 0; i < nodes.count; i++)
-        TRY(LIST_ADD(&args->pool, &kept, nodes.items[i]));
-    for (size_t i = 0; options->dtype && i < layers->kept.count; i++)
-        TRY(LIST_ADD(&args->pool, &kept, layers->kept.items[i]));
-    options->keep_nodes = names_of(&kept);
-    options->keep_ops = args_values(args, "--keep-ops");
-    return NULL;
-}
-
 plumb_error *read_lowering(arguments *args, plumb_precision_options *options, precisions *layers)
 {
-
     bool half = args_has(args, "--fp16") || args_has(args, "--fp-to-fp16"),
          brain = args_has(args, "--bf16"), bytes = args_has(args, "--int8");
     *options = (plumb_precision_options){sizeof *options, .observer = &console_observer};
@@ -102,12 +84,12 @@ plumb_error *read_lowering(arguments *args, plumb_precision_options *options, pr
     options->dtype = half ? PLUMB_FLOAT16 : PLUMB_UNDEFINED;
     options->dtype = brain ? PLUMB_BFLOAT16 : options->dtype;
     options->dtype = bytes ? PLUMB_INT8 : options->dtype;
-    TRY(read_kept(args, options, layers));
+    options->keep_nodes = args_values(args, "--keep");
+    options->keep_ops = args_values(args, "--keep-ops");
+    if (layers)
+        TRY(precisions_read(&args->pool, args_values(args, "--layer-precisions"), options, layers));
     if (!bytes && args_any_of(args, &calibration_flags))
         return error_invalid("%s applies only with --int8; add that",
                              args_any_of(args, &calibration_flags));
-    if (!options->dtype && options->keep_nodes.count + options->keep_ops.count)
-        return error_invalid(
-            "nodes are kept only from a lower precision; add --fp16, --bf16 or --int8");
     return read_calibration(args, options);
 }

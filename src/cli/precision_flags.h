@@ -8,7 +8,8 @@
 /* The last is of those that are refused, since they are for TensorRT's builder. */
 extern const flag_group lowering_flags, calibration_flags, refused_building_flags;
 
-/* The type is PLUMB_UNDEFINED if no flag gives one. */
+/* The type is PLUMB_UNDEFINED if no flag gives one. Without `layers`, --layer-precisions is left to
+ * the caller. */
 plumb_error *read_lowering(arguments *args, plumb_precision_options *out, precisions *layers);
 
 #endif

@@ -53,13 +53,14 @@ static plumb_error *read_verifying(rewrite *job)
 {
     arguments *args = job->args;
     plumb_run_options run = {0};
-    job->verifies = !args_has(args, "--no-verify");
+    job->checking =
+        (plumb_checking){sizeof job->checking, &job->verifying, args_has(args, "--no-verify")};
     TRY(read_runners(args, "onnxrt:opt=none", &run));
     TRY(take_builder(job, &run));
     TRY(read_judging(args, &run));
     TRY(read_inputs(args, &run));
     TRY(list_reports(args, &job->reports));
-    if (job->reports.count && !job->verifies)
+    if (job->reports.count && job->checking.skip_verify)
         return error_invalid("--save-report saves the verification; drop it, or --no-verify");
     if (run.load_inputs.count)
         TRY(inputs_load(&args->pool, run.load_inputs, job->original, (plumb_data **)&run.inputs));
@@ -94,58 +95,19 @@ plumb_error *rewrite_begin(arguments *args, const char *target, rewrite *out)
     return file_check_writable(out->target);
 }
 
-/* A report that says why there was no comparison. */
-static plumb_error *result_without_run(const rewrite *job, const char *why, plumb_result **out)
+static plumb_error *show_verdict(const plumb_rewritten *made)
 {
-    TRY(result_new(NULL, out));
-    (*out)->model = job->original->path;
-    observe_log(&(*out)->observer, PLUMB_LOG_WARNING, "Not verified: %s", why);
-    return NULL;
-}
-
-static plumb_error *show_verdict(const rewrite *job, plumb_result *result)
-{
-    page out = console_page();
-    if (console_verbosity() > 0)
-        TRY(result_add_details(result, &console_observer));
-    if (!result->passed || console_verbosity() > 0)
-        return page_finish(&out,
-                           report_terminal(result, &(terminal_options){console_verbosity()}, &out));
-    double largest = 0;
-    for (size_t i = 0; i < result->tensors.count; i++)
-        largest = MAX(largest, result->tensors.items[i]->summary.max_abs_diff);
-    console_printf(TONE_GOOD, "Verified: %s %zu output%s; the largest difference is %.3g",
-                   job->verifying.lowered_to || job->engine ? "close enough in"
-                                                            : "the same answers in",
-                   result->tensors.count, text_plural(result->tensors.count), largest);
-    return NULL;
-}
-
-static plumb_error *verify(rewrite *job, bool *passed)
-{
-    plumb_result *result;
-    plumb_error *err = job->engine ? plumb_engine_verify(job->engine, job->original,
-                                                         &job->verifying, &result)
-                                   : plumb_model_verify(job->original, job->rewritten,
-                                                        &job->verifying, &result),
-                *cause = err;
-    if (cause && plumb_error_code(cause) != PLUMB_UNSUPPORTED &&
-        plumb_error_code(cause) != PLUMB_RUNTIME)
-        return plumb_error_wrap(cause, "verifying (--no-verify skips that)");
-    *passed = cause ? plumb_error_code(cause) == PLUMB_UNSUPPORTED : result->passed;
-    if (cause) {
-        console_printf(*passed ? TONE_WARNING : TONE_BAD, "The %s is %s: %s",
-                       job->engine ? "engine" : "new model", *passed ? "not verified" : "broken",
-                       plumb_error_message(cause));
-        err = result_without_run(job, plumb_error_message(cause), &result);
-        plumb_error_free(cause);
-    } else {
-        err = show_verdict(job, result);
+    static const line_tone tones[] = {TONE_INFO, TONE_GOOD, TONE_WARNING, TONE_BAD, TONE_BAD};
+    bool details = made->outcome == PLUMB_CHECK_PASSED && console_verbosity() > 0;
+    if (!details && made->outcome != PLUMB_CHECK_DIFFERS) {
+        console_printf(tones[made->outcome], "%s", made->verdict);
+        return NULL;
     }
-    if (!err)
-        err = save_reports(job->args, job->reports, (report_source){.result = result}, !*passed);
-    plumb_result_free(result);
-    return err;
+    if (console_verbosity() > 0)
+        TRY(result_add_details(made->result, &console_observer));
+    page out = console_page();
+    return page_finish(
+        &out, report_terminal(made->result, &(terminal_options){console_verbosity()}, &out));
 }
 
 static size_t nodes_in(const onnx_graph *graph)
@@ -160,15 +122,15 @@ static size_t nodes_in(const onnx_graph *graph)
     return count;
 }
 
-static plumb_error *save(const rewrite *job)
+static plumb_error *save(const rewrite *job, const plumb_model *model, const plumb_engine *engine)
 {
-    size_t nodes = nodes_in(job->rewritten->proto->graph);
+    size_t nodes = nodes_in(model->proto->graph);
     struct stat status;
     buffer size = {0};
-    TRY(job->engine ? plumb_engine_save(job->engine, job->target)
-                    : plumb_model_save(job->rewritten, job->target, &job->saving));
+    TRY(engine ? plumb_engine_save(engine, job->target)
+               : plumb_model_save(model, job->target, &job->saving));
     text_bytes(&size, stat(job->target, &status) == 0 ? (uint64_t)status.st_size : 0);
-    if (job->engine)
+    if (engine)
         console_printf(TONE_INFO, "Saved %s | %s | `plumb inspect engine` shows its layers",
                        job->target, buffer_text(&size));
     else
@@ -179,25 +141,34 @@ static plumb_error *save(const rewrite *job)
     return NULL;
 }
 
-plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code)
+plumb_error *rewrite_end(rewrite *job, plumb_error *err)
 {
-    bool passed = true;
     TRY(plumb_error_wrap(err, "%s", job->original->path));
     TRY(model_keep(&job->args->pool, job->rewritten));
-    if (job->verifies)
-        TRY(verify(job, &passed));
-    else if (args_offers(job->args, &verify_flags))
-        console_printf(TONE_INFO, "The %s is not verified, as asked",
-                       job->engine ? "engine" : "new model");
+    TRY(save(job, job->rewritten, NULL));
+    console_verdict(true);
+    return NULL;
+}
+
+static void release_rewritten(void *made)
+{
+    plumb_rewritten_free(made);
+}
+
+plumb_error *rewrite_end_checked(rewrite *job, plumb_rewritten *made, int *exit_code)
+{
+    bool passed = made->passed;
+    TRY(arena_own(&job->args->pool, release_rewritten, made));
+    TRY(show_verdict(made));
+    TRY(save_reports(job->args, job->reports, (report_source){.result = made->result}, !passed));
     /* A model in a lower precision that misses is the start of a search, and so is kept. */
-    bool keeps =
-        passed || (job->verifying.lowered_to && !path_same_file(job->target, job->original->path));
+    bool keeps = passed || (made->lowered_to && !path_same_file(job->target, job->original->path));
     if (keeps)
-        TRY(save(job));
+        TRY(save(job, made->model, made->engine));
     if (!passed && keeps)
         console_printf(TONE_INFO, "`plumb debug precision` with the same flags finds the nodes "
                                   "that must stay float32, and --keep names them");
-    else if (!passed && job->engine)
+    else if (!passed && made->engine)
         console_printf(
             TONE_BAD,
             "The engine was not saved. --verify-tactics finds and drops a wrong tactic, --atol "

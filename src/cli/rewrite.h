@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run.h"
-#include "plumb/engine.h"
+#include "plumb/surgeon.h"
 
 extern const flag_group target_flags, verify_flags;
 
@@ -19,16 +19,17 @@ typedef struct {
     plumb_model *original, *rewritten;
     const char *target;
     plumb_save_options saving;
-    bool verifies;
+    plumb_checking checking;
     plumb_verify_options verifying;
     name_list reports;
-    const char *builder;  /* The spec of the engine to build from the new model, or NULL. */
-    plumb_engine *engine; /* Is verified and saved in its place. */
+    const char *builder; /* The spec of the engine to build from the new model, or NULL. */
 } rewrite;
 
 /* Reads the flags and loads the model. `target` is for a command whose -o may be left out. */
 plumb_error *rewrite_begin(arguments *args, const char *target, rewrite *out);
-/* Takes the outcome of the call that set `rewritten`. Verifies, saves, and prints the last line. */
-plumb_error *rewrite_end(rewrite *job, plumb_error *err, int *exit_code);
+/* Takes the outcome of the call that set `rewritten`. Saves it, and prints the last line. */
+plumb_error *rewrite_end(rewrite *job, plumb_error *err);
+/* The same for a rewrite that was checked, which it takes. It shows how that went. */
+plumb_error *rewrite_end_checked(rewrite *job, plumb_rewritten *made, int *exit_code);
 
 #endif

@@ -1,9 +1,6 @@
 /* `plumb surgeon`: the commands that change a graph. */
-#include "api/api.h"
 #include "cli/rewrite.h"
 #include "cli/values.h"
-#include "passes/declare.h"
-#include "verify/rewrite.h"
 
 /* Folding takes one pass and infers as it goes, so these have nothing to choose. */
 static const flag_group older_inference_flags = {
@@ -91,33 +88,6 @@ static plumb_error *read_folding(const arguments *args, plumb_sanitize_options *
                  : NULL;
 }
 
-/* Runs the model to learn about tensors. That it cannot run leaves them unknown. */
-static plumb_error *see_tensors(rewrite *job, const plumb_model *model, plumb_names names,
-                                const plumb_tensors **out)
-{
-    plumb_error *err =
-        sample_tensors(&job->args->pool, &built_in_runners, model, names, &job->verifying, out);
-    if (!err || plumb_error_code(err) != PLUMB_UNSUPPORTED)
-        return err;
-    console_printf(TONE_WARNING, "Some shapes stay unknown, since %s", plumb_error_message(err));
-    plumb_error_free(err);
-    return tensors_new_in(&job->args->pool, (plumb_tensors **)out);
-}
-
-/* ONNX's checker wants a rank for every output. */
-static plumb_error *complete_outputs(rewrite *job, plumb_error *err)
-{
-    const plumb_tensors *seen;
-    if (err || !model_lacks_output_types(job->rewritten) ||
-        !(job->verifies || args_has(job->args, "--force-fallback-shape-inference")))
-        return err;
-    if (!(err = see_tensors(job, job->rewritten, plumb_model_outputs(job->rewritten), &seen)))
-        err = model_declare_seen(job->rewritten, seen);
-    if (err)
-        plumb_model_free(job->rewritten);
-    return err;
-}
-
 static plumb_error *sanitize(arguments *args, int *exit_code)
 {
     plumb_marks marks =
@@ -127,6 +97,7 @@ static plumb_error *sanitize(arguments *args, int *exit_code)
         .marks = marks.all || marks.names.count || marks.exclude.count ? &marks : NULL,
         .cleanup = args_has(args, "--cleanup"),
         .skip_inference = args_has(args, "--no-shape-inference"), &console_observer};
+    plumb_rewritten *made;
     rewrite job;
     TRY(read_specs(args, "--override-input-shapes", true, &options.inputs, &options.input_count));
     for (size_t i = 0; i < options.input_count; i++)
@@ -137,19 +108,9 @@ static plumb_error *sanitize(arguments *args, int *exit_code)
     TRY(read_bounds(args, &options));
     TRY(read_folding(args, &options));
     TRY(rewrite_begin(args, NULL, &job));
-    /* A cap changes the answers on purpose, so the rest is checked against a model that has it. */
-    if (options.bound_count) {
-        TRY(plumb_model_sanitize(job.original,
-                                 &(plumb_sanitize_options){sizeof options, .bounds = options.bounds,
-                                                           options.bound_count,
-                                                           .observer = &console_observer},
-                                 &job.original));
-        TRY(model_keep(&args->pool, job.original));
-        options.bound_count = 0;
-    }
-    return rewrite_end(
-        &job, complete_outputs(&job, plumb_model_sanitize(job.original, &options, &job.rewritten)),
-        exit_code);
+    job.checking.runs_for_shapes = args_has(args, "--force-fallback-shape-inference");
+    TRY(plumb_sanitize(job.original, &options, &job.checking, &made));
+    return rewrite_end_checked(&job, made, exit_code);
 }
 
 const command sanitize_command = {
@@ -181,26 +142,14 @@ static const flag_group extract_flags = {
 static plumb_error *extract(arguments *args, int *exit_code)
 {
     plumb_extract_options options = {sizeof options, .observer = &console_observer};
-    name_list names = {0};
+    plumb_rewritten *made;
     rewrite job;
     TRY(read_specs(args, "--inputs", true, &options.inputs, &options.input_count));
     TRY(read_specs(args, "--outputs", false, &options.outputs, &options.output_count));
     TRY(rewrite_begin(args, NULL, &job));
-    for (size_t i = 0; i < options.input_count + options.output_count; i++)
-        TRY(LIST_ADD(
-            &args->pool, &names,
-            (i < options.input_count ? options.inputs[i] : options.outputs[i - options.input_count])
-                .name));
-    plumb_error *err = plumb_model_extract(job.original, &options, &job.rewritten);
-    if (err ? plumb_error_code(err) == PLUMB_UNSUPPORTED
-            : names.count && model_lacks_output_types(job.rewritten)) {
-        plumb_error_free(err);
-        plumb_model_free(job.rewritten);
-        TRY(see_tensors(&job, job.original, names_of(&names), &options.seen));
-        options.observer = err ? options.observer : NULL;
-        err = plumb_model_extract(job.original, &options, &job.rewritten);
-    }
-    return rewrite_end(&job, options.seen ? err : complete_outputs(&job, err), exit_code);
+    job.checking.runs_for_shapes = args_has(args, "--force-fallback-shape-inference");
+    TRY(plumb_extract(job.original, &options, &job.checking, &made));
+    return rewrite_end_checked(&job, made, exit_code);
 }
 
 const command extract_command = {
@@ -243,10 +192,11 @@ static plumb_error *insert(arguments *args, int *exit_code)
                                     args_values(args, "--outputs"),
                                     args_values(args, "--attrs")};
     rewrite job;
+    (void)exit_code;
     if (!options.op || !options.outputs.count)
         return error_invalid("describe the node with --op, --inputs and --outputs");
     TRY(rewrite_begin(args, NULL, &job));
-    return rewrite_end(&job, plumb_model_insert(job.original, &options, &job.rewritten), exit_code);
+    return rewrite_end(&job, plumb_model_insert(job.original, &options, &job.rewritten));
 }
 
 const command insert_command = {

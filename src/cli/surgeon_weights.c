@@ -17,11 +17,12 @@ static plumb_error *change_weights(arguments *args, weight_pass *pass, int *exit
     const char *list = args_text(args, "--exclude-list");
     name_list excluded = {0};
     rewrite job;
+    (void)exit_code;
     if (list)
         TRY(plumb_error_wrap(text_read_lines(&args->pool, list, &excluded), "reading %s", list));
     TRY(rewrite_begin(args, NULL, &job));
     plumb_weight_options options = {sizeof options, names_of(&excluded), &console_observer};
-    return rewrite_end(&job, pass(job.original, &options, &job.rewritten), exit_code);
+    return rewrite_end(&job, pass(job.original, &options, &job.rewritten));
 }
 
 static plumb_error *prune(arguments *args, int *exit_code)

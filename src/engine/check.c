@@ -235,6 +235,7 @@ static plumb_error *check_all(checking *c)
     for (size_t i = 0; i < e->inputs.count; i++)
         frame_put(&c->truth.frame, e->inputs.items[i].slot, &inputs[i]);
     for (size_t i = 0; i < steps->count; i++) {
+        TRY(error_if_stopped(e->options.stop));
         observe_progress(e->options.observer, "Verifying tactics", i, steps->count);
         if (step_varies(e, steps->items[i]))
             TRY(step_error(run_step(c, steps->items[i]), steps->items[i]));

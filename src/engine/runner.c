@@ -81,6 +81,14 @@ static plumb_error *take_profiles(arena *pool, runner_spec *spec, plumb_engine_o
     return NULL;
 }
 
+plumb_error *engine_check_target(const plumb_model *model, const char *path)
+{
+    if (path && model_uses_file(model, path))
+        return error_invalid("saving would replace %s, which holds the model; name another file",
+                             path);
+    return path ? file_check_writable(path) : NULL;
+}
+
 plumb_error *engine_request_read(arena *pool, runner_spec *given, const plumb_model *model,
                                  engine_request *out)
 {
@@ -108,13 +116,8 @@ plumb_error *engine_request_read(arena *pool, runner_spec *given, const plumb_mo
     o->device_options = spec.options.items;
     o->device_option_count = spec.options.count;
     const char *targets[] = {o->save_timing_cache, out->save_tactics, out->save_engine};
-    for (size_t i = 0; i < COUNT_OF(targets); i++) {
-        if (targets[i] && model_uses_file(model, targets[i]))
-            return error_invalid(
-                "saving would replace %s, which holds the model; name another file", targets[i]);
-        if (targets[i])
-            TRY(file_check_writable(targets[i]));
-    }
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        TRY(engine_check_target(model, targets[i]));
     if (out->save_engine && path_has_extension(out->save_engine, ".onnx"))
         return error_invalid("an engine is no ONNX file; end its name in .plumb");
     return NULL;

@@ -12,6 +12,8 @@ typedef struct {
     const char *save_engine, *save_tactics, *tag;
 } engine_request;
 
+/* That a build of the model may write the file. Accepts NULL. */
+plumb_error *engine_check_target(const plumb_model *model, const char *path);
 /* Takes all of the spec's keys; those that the builder does not know are the device's. The request
  * borrows from the arena. */
 plumb_error *engine_request_read(arena *pool, runner_spec *spec, const plumb_model *model,

@@ -56,6 +56,7 @@ static plumb_error *for_layers(tuning *t, known_offers *known)
     for (size_t i = 0; i < e->layers.count; i++) {
         layer *l = e->layers.items[i];
         arena scratch = {0};
+        TRY(error_if_stopped(e->options.stop));
         if (!known)
             observe_progress(e->options.observer, "Timing tactics", i, e->layers.count);
         plumb_error *err = known ? list_offers(t, l, &scratch, known) : time_layer(t, l, &scratch);

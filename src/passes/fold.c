@@ -88,6 +88,7 @@ static plumb_error *inferred(void *context, inference *found, const op_step *ste
     folder *f = context;
     size_t credit = credit_of(f, step), total = 0;
     bool settled = !step->block->owner && !step_is(step, "Identity");
+    TRY(error_if_stopped(f->options->stop));
     for (size_t i = 0; i < step->out.count; i++)
         total += step->out.items[i] ? bytes_of(inferred_value(found, step->out.items[i])) : 0;
     for (size_t i = 0; i < step->out.count; i++) {

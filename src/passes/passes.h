@@ -39,6 +39,9 @@ typedef struct {
 
 /* `word` is NODE:TYPE, and `usual` PLUMB_UNDEFINED if the model is not lowered. */
 plumb_error *precisions_add(arena *pool, const char *word, plumb_dtype usual, precisions *into);
+/* Reads such words, and adds the nodes with another type to those that the options keep. */
+plumb_error *precisions_read(arena *pool, plumb_names words, plumb_precision_options *options,
+                             precisions *out);
 /* That the model has each of the nodes. */
 plumb_error *precisions_check(const plumb_model *model, const precisions *given);
 /* Lowers those for the two half types. The arena owns the new model. */

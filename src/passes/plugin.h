@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "graph/model.h"
+#include "plumb/plugin.h"
 
 /* As node_set_words takes it. */
 typedef struct {
@@ -24,15 +25,14 @@ typedef struct {
 
 typedef LIST(plugin) plugin_list;
 
-/* Matches FOLDER/NAME/pattern.onnx for each NAME, or for those that are included or not excluded.
- */
-plumb_error *plugins_match(arena *pool, const plumb_model *model, const char *folder,
-                           plumb_names include, plumb_names exclude, plugin_list *out);
-/* Leaves out a plug-in that has no instance. */
-void plugins_write(const plugin_list *plugins, buffer *out);
-plumb_error *plugins_read(arena *pool, const char *path, plugin_list *out);
-/* The caller owns *out. */
-plumb_error *plugins_replace(const plumb_model *model, const plugin_list *plugins,
-                             plumb_model **out);
+struct plumb_plugins {
+    arena pool;
+    plugin_list list;
+};
+
+/* Makes a set that `fill` fills. The caller owns *out, which is NULL on failure. */
+plumb_error *plugins_new(plumb_error *(*fill)(arena *pool, const void *source, plugin_list *out),
+                         const void *source, plumb_plugins **out);
+size_t plugins_instance_count(const plumb_plugins *plugins);
 
 #endif

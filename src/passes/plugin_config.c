@@ -1,7 +1,38 @@
 /* Polygraphy's config.yaml, and carrying it out. */
+#include <math.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/writer.h"
 #include "format/yaml.h"
 #include "passes/insert.h"
 #include "passes/plugin.h"
+
+plumb_error *plugins_new(plumb_error *(*fill)(arena *pool, const void *source, plugin_list *out),
+                         const void *source, plumb_plugins **out)
+{
+    plumb_plugins *plugins = memory_zeroed(1, sizeof *plugins);
+    plumb_error *err = plugins ? fill(&plugins->pool, source, &plugins->list) : error_no_memory();
+    if (err)
+        plumb_plugins_free(plugins);
+    *out = err ? NULL : plugins;
+    return err;
+}
+
+void plumb_plugins_free(plumb_plugins *plugins)
+{
+    if (plugins)
+        arena_free(&plugins->pool);
+    memory_free(plugins);
+}
+
+size_t plugins_instance_count(const plumb_plugins *plugins)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < plugins->list.count; i++)
+        count += plugins->list.items[i].instances.count;
+    return count;
+}
 
 static void write_member(buffer *out, const char *key, const char *text)
 {
@@ -29,7 +60,7 @@ static void write_attribute(buffer *out, const plugin_attribute *attribute)
     buffer_puts(out, attribute->is_list ? "]\n" : "\n");
 }
 
-void plugins_write(const plugin_list *plugins, buffer *out)
+static void write_yaml(const plugin_list *plugins, buffer *out)
 {
     for (size_t p = 0; p < plugins->count; p++) {
         const plugin *each = &plugins->items[p];
@@ -49,6 +80,77 @@ void plugins_write(const plugin_list *plugins, buffer *out)
                 write_attribute(out, &instance->attributes.items[a]);
         }
     }
+}
+
+plumb_error *plumb_plugins_save(const plumb_plugins *plugins, const char *path)
+{
+    buffer text = {0};
+    write_yaml(&plugins->list, &text);
+    plumb_error *err =
+        text.failed ? error_no_memory() : file_save(path, buffer_text(&text), text.size);
+    buffer_free(&text);
+    return err;
+}
+
+/* A real number keeps an exponent, since its type shows only in how it is written. */
+static void json_add_word(buffer *out, const char *word, bool as_text)
+{
+    long double number;
+    if (as_text || !text_to_number(word, &number) || !isfinite(number)) {
+        json_add_string(out, word);
+        return;
+    }
+    void *locale = text_locale_enter();
+    buffer_printf(out, word[strspn(word, "+-0123456789")] ? "%.17Le" : "%.0Lf", number);
+    text_locale_leave(locale);
+}
+
+static void json_add_instance(buffer *out, const plugin_instance *instance)
+{
+    buffer_puts(out, "{\"inputs\": ");
+    json_add_strings(out, names_of(&instance->inputs));
+    buffer_puts(out, ", \"outputs\": ");
+    json_add_strings(out, names_of(&instance->outputs));
+    buffer_puts(out, ", \"attributes\": {");
+    for (size_t a = 0; a < instance->attributes.count; a++) {
+        const plugin_attribute *attribute = &instance->attributes.items[a];
+        buffer_puts(out, a ? ", " : "");
+        json_add_string(out, attribute->name);
+        buffer_puts(out, attribute->is_list ? ": [" : ": ");
+        for (size_t i = 0; i < attribute->words.count; i++) {
+            buffer_puts(out, i ? ", " : "");
+            json_add_word(out, attribute->words.items[i], attribute->as_text);
+        }
+        buffer_puts(out, attribute->is_list ? "]" : "");
+    }
+    buffer_puts(out, "}}");
+}
+
+plumb_error *plumb_plugins_to_json(const plumb_plugins *plugins, char **out)
+{
+    buffer text = {0};
+    buffer_puts(&text, "[");
+    for (size_t p = 0; p < plugins->list.count; p++) {
+        const plugin *each = &plugins->list.items[p];
+        buffer_puts(&text, p ? ", {\"name\": " : "{\"name\": ");
+        json_add_string(&text, each->name);
+        buffer_puts(&text, ", \"op\": ");
+        json_add_string(&text, each->op);
+        buffer_puts(&text, ", \"domain\": ");
+        json_add_string(&text, each->domain);
+        buffer_puts(&text, ", \"instances\": [");
+        for (size_t i = 0; i < each->instances.count; i++) {
+            buffer_puts(&text, i ? ", " : "");
+            json_add_instance(&text, &each->instances.items[i]);
+        }
+        buffer_puts(&text, "]}");
+    }
+    buffer_puts(&text, "]");
+    plumb_error *err = buffer_error(&text);
+    if (err)
+        buffer_free(&text);
+    *out = err ? NULL : text.data;
+    return err;
 }
 
 static bool is_scalar(const json *value)
@@ -115,7 +217,7 @@ static plumb_error *read_plugin(arena *pool, const json *document, plugin_list *
     return LIST_ADD(pool, out, read);
 }
 
-plumb_error *plugins_read(arena *pool, const char *path, plugin_list *out)
+static plumb_error *read_file(arena *pool, const void *path, plugin_list *out)
 {
     json *documents;
     blob *file;
@@ -126,6 +228,28 @@ plumb_error *plugins_read(arena *pool, const char *path, plugin_list *out)
         if (document->type != JSON_NULL)
             TRY(read_plugin(pool, document, out));
     return NULL;
+}
+
+plumb_error *plumb_plugins_load(const char *path, plumb_plugins **out)
+{
+    return plumb_error_wrap(plugins_new(read_file, path, out), "reading %s", path);
+}
+
+/* JSON is YAML too, whose reader keeps the text of a number. */
+static plumb_error *read_json(arena *pool, const void *text, plugin_list *out)
+{
+    json *documents;
+    TRY(yaml_parse(pool, span_of(text), &documents));
+    if (!documents->first || documents->first->type != JSON_ARRAY)
+        return error_invalid("the text is no list of plug-ins");
+    for (const json *each = documents->first->first; each; each = each->next)
+        TRY(read_plugin(pool, each, out));
+    return NULL;
+}
+
+plumb_error *plumb_plugins_from_json(const char *text, plumb_plugins **out)
+{
+    return plugins_new(read_json, text, out);
 }
 
 static plumb_error *replace_instance(editor *e, const plugin *each, size_t index)
@@ -158,8 +282,11 @@ static plumb_error *replace(editor *e, const void *context)
     return editor_finish_inserting(e, NULL);
 }
 
-plumb_error *plugins_replace(const plumb_model *model, const plugin_list *plugins,
-                             plumb_model **out)
+plumb_error *plumb_plugins_replace(const plumb_model *model, const plumb_plugins *plugins,
+                                   plumb_model **out)
 {
-    return edit_copy(model, replace, plugins, out);
+    *out = NULL;
+    if (!plugins_instance_count(plugins))
+        return error_invalid("no plug-in has an instance, so there is nothing to replace");
+    return edit_copy(model, replace, &plugins->list, out);
 }

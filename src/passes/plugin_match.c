@@ -204,9 +204,17 @@ static plumb_error *list_plugins(arena *pool, const char *folder, name_list *out
                                       folder);
 }
 
-plumb_error *plugins_match(arena *pool, const plumb_model *model, const char *folder,
-                           plumb_names include, plumb_names exclude, plugin_list *out)
+typedef struct {
+    const plumb_model *model;
+    plumb_plugin_options options;
+} plugin_search;
+
+static plumb_error *match_all(arena *pool, const void *context, plugin_list *out)
 {
+    const plugin_search *search = context;
+    plumb_names include = search->options.include, exclude = search->options.exclude;
+    const char *folder = search->options.folder;
+    plumb_model *model;
     name_list names = {0};
     op_program *program;
     inference *found;
@@ -218,6 +226,7 @@ plumb_error *plugins_match(arena *pool, const plumb_model *model, const char *fo
         if (!is_among(name, names_of(&names)))
             return error_unknown_name("plug-in", name, names_of(&names));
     }
+    TRY(model_copy_in(pool, search->model, &model)); /* The instances borrow its names. */
     TRY(program_build(pool, model, &program));
     TRY(infer_program(pool, program, NULL, &found));
     TRY(ARENA_NEW(pool, used, program->steps.count));
@@ -238,4 +247,17 @@ plumb_error *plugins_match(arena *pool, const plumb_model *model, const char *fo
         TRY(LIST_ADD(pool, out, matched));
     }
     return NULL;
+}
+
+plumb_error *plumb_plugins_match(const plumb_model *model, const plumb_plugin_options *options,
+                                 plumb_plugins **out)
+{
+    plugin_search search = {model};
+    *out = NULL;
+    TRY(options_copy(&search.options, sizeof search.options, options));
+    if (!search.options.folder)
+        return error_invalid("say where the patterns are, with --plugin-dir DIR");
+    if (search.options.include.count && search.options.exclude.count)
+        return error_invalid("give either --include or --exclude, not both");
+    return plugins_new(match_all, &search, out);
 }

@@ -42,6 +42,24 @@ plumb_error *precisions_add(arena *pool, const char *word, plumb_dtype usual, pr
     return NULL;
 }
 
+plumb_error *precisions_read(arena *pool, plumb_names words, plumb_precision_options *options,
+                             precisions *out)
+{
+    name_list kept = {0};
+    *out = (precisions){0};
+    for (size_t i = 0; i < words.count; i++)
+        TRY(precisions_add(pool, words.items[i], options->dtype, out));
+    if (!options->dtype && options->keep_nodes.count + options->keep_ops.count)
+        return error_invalid(
+            "nodes are kept only from a lower precision; add --fp16, --bf16 or --int8");
+    for (size_t i = 0; i < options->keep_nodes.count; i++)
+        TRY(LIST_ADD(pool, &kept, options->keep_nodes.items[i]));
+    for (size_t i = 0; options->dtype && i < out->kept.count; i++)
+        TRY(LIST_ADD(pool, &kept, out->kept.items[i]));
+    options->keep_nodes = names_of(&kept);
+    return NULL;
+}
+
 static plumb_error *check_nodes(editor *e, const plumb_model *model, const precisions *given)
 {
     inference *found;

@@ -173,6 +173,7 @@ static plumb_error *prune(editor *e, const void *context)
         onnx_tensor *weight = e->program->slots.items[i]->weight;
         if (axes[i] < 0 || excluded[i])
             continue;
+        TRY(error_if_stopped(options->stop));
         if (weight->dims.items[axes[i]] % 4) {
             observe_log(options->observer, PLUMB_LOG_WARNING,
                         "'%s' is not pruned: its axis %d has %" PRId64

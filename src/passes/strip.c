@@ -77,6 +77,7 @@ static plumb_error *strip(editor *e, const void *context)
             bool sparse = false;
             if (!slot || excluded[slot->index] || is_stripped(slot->weight))
                 continue;
+            TRY(error_if_stopped(options->stop));
             if (axes[slot->index] >= 0 && slot->weight->file)
                 TRY(weight_is_sparse(slot->weight, axes[slot->index], &sparse));
             TRY(weight_set(e->model, slot->weight, NULL));
@@ -138,6 +139,7 @@ static plumb_error *reconstruct(editor *e, const void *context)
         onnx_tensor *weight = e->program->slots.items[i]->weight;
         if (!weight || !is_stripped(weight))
             continue;
+        TRY(error_if_stopped(options->stop));
         ++*(excluded[i] ? &left : &filled);
         if (!excluded[i])
             TRY(plumb_error_wrap(refill(e, weight, axes[i]), "weight '%s'", weight->name));

@@ -15,7 +15,8 @@ plumb_error *inspect_model(const plumb_model *model, const model_view *view, pag
 /* A table with a row for each node that is not supported. `saved` names each part's file, and may
  * be NULL. */
 void capability_table(const capability *found, const char *const *saved, page *out);
-plumb_error *inspect_sparsity(const plumb_model *model, page *out);
+/* `kinds` get the names of the weights that are dense, and of those that are sparse. */
+plumb_error *inspect_sparsity(arena *pool, const plumb_model *model, page *out, name_list kinds[2]);
 /* The lengths of Range and TopK that the data decides. */
 plumb_error *inspect_unbounded_sizes(const plumb_model *model, page *out);
 
@@ -24,8 +25,9 @@ void inspect_tactics(const tactic_replay *replay, page *out);
 
 typedef LIST(tactic_replay) replay_list;
 
-/* The good replays come first. */
-plumb_error *inspect_tactic_differences(arena *pool, const replay_list sides[2], page *out);
+/* The good replays come first. `found` gets an entry for each tactic that is listed. */
+plumb_error *inspect_tactic_differences(arena *pool, const replay_list sides[2], page *out,
+                                        tactic_replay *found);
 
 typedef struct {
     bool all_iterations, values, histogram;

@@ -100,7 +100,8 @@ static const char *pair_key(arena *pool, const tactic_entry *entry, size_t *algo
     return buffer_finish(&text, pool);
 }
 
-plumb_error *inspect_tactic_differences(arena *pool, const replay_list sides[2], page *out)
+plumb_error *inspect_tactic_differences(arena *pool, const replay_list sides[2], page *out,
+                                        tactic_replay *found)
 {
     name_map seen = {0}, places = {0};
     name_list layers = {0};
@@ -119,9 +120,10 @@ plumb_error *inspect_tactic_differences(arena *pool, const replay_list sides[2],
                 TRY(LIST_ADD(pool, &layers, entry->layer));
                 TRY(LIST_ADD(pool, &suspects, (name_list){0}));
             }
-            if (suspect)
-                TRY(LIST_ADD(pool, &suspects.items[map_get(&places, entry->layer)],
-                             key + algorithm));
+            if (!suspect)
+                continue;
+            TRY(LIST_ADD(pool, &suspects.items[map_get(&places, entry->layer)], key + algorithm));
+            TRY(LIST_ADD(pool, &found->entries, *entry));
         }
     }
     page_printf(out, TONE_INFO, "%s",

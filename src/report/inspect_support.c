@@ -31,9 +31,8 @@ void capability_table(const capability *found, const char *const *saved, page *o
                         found->parts.items[i].last, saved[i]);
 }
 
-static plumb_error *list_sparsity(arena *pool, const plumb_model *model, page *out)
+plumb_error *inspect_sparsity(arena *pool, const plumb_model *model, page *out, name_list kinds[2])
 {
-    size_t candidates = 0, count = 0;
     op_program *program;
     int *axes;
     TRY(program_read(pool, model, &program));
@@ -46,20 +45,11 @@ static plumb_error *list_sparsity(arena *pool, const plumb_model *model, page *o
         if (!span_starts(slot->weight->doc, "TRT_WEIGHTLESS"))
             TRY(weight_is_sparse(slot->weight, axes[i], &sparse));
         page_printf(out, TONE_INFO, "Found %ssparse tensor: %s", sparse ? "" : "non-", slot->name);
-        candidates++;
-        count += sparse;
+        TRY(LIST_ADD(pool, &kinds[sparse], slot->name));
     }
-    page_printf(out, TONE_INFO, "2:4 sparse: %zu of the %zu weights that could be", count,
-                candidates);
+    page_printf(out, TONE_INFO, "2:4 sparse: %zu of the %zu weights that could be", kinds[1].count,
+                kinds[0].count + kinds[1].count);
     return NULL;
-}
-
-plumb_error *inspect_sparsity(const plumb_model *model, page *out)
-{
-    arena pool = {0};
-    plumb_error *err = list_sparsity(&pool, model, out);
-    arena_free(&pool);
-    return err;
 }
 
 plumb_error *inspect_unbounded_sizes(const plumb_model *model, page *out)

@@ -6,6 +6,7 @@
 #include "ops/rows/common.h"
 #include "verify/batch.h"
 #include "verify/rewrite.h"
+#include "verify/stopped.h"
 
 enum { MOST_SAMPLES = 3 };
 
@@ -105,7 +106,7 @@ static plumb_error *run_all(batch_run *r, const char *spec, const plumb_model *m
         lone = runner_run_once(&b->pool, runner, r->inputs[i], &r->outputs[i]);
     TRY(plumb_error_wrap(lone, "a sample cannot run alone"));
     *refusal = runner_run_once(&b->pool, runner, r->inputs[r->count], &r->outputs[r->count]);
-    return error_is_out_of_memory(*refusal) ? *refusal : NULL;
+    return error_ends_check(*refusal) ? *refusal : NULL;
 }
 
 static plumb_error *explain_refusal(batch_run *r, const char *refusal)

@@ -10,6 +10,7 @@
 #include "format/calibration.h"
 #include "passes/passes.h"
 #include "verify/feed.h"
+#include "verify/stopped.h"
 
 enum { BINS = 2048, LEVELS = 128 };
 
@@ -122,7 +123,7 @@ static plumb_error *open_runner(calibrator *c, const plumb_model *model, plumb_r
 {
     plumb_error *err = runner_open_in(&c->pool, c->registry, "onnxrt:opt=none", model,
                                       c->options.runner_options, out);
-    if (!err || error_is_out_of_memory(err))
+    if (!err || error_ends_check(err))
         return err;
     plumb_error_free(err);
     return runner_open_in(&c->pool, c->registry, "ref", model, c->options.runner_options, out);

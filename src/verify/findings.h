@@ -26,7 +26,8 @@ const char *findings_node_name(plumb_findings *findings, const op_step *step);
 plumb_error *check_inputs(arena *pool, const plumb_model *model, const plumb_check_options *options,
                           plumb_input_options drawing, bool varied, plumb_data **out);
 
-plumb_error *lint_with(const runner_registry *registry, const char *path,
+/* Without `loaded`, it reads the file. */
+plumb_error *lint_with(const runner_registry *registry, const char *path, const plumb_model *loaded,
                        const plumb_check_options *options, plumb_findings **out);
 plumb_error *batch_check_with(const runner_registry *registry, const plumb_model *model,
                               const plumb_check_options *options, plumb_findings **out);

@@ -9,6 +9,7 @@
 #include "runner/exchange.h"
 #include "runner/fallback.h"
 #include "verify/capability.h"
+#include "verify/stopped.h"
 
 typedef struct {
     linter *l;
@@ -27,7 +28,7 @@ static plumb_error *get_inputs(lint_run *r)
     plumb_input_options drawing;
     TRY(options_copy(&drawing, sizeof drawing, l->options.input_options));
     plumb_error *cause = check_inputs(&l->pool, l->model, &l->options, drawing, false, &r->inputs);
-    if (!cause || error_is_out_of_memory(cause) ||
+    if (!cause || error_ends_check(cause) ||
         (plumb_error_code(cause) != PLUMB_UNSUPPORTED && plumb_findings_passed(l->findings)))
         return cause;
     r->inputs = NULL;
@@ -51,7 +52,7 @@ static plumb_error *run_whole(lint_run *r)
     if (!cause && r->inputs && !(cause = data_new_in(&pool, PLUMB_DATA_RESULTS, &results)))
         cause = plumb_runner_collect(runner, r->inputs, 0, "", results);
     arena_free(&pool);
-    if (!cause || error_is_out_of_memory(cause) || request)
+    if (!cause || error_ends_check(cause) || request)
         return cause;
     r->has_runtime = plumb_error_code(cause) != PLUMB_NOT_INSTALLED;
     r->refusal = arena_string(&l->pool, plumb_error_message(cause));
@@ -90,7 +91,7 @@ static plumb_error *note_outcome(void *context, const op_step *step, plumb_error
     node_outcome *outcome = &l->outcomes[step->index];
     bool was_unseen = *outcome == NODE_UNSEEN;
     plumb_error *err = NULL;
-    if (error_is_out_of_memory(cause))
+    if (error_ends_check(cause))
         return cause;
     *outcome = MAX(*outcome, NODE_PASSED);
     if (cause && is_unregistered(step, cause)) {
@@ -115,7 +116,8 @@ static plumb_error *run_nodes_once(lint_run *r, const plumb_tensors *inputs, are
                            .fall_back = fall_back,
                            .outcome = note_outcome,
                            r,
-                           r->l->options.observer};
+                           r->l->options.observer,
+                           .stop = r->owner.options.stop};
     interpreter machine;
     TRY(interpreter_open(pool, program, &options, &machine));
     for (size_t i = 0; i < program->main->slots.count; i++)
@@ -143,7 +145,7 @@ static plumb_error *run_nodes(lint_run *r)
         plumb_error *err = run_nodes_once(r, inputs, &pool);
         arena_free(&pool);
         /* What stops the whole run is a weight or an input, and has been reported. */
-        if (error_is_out_of_memory(err) || (err && plumb_findings_passed(l->findings)))
+        if (error_ends_check(err) || (err && plumb_findings_passed(l->findings)))
             return err;
         plumb_error_free(err);
     }
@@ -262,11 +264,14 @@ static plumb_error *summarize(linter *l)
     return NULL;
 }
 
-static plumb_error *lint(lint_run *r, const char *path)
+static plumb_error *lint(lint_run *r, const char *path, const plumb_model *loaded)
 {
     linter *l = r->l;
-    plumb_error *cause = model_load_in(&l->pool, path, l->options.model_options, &l->model);
-    if (cause && (error_is_out_of_memory(cause) || access(path, R_OK) != 0 || path_is_folder(path)))
+    if (loaded)
+        TRY(model_copy_in(&l->pool, loaded, &l->model));
+    plumb_error *cause =
+        loaded ? NULL : model_load_in(&l->pool, path, l->options.model_options, &l->model);
+    if (cause && (error_ends_check(cause) || access(path, R_OK) != 0 || path_is_folder(path)))
         return cause;
     if (cause) {
         plumb_error *err = findings_add(l->findings, PLUMB_FINDING_FAULT, BY_LOADING, NULL, "%s",
@@ -291,7 +296,7 @@ static plumb_error *lint(lint_run *r, const char *path)
     return summarize(l);
 }
 
-plumb_error *lint_with(const runner_registry *registry, const char *path,
+plumb_error *lint_with(const runner_registry *registry, const char *path, const plumb_model *loaded,
                        const plumb_check_options *options, plumb_findings **out)
 {
     linter l = {0};
@@ -301,7 +306,7 @@ plumb_error *lint_with(const runner_registry *registry, const char *path,
     l.findings = *out;
     lint_run r = {&l, registry, l.options.runner ? l.options.runner : "onnxrt:opt=none",
                   .has_runtime = true};
-    plumb_error *err = lint(&r, path);
+    plumb_error *err = lint(&r, path, loaded);
     arena_free(&r.owner.pool);
     arena_free(&l.pool);
     return findings_finish(err, out);

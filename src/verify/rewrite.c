@@ -6,6 +6,7 @@
 #include "tensor/transform.h"
 #include "verify/feed.h"
 #include "verify/judge.h"
+#include "verify/stopped.h"
 
 /* Without its optimizer, a runtime's own faults cannot be taken for the rewrite's. */
 static const char *const usual_runners[] = {"onnxrt:opt=none", "ref"};
@@ -25,7 +26,7 @@ typedef struct {
 /* Takes the error. */
 static plumb_error *with_code(plumb_code code, plumb_error *err, const char *what)
 {
-    if (!err || error_is_out_of_memory(err))
+    if (!err || error_ends_check(err))
         return err;
     plumb_error *recoded = plumb_error_new(code, "%s: %s", what, plumb_error_message(err));
     plumb_error_free(err);
@@ -59,7 +60,7 @@ static plumb_error *run_base(trial *t)
         plumb_error_free(err);
         t->runner = chosen ? only : usual_runners[i];
         if (!(err = collect(t, t->runner, t->base, t->inputs, "original", t->seen)) ||
-            error_is_out_of_memory(err))
+            error_ends_check(err))
             return err;
     }
     /* A runner that the user named, and that is not there, is the user's to mend. */

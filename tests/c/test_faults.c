@@ -219,6 +219,52 @@ TEST(rewriting_survives_each_failed_allocation)
     fail_each(FAULT_ALLOC, lint_sample);
 }
 
+static plumb_error *extract_and_convert(void)
+{
+    plumb_verify_options verifying = {sizeof verifying, "ref"};
+    plumb_checking checking = {sizeof checking, &verifying};
+    plumb_precision_options half = {sizeof half, PLUMB_FLOAT16};
+    plumb_rewritten *part = NULL, *lowered = NULL;
+    plumb_model *model;
+    TRY(plumb_model_load(SAMPLES "squares.onnx", NULL, &model));
+    plumb_error *err = plumb_extract(model, NULL, &checking, &part);
+    if (!err)
+        err = plumb_convert(part->model,
+                            &(plumb_convert_options){sizeof(plumb_convert_options), NULL, &half},
+                            &checking, &lowered);
+    plumb_rewritten_free(part);
+    plumb_rewritten_free(lowered);
+    plumb_model_free(model);
+    return err;
+}
+
+static plumb_error *inspect_and_list(void)
+{
+    plumb_inspection *shown[2] = {0};
+    plumb_plugins *plugins = NULL;
+    char *text = NULL;
+    plumb_error *err = plumb_inspect_engine_file(SAMPLES "engine-1.plumb", &shown[0]);
+    if (!err)
+        err = plumb_inspect_tactic_differences(SAMPLES "replay-1.json", SAMPLES "replay-1.json",
+                                               NULL, &shown[1]);
+    if (!err)
+        err = plumb_plugins_from_json(
+            "[{\"op\": \"A\", \"instances\": [{\"inputs\": [], \"outputs\": [\"y\"]}]}]", &plugins);
+    if (!err)
+        err = plumb_plugins_to_json(plugins, &text);
+    plumb_text_free(text);
+    plumb_plugins_free(plugins);
+    plumb_inspection_free(shown[0]);
+    plumb_inspection_free(shown[1]);
+    return err;
+}
+
+TEST(whole_commands_survive_each_failed_allocation)
+{
+    fail_each(FAULT_ALLOC, extract_and_convert);
+    fail_each(FAULT_ALLOC, inspect_and_list);
+}
+
 static plumb_error *save_found(plumb_diagnosis *found)
 {
     plumb_error *err = NULL;
@@ -429,6 +475,7 @@ RUN_TESTS(cmocka_unit_test(comparing_saved_results_survives_each_failed_allocati
           cmocka_unit_test(an_isolated_run_survives_each_failed_allocation),
           cmocka_unit_test(inspecting_survives_each_failed_allocation),
           cmocka_unit_test(rewriting_survives_each_failed_allocation),
+          cmocka_unit_test(whole_commands_survive_each_failed_allocation),
           cmocka_unit_test(searching_survives_each_failed_allocation_and_write),
           cmocka_unit_test(building_survives_each_failed_allocation_and_write),
           cmocka_unit_test(a_pipe_survives_each_failed_allocation),

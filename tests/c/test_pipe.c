@@ -319,5 +319,6 @@ TEST(threads_share_a_model_and_lend_it_their_memory)
 
 RUN_TESTS(cmocka_unit_test(each_of_a_million_mixed_requests_gets_exactly_its_own_answer),
           cmocka_unit_test(closing_with_calls_in_flight_answers_or_refuses_each),
+          cmocka_unit_test(a_caller_that_gives_up_can_free_its_requests_at_once),
           cmocka_unit_test(a_callback_may_submit_and_may_not_wait),
           cmocka_unit_test(threads_share_a_model_and_lend_it_their_memory))

@@ -56,7 +56,7 @@ const plumb_module *plumb_module_entry(void)
         .size = sizeof module,
         .abi = PLUMB_MODULE_ABI,
         .title = "TensorFlow",
-        .capabilities = PLUMB_CAN_ISOLATE,
+        .capabilities = PLUMB_CAN_RUN_GRAPHS | PLUMB_CAN_ISOLATE,
         .library_variable = "PLUMB_TENSORFLOW",
         .library_name = "libtensorflow.so",
         .wheel_dir = "tensorflow",

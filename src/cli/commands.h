@@ -28,11 +28,8 @@ plumb_error *command_parse(const command *chosen, plumb_names words, arguments *
 /* Whether the flags of `convert` ask for an engine, without a runner saying so. */
 bool converts_to_engine(const arguments *args);
 
-/* Why a flag is refused. Each follows the flag's name. */
-#define NOT_YET "is not in this release of Plumb; "
-
 extern const flag_group model_flags, external_data_flags;
-/* Also refuses a model whose type or extension says that it is not ONNX. `path` may be NULL. */
+/* Also refuses a model whose type or extension is one that Plumb does not read. `path` may be NULL. */
 plumb_error *read_model_flags(const arguments *args, const char *path, plumb_model_options *out);
 
 /* Loads a model as all those flags say. The arguments own it. */

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/values.h"
+#include "graph/graphdef.h"
 #include "passes/declare.h"
 #include "passes/passes.h"
 
@@ -11,7 +12,7 @@ const flag_group model_flags = {
         {"--external-data-dir|--load-external-data|--ext", TAKES_ONE, "DIR",
          "Where its external weights are. Default: beside it."},
         {"--ignore-external-data", TAKES_NONE, NULL, "Leave them unopened."},
-        {"--model-type", TAKES_ONE, "onnx", NULL},
+        {"--model-type", TAKES_ONE, "onnx|frozen", NULL},
         /* Plumb never uses that, so there is nothing to switch off. */
         {"--no-onnxruntime-shape-inference", TAKES_NONE},
         {"--shape-inference|--do-shape-inference", TAKES_NONE, NULL,
@@ -27,9 +28,10 @@ static const struct {
     {"engine",
      {".engine", ".plan"},
      "run the ONNX file that it was built from with --trt, --cuda or --cpu"},
-    {"frozen", {".graphdef"}, "convert it to ONNX with tf2onnx"},
-    {"keras", {".hdf5", ".h5"}, "export it to ONNX"},
-    {"ckpt", {".ckpt"}, "export it to ONNX"},
+    {"keras",
+     {".hdf5", ".h5"},
+     "freeze it as docs/tensorflow.md shows, or export it to ONNX with tf2onnx"},
+    {"ckpt", {".ckpt"}, "freeze it as docs/tensorflow.md shows, or export it to ONNX with tf2onnx"},
     {"uff", {".uff"}, "export the original to ONNX"},
     {"caffe", {".prototxt", ".caffemodel"}, "convert it to ONNX"},
     {"trt-network-script", {".py"}, "export the network to ONNX"},
@@ -37,22 +39,24 @@ static const struct {
 
 plumb_error *read_model_flags(const arguments *args, const char *path, plumb_model_options *out)
 {
+    /* These two are told apart by their content. */
+    enum { READ = 2 };
     const char *type = args_text(args, "--model-type"),
-               *types[1 + COUNT_OF(other_formats)] = {"onnx"};
+               *types[READ + COUNT_OF(other_formats)] = {"onnx", "frozen"};
     size_t chosen = 0;
     for (size_t i = 0; i < COUNT_OF(other_formats); i++) {
-        types[i + 1] = other_formats[i].type;
+        types[i + READ] = other_formats[i].type;
         for (size_t k = 0; k < 2 && path && other_formats[i].extensions[k]; k++)
-            chosen = path_has_extension(path, other_formats[i].extensions[k]) ? i + 1 : chosen;
+            chosen = path_has_extension(path, other_formats[i].extensions[k]) ? i + READ : chosen;
     }
     if (type)
         TRY(plumb_error_wrap(parse_choice(type, (plumb_names){types, COUNT_OF(types)}, &chosen),
                              "--model-type"));
-    if (chosen && !(path && path_is_engine(path)))
-        return plumb_error_new(
-            PLUMB_UNSUPPORTED,
-            "Plumb reads only ONNX and its own engines, and no model of the type '%s'; %s",
-            types[chosen], other_formats[chosen - 1].advice);
+    if (chosen >= READ && !(path && path_is_engine(path)))
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "Plumb reads only ONNX, frozen TensorFlow graphs and its own "
+                               "engines, and no model of the type '%s'; %s",
+                               types[chosen], other_formats[chosen - READ].advice);
     *out = (plumb_model_options){sizeof *out, args_text(args, "--external-data-dir"),
                                  args_has(args, "--ignore-external-data")};
     return NULL;
@@ -63,6 +67,8 @@ plumb_error *load_model_by_flags(arguments *args, const char *path, plumb_model 
     plumb_model_options options;
     TRY(read_model_flags(args, path, &options));
     TRY(model_load_in(&args->pool, path, &options, out));
+    if (args->groups != inspect_model_command.groups)
+        TRY(model_require_onnx(*out));
     /* For `convert` that flag is the job, and the model is the original to check it against. */
     if (args_has(args, "--fp-to-fp16") && args->groups != convert_command.groups) {
         TRY(model_to_half(

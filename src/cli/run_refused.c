@@ -10,10 +10,20 @@ const flag_group refused_run_flags = {
     (const flag[]){
         {"--pluginref", REFUSED, NULL,
          "is not offered, as Plumb runs no Python plug-ins; use --ref"},
-        {"--tf|--tf-outputs|--ckpt|--freeze-graph|--opset|--save-pb|--save-tensorboard|"
-         "--save-timeline|--tftrt|--use-tftrt|--minimum-segment-size|--dynamic-op|"
-         "--gpu-memory-fraction|--allow-growth|--xla",
-         REFUSED, NULL, NOT_YET "save TensorFlow's outputs as .npz, and use --load-outputs"},
+        {"--ckpt", REFUSED, NULL,
+         "is not offered, as Plumb reads no checkpoints; freeze the graph as docs/tensorflow.md "
+         "shows"},
+        {"--opset", REFUSED, NULL,
+         "is for converting a TensorFlow graph, which Plumb leaves to tf2onnx; give it to `python "
+         "-m tf2onnx.convert`"},
+        {"--save-tensorboard|--save-timeline", REFUSED, NULL,
+         "is not offered; `plumb inspect model --show layers` lists a graph, and TensorFlow's own "
+         "profiler times its nodes"},
+        {"--tftrt|--use-tftrt|--minimum-segment-size|--dynamic-op", REFUSED, NULL,
+         "is for TF-TRT, which Plumb does not drive; convert the graph with tf2onnx, and use "
+         "--trt"},
+        {"--gpu-memory-fraction|--allow-growth", REFUSED, NULL,
+         "means nothing here, as --tf runs on the CPU; drop it"},
         {"--gen|--gen-script", REFUSED, NULL,
          "is not offered, as Plumb writes no scripts; call its C API"},
         {"--load-runtime|--allocation-strategy|--version-compatible|--exclude-"

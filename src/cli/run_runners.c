@@ -11,6 +11,7 @@ const flag_group runner_flags = {
     (const flag[]){
         {"--onnxrt", TAKES_NONE, NULL, "ONNX Runtime."},
         {"--openvino", TAKES_NONE, NULL, "OpenVINO."},
+        {"--tf", TAKES_NONE, NULL, "TensorFlow, for a frozen graph."},
         {"--ref", TAKES_NONE, NULL,
          "Plumb's reference, which computes in float64 and rounds each node's result to its type."},
         {"--cpu", TAKES_NONE, NULL, "Plumb's own engine, fused and tuned for this CPU."},
@@ -25,6 +26,7 @@ const flag_group runner_flags = {
         {"--custom-ops", TAKES_SOME, "LIBRARY", "Libraries of custom operators for ONNX Runtime."},
         {"--tf32", TAKES_NONE, NULL,
          "Let --cuda, --trt and ONNX Runtime's CUDA provider use TF32."},
+        {"--xla", TAKES_NONE, NULL, "Have --tf compile the graph with XLA."},
         {"--tactic-sources", TAKES_ANY, "NAME",
          "Whose kernels --cuda may use beside its own: cudnn and cublas_lt. Default: both."},
 
@@ -39,7 +41,7 @@ const flag_group runner_flags = {
 
 typedef struct {
     name_list specs;
-    bool onnxrt, trt, ref, cuda;
+    bool onnxrt, trt, ref, cuda, tf;
     size_t engines;
 } runner_list;
 
@@ -68,6 +70,10 @@ static plumb_error *add_runner(arguments *args, const char *given, runner_list *
         spec_text_add(&spec, "custom_ops", libraries.items[i]);
     if ((onnxrt || trt || cuda) && args_has(args, "--tf32"))
         spec_text_add(&spec, "tf32", "1");
+    bool tf = strcmp(own.name, "tf") == 0;
+    runners->tf |= tf;
+    if (tf && args_has(args, "--xla"))
+        spec_text_add(&spec, "xla", "1");
     if (cuda && args_has(args, "--tactic-sources")) {
         plumb_names sources = args_values(args, "--tactic-sources");
         spec_text_add_joined(&spec, "tactic_sources", sources.count ? sources : CHOICES("none"),
@@ -136,7 +142,7 @@ static plumb_error *add_implied_engine(arguments *args, runner_list *runners)
 
 bool runner_has_flag(const char *spec)
 {
-    static const char *const names[] = {"onnxrt", "openvino", "ref", "cpu", "cuda", "trt"};
+    static const char *const names[] = {"onnxrt", "openvino", "ref", "cpu", "cuda", "trt", "tf"};
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(names); i++)
         found |= strcmp(spec, names[i]) == 0;
@@ -169,6 +175,8 @@ plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options 
         return error_invalid("--custom-ops applies only to --onnxrt, --ref and --trt; add one");
     if (args_has(args, "--tf32") && !runners.cuda && !runners.onnxrt && !runners.trt)
         return error_invalid("--tf32 applies only to --cuda, --onnxrt and --trt; add one");
+    if (args_has(args, "--xla") && !runners.tf)
+        return error_invalid("--xla applies only to TensorFlow; add --tf");
     if (args_has(args, "--tactic-sources") && !runners.cuda)
         return error_invalid(
             "--tactic-sources applies only to --cuda; TensorRT's provider takes its "

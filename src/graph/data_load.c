@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "format/data_file.h"
+#include "graph/graphdef.h"
 #include "graph/model.h"
 
 static plumb_error *add_tensor(const char *name, onnx_tensor *proto, const weight_file *file,
@@ -52,6 +53,8 @@ static plumb_error *read_proto(arena *pool, const char *path, plumb_tensors *int
     TRY(weight_file_open(pool, path, &file));
     span bytes = blob_span(file.bytes);
     TRY(file_check_content(bytes));
+    if (graphdef_is_likely(bytes))
+        return error_invalid("it is a TensorFlow graph, not data; `plumb inspect model` shows it");
     TRY(pb_decode(&(pb_decoder){pool}, &onnx_tensor_schema, bytes, tensor));
     if (is_sequence(bytes, tensor))
         return add_sequence(pool, &file, into);

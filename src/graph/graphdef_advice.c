@@ -73,7 +73,8 @@ plumb_error *tensorflow_refuse_file(const char *path, span bytes)
     const char *checkpoints = "@(*.meta|*.index|*.data-+([0-9])-of-*|checkpoint)";
     if (saved_model_is_likely(bytes))
         return refuse_saved_model();
-    if (span_starts(bytes, "\x89HDF") || (zip_is_likely(bytes) && path_has_extension(path, ".keras")))
+    if (span_starts(bytes, "\x89HDF") ||
+        (zip_is_likely(bytes) && path_has_extension(path, ".keras")))
         return refuse("a Keras model", "--keras FILE");
     if (fnmatch(checkpoints, path_name(path), FNM_EXTMATCH) == 0)
         return refuse_checkpoint();

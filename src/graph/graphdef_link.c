@@ -49,7 +49,8 @@ int64_t tf_output_type(const tf_node *node, size_t index)
         {"Cast", "DstT"},
         {"ArgM@(ax|in)", "output_type"},
         {"@(*PartitionedCall|?(Stateless)If|?(Stateless)Case)", "Tout"},
-        {"@(Identity?(N)|?(Stateless)While|Enter|Exit|Merge|Add?(V2)|BiasAdd|Sub|Mul|RealDiv|Relu?(6)|"
+        {"@(Identity?(N)|?(Stateless)While|Enter|Exit|Merge|Add?(V2)|BiasAdd|Sub|Mul|RealDiv|Relu?("
+         "6)|"
          "Sigmoid|Tanh|?(Log)Softmax|MatMul|Conv2D|@(Max|Avg)Pool|Mean|Reshape|Squeeze|Transpose|"
          "ConcatV2)",
          "T"},

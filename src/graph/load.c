@@ -6,6 +6,7 @@
 #include "format/json.h"
 #include "format/npy.h"
 #include "format/zip.h"
+#include "graph/graphdef.h"
 #include "graph/model.h"
 
 static plumb_error *note_tensor(void *context, const pb_schema *schema, void *message)
@@ -17,10 +18,44 @@ static plumb_error *note_tensor(void *context, const pb_schema *schema, void *me
     return LIST_ADD(&model->pool, &model->tensors, message);
 }
 
+/* A model has text in its second field, where a TensorProto has its type. */
+static bool tensor_is_likely(arena *pool, span bytes)
+{
+    onnx_tensor *tensor = pb_new(pool, &onnx_tensor_schema);
+    plumb_error *err =
+        tensor ? pb_decode(&(pb_decoder){pool}, &onnx_tensor_schema, bytes, tensor) : NULL;
+    bool likely = tensor && !err && dtype_of(onnx_dtype(tensor->dtype))->kind;
+    plumb_error_free(err);
+    return likely;
+}
+
+static plumb_error *refuse_file(plumb_model *model, span bytes, const char *cause)
+{
+    TRY(tensorflow_refuse_file(model->path, bytes));
+    if (json_is_likely(bytes) || span_starts(bytes, NPY_MAGIC) || safetensors_is_likely(bytes) ||
+        tensor_is_likely(&model->pool, bytes))
+        return error_invalid("it holds data, not an ONNX model; data goes to --load-inputs, "
+                             "--load-outputs or `inspect data`");
+    /* Writers put the IR version first, so a file that starts with it was a model once. */
+    if (bytes.data[0] == 1 << 3 && model->proto->ir_version > 0)
+        return error_invalid("the model is cut short or damaged (%s); export or download it again",
+                             cause);
+    if (zip_is_likely(bytes))
+        return error_invalid("it is a ZIP archive, such as an .npz or a PyTorch checkpoint, and "
+                             "not an ONNX model; export the model to ONNX");
+    if (path_has_extension(model->path, ".pb") || path_has_extension(model->path, ".graphdef"))
+        return error_invalid("it is not an ONNX model or a TensorFlow graph, or is damaged (%s); "
+                             "freeze or download it again",
+                             cause);
+    return error_invalid("it is not an ONNX model (%s); export the model to ONNX", cause);
+}
+
 static plumb_error *decode_model(plumb_model *model)
 {
     span bytes = blob_span(model->file.bytes);
     TRY(file_check_content(bytes));
+    if (graphdef_is_likely(bytes))
+        return graphdef_read(model);
     if (engine_file_is_likely(bytes, model->path))
         TRY(engine_file_read(&model->pool, model->file.bytes, (engine_record **)&model->engine,
                              &bytes));
@@ -30,21 +65,8 @@ static plumb_error *decode_model(plumb_model *model)
     plumb_error *err = pb_decode(&decoder, &onnx_model_schema, bytes, model->proto);
     if (err ? plumb_error_code(err) != PLUMB_INVALID : model->proto->graph != NULL)
         return err;
-    /* Writers put the IR version first, so a file that starts with it was a model once. */
-    bool began_well = bytes.data[0] == 1 << 3 && model->proto->ir_version > 0;
-    const char *cause = err ? plumb_error_message(err) : "it has no graph";
-    plumb_error *refusal;
-    if (began_well)
-        refusal = error_invalid(
-            "the model is cut short or damaged (%s); export or download it again", cause);
-    else if (json_is_likely(bytes) || span_starts(bytes, NPY_MAGIC) || safetensors_is_likely(bytes))
-        refusal = error_invalid("it holds data, not an ONNX model; data goes to --load-inputs, "
-                                "--load-outputs or `inspect data`");
-    else if (zip_is_likely(bytes))
-        refusal = error_invalid("it is a ZIP archive, such as an .npz or a PyTorch checkpoint, and "
-                                "not an ONNX model; export the model to ONNX");
-    else
-        refusal = error_invalid("it is not an ONNX model (%s); export the model to ONNX", cause);
+    plumb_error *refusal =
+        refuse_file(model, bytes, err ? plumb_error_message(err) : "it has no graph");
     plumb_error_free(err);
     return refusal;
 }
@@ -112,6 +134,8 @@ static plumb_error *load(plumb_model *model, const char *path, const span *conte
     model->references = 1;
     if (!(model->path = arena_string(&model->pool, path)))
         return error_no_memory();
+    if (!content)
+        TRY(tensorflow_refuse_folder(path));
     TRY(content ? copy_content(model, *content)
                 : weight_file_open(&model->pool, path, &model->file));
     TRY(decode_model(model));
@@ -197,6 +221,7 @@ plumb_error *model_copy(const plumb_model *model, const onnx_model *proto, plumb
     *copy = (plumb_model){.references = 1, (plumb_model *)model, model->path, model->file};
     copy->inner_marks = model->inner_marks;
     copy->engine = model->engine;
+    copy->graphdef = model->graphdef;
     copy->origin->references++;
     plumb_error *err = fill_copy(copy, proto);
     if (err) {

@@ -1,5 +1,6 @@
 /* Choosing a model's outputs. */
 #include "base/text.h"
+#include "graph/graphdef.h"
 #include "graph/model.h"
 
 typedef struct {
@@ -9,6 +10,13 @@ typedef struct {
     name_list names, inner;
     name_map inner_values; /* Filled when a name is not in the main graph. */
 } choice;
+
+/* The model's own spelling of a name. */
+static const char *spelled(const plumb_model *model, const char *name)
+{
+    size_t place = map_get_any_port(&model->value_places, name);
+    return place == NOT_FOUND ? name : model->value_names.items[place];
+}
 
 static plumb_error *check_known(const plumb_model *model, const char *name)
 {
@@ -68,19 +76,22 @@ plumb_error *plumb_model_mark_outputs(plumb_model *model, const plumb_marks *mar
     plumb_marks ours;
     TRY(options_copy(&ours, sizeof ours, marks));
     for (size_t i = 0; i < ours.exclude.count; i++) {
-        TRY(check_known(model, ours.exclude.items[i]));
-        TRY(map_set(&model->pool, &chosen.settled, ours.exclude.items[i], 0));
+        const char *name = spelled(model, ours.exclude.items[i]);
+        TRY(check_known(model, name));
+        TRY(map_set(&model->pool, &chosen.settled, name, 0));
     }
     for (size_t i = 0; ours.all && i < graph->nodes.count; i++) {
         const onnx_node *node = graph->nodes.items[i];
         for (size_t k = 0; !onnx_is_constant(node) && k < node->outputs.count; k++)
-            TRY(choose(&chosen, node->outputs.items[k]));
+            if (!model->graphdef || !map_has(&model->graphdef->hidden, node->outputs.items[k]))
+                TRY(choose(&chosen, node->outputs.items[k]));
     }
     /* Marking all never drops an output, though it be a constant or an input. */
     plumb_names names = ours.all || !ours.names.count ? plumb_model_outputs(model) : ours.names;
-    for (size_t i = 0; i < names.count; i++)
-        TRY((map_has(&model->value_places, names.items[i]) ? choose : choose_inner)(
-            &chosen, names.items[i]));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = spelled(model, names.items[i]);
+        TRY((map_has(&model->value_places, name) ? choose : choose_inner)(&chosen, name));
+    }
     /* A body runs only for an output that needs it. */
     for (size_t i = 0; chosen.inner.count == names.count && i < model->output_names.count; i++)
         TRY(choose(&chosen, model->output_names.items[i]));

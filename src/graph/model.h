@@ -23,8 +23,9 @@ struct plumb_model {
     name_list value_names;
     value_list declarations;
     name_map value_places;
-    const engine_record *engine; /* If it, or its origin, was loaded from an engine file. */
-    name_list inner_marks;       /* Values inside If, Loop and Scan bodies that are to be shown. */
+    const engine_record *engine;     /* If it, or its origin, was loaded from an engine file. */
+    const struct graphdef *graphdef; /* If it is TensorFlow's: see graph/graphdef.h. */
+    name_list inner_marks; /* Values inside If, Loop and Scan bodies that are to be shown. */
 };
 
 /* Loads a model that the arena frees. */

@@ -76,6 +76,7 @@ typedef struct {
     size_t index;            /* Among the model's tensors. */
     const weight_file *file; /* Holds `bytes`. NULL for external data that was left unopened. */
     span bytes;              /* Raw or external data. */
+    bool repeats_last; /* As in TensorFlow, missing values equal the last, or zero if all are. */
 } onnx_tensor;
 
 typedef struct {

@@ -1,5 +1,7 @@
 #include "graph/rewrite.h"
 
+#include "graph/graphdef.h"
+
 #include <inttypes.h>
 
 static plumb_error *emptied_copy(weight_plan *plan, const onnx_tensor *tensor, onnx_tensor **out)
@@ -14,6 +16,7 @@ static plumb_error *emptied_copy(weight_plan *plan, const onnx_tensor *tensor, o
 
 plumb_error *plan_new(arena *pool, const plumb_model *model, weight_plan *out)
 {
+    TRY(model_require_onnx(model));
     *out = (weight_plan){pool, model};
     TRY(ARENA_NEW(pool, out->stand_ins, model->tensors.count));
     for (size_t i = 0; i < model->tensors.count; i++) {

@@ -23,14 +23,16 @@ static plumb_error *wrong_amount(void)
 
 static plumb_error *read_strings(const onnx_tensor *tensor, size_t count, plumb_tensor **out)
 {
-    if (tensor->strings.count != count)
+    size_t given = tensor->strings.count;
+    if (tensor->repeats_last ? given > count : given != count)
         return wrong_amount();
     plumb_string *strings = memory_zeroed(count, sizeof *strings);
     if (!strings)
         return error_no_memory();
-    for (size_t i = 0; i < count; i++)
-        strings[i] = (plumb_string){(const char *)tensor->strings.items[i].data,
-                                    tensor->strings.items[i].size};
+    for (size_t i = 0; i < count; i++) {
+        span text = given ? tensor->strings.items[MIN(i, given - 1)] : span_of("");
+        strings[i] = (plumb_string){(const char *)text.data, text.size};
+    }
     plumb_error *err =
         plumb_tensor_new(PLUMB_STRING, rank_of(&tensor->dims), tensor->dims.items, strings, out);
     memory_free(strings);
@@ -39,21 +41,31 @@ static plumb_error *read_strings(const onnx_tensor *tensor, size_t count, plumb_
 
 /* A varint holds one element's bits, or for a type below 8 bits one packed byte. With `width` 0
  * the field is the bytes themselves. */
-static bool unpack(const span_list *field, size_t width, uint8_t *out, size_t size)
+static bool unpack(const span_list *field, size_t width, uint8_t *out, size_t size, size_t *filled)
 {
+    *filled = 0;
     for (size_t i = 0; i < field->count; i++) {
         for (span rest = field->items[i]; rest.size;) {
             uint64_t number;
             span piece = width ? (span){(const uint8_t *)&number, width} : rest;
-            if ((width && !pb_varint(&rest, &number)) || piece.size > size)
+            if ((width && !pb_varint(&rest, &number)) || piece.size > size - *filled)
                 return false;
             rest.size = width ? rest.size : 0;
-            memcpy(out, piece.data, piece.size);
-            out += piece.size;
-            size -= piece.size;
+            memcpy(out + *filled, piece.data, piece.size);
+            *filled += piece.size;
         }
     }
-    return size == 0;
+    return true;
+}
+
+static bool fill_up(const onnx_tensor *tensor, uint8_t *data, size_t size, size_t filled)
+{
+    size_t element = (size_t)MAX(dtype_of(onnx_dtype(tensor->dtype))->bits / 8, 1);
+    if (!tensor->repeats_last || filled % element)
+        return filled == size;
+    for (; filled && filled < size; filled += element)
+        memcpy(data + filled, data + filled - element, element);
+    return true;
 }
 
 static const span_list *typed_field(const onnx_tensor *tensor, size_t *width)
@@ -79,6 +91,8 @@ plumb_error *onnx_tensor_value(const onnx_tensor *tensor, plumb_tensor **out)
     TRY(shape_measure(dtype, rank, tensor->dims.items, &count, &size));
     if (!tensor->bytes.size && size && span_starts(tensor->doc, "TRT_WEIGHTLESS"))
         return error_invalid("it has been stripped; `surgeon weight-reconstruct` fills it in");
+    if (tensor->repeats_last && size > INT32_MAX)
+        return error_invalid("its shape calls for more than protobuf's 2 GB");
     if (dtype == PLUMB_STRING)
         return read_strings(tensor, count, out);
     if (!tensor->file)
@@ -86,16 +100,21 @@ plumb_error *onnx_tensor_value(const onnx_tensor *tensor, plumb_tensor **out)
     const span_list *field = typed_field(tensor, &width);
     span bytes =
         !tensor->bytes.size && !width && field->count == 1 ? field->items[0] : tensor->bytes;
-    if (bytes.size)
+    const span_list whole = {&bytes, 1};
+    if (tensor->repeats_last && bytes.size && bytes.size < size) {
+        field = &whole;
+        width = 0;
+    } else if (bytes.size) {
         return bytes.size != size ? wrong_amount()
                                   : tensor_view(dtype, rank, tensor->dims.items,
                                                 &(tensor_source){tensor->file->bytes, bytes}, out);
+    }
     for (size_t i = 0; i < field->count; i++)
         stored += field->items[i].size;
-    if (stored * MAX(width, 1) < size)
+    if (stored * MAX(width, 1) < size && !tensor->repeats_last)
         return wrong_amount();
     TRY(tensor_alloc(dtype, rank, tensor->dims.items, out, &data));
-    if (unpack(field, width, data, size))
+    if (unpack(field, width, data, size, &stored) && fill_up(tensor, data, size, stored))
         return NULL;
     plumb_tensor_free(*out);
     *out = NULL;

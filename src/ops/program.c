@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/text.h"
+#include "graph/graphdef.h"
 #include "ops/rule.h"
 
 /* Functions that call each other twice over can stand for more nodes than any machine holds. */
@@ -398,6 +399,7 @@ plumb_error *program_read(arena *pool, const plumb_model *model, op_program **ou
 {
     const onnx_model *proto = model->proto;
     op_block *block;
+    TRY(model_require_onnx(model));
     TRY(ARENA_NEW(pool, *out, 1));
     TRY(ARENA_NEW(pool, block, 1));
     *block = (op_block){proto->graph, .attribute = "", .opsets = &proto->opsets};

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "graph/graphdef.h"
 #include "report/inspect.h"
 
 enum { INDENT = 4, EDGE_ITEMS = 3, LINE_WIDTH = 75 };
@@ -314,11 +315,16 @@ static plumb_error *show_graph(printer *p, const scope *outer, const onnx_graph 
     return show_nodes(p, &around, &graph->nodes);
 }
 
-static void show_header(printer *p, const plumb_model *model)
+/* These two leave their last line open. */
+static void start_graphdef_header(printer *p, const struct graphdef *facts)
 {
-    const onnx_model *proto = model->proto;
-    uint64_t bytes = 0;
-    size_t external = 0;
+    page_printf(p->out, TONE_INFO, "==== TensorFlow Graph ====");
+    buffer_printf(start_line(p), "GraphDef Version: %" PRId64 " | %s", facts->producer,
+                  facts->variable ? "Not frozen" : "Frozen");
+}
+
+static void start_onnx_header(printer *p, const onnx_model *proto)
+{
     page_printf(p->out, TONE_INFO, "==== ONNX Model ====");
     buffer *line = start_line(p);
     buffer_printf(line, "Name: %s", proto->graph->name);
@@ -336,6 +342,17 @@ static void show_header(printer *p, const plumb_model *model)
         buffer_puts(line, proto->producer_version.size ? " " : "");
         buffer_add(line, proto->producer_version.data, proto->producer_version.size);
     }
+}
+
+static void show_header(printer *p, const plumb_model *model)
+{
+    buffer *line = &p->out->line;
+    uint64_t bytes = 0;
+    size_t external = 0;
+    if (model->graphdef)
+        start_graphdef_header(p, model->graphdef);
+    else
+        start_onnx_header(p, model->proto);
     for (size_t i = 0; i < model->tensors.count; i++) {
         bytes += onnx_tensor_size(model->tensors.items[i]);
         external += model->tensors.items[i]->is_external != 0;

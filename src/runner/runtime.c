@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "graph/graphdef.h"
 #include "graph/rewrite.h"
 #include "runner/locate.h"
 #include "runner/runner.h"
@@ -70,8 +71,12 @@ static plumb_error *load_model(runtime *opened, const runner_spec *spec, const p
                                int threads)
 {
     arena scratch = {0};
-    light_graph light;
-    plumb_error *err = model_light_graph(&scratch, model, opened->info.needs_file, &light);
+    light_graph light = {0};
+    plumb_error *err = NULL;
+    if (model->graphdef)
+        light.graph = blob_span(model->file.bytes);
+    else
+        err = model_light_graph(&scratch, model, opened->info.needs_file, &light);
     plumb_load_request request = {
         sizeof request,      light.graph.data,          light.graph.size,           light.data_dir,
         light.path,          plumb_model_inputs(model), plumb_model_outputs(model), threads,
@@ -105,6 +110,29 @@ static plumb_error *open_or_reuse(plumb_runner *runner, const char *name, const 
     return NULL;
 }
 
+/* Needs the module alone, so the answer is the same whether its runtime is installed or not. */
+static plumb_error *check_format(arena *pool, const char *name, const plumb_model *model)
+{
+    const char *path = NULL;
+    plumb_module module;
+    TRY(module_locate(pool, name, &path));
+    TRY(module_load(path, &module));
+    if (!module.takes_graphdef)
+        return model_require_onnx(model);
+    if (!model->graphdef)
+        return error_invalid("%s runs frozen graphs, and this is an ONNX model; in `plumb run`, "
+                             "name the graph with --runner %s:model=graph.pb",
+                             module.title, name);
+    if (model->graphdef->variable)
+        return error_invalid("the graph is not frozen: the values of '%s' are in a checkpoint; "
+                             "freeze it as docs/tensorflow.md shows",
+                             model->graphdef->variable);
+    if (!model->output_names.count)
+        return error_invalid(
+            "no tensor of the graph looks like an output; name them with --tf-outputs");
+    return NULL;
+}
+
 plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plumb_runner *runner)
 {
     static const runner_methods local = {local_context_new, local_context_free, local_run};
@@ -113,6 +141,10 @@ plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plu
     runtime *opened;
     if (!model)
         return error_invalid("there is no model to run; name one first, before any flag");
+    /* A search opens a kept runtime for each of its many trials. */
+    if (model->graphdef || !runner->kept || !runner->kept->opened ||
+        runner->kept->opened->module.takes_graphdef)
+        TRY(check_format(&runner->pool, spec->name, model));
     TRY(spec_take_number(spec, "threads", 1, &threads));
     TRY(open_or_reuse(runner, spec->name, spec_take(spec, "library"), &opened));
     const char *version = opened->info.version ? opened->info.version : "";

@@ -1,5 +1,6 @@
 /* Fitting given inputs to a model. */
 #include "base/text.h"
+#include "graph/graphdef.h"
 #include "graph/model.h"
 #include "plumb/inputs.h"
 #include "tensor/transform.h"
@@ -179,7 +180,7 @@ static plumb_error *fit_iteration(fitter *f, const plumb_tensors *given, plumb_t
             buffer_puts(&text, names.count ? "" : "nothing");
             return buffer_to_error(&text, PLUMB_INVALID);
         }
-        if (strcmp(name, names.items[partners[i]]) != 0)
+        if (!names_equal_but_port(name, names.items[partners[i]]))
             observe_log(f->observer, PLUMB_LOG_WARNING, "Input '%s' is fed the data named '%s'",
                         name, names.items[partners[i]]);
         const onnx_tensor_type *type =

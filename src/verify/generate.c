@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "graph/graphdef.h"
 #include "graph/order.h"
 #include "tensor/transform.h"
 #include "verify/feed.h"
@@ -14,7 +15,7 @@ enum { SEQUENCE_LENGTH = 2, MOST_ITERATIONS = 1000000 };
 
 static bool shape_applies(const plumb_input_shape *shape, const char *name)
 {
-    return !shape->name || strcmp(shape->name, name) == 0 ||
+    return !shape->name || names_equal_but_port(shape->name, name) ||
            fnmatch(shape->name, name, FNM_NOESCAPE) == 0;
 }
 
@@ -26,8 +27,8 @@ static plumb_error *check_names(const planner *p)
         const char *name = shape ? shape->name : p->options.ranges[i - p->options.shape_count].name;
         bool known = !name;
         for (size_t k = 0; k < inputs.count && !known; k++)
-            known =
-                shape ? shape_applies(shape, inputs.items[k]) : strcmp(name, inputs.items[k]) == 0;
+            known = shape ? shape_applies(shape, inputs.items[k])
+                          : names_equal_but_port(name, inputs.items[k]);
         if (!known)
             return plumb_error_wrap(error_unknown_name("input", name, inputs),
                                     shape ? "--input-shapes" : "--val-range");
@@ -37,9 +38,9 @@ static plumb_error *check_names(const planner *p)
 
 static bool gives_values(const input_plan *plan, const plumb_input_shape *shape)
 {
-    bool gives = shape->name && strcmp(shape->name, plan->name) == 0 && !plan->in_sequence &&
-                 dtype_is_integer(plan->dtype) && plan->declared && plan->rank == 1 &&
-                 plan->dims[0] == shape->rank;
+    bool gives = shape->name && names_equal_but_port(shape->name, plan->name) &&
+                 !plan->in_sequence && dtype_is_integer(plan->dtype) && plan->declared &&
+                 plan->rank == 1 && plan->dims[0] == shape->rank;
     /* One negative number may be an open size. Several numbers can be no shape of a vector. */
     return gives && (shape->rank != 1 || shape->dims[0] >= 0);
 }
@@ -75,7 +76,7 @@ static void choose_range(const plumb_input_options *options, input_plan *plan)
     const plumb_input_range *chosen = NULL;
     for (size_t i = 0; i < options->range_count; i++) {
         const plumb_input_range *range = &options->ranges[i];
-        if (range->name ? strcmp(range->name, plan->name) == 0 : !chosen || !chosen->name)
+        if (range->name ? names_equal_but_port(range->name, plan->name) : !chosen || !chosen->name)
             chosen = range;
     }
     if (options->int_range && dtype_is_integer(plan->dtype))

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "graph/graphdef.h"
 #include "graph/onnx.h"
 
 typedef enum { BY_LETTERS, BY_PART, BY_POSITION } likeness;
@@ -42,6 +43,11 @@ plumb_error *names_pair(arena *pool, plumb_names a, plumb_names b, const bool *e
     for (size_t i = 0; i < a.count; i++)
         if ((partners[i] = map_get(&places, a.items[i])) != NOT_FOUND)
             taken[partners[i]] = true;
+    for (size_t i = 0; i < a.count; i++) {
+        size_t other = partners[i] == NOT_FOUND ? map_get_any_port(&places, a.items[i]) : NOT_FOUND;
+        if (other != NOT_FOUND && !taken[other])
+            taken[partners[i] = other] = true;
+    }
     for (int kind = BY_LETTERS; kind <= BY_POSITION; kind++) {
         for (size_t i = 0; i < a.count; i++) {
             if (partners[i] == NOT_FOUND && !(exact && exact[i]))

@@ -4,9 +4,10 @@
 
 #include "base/map.h"
 
-/* Gives each name of `a` the index of its partner in `b`, or NOT_FOUND. Equal names pair first.
- * Those left then pair where they differ only in letter case, then where one holds the other, and
- * then by position. `exact`, if not NULL, says which names of `a` may pair only with their equals.
+/* Gives each name of `a` the index of its partner in `b`, or NOT_FOUND. Equal names pair first,
+ * and "x" counts as equal to "x:0". Those left then pair where they differ only in letter case,
+ * then where one holds the other, and then by position. `exact`, if not NULL, says which names of
+ * `a` may pair only with their equals.
  */
 plumb_error *names_pair(arena *pool, plumb_names a, plumb_names b, const bool *exact, size_t **out);
 /* The names of `b` that no partner points to. */

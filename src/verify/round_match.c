@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "graph/graphdef.h"
 #include "verify/names.h"
 #include "verify/round.h"
 
@@ -59,7 +60,7 @@ static plumb_error *find_partners(round_state *r, size_t **out)
     bool *exact, names_agree = false;
     TRY(ARENA_NEW(r->scratch, exact, a.count));
     for (size_t i = 0; i < a.count; i++)
-        names_agree |= map_has(&r->b->places, a.items[i]);
+        names_agree |= map_get_any_port(&r->b->places, a.items[i]) != NOT_FOUND;
     /* Two versions of a model have inner tensors that the other lacks, and that nothing stands for.
      */
     for (size_t i = 0; i < a.count; i++)
@@ -86,7 +87,7 @@ static plumb_error *match_by_name(round_state *r)
             continue;
         }
         TRY(add_match(r, i, b.items[partners[i]]));
-        if (strcmp(a.items[i], b.items[partners[i]]) != 0 && inexact++ < MOST_SHOWN)
+        if (!names_equal_but_port(a.items[i], b.items[partners[i]]) && inexact++ < MOST_SHOWN)
             observe_log(observer, PLUMB_LOG_WARNING,
                         "Output '%s' is compared with '%s', as the names differ; --exact-names "
                         "forbids that",

@@ -117,6 +117,8 @@ static plumb_error *show_failure(arena *pool, const char *name, const runtime *o
         TRY(install_command(pool, opened->module.wheel, &argv, &shown));
         console_printf(TONE_PLAIN, "    Install   %s", shown);
     }
+    if (missing && opened->module.takes_graphdef)
+        console_printf(TONE_PLAIN, "    Or        pip install \"plumb-onnx[tensorflow]\"");
     if (missing)
         console_printf(TONE_PLAIN, "    Or run    plumb doctor --install %s", name);
     return NULL;
@@ -173,7 +175,9 @@ static plumb_error *doctor(arguments *args, int *exit_code)
                    parallel_cores(), text_plural((size_t)parallel_cores()),
                    kernels[cpu_best_level()]);
     for (size_t i = 0; i < names.count; i++) {
-        bool installing = args_has(args, "--install") || may_autoinstall(), works = false;
+        /* TensorFlow is large and serves no ONNX model, so it is installed only by name. */
+        bool wanted = args->operands.count || strcmp(names.items[i], "tf") != 0, works = false;
+        bool installing = wanted && (args_has(args, "--install") || may_autoinstall());
         arena pool = {0};
         bool device;
         TRY(runner_is_engine(&args->pool, names.items[i], &device));
@@ -194,7 +198,8 @@ static const flag_group install_flags = {
     "Installing",
     (const flag[]){
         {"--install", TAKES_NONE, NULL,
-         "Install what is missing, with pip, into a folder of Plumb's own."},
+         "Install what is missing, with pip, into a folder of Plumb's own; tf only if it is "
+         "named."},
         {0},
     },
 };

@@ -22,8 +22,8 @@ PLUMB_API plumb_error *plumb_verdicts_add(plumb_verdicts *verdicts, const char *
 typedef struct {
     size_t size;
     const plumb_criteria *criteria;
-    const plumb_pair *pairs; /* Default: neighbours, (0,1), (1,2) and so on. */
-    size_t pair_count;
+    const plumb_pair *pairs;   /* Default: neighbours, (0,1), (1,2) and so on. */
+    size_t pair_count;         /* With `pairs` set, 0 has results only checked for NaN and Inf. */
     bool check_nan, check_inf; /* Fail if any result holds one. */
     bool fail_fast;            /* Stop at the first mismatch. */
     bool exact_names;          /* Never pair outputs by a part of the name or by position. */
@@ -39,6 +39,8 @@ typedef struct {
                             plumb_verdicts *out);
     void *context;
     const plumb_observer *observer;
+    /* Once it is not 0, the call ends with PLUMB_STOPPED. In a run, the default is the runners'. */
+    const volatile int *stop;
 } plumb_judge_options;
 
 typedef struct plumb_result plumb_result;
@@ -50,7 +52,7 @@ PLUMB_API plumb_error *plumb_judge(const plumb_data *results, const plumb_model 
 
 typedef struct {
     size_t size;
-    const char *model; /* May be NULL if there are no runners, or each has a `model=` key. */
+    const char *model; /* May be NULL if no runner needs it, as one with a `model=` key. */
     const plumb_model_options *model_options;
     const plumb_marks *marks;
     plumb_names runners; /* Specs as for plumb_runner_open, run one after another. */
@@ -68,6 +70,9 @@ typedef struct {
     const plumb_observer *observer; /* Stands in for those of the nested options. */
     plumb_dtype precision; /* PLUMB_FLOAT16 or PLUMB_BFLOAT16 lowers `model` for every runner. */
     bool infer_shapes;     /* Declare every value's shape in the model that is saved. */
+    const plumb_model *loaded_model; /* In the place of `model`. It is left as it is. */
+    const plumb_data *outputs;       /* Results at hand, judged after those that are loaded. */
+    bool keep_data;                  /* For plumb_result_inputs and plumb_result_outputs. */
 } plumb_run_options;
 
 /* All of `plumb run`. One runner with nothing to compare passes if it ran. */
@@ -86,9 +91,13 @@ PLUMB_API bool plumb_result_passed(const plumb_result *result);
 /* In graph order. Borrowed; NULL past the last one. */
 PLUMB_API const plumb_tensor_result *plumb_result_tensor(const plumb_result *result, size_t index);
 PLUMB_API size_t plumb_result_tensor_count(const plumb_result *result);
+/* What the first runner was fed, and every series that was judged. Borrowed. NULL unless the run
+ * had `keep_data`, and the inputs also if it had no runner. */
+PLUMB_API const plumb_data *plumb_result_inputs(const plumb_result *result);
+PLUMB_API const plumb_data *plumb_result_outputs(const plumb_result *result);
 /* Why the verdict may say less than it seems to. Borrowed. */
 PLUMB_API plumb_names plumb_result_warnings(const plumb_result *result);
-/* Writes a .json or .html report. */
+/* Writes a .json, .html, .xml (JUnit) or .md report. */
 PLUMB_API plumb_error *plumb_result_save(const plumb_result *result, const char *path);
 
 #ifdef __cplusplus

@@ -18,16 +18,34 @@ typedef enum {
     PLUMB_CAN_ISOLATE = 1 << 1,    /* May live in another process. */
 } plumb_capability;
 
+/* What a runner of the caller's own is lent for one inference. */
+typedef struct {
+    const plumb_tensors *inputs;
+    plumb_names outputs;            /* The model's own, whatever is marked. None without a model. */
+    const plumb_observer *observer; /* A run keeps the warnings that it is told. May be NULL. */
+} plumb_own_call;
+
+/* A function that stands in for a runtime. It needs no model, runs in this process on the thread
+ * that asks for the inference, and cannot run a cut graph. */
+typedef struct {
+    const char *name;    /* As in a spec. It wins over a built-in one. */
+    const char *runtime; /* For reports. Default: the name. */
+    plumb_error *(*run)(void *context, const plumb_own_call *call, plumb_tensors *outputs);
+    void *context; /* Must outlive the runner. */
+} plumb_own_runner;
+
 typedef struct {
     size_t size;
     bool isolate;     /* Run in a plumb-worker process, so that a crash or a hang is an error. */
     double timeout_s; /* For each load or inference of an isolated runner. Default: no limit. */
     const plumb_observer *observer; /* Must outlive the runner. */
     /* Once this is not 0, as a signal handler may make it, an isolated runner and the reference
-     * give up with PLUMB_STOPPED. May be NULL. */
+     * give up with PLUMB_STOPPED, and any other does before its next inference. May be NULL. */
     const volatile int *stop;
     bool device_outputs; /* An engine on a GPU leaves its outputs there: see plumb/device_buffer.h.
                           */
+    const plumb_own_runner *own_runners; /* More names that a spec may have. */
+    size_t own_runner_count;
 } plumb_runner_options;
 
 /* `spec` is NAME[:key=value,...], such as "onnxrt:opt=none" or "ref". The model may be freed

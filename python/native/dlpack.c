@@ -122,7 +122,7 @@ typedef struct {
     int64_t strides[];
 } export;
 
-static plumb_tensor *tensor_of(PyObject *self)
+plumb_tensor *tensor_of(PyObject *self)
 {
     return ((tensor_object *)self)->tensor;
 }

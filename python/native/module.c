@@ -1,7 +1,7 @@
 #include "native.h"
 
 python_hooks hooks;
-PyTypeObject *pipe_type, *tensor_type;
+PyTypeObject *pipe_type, *tensor_type, *handle_type;
 _Thread_local bool is_pipe_thread;
 
 /* Such as KeyboardInterrupt or SystemExit, from a stage that ran on the caller's thread. */
@@ -62,28 +62,49 @@ plumb_error *error_from_exception(void)
 
 static bool find_hooks(void)
 {
-    PyObject *module = PyImport_ImportModule("plumb._hooks");
-    bool found = module && (hooks.export_array = PyObject_GetAttrString(module, "export_array")) &&
-                 (hooks.inverse = PyObject_GetAttrString(module, "InverseTransform")) &&
-                 (hooks.describe = PyObject_GetAttrString(module, "describe")) &&
-                 (hooks.close_elsewhere = PyObject_GetAttrString(module, "close_elsewhere")) &&
-                 (hooks.log = PyObject_GetAttrString(module, "log")) &&
-                 (hooks.exception = PyObject_GetAttrString(module, "exception"));
-    Py_XDECREF(module);
+    static const struct {
+        const char *module, *name;
+        PyObject **hook;
+    } wanted[] = {
+        {"plumb._hooks", "export_array", &hooks.export_array},
+        {"plumb._hooks", "InverseTransform", &hooks.inverse},
+        {"plumb._hooks", "describe", &hooks.describe},
+        {"plumb._hooks", "close_elsewhere", &hooks.close_elsewhere},
+        {"plumb._hooks", "log", &hooks.log},
+        {"plumb._hooks", "note", &hooks.note},
+        {"plumb._errors", "exception", &hooks.exception},
+        {"plumb._elements", "portable", &hooks.portable},
+        {"plumb._elements", "make_array", &hooks.make_array},
+        {"plumb._elements", "dtype_name", &hooks.dtype_name},
+    };
+    bool found = true;
+    for (size_t i = 0; found && i < sizeof wanted / sizeof *wanted; i++) {
+        PyObject *module = PyImport_ImportModule(wanted[i].module);
+        found = module && (*wanted[i].hook = PyObject_GetAttrString(module, wanted[i].name));
+        Py_XDECREF(module);
+    }
     return found;
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **out)
+{
+    return (*out = (PyTypeObject *)PyType_FromSpec(spec)) && PyModule_AddType(module, *out) == 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1,
-                                     record_functions};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plumb._native", NULL, -1};
+    PyMethodDef *tables[] = {
+        record_functions, report_functions,  verify_functions,  model_functions,
+        debug_functions,  measure_functions, rewrite_functions, NULL};
     PyObject *module = find_hooks() ? PyModule_Create(&definition) : NULL;
-    pipe_type = module ? (PyTypeObject *)PyType_FromSpec(&pipe_spec) : NULL;
-    tensor_type = pipe_type ? (PyTypeObject *)PyType_FromSpec(&tensor_spec) : NULL;
-    if (!tensor_type || PyModule_AddType(module, pipe_type) < 0 ||
-        PyModule_AddType(module, tensor_type) < 0 ||
-        PyModule_AddStringConstant(module, "version", plumb_version()) < 0)
+    bool fine = module && add_type(module, &pipe_spec, &pipe_type) &&
+                add_type(module, &tensor_spec, &tensor_type) &&
+                add_type(module, &handle_spec, &handle_type) &&
+                PyModule_AddStringConstant(module, "version", plumb_version()) == 0;
+    for (PyMethodDef **table = tables; fine && *table; table++)
+        fine = PyModule_AddFunctions(module, *table) == 0;
+    if (!fine)
         Py_CLEAR(module);
-
     return module;
 }

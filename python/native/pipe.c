@@ -219,20 +219,20 @@ static PyObject *pipe_call(PyObject *self, PyObject *args, PyObject *keywords)
     return fine ? Py_NewRef(Py_None) : PyErr_Occurred() ? NULL : PyErr_NoMemory();
 }
 
-/* The context is a tuple of the dictionary, the callback and the pipe's `wrap`. */
+/* The context is a tuple of the dictionary, the function and the pipe's `wrap`. */
 static void call_back(void *context, plumb_request *request)
 {
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *callback = PyTuple_GetItem(context, 1);
+    PyObject *function = PyTuple_GetItem(context, 1);
     plumb_error *own =
         request_to_dict(request, PyTuple_GetItem(context, 0), "data", PyTuple_GetItem(context, 2))
             ? NULL
             : error_from_exception();
     const plumb_error *err = own ? own : plumb_request_error(request);
     PyObject *returned = PyObject_CallFunction(
-        callback, "(N)", err ? exception_for(err, false) : Py_NewRef(Py_None));
+        function, "(N)", err ? exception_for(err, false) : Py_NewRef(Py_None));
     if (!returned)
-        PyErr_WriteUnraisable(callback);
+        PyErr_WriteUnraisable(function);
     Py_XDECREF(returned);
     plumb_error_free(own);
     plumb_request_free(request);
@@ -242,10 +242,10 @@ static void call_back(void *context, plumb_request *request)
 
 static PyObject *pipe_submit(PyObject *self, PyObject *args)
 {
-    PyObject *dict, *callback, *context = NULL, *wrap = ((pipe_object *)self)->wrap;
+    PyObject *dict, *function, *context = NULL, *wrap = ((pipe_object *)self)->wrap;
     plumb_request *request = NULL;
-    if (pipe_of(self) && PyArg_UnpackTuple(args, "submit", 2, 2, &dict, &callback) &&
-        read_request(dict, NULL, &request) && (context = PyTuple_Pack(3, dict, callback, wrap))) {
+    if (pipe_of(self) && PyArg_UnpackTuple(args, "submit", 2, 2, &dict, &function) &&
+        read_request(dict, NULL, &request) && (context = PyTuple_Pack(3, dict, function, wrap))) {
         plumb_error *err = plumb_pipe_submit(pipe_of(self), request, call_back, context);
         if (!err)
             return Py_NewRef(Py_None);

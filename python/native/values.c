@@ -136,26 +136,11 @@ typedef struct {
     PyObject *wrap, *like;
 } array_style;
 
-static PyObject *from_strings(const plumb_tensor *tensor)
-{
-    const plumb_string *strings;
-    size_t count = plumb_tensor_count(tensor);
-    PyObject *list = check(plumb_tensor_data(tensor, (const void **)&strings), false)
-                         ? PyList_New((Py_ssize_t)count)
-                         : NULL;
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *item = PyBytes_FromStringAndSize(strings[i].data, (Py_ssize_t)strings[i].size);
-        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
 static PyObject *from_tensor(const plumb_tensor *tensor, const char *key, array_style style)
 {
     const double *factors;
     if (plumb_tensor_dtype(tensor) == PLUMB_STRING)
-        return from_strings(tensor);
+        return tensor_elements(tensor);
     if (strcmp(key, "inverse_trans") != 0 || plumb_tensor_dtype(tensor) != PLUMB_FLOAT64 ||
         plumb_tensor_count(tensor) != 2)
         return PyObject_CallFunction(style.wrap, "NO", tensor_object_new(tensor), style.like);

@@ -2,7 +2,8 @@
 
 from . import records
 from ._config import parse_toml
-from ._hooks import InverseTransform, QueueFull
+from ._errors import QueueFull
+from ._hooks import InverseTransform
 from ._native import Tensor
 from ._native import version as __version__
 from ._pipe import NodeStats, pipe

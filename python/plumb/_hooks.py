@@ -1,4 +1,4 @@
-"""What the extension calls back for: arrays, exceptions and logging."""
+"""What the extension calls back for: arrays, tracebacks and logging."""
 
 import logging
 import sys
@@ -9,14 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 logger = logging.getLogger("plumb")
+SEVERITIES = (logging.DEBUG, logging.INFO, logging.WARNING)
 
-# From plumb/core.h and DLPack.
-INVALID, NO_MEMORY, TIMED_OUT, NOT_FOUND, BUSY = 1, 4, 8, 10, 11
+# From DLPack.
 CUDA, DEFAULT_STREAM = 2, 1
-
-
-class QueueFull(RuntimeError):
-    """`submit` found no room. The request was not taken."""
 
 
 @dataclass(frozen=True)
@@ -30,19 +26,8 @@ class InverseTransform:
         return x * self.scale_x, y * self.scale_y
 
 
-def exception(code: int, message: str, opening: bool) -> Exception:
-    kinds: dict[int, type[Exception]] = {
-        INVALID: ValueError if opening else RuntimeError,
-        NO_MEMORY: MemoryError,
-        TIMED_OUT: TimeoutError,
-        NOT_FOUND: IndexError,
-        BUSY: QueueFull,
-    }
-    return kinds.get(code, RuntimeError)(message)
-
-
 def describe(error: BaseException) -> bytes:
-    logger.debug("A stage or a filter raised", exc_info=error)
+    logger.debug("A function that Plumb called has raised", exc_info=error)
     text = traceback.format_exception_only(error)[-1].strip()
     for frame, line in list(traceback.walk_tb(error.__traceback__))[-1:]:
         if frame.f_globals.get("__package__") != __package__:
@@ -53,11 +38,16 @@ def describe(error: BaseException) -> bytes:
 def log(level: int, message: bytes) -> None:
     """Which device serves a model matters too much to go unsaid where logging is not set up."""
     text = message.decode(errors="backslashreplace")
-    severity = (logging.DEBUG, logging.INFO, logging.WARNING)[level]
+    severity = SEVERITIES[level]
     if logger.hasHandlers():
         logger.log(severity, "%s", text)
     elif severity >= (logger.level or logging.INFO):
         print(f"plumb: {text}", file=sys.stderr)
+
+
+def note(level: int, message: bytes) -> None:
+    """Where logging is not set up, Python shows the warnings and nothing else."""
+    logger.log(SEVERITIES[level], "%s", message.decode(errors="backslashreplace"))
 
 
 def close_elsewhere(pipe: Any) -> None:

@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -34,6 +35,9 @@ int main(int argc, char **argv)
         child_work(&built_in_runners, PROCESS_CHANNEL_FD);
         _exit(0);
     }
+    /* Ctrl-C is the parent's to act on: one at a Python prompt must not end the runners it has
+     * open. */
+    signal(SIGINT, SIG_IGN);
     /* Tensors reuse the heap, and do not fault in new pages each. worker_serve gives it back. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, INT_MAX);

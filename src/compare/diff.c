@@ -223,12 +223,15 @@ typedef struct {
     chunk_task *tasks;
     size_t count;
     const plumb_observer *observer;
+    const volatile int *stop;
 } scan_job;
 
 static void scan_chunk(void *context, size_t index, int thread)
 {
     const scan_job *job = context;
     chunk_task *task = &job->tasks[index];
+    if (job->stop && __atomic_load_n(job->stop, __ATOMIC_RELAXED))
+        return;
     if (thread == 0)
         observe_progress(job->observer, "Comparing", index, job->count);
     task->sound = pair_sum_chunk(&task->diff->pair, task->chunk, diff_kernel_for(cpu_best_level()),
@@ -272,9 +275,9 @@ static plumb_error *conclude(arena *pool, const chunk_task *tasks, tensor_diff *
 }
 
 plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
-                       const plumb_observer *observer)
+                       const plumb_observer *observer, const volatile int *stop)
 {
-    scan_job job = {.observer = observer};
+    scan_job job = {.observer = observer, .stop = stop};
     plumb_error *err = NULL;
     for (size_t i = 0; i < count; i++) {
         TRY(plumb_error_wrap(judge_where_they_are(pool, diffs[i]), "comparing '%s'",
@@ -290,6 +293,8 @@ plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
     parallel_for(job.count, scan_chunk, &job);
     next = job.tasks;
     for (size_t i = 0; i < count && !err; next += chunks_of(diffs[i++])) {
+        if ((err = error_if_stopped(stop)))
+            break;
         if (diffs[i]->rules.value[PLUMB_STAT] >= PLUMB_STAT_MEDIAN)
             observe_progress(observer, "Finding quantiles", i, count);
         err = plumb_error_wrap(conclude(pool, next, diffs[i]), "comparing '%s'", diffs[i]->name);
@@ -310,7 +315,7 @@ plumb_error *plumb_tensor_compare(const plumb_tensor *a, const plumb_tensor *b,
     if (!err && diff_has_no_choice(&diff))
         err = error_no_choice();
     if (!err)
-        err = diffs_run(&pool, &list, 1, NULL);
+        err = diffs_run(&pool, &list, 1, NULL, NULL);
     diff.figures.size = MIN(out->size, sizeof *out);
     diff.figures.passed &= !err;
     memcpy(out, &diff.figures, diff.figures.size);

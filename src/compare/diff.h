@@ -41,7 +41,7 @@ plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
 /* Completes prepared diffs, sharing the threads among all of them. The figures do not depend on
  * how many threads there are. */
 plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
-                       const plumb_observer *observer);
+                       const plumb_observer *observer, const volatile int *stop);
 /* Whether top-K had one value to choose from, and so cannot fail. */
 bool diff_has_no_choice(const tensor_diff *diff);
 __attribute__((returns_nonnull)) plumb_error *error_no_choice(void);

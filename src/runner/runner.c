@@ -60,6 +60,8 @@ static plumb_error *open_kind(const runner_registry *registry, runner_spec *spec
     runner->kept = registry->kept;
     runner->tactics = registry->tactics;
     TRY(runner_choose_model(&runner->pool, spec, runner->options.observer, NULL, &model));
+    if (own_runner_find(&runner->options, spec->name))
+        return own_runner_open(spec, model, runner);
     for (size_t i = 0; i < registry->count; i++) {
         if (strcmp(registry->kinds[i].name, spec->name) == 0)
             return registry->kinds[i].open(spec, model, runner);
@@ -160,6 +162,8 @@ void plumb_context_free(plumb_context *context)
 plumb_error *plumb_context_run(plumb_context *context, const plumb_tensors *inputs,
                                plumb_tensors **out)
 {
+    *out = NULL;
+    TRY(error_if_stopped(context->runner->options.stop));
     TRY(plumb_tensors_new(out));
     plumb_error *err = context->runner->methods->run(context->state, inputs, *out);
     if (err) {
@@ -174,7 +178,7 @@ plumb_error *plumb_runner_collect(plumb_runner *runner, const plumb_data *inputs
 {
     size_t count = plumb_data_iteration_count(inputs, 0), series = results->series.count;
     plumb_context *context;
-    if (!count || !(runner->capabilities & PLUMB_CAN_RUN_GRAPHS))
+    if (!count || !(runner->capabilities & PLUMB_CAN_RUN_GRAPHS || runner->warms_up))
         warm_up = 0;
     TRY(plumb_context_new(runner, &context));
     plumb_error *err = plumb_data_add_series(results, name);

@@ -28,7 +28,8 @@ struct plumb_runner {
     void *state;
     const char *runtime;
     unsigned capabilities;
-    bool tf32; /* It was asked to round float32 products' factors to float16's digits. */
+    bool warms_up; /* Though it runs no graph, a first run may be slower than the rest. */
+    bool tf32;     /* It was asked to round float32 products' factors to float16's digits. */
     name_list handed_over; /* The nodes that it has had ONNX Runtime compute for it. */
     plumb_runner_options options;
     kept_runtime *kept; /* These two may be NULL. */
@@ -54,6 +55,10 @@ typedef struct {
 } runner_registry;
 
 runner_opener reference_runner_open, saved_runner_open, tensorrt_runner_open, module_runner_open;
+
+/* NULL if the caller has no runner of that name. The opener is only for one that it has. */
+const plumb_own_runner *own_runner_find(const plumb_runner_options *options, const char *name);
+runner_opener own_runner_open;
 
 /* int8 needs runs on real inputs, which only a caller has. */
 typedef struct {

@@ -24,7 +24,6 @@ static plumb_error *report_end(worker *child, plumb_code code, const char *task)
          tries++)
         clock_sleep(0.005);
     process_stop(&child->process);
-    /* Ctrl-C reaches the worker too. */
     TRY(error_if_stopped(child->options.stop));
     if (code == PLUMB_TIMED_OUT) {
         buffer_printf(

@@ -20,7 +20,7 @@ plumb_error *inputs_load(arena *pool, plumb_names paths, const plumb_model *mode
             open = NULL;
             continue;
         }
-        if (!open || open->names.count >= model->inputs.count ||
+        if (!open || (model && open->names.count >= model->inputs.count) ||
             (first->names.count && plumb_tensors_find(open, first->names.items[0])))
             TRY(data_next_iteration(*out, &open));
         TRY(tensors_merge(open, first));

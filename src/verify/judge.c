@@ -62,7 +62,7 @@ static plumb_error *list_pairs(judge *j)
 {
     size_t series = j->results->series.count;
     size_t count = j->options.pairs ? j->options.pair_count : MAX(series, 1) - 1;
-    if (j->options.pairs && !count)
+    if (j->options.pairs && !count && !j->options.check_nan && !j->options.check_inf)
         return error_invalid("`pair_count` is 0, so there is nothing to compare");
     for (size_t i = 0; i < count; i++) {
         plumb_pair pair = j->options.pairs ? j->options.pairs[i] : (plumb_pair){i, i + 1};
@@ -91,8 +91,7 @@ static plumb_error *judge_pair(judge *j, size_t index)
         TRY(err);
         j->result->stopped_early = j->options.fail_fast && pair->passed_iterations <= i;
     }
-    double needed = j->options.min_pass_rate > 0 ? j->options.min_pass_rate : 1;
-    pair->passed &= (double)pair->passed_samples / (double)pair->samples >= needed;
+    pair->passed = pair_passes(pair, j->options.min_pass_rate);
     return NULL;
 }
 
@@ -102,6 +101,7 @@ static plumb_error *validate_tensor(judge *j, size_t series, size_t iteration, s
     invalid_place *kept, place = {series, iteration};
     plumb_tensor *real;
     tensor_row *row;
+    TRY(error_if_stopped(j->options.stop));
     TRY(judge_row(j, tensors->names.items[index], &row));
     if (row->invalid)
         return NULL;
@@ -167,11 +167,6 @@ static plumb_error *check_criteria_names(judge *j)
     return NULL;
 }
 
-static int by_order(const void *first, const void *second)
-{
-    return (*(tensor_row *const *)first)->order < (*(tensor_row *const *)second)->order ? -1 : 1;
-}
-
 /* Checksums are read only now: damage can make a mismatch, but hardly a match. */
 static plumb_error *look_closer(plumb_result *result)
 {
@@ -228,8 +223,7 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
     if (result->pairs.count)
         TRY(check_criteria_names(j));
     TRY(warn_of_flat_outputs(j->results, model, &result->observer));
-    if (result->tensors.count)
-        qsort((void *)result->tensors.items, result->tensors.count, sizeof(void *), by_order);
+    result_sort_tensors(result);
     return look_closer(result);
 }
 

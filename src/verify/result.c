@@ -1,6 +1,7 @@
 #include "verify/result.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/memory.h"
 
@@ -69,9 +70,36 @@ const plumb_tensor_result *plumb_result_tensor(const plumb_result *result, size_
     return index < result->tensors.count ? &result->tensors.items[index]->summary : NULL;
 }
 
+const plumb_data *plumb_result_inputs(const plumb_result *result)
+{
+    return result->inputs;
+}
+
+const plumb_data *plumb_result_outputs(const plumb_result *result)
+{
+    return result->outputs;
+}
+
 plumb_names plumb_result_warnings(const plumb_result *result)
 {
     return names_of(&result->warnings);
+}
+
+bool pair_passes(const pair_row *pair, double min_pass_rate)
+{
+    double needed = min_pass_rate > 0 ? min_pass_rate : 1;
+    return !pair->inexcusable && (double)pair->passed_samples / (double)pair->samples >= needed;
+}
+
+static int by_order(const void *first, const void *second)
+{
+    return (*(tensor_row *const *)first)->order < (*(tensor_row *const *)second)->order ? -1 : 1;
+}
+
+void result_sort_tensors(plumb_result *result)
+{
+    if (result->tensors.count)
+        qsort((void *)result->tensors.items, result->tensors.count, sizeof(void *), by_order);
 }
 
 const tensor_row *result_first_mismatch(const plumb_result *result)

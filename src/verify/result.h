@@ -2,6 +2,8 @@
 #ifndef VERIFY_RESULT_H
 #define VERIFY_RESULT_H
 
+#include <math.h>
+
 #include "compare/diff.h"
 #include "compare/summary.h"
 #include "plumb/run.h"
@@ -19,7 +21,16 @@ typedef struct {
     size_t a, b;
     size_t iterations, passed_iterations, samples, passed_samples;
     bool passed;
+    bool inexcusable; /* It has a mismatch that no pass rate excuses. */
 } pair_row;
+
+bool pair_passes(const pair_row *pair, double min_pass_rate);
+
+/* NaN wins, and stays. */
+static inline double worse(double a, double b)
+{
+    return isnan(a) || a > b ? a : b;
+}
 
 /* The first place where a tensor holds what --validate forbids. */
 typedef struct {
@@ -61,11 +72,13 @@ struct plumb_result {
     plumb_observer observer;
     const plumb_observer *outer;
     bool lost_warning;
+    plumb_data *inputs, *outputs; /* If the caller asked to keep them. */
 };
 
 plumb_error *result_new(const plumb_observer *outer, plumb_result **out);
 /* Gives the caller the result, or if there is an error frees it. */
 plumb_error *result_finish(plumb_error *err, plumb_result **result);
+void result_sort_tensors(plumb_result *result);
 /* The first in graph order that a comparison, or the check for NaN and Inf, fails. May be NULL. */
 const tensor_row *result_first_mismatch(const plumb_result *result);
 const tensor_row *result_first_invalid(const plumb_result *result);

@@ -5,12 +5,6 @@
 
 #include "base/text.h"
 
-/* NaN wins, and stays. */
-static double worse(double a, double b)
-{
-    return isnan(a) || a > b ? a : b;
-}
-
 static plumb_error *keep_diff(arena *pool, const match *found, tensor_row *row)
 {
     const tensor_diff *diff = &found->diff;
@@ -98,8 +92,8 @@ static plumb_error *record(round_state *r, const match *found)
             worse(result->passing_rtol, by_tolerance ? figures->passing_rtol : NAN);
     }
     /* No pass rate excuses these. */
-    r->totals->passed &= figures->passed || (diff->kind != DIFF_SHAPES &&
-                                             diff->kind != DIFF_TYPES && !diff->rules.fixed);
+    r->totals->inexcusable |= !figures->passed && (diff->kind == DIFF_SHAPES ||
+                                                   diff->kind == DIFF_TYPES || diff->rules.fixed);
     warn_about(r, found);
     return NULL;
 }
@@ -160,12 +154,13 @@ static plumb_error *compare_matches(round_state *r)
         bool length_a = is_length(r->a, m->name), length_b = is_length(r->b, m->partner);
         match_rules rules =
             length_a || length_b ? rules_exact() : criteria_rules(options->criteria, m->name);
+        TRY(error_if_stopped(options->stop));
         TRY(diff_prepare(r->scratch, m->name, plumb_tensors_find(r->a, m->name),
                          plumb_tensors_find(r->b, m->partner), &rules, diffs[i] = &m->diff));
         if (length_a != length_b)
             m->diff.kind = DIFF_TYPES;
     }
-    TRY(diffs_run(r->scratch, diffs, r->matches.count, &r->judge->result->observer));
+    TRY(diffs_run(r->scratch, diffs, r->matches.count, &r->judge->result->observer, options->stop));
     for (size_t i = 0; i < r->matches.count && (passed || !options->fail_fast); i++) {
         TRY(record(r, r->matches.items[i]));
         passed &= diffs[i]->figures.passed;
@@ -220,5 +215,6 @@ plumb_error *judge_iteration(judge *j, arena *scratch, size_t pair, size_t itera
                      totals,
                      plumb_data_iteration(j->results, totals->a, iteration),
                      plumb_data_iteration(j->results, totals->b, iteration)};
+    TRY(error_if_stopped(j->options.stop));
     return j->options.compare ? compare_by_callback(&r) : compare_matches(&r);
 }

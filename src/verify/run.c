@@ -15,7 +15,7 @@
 typedef struct {
     runner_spec spec;
     const char *label;
-    plumb_model *model;
+    plumb_model *model; /* NULL only for a runner of the caller's own. */
     const char *runtime;
     name_list handed_over;
 } runner_job;
@@ -33,31 +33,41 @@ typedef struct {
     plumb_model *model; /* The one that names the nodes. */
     runner_job *runners;
     plumb_data *inputs, *results, *saved;
+    const plumb_data *fed;   /* With what was carried in them. NULL if nothing was. */
     const plumb_data *given; /* Before they were fitted. NULL if they were generated. */
 } job;
 
-static plumb_error *load_marked(job *j, const char *path, const plumb_model_options *options,
-                                plumb_model **out)
+static plumb_error *mark(job *j, plumb_model *model)
 {
-    TRY(model_load_in(&j->pool, path, options, out));
-    if (j->options.precision && path == j->options.model) {
-        TRY(model_to_half(
-            *out,
-            &(plumb_precision_options){.dtype = j->options.precision, .observer = j->observer},
-            NULL, out));
-        TRY(model_keep(&j->pool, *out));
-    }
     if (!j->options.marks)
         return NULL;
-    return plumb_error_wrap(plumb_model_mark_outputs(*out, &j->marks), "marking outputs of %s",
-                            path);
+    return plumb_error_wrap(plumb_model_mark_outputs(model, &j->marks), "marking outputs of %s",
+                            model->path);
+}
+
+static plumb_error *take_model(job *j)
+{
+    const plumb_run_options *o = &j->options;
+    plumb_precision_options lowering = {.dtype = o->precision, .observer = j->observer};
+    if (o->model && o->loaded_model)
+        return error_invalid("both `model` and `loaded_model` are set; give one");
+    if (!o->model && !o->loaded_model)
+        return NULL;
+    TRY(o->model ? model_load_in(&j->pool, o->model, o->model_options, &j->model)
+                 : model_copy_in(&j->pool, o->loaded_model, &j->model));
+    if (o->precision) {
+        TRY(model_to_half(j->model, &lowering, NULL, &j->model));
+        TRY(model_keep(&j->pool, j->model));
+    }
+    return mark(j, j->model);
 }
 
 static bool are_alike(const runner_job *a, const runner_job *b)
 {
     bool alike = strcmp(a->spec.name, b->spec.name) == 0 &&
                  a->spec.options.count == b->spec.options.count &&
-                 path_same_file(a->model->path, b->model->path);
+                 (a->model == b->model ||
+                  (a->model && b->model && path_same_file(a->model->path, b->model->path)));
     for (size_t i = 0; alike && i < a->spec.options.count; i++)
         alike = strcmp(a->spec.options.items[i].key, b->spec.options.items[i].key) == 0 &&
                 strcmp(a->spec.options.items[i].value, b->spec.options.items[i].value) == 0;
@@ -71,9 +81,11 @@ static plumb_error *plan_runner(job *j, size_t index)
     TRY(spec_parse(&j->pool, text, &runner->spec));
     const char *own = spec_take(&runner->spec, "model");
     runner->model = j->model;
-    if (own)
-        TRY(load_marked(j, own, NULL, &runner->model));
-    if (!runner->model)
+    if (own) {
+        TRY(model_load_in(&j->pool, own, NULL, &runner->model));
+        TRY(mark(j, runner->model));
+    }
+    if (!runner->model && !own_runner_find(&j->running, runner->spec.name))
         return error_invalid(
             "there is no model to run; name one, as in `plumb run model.onnx --onnxrt`");
     runner->label = arena_printf(&j->pool, "%s-runner-N%zu", runner->spec.name, index);
@@ -81,6 +93,15 @@ static plumb_error *plan_runner(job *j, size_t index)
         observe_log(j->observer, PLUMB_LOG_WARNING,
                     "%s is compared with itself, which shows only that it repeats", text);
     return runner->label ? NULL : error_no_memory();
+}
+
+static plumb_error *add_all_series(plumb_data *into, const plumb_data *from)
+{
+    for (size_t s = 0; s < from->series.count; s++) {
+        TRY(plumb_data_add_series(into, from->series.items[s].name));
+        TRY(data_extend(into, &from->series.items[s]));
+    }
+    return NULL;
 }
 
 static plumb_error *load_saved(job *j)
@@ -105,14 +126,27 @@ static plumb_error *load_saved(job *j)
             TRY(data_extend(j->saved, &file->series.items[s]));
         }
     }
-    return NULL;
+    return j->options.outputs ? add_all_series(j->saved, j->options.outputs) : NULL;
+}
+
+/* With no model there is nothing to fit them to. */
+static plumb_error *take_as_given(job *j)
+{
+    if (!plumb_data_iteration_count(j->given, 0))
+        return error_invalid("the inputs hold no iteration, so nothing can be run");
+    TRY(data_new_in(&j->pool, PLUMB_DATA_INPUTS, &j->inputs));
+    return data_extend(j->inputs, &j->given->series.items[0]);
 }
 
 static plumb_error *prepare_inputs(job *j)
 {
-    const plumb_model *model = j->runners[0].model;
+    const plumb_model *model = j->model;
     const plumb_input_options *options = &j->drawing;
-    TRY(carry_resolve(&j->pool, model, options->carry, &j->carried));
+    if (model)
+        TRY(carry_resolve(&j->pool, model, options->carry, &j->carried));
+    else if (options->carry.count || (!j->options.inputs && !j->options.load_inputs.count))
+        return error_invalid("inputs are generated or carried only for a model; name one, or give "
+                             "the inputs of every iteration");
     j->given = j->options.inputs;
     if (!j->given && j->options.load_inputs.count)
         TRY(inputs_load(&j->pool, j->options.load_inputs, model, (plumb_data **)&j->given));
@@ -124,8 +158,9 @@ static plumb_error *prepare_inputs(job *j)
         observe_log(j->observer, PLUMB_LOG_WARNING,
                     "The inputs are given, so the seed, shapes, ranges and number of iterations "
                     "are not used");
-    TRY(j->given ? inputs_fit_in(&j->pool, model, j->given, j->observer, &j->inputs)
-                 : inputs_generate_in(&j->pool, model, options, false, &j->inputs));
+    TRY(!model     ? take_as_given(j)
+        : j->given ? inputs_fit_in(&j->pool, model, j->given, j->observer, &j->inputs)
+                   : inputs_generate_in(&j->pool, model, options, false, &j->inputs));
     if (j->carried.count && plumb_data_iteration_count(j->inputs, 0) < 2)
         return error_invalid(
             "--carry needs a next iteration to feed; give --iterations, or load more");
@@ -137,15 +172,16 @@ static plumb_error *collect(job *j, plumb_runner *runner, const runner_job *plan
                             plumb_data *results)
 {
     plumb_data *inputs = j->inputs, *fed = NULL;
-    if (planned->model != j->runners[0].model)
+    if (planned->model && planned->model != j->model)
         TRY(inputs_fit_in(&j->pool, planned->model, j->given ? j->given : j->inputs, j->observer,
                           &inputs));
     if (!j->carried.count)
         return plumb_runner_collect(runner, inputs, j->options.warm_up, planned->label, results);
-    if (planned == j->runners && j->options.save_inputs)
+    if (planned == j->runners && (j->options.save_inputs || j->options.keep_data))
         TRY(data_new_in(&j->pool, PLUMB_DATA_INPUTS, &fed));
     TRY(carry_collect(runner, &j->carried, inputs, planned->label, results, fed));
-    return fed ? plumb_data_save(fed, j->options.save_inputs) : NULL;
+    j->fed = fed ? fed : j->fed;
+    return fed && j->options.save_inputs ? plumb_data_save(fed, j->options.save_inputs) : NULL;
 }
 
 static plumb_error *note_runner(job *j, const plumb_runner *runner, runner_job *planned)
@@ -163,6 +199,7 @@ static plumb_error *run_one(job *j, const runner_registry *registry, runner_job 
 {
     plumb_runner *runner;
     const plumb_model *model = planned->model;
+    TRY(error_if_stopped(j->running.stop));
     TRY(runner_lower_model(&j->pool, registry, &planned->spec, j->inputs, &j->running, &model));
     TRY(runner_open(registry, &planned->spec, model, &j->running, &runner));
     plumb_error *err = collect(j, runner, planned, results);
@@ -213,7 +250,7 @@ static plumb_error *find_closest(job *j, const runner_registry *registry)
     TRY(LIST_ADD(&j->pool, &exact.spec.options, (plumb_option){"round", "none"}));
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &truth));
     plumb_error *err = run_one(j, registry, &exact, truth);
-    if (!err || plumb_error_code(err) == PLUMB_NO_MEMORY)
+    if (!err || plumb_error_code(err) == PLUMB_NO_MEMORY || plumb_error_code(err) == PLUMB_STOPPED)
         return err ? err : closeness_measure(j->result, j->results, index, truth);
     observe_log(j->observer, PLUMB_LOG_WARNING,
                 "Which runner is closer cannot be told, as the unrounded reference failed: %s",
@@ -249,9 +286,11 @@ static plumb_error *add_hints(job *j)
     if (result_first_mismatch(result) && live && j->saved->series.count && !j->given)
         TRY(add_hint(j,
                      "If the saved results came from other inputs, give those with --load-inputs"));
-    if (result_first_mismatch(result) && live > 1 && !any_runner(j, "ref", &(size_t){0}))
+    if (result_first_mismatch(result) && live > 1 && j->model &&
+        !any_runner(j, "ref", &(size_t){0}))
         TRY(add_hint(j, "To learn which runner is closer to the exact result, add --ref"));
-    if (!marked && live && result_first_invalid(result) && j->model->proto->graph->nodes.count > 1)
+    if (!marked && live && result_first_invalid(result) && j->model &&
+        j->model->proto->graph->nodes.count > 1)
         TRY(add_hint(j, "To find the first tensor that goes wrong, add --onnx-outputs mark all"));
     return NULL;
 }
@@ -261,11 +300,12 @@ static plumb_error *check_request(job *j)
 {
     const plumb_run_options *o = &j->options;
     bool asked = j->judging.criteria || j->judging.compare || j->judging.min_pass_rate > 0;
-    if (!o->runners.count && !o->load_outputs.count)
+    bool saved = o->load_outputs.count || (o->outputs && o->outputs->series.count);
+    if (!o->runners.count && !saved)
         return error_invalid("there is nothing to run; add runners, such as --onnxrt --openvino");
     if (!o->runners.count && o->save_inputs)
         return error_invalid("inputs are made only for a runner; add one, such as --onnxrt");
-    if (asked && o->runners.count == 1 && !o->load_outputs.count) {
+    if (asked && o->runners.count == 1 && !saved) {
         if (!o->save_outputs && !j->judging.check_nan && !j->judging.check_inf)
             return error_invalid("a comparison is asked for, but one runner has nothing to be "
                                  "compared with; add another, or --load-outputs");
@@ -300,7 +340,8 @@ static plumb_error *check_targets(const job *j)
                      (!model && j->model && model_uses_file(j->model, path));
         /* A model may be saved over itself. The one that is saved is the first runner's. */
         for (size_t k = 0; k < o->runners.count; k++)
-            taken |= (!model || j->runners[k].model != j->runners[0].model) &&
+            taken |= j->runners[k].model &&
+                     (!model || j->runners[k].model != j->runners[0].model) &&
                      model_uses_file(j->runners[k].model, path);
         if (taken)
             return error_invalid(
@@ -310,13 +351,23 @@ static plumb_error *check_targets(const job *j)
     return NULL;
 }
 
+static plumb_error *keep_data(job *j)
+{
+    plumb_result *result = j->result;
+    if (j->inputs) {
+        TRY(data_new_in(&result->pool, PLUMB_DATA_INPUTS, &result->inputs));
+        TRY(data_extend(result->inputs, &(j->fed ? j->fed : j->inputs)->series.items[0]));
+    }
+    TRY(data_new_in(&result->pool, PLUMB_DATA_RESULTS, &result->outputs));
+    return add_all_series(result->outputs, j->results);
+}
+
 static plumb_error *run_all(job *j, const runner_registry *registry)
 {
     const plumb_run_options *o = &j->options;
     size_t live = o->runners.count;
     TRY(check_request(j));
-    if (o->model)
-        TRY(load_marked(j, o->model, o->model_options, &j->model));
+    TRY(take_model(j));
     TRY(ARENA_NEW(&j->pool, j->runners, live));
     for (size_t i = 0; i < live; i++)
         TRY(plan_runner(j, i));
@@ -327,21 +378,18 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
     TRY(check_targets(j));
     TRY(load_saved(j));
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &j->results));
-    if (live) {
-        j->model = j->runners[0].model;
+    for (size_t i = live; i-- > 0;)
+        j->model = j->runners[i].model ? j->runners[i].model : j->model;
+    if (live)
         TRY(prepare_inputs(j));
-    }
-    for (size_t i = 0; i < live; i++)
-        TRY(plumb_error_wrap(run_one(j, registry, &j->runners[i], j->results), "%s on %s",
-                             j->runners[i].spec.name, j->runners[i].model->path));
+    for (runner_job *r = j->runners; r < j->runners + live; r++)
+        TRY(plumb_error_wrap(run_one(j, registry, r, j->results), "%s%s%s", r->spec.name,
+                             r->model ? " on " : "", r->model ? r->model->path : ""));
     if (o->save_outputs)
         TRY(plumb_data_save(live ? j->results : j->saved, o->save_outputs));
     if (o->save_model)
         TRY(save_model(j));
-    for (size_t s = 0; s < j->saved->series.count; s++) {
-        TRY(plumb_data_add_series(j->results, j->saved->series.items[s].name));
-        TRY(data_extend(j->results, &j->saved->series.items[s]));
-    }
+    TRY(add_all_series(j->results, j->saved));
     TRY(judge_into(j->result, j->results, j->model, &j->judging, live == 1));
     for (size_t i = 0; i < live; i++) {
         j->result->series.items[i].runtime = j->runners[i].runtime;
@@ -349,6 +397,8 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
     }
     warn_of_fallbacks(j);
     TRY(find_closest(j, registry));
+    if (o->keep_data)
+        TRY(keep_data(j));
     return add_hints(j);
 }
 
@@ -362,6 +412,7 @@ plumb_error *run_with(const runner_registry *registry, const plumb_run_options *
     TRY(options_copy(&j.marks, sizeof j.marks, j.options.marks));
     TRY(options_copy(&j.drawing, sizeof j.drawing, j.options.input_options));
     TRY(options_copy(&j.running, sizeof j.running, j.options.runner_options));
+    j.judging.stop = j.judging.stop ? j.judging.stop : j.running.stop;
     TRY(result_new(j.options.observer, out));
     j.result = *out;
     j.observer = j.drawing.observer = j.running.observer = &j.result->observer;

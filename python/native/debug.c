@@ -1,0 +1,4 @@
+/* The searches. */
+#include "native.h"
+
+PyMethodDef debug_functions[] = {{0}};

@@ -1,0 +1,4 @@
+/* Measuring, tuning and serving. */
+#include "native.h"
+
+PyMethodDef measure_functions[] = {{0}};

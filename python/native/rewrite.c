@@ -1,0 +1,4 @@
+/* Rewrites, checks and engines. */
+#include "native.h"
+
+PyMethodDef rewrite_functions[] = {{0}};

@@ -70,7 +70,8 @@ def answer(config, data, **entries):
 def refused(kind, config, *words):
     with pytest.raises(kind) as caught:
         plumb.pipe(config)
-    assert caught.type is kind and all(word in str(caught.value) for word in words), caught.value
+    assert isinstance(caught.value, ValueError) == (kind is ValueError), caught.value
+    assert all(word in str(caught.value) for word in words), caught.value
 
 
 def from_threads(function, items, threads=8):

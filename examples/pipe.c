@@ -1,7 +1,6 @@
 /* Threads that share a pipe, with a stage of their own in front of the model.
  *
- *     cc examples/pipe.c -I ~/.local/include -L ~/.local/lib -Wl,-rpath,$HOME/.local/lib -lplumb
- *     ./a.out examples/digits.onnx
+ *     pipe examples/digits.onnx
  */
 #include <plumb/plumb.h>
 #include <pthread.h>

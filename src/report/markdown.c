@@ -9,7 +9,7 @@
 
 /* Together these stay below GitHub's 65,536 characters, though markup may triple a text. */
 enum { MOST_ROWS = 20, MOST_NOTES = 5, MOST_LINES = 16 };
-enum { CELL_BYTES = 120, LINE_BYTES = 400, COMMAND_BYTES = 2000 };
+enum { NAME_CELL_BYTES = 120, CELL_BYTES = 240, LINE_BYTES = 400, COMMAND_BYTES = 2000 };
 
 /* Makes the text printable, and takes out its middle if it is too long. */
 static void fit(buffer *out, const char *text, size_t size, size_t most)
@@ -105,7 +105,8 @@ static const char *add_word(buffer *out, const char *word, bool first, bool in_t
 static void add_text(buffer *out, const char *text, outline_column_kind kind, bool in_table)
 {
     buffer shown = {0};
-    fit(&shown, text, strlen(text), in_table ? CELL_BYTES : LINE_BYTES);
+    size_t cell_bytes = kind == COLUMN_NAME ? NAME_CELL_BYTES : CELL_BYTES;
+    fit(&shown, text, strlen(text), in_table ? cell_bytes : LINE_BYTES);
     const char *rest = buffer_text(&shown);
     if (kind == COLUMN_NAME)
         add_code(out, rest, shown.size, in_table);

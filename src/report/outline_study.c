@@ -41,7 +41,8 @@ static void add_point(const plumb_study *study, const plumb_point *point, outlin
 {
     const char *setting = setting_of(point, o), *label = point_verdict(study, point);
     bool notable = point_role(study, point);
-    phrase_load(&o->text, point);
+    if (point->concurrency || point->request_rate > 0)
+        phrase_load(&o->text, point);
     const char *load = outline_take(o);
     if (!search_of(study, point)) {
         notable = has_failed(study, point);

@@ -66,7 +66,7 @@ plumb_error *outline_result(const plumb_result *result, outline *o);
 void outline_findings(const plumb_findings *findings, outline *o);
 void outline_diagnosis(const plumb_diagnosis *d, outline *o);
 void outline_study(const plumb_study *study, outline *o);
-void outline_engine(const plumb_model *engine, outline *o);
+void outline_engine(const engine_record *record, outline *o);
 
 /* Ends the text that is being built, and gives it. Never NULL. */
 const char *outline_take(outline *o);

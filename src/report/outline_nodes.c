@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "graph/model.h"
 #include "report/diagnosis.h"
 #include "report/findings.h"
 #include "report/outline.h"
@@ -79,14 +78,12 @@ void outline_diagnosis(const plumb_diagnosis *d, outline *o)
         OUTLINE_ADD(o, hints, outline_take(o));
 }
 
-void outline_engine(const plumb_model *engine, outline *o)
+void outline_engine(const engine_record *record, outline *o)
 {
     static const outline_column columns[] = {
         {"Profile", COLUMN_NUMBER}, {"Layer", COLUMN_NAME},      {"Kind"}, {"Type"},
         {"Tactic", COLUMN_NAME},    {"Time, ms", COLUMN_NUMBER}, {0}};
-    const engine_record *record = engine->engine;
     o->command = "inspect engine";
-    o->subject = engine->path;
     o->verdict = VERDICT_NONE;
     o->columns = columns;
     o->headline = outline_printf(

@@ -55,7 +55,7 @@ static plumb_error *show(const report_source *source, page *out)
         show_study(source->study, out);
         show_verdict(source->study->passed, source->study->subject, out);
     } else if (source->engine) {
-        inspect_engine(source->engine->engine, 0, out);
+        inspect_engine(source->engine, 0, out);
     }
     return NULL;
 }
@@ -77,7 +77,7 @@ static void render_json(const report_source *source, buffer *out)
     else if (source->study)
         study_to_json(source->study, out);
     else
-        engine_record_json(source->engine->engine, out);
+        engine_record_json(source->engine, out);
 }
 
 static plumb_error *render_html(const report_source *source, buffer *out)

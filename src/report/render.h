@@ -3,6 +3,7 @@
 #define REPORT_RENDER_H
 
 #include "base/buffer.h"
+#include "format/engine_file.h"
 #include "plumb/report.h"
 #include "tune/brief.h"
 
@@ -19,8 +20,8 @@ typedef struct {
     const plumb_findings *findings;
     const plumb_diagnosis *diagnosis;
     const plumb_study *study;
-    const plumb_model *engine; /* One that was loaded from an engine's file. */
-    const char *trouble;       /* Why there is no result. It needs an ending. */
+    const engine_record *engine;
+    const char *trouble; /* Why there is no result. It needs an ending. */
 
     const tune_brief *brief;     /* A study's page gets its plots too. May be NULL. */
     const report_ending *ending; /* May be NULL. */

@@ -37,7 +37,8 @@ static plumb_study *load_study(void)
 TEST(each_kind_of_result_renders_what_it_saves)
 {
     static const char *const paths[] = {[PLUMB_FORMAT_JSON] = "r.json", "r.html", "r.xml", "r.md"};
-    plumb_search_options search = {sizeof search, {(const char *[]){"ref", "ref:threads=1"}, 2}};
+    plumb_search_options search = {sizeof search,
+                                   {(const char *[]){"ref", "ref:precision=fp16"}, 2}};
     plumb_result *result = run_once();
     plumb_study *study = load_study();
     plumb_findings *findings;

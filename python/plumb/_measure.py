@@ -1,3 +1,23 @@
-"""The public names of one area."""
+"""Measuring, tuning and serving."""
 
-__all__: list[str] = []
+from ._bench import bench
+from ._serve import Server, serve
+from ._study import Config, Estimate, Point, Search, StageConfig, Study, report
+from ._tune import Machine, TuneTask, Workers, tune
+
+__all__ = [
+    "Config",
+    "Estimate",
+    "Machine",
+    "Point",
+    "Search",
+    "Server",
+    "StageConfig",
+    "Study",
+    "TuneTask",
+    "Workers",
+    "bench",
+    "report",
+    "serve",
+    "tune",
+]

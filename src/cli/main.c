@@ -108,8 +108,10 @@ static plumb_error *dispatch(plumb_names words, arguments *args, int *exit_code)
         return NULL;
     }
     const command *chosen = command_take(&words);
-    return chosen ? run_chosen(chosen, words, args, exit_code)
-                  : unknown_command(&args->pool, words, exit_code);
+    if (chosen)
+        return run_chosen(chosen, words, args, exit_code);
+    find_reports(words, args);
+    return unknown_command(&args->pool, words, exit_code);
 }
 
 static void end_on_signal(int number)

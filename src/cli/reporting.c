@@ -25,13 +25,18 @@ void save_trouble(const arguments *args, const char *message)
     report_ending ending = ending_of(args, EXIT_COULD_NOT_RUN);
     for (size_t i = 0; i < args->uses.count; i++) {
         const flag_use *use = &args->uses.items[i];
-        if (!strstr(use->flag->names, "--save-report") ||
-            !report_may_be_stale(use->values.items[0]))
-            continue;
-        plumb_error *err = args_check_target(args, use->values.items[0]);
-        if (!err)
-            err = report_save(&(report_source){.trouble = message, .ending = &ending},
-                              use->values.items[0]);
-        plumb_error_free(err);
+        if (strstr(use->flag->names, "--save-report") && report_may_be_stale(use->values.items[0]))
+            plumb_error_free(report_save(&(report_source){.trouble = message, .ending = &ending},
+                                         use->values.items[0]));
     }
+}
+
+void find_reports(plumb_names words, arguments *args)
+{
+    static const flag only[] = {SAVE_REPORT_FLAG(""), {0}};
+    static const flag_group group = {NULL, only};
+    static const flag_group *const groups[] = {&group, NULL};
+    args->command = "(unknown command)";
+    plumb_error_free(args_parse(groups, words, args));
+    args->operands.count = 0;
 }

@@ -16,5 +16,7 @@ plumb_error *save_reports(const arguments *args, name_list paths, report_source 
 /* CI shows a JUnit or Markdown report whatever the exit code, so an earlier run's must not stay.
  * This puts the message in its place, as far as it can. It replaces no file but such a report. */
 void save_trouble(const arguments *args, const char *message);
+/* Fills `args` for that, from a line whose command is not known. */
+void find_reports(plumb_names words, arguments *args);
 
 #endif

@@ -10,7 +10,7 @@
 static const flag_group model_view_flags = {
     "What to show",
     (const flag[]){
-        {"--show", TAKES_SOME, "PART",
+        {"--show", TAKES_SOME, "layers|attrs|weights",
          "layers, attrs (of the layers, with their subgraphs), weights."},
         {"--list-unbounded-dds", TAKES_NONE, NULL,
          "Also the lengths of Range and TopK that the data decides."},

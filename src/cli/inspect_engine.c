@@ -3,39 +3,28 @@
 #include "base/path.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/reporting.h"
 
 static const flag_group engine_view_flags = {
     "What to show; -v lists every node of a long layer",
     (const flag[]){
-        {"--save-report", TAKES_ONE, "FILE", "All of it, as JSON."},
+        SAVE_REPORT_FLAG(".json (all of it)"),
         {0},
     },
 };
 
-static plumb_error *save_record(const arguments *args, const engine_record *record,
-                                const char *path)
-{
-    buffer text = {0};
-    if (!path_has_extension(path, ".json"))
-        return error_invalid("the report on an engine is JSON; end its name in .json");
-    TRY(args_check_target(args, path));
-    engine_record_json(record, &text);
-    plumb_error *err = text.failed ? error_no_memory() : file_save(path, text.data, text.size);
-    buffer_free(&text);
-    return plumb_error_wrap(err, "saving %s", path);
-}
-
 static plumb_error *show_engine(arguments *args, int *exit_code)
 {
-    const char *path = args->operands.items[0], *report = args_text(args, "--save-report");
+    const char *path = args->operands.items[0];
+    name_list reports = {0};
     const engine_record *record;
     (void)exit_code;
+    TRY(list_targets(args, "--save-report", engine_report_check_path, &reports));
     TRY(engine_record_load(&args->pool, path, &record));
-    if (report)
-        TRY(save_record(args, record, report));
     page out = console_page();
     inspect_engine(record, console_verbosity(), &out);
-    return page_finish(&out, NULL);
+    TRY(page_finish(&out, NULL));
+    return save_reports(args, reports, (report_source){.engine = record}, 0);
 }
 
 const command inspect_engine_command = {

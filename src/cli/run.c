@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/debug.h"
+#include "cli/reporting.h"
 #include "cli/values.h"
 #include "report/report.h"
 
@@ -40,7 +41,7 @@ static const flag_group output_flags = {
 static const flag_group report_flags = {
     "Reports; -v lists every tensor, and -vv the positions of mismatches",
     (const flag[]){
-        {"--save-report", TAKES_ONE_EACH, "FILE", "A .json or .html report. May be repeated."},
+        SAVE_REPORT_FLAG(".json, .html"),
         {"--show-heatmaps", TAKES_NONE, NULL, "Show where in each tensor the errors lie."},
         {"--save-heatmaps", TAKES_ONE, "DIR", "The same, as SVG files."},
         {"--show-error-metrics-plot", TAKES_NONE, NULL,
@@ -85,10 +86,7 @@ static plumb_error *present(const arguments *args, plumb_result *result, const n
         TRY(result_add_details(result, &console_observer));
     page out = console_page();
     TRY(page_finish(&out, report_terminal(result, &view, &out)));
-    for (size_t i = 0; i < reports->count; i++) {
-        TRY(plumb_result_save(result, reports->items[i]));
-        console_printf(TONE_INFO, "Saved the report to %s", reports->items[i]);
-    }
+    TRY(save_reports(args, *reports, (report_source){.result = result}, !result->passed));
     if (heatmaps)
         TRY(report_save_pictures(result, PICTURE_HEATMAP, heatmaps));
     if (plots)

@@ -32,6 +32,7 @@ from harness import (
     timer,
 )
 from loading import bench_agrees, bench_cost, bench_truth
+from python_api import python_compare, python_import
 from searches import blame, faults, precision
 from serving import serve_calls, serve_model, serve_overload, serve_soak, serve_start
 from tuning import tune_minilm, tune_pipeline, tune_resnet
@@ -257,6 +258,8 @@ BENCHMARKS = {
         precision,
         engine,
         build,
+        python_import,
+        python_compare,
         pipe_calls,
         pipe_model,
         serve_calls,

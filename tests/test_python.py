@@ -1,6 +1,7 @@
 """Running, comparing and replaying from Python. NumPy, ONNX Runtime and the program judge."""
 
 import html
+import itertools
 import json
 import logging
 import math
@@ -229,6 +230,68 @@ def test_compare_gives_numpys_figures_and_the_programs(release):
     assert plumb.compare("a.npz", Path("b.npz"), atol=1e-3, rtol=1e-3).report == theirs
 
 
+def test_small_arrays_get_the_verdict_that_large_ones_and_numpy_do():
+    random, verdicts = np.random.default_rng(0), set()
+    for _ in range(100):
+        b = random.normal(size=5).astype(random.choice(list("efd")))
+        a = b + random.normal(size=5).astype(b.dtype) * 10.0 ** -random.integers(1, 7).item()
+        limits = {key: random.choice([0, 1e-4, 1e-2]) for key in ("atol", "rtol")}
+        error = np.abs(a.astype(float) - b)
+        expected = np.all(
+            (error <= limits["atol"]) | (error <= limits["rtol"] * np.abs(b.astype(float)))
+        )
+        small = plumb.compare(a, b, **limits)
+        assert small.passed == plumb.compare(np.tile(a, 20000), np.tile(b, 20000), **limits).passed
+        a[:] = np.nan
+        assert small.passed == small.report["passed"] == expected
+        verdicts.add(small.passed)
+    assert verdicts == {True, False}
+    assert pickle.loads(pickle.dumps(plumb.compare(b, b))).tensors[0].max_abs_diff == 0
+
+
+def awkward_arrays():
+    x = np.arange(6).reshape(2, 3)
+    yield from (x.astype(dtype) for dtype in [*"?bBhHiIlLqQefdF", ">f4", "S1", ml_dtypes.bfloat16])
+    x = x.astype(np.float32)
+    yield from (x.T, x.T.copy(), x.reshape(3, 2), x.ravel(), x[None], x[:1], x[::-1], x[:, ::2])
+    yield from (np.asfortranarray(x), unaligned(x), x.view(np.int32), x[:0], x[:, :0], x * 0, -x)
+    yield from (np.broadcast_to(x[0], (2, 3)), np.ma.masked_array(x + 1, x > 2), np.array(0.0))
+    yield from (np.where(x == 5, odd, x) for odd in (np.nan, np.inf, -np.inf, 5.00001, 5.001, 3e38))
+    yield from (np.array([0, 2**63 + step], np.uint64) for step in (0, 1))
+    yield from (np.array([0, -(2**63)]), np.full((2, 3), np.nan), np.zeros(1))
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{}, {"atol": 0, "rtol": 0}, {"atol": math.inf}, {"rtol": 1, "atol": None}, {"rtol": math.nan}],
+)
+def test_the_short_way_for_small_arrays_ends_as_the_full_comparison_does(limits, caplog):
+    def outcome(a, b, **more):
+        caplog.clear()
+        try:
+            result = plumb.compare(a, b, **limits, **more)
+        except plumb.Error as error:
+            return str(error), False
+        return (result.passed, list(caplog.messages)), "_judge" in vars(result)
+
+    arrays, short = list(awkward_arrays()), 0
+    for a, b in itertools.product(arrays, arrays):
+        # Any other keyword rules the short way out.
+        quick, full = outcome(a, b), outcome(a, b, fail_fast=False)
+        assert (quick[0], False) == full, (a, b)
+        short += quick[1]
+    assert (short > 100) != (limits.get("rtol") is math.nan)
+
+
+def test_a_result_keeps_its_verdict_when_its_arrays_change():
+    for filling in (np.nan, 1e30, 0):
+        a, b = normal(200, 200), normal(200, 200)
+        results = plumb.compare(a, b), plumb.compare(a, a + 1)
+        a[:] = filling
+        for result, word in zip(results, ("PASSED", "FAILED"), strict=True):
+            assert word in str(result) and word in result.render("html").upper()
+
+
 class OnlyDLPack:
     def __init__(self, array):
         self.array = array
@@ -266,8 +329,8 @@ def test_compare_reads_an_array_however_it_is_laid_out(layout):
     assert plumb.compare(layout(other), x).first_failure.worst_index == (1, 0)
 
 
-NARROW = """bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu
-    float4_e2m1fn int4 uint4 uint2""".split()
+NARROW = ["bfloat16", "float4_e2m1fn", "int4", "uint4", "uint2"]
+NARROW += [f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
 
 
 @pytest.mark.parametrize("dtype", [*"bBhHiIlLqQefd", *(getattr(ml_dtypes, n) for n in NARROW)])

@@ -30,7 +30,7 @@ PyObject *names_to_list(plumb_names names)
     return list;
 }
 
-static size_t bytes_for(plumb_dtype dtype, size_t count)
+size_t bytes_for(plumb_dtype dtype, size_t count)
 {
     /* A type's name has its width in it, but for bool's. */
     const char *digits = strpbrk(plumb_dtype_name(dtype), "123456789");
@@ -118,8 +118,7 @@ static bool is_plain_ndarray(PyObject *object)
     return (PyObject *)Py_TYPE(object) == ndarray;
 }
 
-/* The usual array takes no Python code. *out stays NULL for any other. */
-static bool share_ndarray(PyObject *object, plumb_tensor **out)
+bool share_ndarray(PyObject *object, plumb_tensor **out)
 {
     static const char codes[] = "fBbHhil ?edIL"; /* From PLUMB_FLOAT32 on. */
     int64_t dims[PLUMB_MAX_RANK];

@@ -48,6 +48,52 @@ static PyObject *judge(PyObject *module, PyObject *args)
     return call_end(c, handle_new(fine, &result_kind, out, NULL));
 }
 
+static bool set_tolerance(plumb_criteria **criteria, plumb_setting setting, PyObject *value)
+{
+    if (value == Py_None)
+        return true;
+    if (!PyFloat_Check(value) && !PyLong_Check(value))
+        return false;
+    double number = PyFloat_AsDouble(value);
+    return !PyErr_Occurred() && (*criteria || check(plumb_criteria_new(criteria), true)) &&
+           check(plumb_criteria_set(*criteria, NULL, setting, number), true);
+}
+
+static bool is_constant(const plumb_tensor *tensor)
+{
+    const char *data;
+    size_t count = plumb_tensor_count(tensor), step = bytes_for(plumb_tensor_dtype(tensor), 1);
+    return count > 1 && (!check(plumb_tensor_data(tensor, (const void **)&data), true) ||
+                         !memcmp(data, data + step, (count - 1) * step));
+}
+
+/* Whether two small NumPy arrays of finite values are within two tolerances, at a third of the cost
+ * of `judge`. False says nothing: `judge` then gives the verdict, the error, or its warning about
+ * a constant array. */
+static PyObject *agree(PyObject *module, PyObject *args)
+{
+    enum { MOST_ELEMENTS = 1 << 14 };
+    PyObject *first, *second, *atol, *rtol;
+    plumb_tensor *a = NULL, *b = NULL;
+    plumb_criteria *criteria = NULL;
+    plumb_diff diff = {sizeof diff};
+    (void)module;
+    if (!PyArg_UnpackTuple(args, "agree", 4, 4, &first, &second, &atol, &rtol))
+        return NULL;
+    bool compared = share_ndarray(first, &a) && a && plumb_tensor_count(a) <= MOST_ELEMENTS &&
+                    !is_constant(a) && share_ndarray(second, &b) && b &&
+                    set_tolerance(&criteria, PLUMB_ATOL, atol) &&
+                    set_tolerance(&criteria, PLUMB_RTOL, rtol) &&
+                    check(plumb_tensor_compare(a, b, criteria, NULL, &diff), true);
+    plumb_criteria_free(criteria);
+    plumb_tensor_free(a);
+    plumb_tensor_free(b);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return NULL;
+    PyErr_Clear();
+    return PyBool_FromLong(compared && diff.passed && diff.count && !diff.non_finite);
+}
+
 /* JSON has no infinity, so these two figures are read from the result itself. */
 static PyObject *result_largest(PyObject *module, PyObject *handle)
 {
@@ -171,9 +217,10 @@ static PyObject *runner_open(PyObject *module, PyObject *args)
                 call_read(c, dict, &runner_form, &options) &&
                 CALL(c, open_with_context(spec, &options, open));
     PyObject *made = handle_new(fine, &runner_kind, open, c);
-    return call_end(
-        c, made ? Py_BuildValue("NN", made, text_to_object(plumb_runner_runtime(open->runner)))
-                : NULL);
+    if (!fine || !made)
+        return call_end(c, NULL);
+    PyObject *runtime = text_to_object(plumb_runner_runtime(open->runner));
+    return call_end(c, Py_BuildValue("NN", made, runtime));
 }
 
 static plumb_error *fit_and_run(const open_runner *open, const plumb_data *given,
@@ -218,6 +265,7 @@ static PyObject *array_of(PyObject *module, PyObject *tensor)
 PyMethodDef verify_functions[] = {
     {"run", run, METH_O},
     {"judge", judge, METH_VARARGS},
+    {"agree", agree, METH_VARARGS},
     {"result_largest", result_largest, METH_O},
     {"result_data", result_data, METH_VARARGS},
     {"data_load", data_load, METH_VARARGS},

@@ -6,6 +6,7 @@ from typing import Any
 
 from . import _native
 from ._elements import is_array
+from ._errors import InvalidError
 
 PathLike = str | os.PathLike[str]
 Arrays = dict[str, Any]
@@ -28,6 +29,14 @@ def series_of(pairs: Iterable[tuple[str, list[Arrays]]]) -> list[Series]:
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def listed(value: Any) -> list[Any]:
+    """One value, several or None as a list."""
+    if value is None:
+        return []
+    is_one = isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable)
+    return [value] if is_one else list(value)
 
 
 def _is_list_of(value: Any, test: Any) -> bool:
@@ -56,6 +65,15 @@ def named(value: Any) -> Arrays:
     if arrays is None:
         raise TypeError(f"an iteration must be a dict of arrays, not {type(value).__name__}")
     return {f"arr_{place}": array for place, array in enumerate(arrays)}
+
+
+def by_name(names: list[str], arrays: tuple[Any, ...], named: Arrays) -> Arrays:
+    """A call's arguments: arrays in the order of `names`, or by name, or one dict of them."""
+    if len(arrays) == 1 and isinstance(first := arrays[0], Mapping):
+        return {**first, **named}
+    if len(arrays) > len(names) or not named.keys().isdisjoint(names[: len(arrays)]):
+        raise InvalidError(f"the inputs are {', '.join(names)}; give each of them once")
+    return dict(zip(names, arrays, strict=False)) | named
 
 
 def iterations(data: DataLike) -> list[Arrays] | Iterator[Arrays]:

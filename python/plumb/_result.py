@@ -1,8 +1,8 @@
 """What a run or a comparison found."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from . import _native
 from ._data import Series, series_of
@@ -12,7 +12,7 @@ from ._report import Report, number
 
 class TensorResult(NamedTuple):
     """One tensor. The largest errors are over every pair and iteration. The other figures are of
-    the first comparison that failed, or else of the worst, and are NaN where they are not finite."""
+    the first comparison that failed, or else of the worst, and are NaN if they are not finite."""
 
     name: str
     passed: bool
@@ -48,6 +48,19 @@ def _tensor(row: dict[str, Any], largest: tuple[float, float]) -> TensorResult:
 
 class Result(Report):
     """Whether the runners or the arrays agree, and where they first part."""
+
+    _judge: Callable[[], _native.Handle]
+
+    @classmethod
+    def _of_passed(cls, judge: Callable[[], _native.Handle]) -> Self:
+        """A verdict that is known already. Its figures are worked out if they are asked for."""
+        result = cls.__new__(cls)
+        result.passed, result._judge = True, judge
+        return result
+
+    @cached_property
+    def _handle(self) -> _native.Handle | None:  # type: ignore[override]
+        return self._judge()
 
     @cached_property
     def tensors(self) -> tuple[TensorResult, ...]:
@@ -96,5 +109,10 @@ class Result(Report):
         return f"{super().__repr__()[:-1]}{where}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {"tensors": self.tensors, "inputs": self.inputs, "outputs": self.outputs}
+        kept = {
+            "tensors": self.tensors,
+            "inputs": self.inputs,
+            "outputs": self.outputs,
+            "_judge": None,
+        }
         return super().__getstate__() | kept

@@ -1,11 +1,12 @@
 """Running a model, and judging what comes out."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, Self, Unpack
 
 from . import _native
 from ._callables import NamedRunner
-from ._data import Arrays, DataLike, PathLike, Series, paths_in, results, unnamed
+from ._data import Arrays, DataLike, PathLike, Series, by_name, paths_in, results, unnamed
 from ._errors import (
     Error,
     FileError,
@@ -61,6 +62,9 @@ __all__ = [
 ]
 
 
+_TOLERANCES = {"atol", "rtol"}
+
+
 def _any_model(model: ModelLike | None) -> _native.Handle | None:
     return None if model is None else model_handle(model)
 
@@ -75,6 +79,7 @@ def run(
     save_inputs: PathLike | None = None,
     save_outputs: PathLike | None = None,
     save_onnx: PathLike | None = None,
+    save_external_data: str | None = None,
     shape_inference: bool = False,
     warm_up: int = 0,
     carry: Mapping[str, str] | None = None,
@@ -94,6 +99,8 @@ def run(
     fields = runner_fields(runners, options) | input_fields(options)
     if not isinstance(carry, Mapping | None):
         raise TypeError("carry must be a dict from outputs to inputs")
+    if save_external_data is not None and save_onnx is None:
+        raise InvalidError("external data is saved only with a model; add save_onnx")
     fields["input_options"] |= {
         "carry": [f"{output}:{fed}" for output, fed in (carry or {}).items()],
         "profile": optimization_profile,
@@ -107,6 +114,7 @@ def run(
         "save_inputs": save_inputs,
         "save_outputs": save_outputs,
         "save_model": save_onnx,
+        "save_options": {"external_data": save_external_data},
         "infer_shapes": shape_inference,
         "warm_up": warm_up,
         "precision": precision,
@@ -133,6 +141,12 @@ def _series(data: DataLike, name: str) -> list[tuple[str, Any]]:
     return results(data.outputs if isinstance(data, Result) else data, name)
 
 
+def _judge(
+    actual: DataLike, expected: DataLike, model: ModelLike | None, options: JudgeKeywords
+) -> _native.Handle:
+    return _native.judge(_sides(actual, expected), _any_model(model), judge_options(options))
+
+
 def compare(
     actual: DataLike,
     expected: DataLike,
@@ -144,11 +158,12 @@ def compare(
 
     Each side is an array of any kind, a tuple or a dict of arrays, a list of dicts with one for
     each iteration, or a file of saved results. With `model`, tensors come in graph order and name
-    their nodes. The arrays are not copied, so leave them as they are until the result is shown."""
+    their nodes. Large arrays are not copied, so change none before the result is shown."""
+    plain = model is None and options.keys() <= _TOLERANCES
+    if plain and _native.agree(actual, expected, options.get("atol"), options.get("rtol")):
+        return Result._of_passed(partial(_judge, actual.copy(), expected.copy(), None, options))
     check_keywords("compare", options, JudgeKeywords)
-    return Result(
-        _native.judge(_sides(actual, expected), _any_model(model), judge_options(options))
-    )
+    return Result(_judge(actual, expected, model, options))
 
 
 def validate(
@@ -182,12 +197,8 @@ class Runner:
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Arrays:
         """Takes arrays in the order of the model's inputs, or by name, or one dict of them."""
-        if len(arrays) == 1 and isinstance(first := arrays[0], Mapping):
-            arrays, named = (), {**first, **named}
         names = self._inputs or [f"arr_{place}" for place in range(len(arrays))]
-        if len(arrays) > len(names) or not named.keys().isdisjoint(names[: len(arrays)]):
-            raise InvalidError(f"the inputs are {', '.join(names)}; give each of them once")
-        return _native.runner_run(self._handle, [dict(zip(names, arrays, strict=False)) | named])
+        return _native.runner_run(self._handle, [by_name(names, arrays, named)])
 
     def close(self) -> None:
         """Ends the runtime, once any call on another thread has returned."""

@@ -75,6 +75,51 @@ TEST(callers_compare_function_decides)
     plumb_data_free(equal);
 }
 
+typedef struct {
+    float value;
+    int calls, stop_after;
+    volatile int stop;
+} constant_runner;
+
+static plumb_error *give_constant(void *context, const plumb_own_call *call, plumb_tensors *outputs)
+{
+    constant_runner *own = context;
+    plumb_tensor *y = vector_of(PLUMB_FLOAT32, 1, &own->value);
+    assert_non_null(plumb_tensors_find(call->inputs, "y"));
+    own->stop = ++own->calls == own->stop_after;
+    plumb_error *err = plumb_tensors_set(outputs, "y", y);
+    plumb_tensor_free(y);
+    return err;
+}
+
+TEST(callers_own_runners_need_no_model_and_can_be_stopped)
+{
+    constant_runner a = {1}, b = {1};
+    plumb_own_runner own[] = {{"a", NULL, give_constant, &a}, {"B", NULL, give_constant, &b}};
+    plumb_runner_options running = {sizeof running, .stop = &b.stop, .own_runners = own, 2};
+    plumb_data *inputs = results_of_y(1, (float[]){0});
+    plumb_run_options options = {sizeof options, .runners = {(const char *[]){"a", "b"}, 2},
+                                 .runner_options = &running, .inputs = inputs, .keep_data = true};
+    plumb_result *result;
+    for (int unequal = 0; unequal < 2; unequal++) {
+        b.value = (float)(1 + unequal);
+        ok(plumb_run(&options, &result));
+        assert_int_equal(plumb_result_passed(result), !unequal);
+        assert_int_equal(plumb_data_series_count(plumb_result_outputs(result)), 2);
+        plumb_result_free(result);
+    }
+    /* After the last inference, and then between two. */
+    for (options.warm_up = 0; options.warm_up < 2; options.warm_up++) {
+        b = (constant_runner){1, .stop_after = 1};
+        refused(plumb_run(&options, &result), PLUMB_STOPPED, "stopped");
+        assert_int_equal(b.calls, 1);
+    }
+    b.stop = 0;
+    options.runners.items = (const char *[]){"a:threads=2", "b"};
+    refused(plumb_run(&options, &result), PLUMB_INVALID, "no key 'threads'");
+    plumb_data_free(inputs);
+}
+
 static plumb_error *map_as_told(void *names, const char *name, const plumb_tensors *b,
                                 plumb_names *out)
 {
@@ -302,6 +347,7 @@ RUN_TESTS(cmocka_unit_test(a_search_gives_its_winner_or_the_nearest),
           cmocka_unit_test(a_stopped_search_gives_its_best_so_far),
           cmocka_unit_test(chosen_pairs_replace_neighbours),
           cmocka_unit_test(callers_compare_function_decides),
+          cmocka_unit_test(callers_own_runners_need_no_model_and_can_be_stopped),
           cmocka_unit_test(one_output_must_match_all_it_is_mapped_to),
           cmocka_unit_test(compare_gives_figures_and_honours_an_older_struct),
           cmocka_unit_test(calls_that_would_check_nothing_are_refused),

@@ -265,17 +265,6 @@ TEST(whole_commands_survive_each_failed_allocation)
     fail_each(FAULT_ALLOC, inspect_and_list);
 }
 
-static plumb_error *save_found(plumb_diagnosis *found)
-{
-    plumb_error *err = NULL;
-    for (size_t i = 0; i < COUNT_OF(reports) && !err; i++)
-        err = plumb_diagnosis_save(found, reports[i]);
-    if (!err)
-        err = plumb_diagnosis_save_faults(found, "bug");
-    plumb_diagnosis_free(found);
-    return err;
-}
-
 static plumb_error *call_bad(void *context, const char *candidate, bool *good)
 {
     (void)context, (void)candidate;
@@ -283,47 +272,84 @@ static plumb_error *call_bad(void *context, const char *candidate, bool *good)
     return NULL;
 }
 
-static plumb_error *search_in(const plumb_model *model)
+/* What the next job works on. Each search and each report is a job of its own, since failing every
+ * step of a job takes the square of its time. */
+static plumb_model *squares;
+static plumb_search_options search;
+static plumb_diagnosis *found;
+
+static plumb_error *blame_squares(void)
 {
-    plumb_input_range large = {NULL, 300, 400};
-    plumb_search_options search = {
-        sizeof search,
-        {(const char *[]){"ref", "ref:precision=fp16"}, 2},
-        .input_options = &(plumb_input_options){sizeof(plumb_input_options), .ranges = &large, 1},
-        .save_state = "state.json",
-        .jobs = 1};
-    plumb_precision_options half = {sizeof half, PLUMB_FLOAT16};
-    plumb_diagnosis *found;
-    TRY(plumb_debug_blame(
-        model, &(plumb_blame_options){sizeof(plumb_blame_options), &search, .charts = true},
-        &found));
-    TRY(save_found(found));
-    search.runners.count = 1;
-    search.load_state = search.save_state;
-    TRY(plumb_debug_precision(
-        model,
-        &(plumb_precision_search_options){sizeof(plumb_precision_search_options), &search, &half},
-        &found));
-    TRY(save_found(found));
-    search.check = &(plumb_debug_check){sizeof(plumb_debug_check), .ask = call_bad};
-    TRY(plumb_debug_reduce(model, &(plumb_reduce_options){sizeof(plumb_reduce_options), &search},
-                           &found));
-    return save_found(found);
+    plumb_diagnosis_free(found);
+    return plumb_debug_blame(
+        squares, &(plumb_blame_options){sizeof(plumb_blame_options), &search, .charts = true},
+        &found);
 }
 
-static plumb_error *search_sample(void)
+static plumb_error *lower_squares(void)
 {
-    plumb_model *model;
-    TRY(plumb_model_load(SAMPLES "squares.onnx", NULL, &model));
-    plumb_error *err = search_in(model);
-    plumb_model_free(model);
-    return err;
+    plumb_precision_options half = {sizeof half, PLUMB_FLOAT16};
+    plumb_diagnosis_free(found);
+    return plumb_debug_precision(
+        squares,
+        &(plumb_precision_search_options){sizeof(plumb_precision_search_options), &search, &half},
+        &found);
+}
+
+static plumb_error *reduce_squares(void)
+{
+    plumb_diagnosis_free(found);
+    return plumb_debug_reduce(
+        squares, &(plumb_reduce_options){sizeof(plumb_reduce_options), &search}, &found);
+}
+
+static plumb_error *save_found(void)
+{
+    for (size_t i = 0; i < COUNT_OF(reports); i++)
+        TRY(plumb_diagnosis_save(found, reports[i]));
+    return plumb_diagnosis_save_faults(found, "bug");
+}
+
+static plumb_error *(*searcher)(void);
+
+static plumb_error *search_and_save(void)
+{
+    TRY(searcher());
+    return save_found();
+}
+
+static void fail_each_in_search(plumb_error *(*job)(void))
+{
+    searcher = job;
+    fail_each(FAULT_ALLOC, job);
+    fail_each(FAULT_ALLOC, save_found);
+    fail_each(FAULT_WRITE, search_and_save);
 }
 
 TEST(searching_survives_each_failed_allocation_and_write)
 {
-    fail_each(FAULT_ALLOC, search_sample);
-    fail_each(FAULT_WRITE, search_sample);
+    plumb_input_range large = {NULL, 300, 400};
+    plumb_input_options inputs = {sizeof inputs, .ranges = &large, 1};
+    const char *runners[] = {"ref", "ref:precision=fp16"};
+    plumb_debug_check check = {sizeof check, .ask = call_bad};
+    ok(plumb_model_load(SAMPLES "squares.onnx", NULL, &squares));
+    search = (plumb_search_options){sizeof search,
+                                    {runners, 2},
+                                    .input_options = &inputs,
+                                    .save_state = "blame.json",
+                                    .jobs = 1};
+    fail_each_in_search(blame_squares);
+
+    search.runners.count = 1;
+    search.load_state = "blame.json";
+    search.save_state = "state.json";
+    fail_each_in_search(lower_squares);
+    search.check = &check;
+    fail_each_in_search(reduce_squares);
+
+    search = (plumb_search_options){0};
+    plumb_diagnosis_free(found);
+    plumb_model_free(squares);
 }
 
 static plumb_error *build_and_run(const plumb_model *model)

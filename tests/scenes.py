@@ -45,7 +45,7 @@ def text_model(reader):
         model(TEXT, name, table=normal(30522, 4), last=np.array([-1]))
 
 
-@before("'*:[")
+@before("'*:[64,128]'", "'*:[1,1]'")
 def two_axes(reader):
     model("(float[N, S] x) => (float[N, S] y) { t = Tanh(x)  y = Add(t, x) }")
     np.savez("inputs", x=normal(2, 5))
@@ -198,9 +198,21 @@ def device_buffers(reader):
     reader.then = "return NULL; }  int main(void) { return example() != NULL; }"
 
 
-@before("plumb convert model.plumb")
+@before("plumb convert model.plumb", "inspect engine m.plumb")
 def engine(reader):
-    reader.plumb("convert model.onnx --cpu -o model.plumb")
+    reader.plumb("convert model.onnx --cpu --max-shapes images:[8,1,8,8] -o model.plumb")
+    shutil.copyfile("model.plumb", "m.plumb")
+
+
+@before("model.onnx --trt")
+def without_tensorrt(reader):
+    """The tests' ONNX Runtime has no such provider, so only the refusal is seen."""
+    reader.code = 2
+
+
+@before("pipeline.yaml")
+def one_stage(reader):
+    Path("pipeline.yaml").write_text("classify: {model: model.onnx, max: 2}")
 
 
 @before("models/classifier", "model_repository: models")
@@ -215,7 +227,7 @@ def brief(reader):
     Path("config.yaml").write_text("model_repository: models\nprofile_models: classifier\n")
 
 
-@before("-m resnet -u", "-m m -u", "m.onnx --onnxrt --remote", "model.onnx -u", "tritonclient")
+@before("-m resnet -u", "-m m -u", ".onnx --onnxrt --remote", "model.onnx -u", "tritonclient")
 def server(reader):
     for name, source in (("resnet", "m.onnx"), ("m", "m.onnx"), ("model", "model.onnx")):
         if name in reader.text.replace(".", " ").replace('"', " ").split():
@@ -272,6 +284,18 @@ def studies(reader):
 def installed(reader):
     reader.shell("make install")
     Path("modules").mkdir(exist_ok=True)
+
+
+@before("cmake -S examples")
+def top_of_checkout(reader):
+    installed(reader)
+    Path("examples").symlink_to(ROOT / "examples")
+    reader.env["CMAKE_PREFIX_PATH"] = str(Path(".local").resolve())
+
+
+@before("tiny:tanh=fast")
+def cut_corner(reader):
+    reader.code = 1
 
 
 @before("cmake -S . -B build")

@@ -7,6 +7,7 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 from harness import ROOT, WORK, Ratio, alternate
@@ -16,13 +17,14 @@ IMPORT = """import time, numpy
 start = time.perf_counter()
 import plumb
 print(time.perf_counter() - start)"""
-SIZES = {
-    "10 values": (10,),
-    "1,000 logits": (1, 1000),
-    "10,000 values": (10_000,),
-    "BERT's hidden states": (1, 128, 768),
-    "8 images": (8, 3, 224, 224),
-    "GPT-2's logits": (1, 256, 50257),
+SIZES: dict[str, tuple[tuple[int, ...], Any]] = {
+    "10 values": ((10,), np.float32),
+    "1,000 logits": ((1, 1000), np.float32),
+    "10,000 values": ((10_000,), np.float32),
+    "BERT's hidden states": ((1, 128, 768), np.float32),
+    "a million doubles": ((1000, 1000), np.float64),
+    "8 images": ((8, 3, 224, 224), np.float32),
+    "GPT-2's logits": ((1, 256, 50257), np.float32),
 }
 
 
@@ -42,9 +44,9 @@ def per_call(function: Callable[[], object], calls: int) -> float:
 def python_compare() -> list[Ratio]:
     sys.path.insert(0, PACKAGE)
     compare, ratios = import_module("plumb").compare, []
-    for name, shape in SIZES.items():
-        expected = np.random.default_rng(0).standard_normal(shape, np.float32)
-        actual = expected * np.float32(1 + 1e-6)
+    for name, (shape, dtype) in SIZES.items():
+        expected = np.random.default_rng(0).standard_normal(shape, dtype)
+        actual = expected * dtype(1 + 1e-6)
         functions = [
             partial(function, actual, expected, atol=1e-5, rtol=1e-5)
             for function in (compare, np.testing.assert_allclose)

@@ -72,7 +72,7 @@ static bool is_constant(const plumb_tensor *tensor)
  * a constant array. */
 static PyObject *agree(PyObject *module, PyObject *args)
 {
-    enum { MOST_ELEMENTS = 1 << 14 };
+    enum { MOST_ELEMENTS = 1 << 15 };
     PyObject *first, *second, *atol, *rtol;
     plumb_tensor *a = NULL, *b = NULL;
     plumb_criteria *criteria = NULL;

@@ -1,4 +1,4 @@
-/* The one pass over float32 data that a verdict needs. */
+/* The one pass over two blocks that a verdict needs. */
 #ifndef COMPARE_KERNEL_H
 #define COMPARE_KERNEL_H
 
@@ -13,13 +13,18 @@
 
 enum { KERNEL_STEP = 16, KERNEL_MOST = 2048 };
 
-/* Fills `out` from a multiple of KERNEL_STEP floats, up to KERNEL_MOST, at any alignment. The
- * result holds only if sum_aa and sum_bb are finite. */
-typedef void diff_kernel(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
-                         plumb_sums *out);
+/* Each fills `out` from a multiple of KERNEL_STEP elements, up to KERNEL_MOST, at any alignment.
+ * The result holds only if sum_aa and sum_bb are finite. */
+typedef struct {
+    void (*of_floats)(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
+                      plumb_sums *out);
+    /* `stand_in` is what a reference of zero is replaced by. */
+    void (*of_doubles)(const uint8_t *a, const uint8_t *b, size_t count, double atol, double rtol,
+                       double stand_in, plumb_sums *out);
+} diff_kernel;
 
-diff_kernel diff_kernel_portable, diff_kernel_avx2, diff_kernel_avx512;
+extern const diff_kernel diff_kernel_portable, diff_kernel_avx2, diff_kernel_avx512;
 
-diff_kernel *diff_kernel_for(cpu_level level);
+const diff_kernel *diff_kernel_for(cpu_level level);
 
 #endif

@@ -12,6 +12,11 @@ static inline floats larger(floats a, floats b)
     return _mm256_max_ps(a, b);
 }
 
+static inline doubles larger_doubles(doubles a, doubles b)
+{
+    return _mm256_max_pd(a, b);
+}
+
 static inline doubles widen(const uint8_t *bytes)
 {
     return _mm256_cvtps_pd(_mm_loadu_ps((const void *)bytes));

@@ -1,6 +1,6 @@
 /* The text of every diff_kernel. The file that includes it defines KERNEL (its name), the vector
- * types `floats`, `ints` and `doubles` of one size, larger(), and widen(), which loads
- * half a vector of floats as doubles. */
+ * types `floats`, `ints` and `doubles` of one size, larger(), larger_doubles(), and widen(), which
+ * loads half a vector of floats as doubles. */
 #include <string.h>
 
 #include "base/error.h"
@@ -64,8 +64,8 @@ static void find_mismatches(const floats *abs, const floats *rel, size_t vectors
         out->mismatches += (size_t)count[i];
 }
 
-void KERNEL(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
-            plumb_sums *out)
+static void of_floats(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol,
+                      plumb_sums *out)
 {
     floats abs[KERNEL_MOST / LANES], rel[KERNEL_MOST / LANES], max_abs = {0}, max_rel = {0};
     /* In double, where no square of a float overflows or vanishes. */
@@ -101,3 +101,72 @@ void KERNEL(const uint8_t *a, const uint8_t *b, size_t count, float atol, float 
     if (out->max_abs > atol && out->max_rel > rtol)
         find_mismatches(abs, rel, vectors, atol, rtol, out);
 }
+
+typedef int64_t longs __attribute__((vector_size(sizeof(doubles))));
+
+typedef struct {
+    doubles a, b, abs, rel;
+} double_errors;
+
+static inline doubles doubles_where(longs mask, doubles values)
+{
+    return (doubles)(mask & (longs)values);
+}
+
+static double largest_double(doubles values)
+{
+    double largest = 0;
+    for (int i = 0; i < LANES / 2; i++)
+        largest = MAX(largest, values[i]);
+    return largest;
+}
+
+static inline double_errors errors_at(const uint8_t *a, const uint8_t *b, double stand_in)
+{
+    const doubles zero = {0};
+    doubles x, y;
+    memcpy(&x, a, sizeof x);
+    memcpy(&y, b, sizeof y);
+    doubles abs = (doubles)((longs)(x - y) & INT64_MAX), base = (doubles)((longs)y & INT64_MAX);
+    doubles rel = abs / (base + doubles_where((longs)(y == zero), zero + stand_in));
+    return (double_errors){x, y, abs, doubles_where((longs)(abs != zero), rel)};
+}
+
+static void of_doubles(const uint8_t *a, const uint8_t *b, size_t count, double atol, double rtol,
+                       double stand_in, plumb_sums *out)
+{
+    doubles max_abs = {0}, max_rel = {0}, bad_abs = {0}, bad_rel = {0};
+    doubles sum_abs = {0}, sum_rel = {0}, squares = {0}, aa = {0}, bb = {0}, ab = {0};
+    longs mismatches = {0};
+    for (size_t at = 0; at < count * sizeof(double); at += sizeof(doubles)) {
+        double_errors e = errors_at(a + at, b + at, stand_in);
+        longs bad = (longs)((e.abs > atol) & (e.rel > rtol));
+        mismatches -= bad;
+        bad_abs = larger_doubles(bad_abs, doubles_where(bad, e.abs));
+        bad_rel = larger_doubles(bad_rel, doubles_where(bad, e.rel));
+        max_abs = larger_doubles(max_abs, e.abs);
+        max_rel = larger_doubles(max_rel, e.rel);
+        aa += e.a * e.a;
+        bb += e.b * e.b;
+        ab += e.a * e.b;
+        sum_abs += e.abs;
+        sum_rel += e.rel;
+        squares += e.abs * e.abs;
+    }
+    *out = (plumb_sums){
+        .max_abs = largest_double(max_abs),
+        .max_rel = largest_double(max_rel),
+        .sum_abs = lane_sum(sum_abs),
+        .sum_rel = lane_sum(sum_rel),
+        .sum_aa = lane_sum(aa),
+        .sum_bb = lane_sum(bb),
+        .sum_ab = lane_sum(ab),
+        .sum_squared_abs = lane_sum(squares),
+        .mismatch_abs = largest_double(bad_abs),
+        .mismatch_rel = largest_double(bad_rel),
+    };
+    for (int i = 0; i < LANES / 2; i++)
+        out->mismatches += (size_t)mismatches[i];
+}
+
+const diff_kernel KERNEL = {of_floats, of_doubles};

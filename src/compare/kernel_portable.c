@@ -13,6 +13,11 @@ static inline floats larger(floats a, floats b)
     return (floats)((first & (ints)a) | (~first & (ints)b));
 }
 
+static inline doubles larger_doubles(doubles a, doubles b)
+{
+    return (doubles){a[0] > b[0] ? a[0] : b[0], a[1] > b[1] ? a[1] : b[1]};
+}
+
 static inline doubles widen(const uint8_t *bytes)
 {
     float pair[2];
@@ -22,12 +27,12 @@ static inline doubles widen(const uint8_t *bytes)
 
 #include "compare/kernel_body.h"
 
-diff_kernel *diff_kernel_for(cpu_level level)
+const diff_kernel *diff_kernel_for(cpu_level level)
 {
 #ifdef __x86_64__
     if (level >= CPU_AVX2)
-        return level == CPU_AVX2 ? diff_kernel_avx2 : diff_kernel_avx512;
+        return level == CPU_AVX2 ? &diff_kernel_avx2 : &diff_kernel_avx512;
 #endif
     (void)level;
-    return diff_kernel_portable;
+    return &diff_kernel_portable;
 }

@@ -23,6 +23,11 @@ static double exact_distance(long double a, long double b)
     return rounded < distance ? nextafter(rounded, INFINITY) : rounded;
 }
 
+static double zero_stand_in(const tensor_pair *pair)
+{
+    return dtype_of(pair->b->dtype)->kind == KIND_FLOAT ? ZERO_STAND_IN : 0;
+}
+
 bool pair_read(const tensor_pair *pair, size_t start, size_t count, pair_block *out)
 {
     block_room room_a, room_b;
@@ -33,7 +38,7 @@ bool pair_read(const tensor_pair *pair, size_t start, size_t count, pair_block *
     elements_to_double(pair->a->dtype, a, count, out->a);
     elements_to_double(pair->b->dtype, b, count, out->b);
     bool narrow = is_narrow(pair), wide = exceeds_double(pair->a) || exceeds_double(pair->b);
-    double zero = dtype_of(pair->b->dtype)->kind == KIND_FLOAT ? ZERO_STAND_IN : 0;
+    double zero = zero_stand_in(pair);
     for (size_t i = 0; i < count; i++) {
         double x = out->a[i], y = out->b[i], abs = fabs(x - y), base = fabs(y) + (y == 0) * zero;
         if (wide && fabs(x) + fabs(y) >= 0x1p53)
@@ -115,9 +120,9 @@ static const uint8_t *read_floats(const plumb_tensor *tensor, size_t start, size
     return (const uint8_t *)room->widened;
 }
 
-/* False if the block is one for the plain path. */
-static bool sum_on_kernel(const tensor_pair *pair, size_t start, size_t count, diff_kernel *kernel,
-                          const float tolerances[2], plumb_sums *total)
+/* Each of these two gives false if the block is one for the plain path. */
+static bool sum_floats(const tensor_pair *pair, size_t start, size_t count,
+                       const diff_kernel *kernel, const float tolerances[2], plumb_sums *total)
 {
     float_room room_a, room_b;
     plumb_sums sums;
@@ -125,23 +130,60 @@ static bool sum_on_kernel(const tensor_pair *pair, size_t start, size_t count, d
     const uint8_t *b = read_floats(pair->b, start, count, &room_b);
     if (!a || !b)
         return false;
-    kernel(a, b, count + -count % KERNEL_STEP, tolerances[0], tolerances[1], &sums);
+    kernel->of_floats(a, b, count + -count % KERNEL_STEP, tolerances[0], tolerances[1], &sums);
     if (!isfinite(sums.sum_aa + sums.sum_bb))
         return false;
     sums_merge(total, &sums);
     return true;
 }
 
-bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, diff_kernel *kernel, plumb_sums *out)
+typedef struct {
+    block_room stored;
+    double widened[TENSOR_BLOCK];
+} double_room;
+
+static const uint8_t *read_doubles(const plumb_tensor *tensor, size_t start, size_t count,
+                                   double_room *room)
+{
+    const uint8_t *bytes = tensor_block(tensor, start, count, &room->stored);
+    if (!bytes || (tensor->dtype == PLUMB_FLOAT64 && count % KERNEL_STEP == 0))
+        return bytes;
+    elements_to_double(tensor->dtype, bytes, count, room->widened);
+    memset(room->widened + count, 0, -count % KERNEL_STEP * sizeof(double));
+    return (const uint8_t *)room->widened;
+}
+
+static bool sum_doubles(const tensor_pair *pair, size_t start, size_t count,
+                        const diff_kernel *kernel, plumb_sums *total)
+{
+    double_room room_a, room_b;
+    plumb_sums sums;
+    const uint8_t *a = read_doubles(pair->a, start, count, &room_a);
+    const uint8_t *b = read_doubles(pair->b, start, count, &room_b);
+    if (!a || !b)
+        return false;
+    kernel->of_doubles(a, b, count + -count % KERNEL_STEP, pair->atol, pair->rtol,
+                       zero_stand_in(pair), &sums);
+    /* Below this no element reaches 2^50, so a double holds every integer and difference. */
+    double limit = exceeds_double(pair->a) || exceeds_double(pair->b) ? 0x1p100 : INFINITY;
+    if (!(sums.sum_aa + sums.sum_bb < limit))
+        return false;
+    sums_merge(total, &sums);
+    return true;
+}
+
+bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, const diff_kernel *kernel,
+                    plumb_sums *out)
 {
     const float tolerances[] = {round_down(pair->atol), round_down(pair->rtol)};
     size_t end = MIN((chunk + 1) * TENSOR_CHUNK, pair->a->count);
-    bool fast = kernel && is_narrow(pair);
+    bool narrow = is_narrow(pair);
     *out = (plumb_sums){0};
     for (size_t start = chunk * TENSOR_CHUNK; start < end; start += TENSOR_BLOCK) {
         size_t count = MIN(TENSOR_BLOCK, end - start);
-        if (!(fast && sum_on_kernel(pair, start, count, kernel, tolerances, out)) &&
-            !sum_plainly(pair, start, count, out))
+        bool done = kernel && (narrow ? sum_floats(pair, start, count, kernel, tolerances, out)
+                                      : sum_doubles(pair, start, count, kernel, out));
+        if (!done && !sum_plainly(pair, start, count, out))
             return false;
     }
     pair_evict_chunk(pair, chunk);

@@ -28,7 +28,8 @@ static inline bool pair_mismatches(const tensor_pair *pair, double abs, double r
 /* This is the definition that the kernels must meet. False if a file is damaged. */
 bool pair_read(const tensor_pair *pair, size_t start, size_t count, pair_block *out);
 /* Adds up one chunk, on a kernel where that can be done. With `kernel` NULL, never. */
-bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, diff_kernel *kernel, plumb_sums *out);
+bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, const diff_kernel *kernel,
+                    plumb_sums *out);
 void pair_evict_chunk(const tensor_pair *pair, size_t chunk);
 void sums_merge(plumb_sums *total, const plumb_sums *part);
 

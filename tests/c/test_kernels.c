@@ -37,6 +37,18 @@ static void assert_same_sums(const plumb_sums *fast, const plumb_sums *plain)
     assert_close(fast->sum_squared_abs, plain->sum_squared_abs, plain->sum_squared_abs);
 }
 
+static void check_and_free(cpu_level level, tensor_pair pair, plumb_tensor *a, plumb_tensor *b)
+{
+    plumb_sums fast, plain;
+    pair.a = a;
+    pair.b = b;
+    assert_true(pair_sum_chunk(&pair, 0, diff_kernel_for(level), &fast));
+    assert_true(pair_sum_chunk(&pair, 0, NULL, &plain));
+    assert_same_sums(&fast, &plain);
+    plumb_tensor_free(a);
+    plumb_tensor_free(b);
+}
+
 static void check_kernel_once(cpu_level level, size_t count, uint64_t seed)
 {
     static const double tolerances[] = {0, 1e-5, 0.1, 1e-50, INFINITY};
@@ -44,7 +56,6 @@ static void check_kernel_once(cpu_level level, size_t count, uint64_t seed)
     size_t shift = seed % 4;
     tensor_pair pair = {.atol = tolerances[seed % 4], .rtol = tolerances[seed / 4 % 5], seed % 2};
     plumb_tensor *a, *b;
-    plumb_sums fast, plain;
     blob *bytes;
     bool odd = seed % 3 == 0;
     ok(blob_new(8 * count + shift, &bytes));
@@ -57,13 +68,43 @@ static void check_kernel_once(cpu_level level, size_t count, uint64_t seed)
     ok(tensor_view(dtype, 1, &(int64_t){(int64_t)count}, &(tensor_source){bytes, {x, 4 * count}},
                    &a));
     ok(tensor_view(PLUMB_FLOAT32, 1, a->dims, &(tensor_source){bytes, {y, 4 * count}}, &b));
-    pair.a = a;
-    pair.b = b;
-    assert_true(pair_sum_chunk(&pair, 0, diff_kernel_for(level), &fast));
-    assert_true(pair_sum_chunk(&pair, 0, NULL, &plain));
-    assert_same_sums(&fast, &plain);
-    plumb_tensor_free(a);
-    plumb_tensor_free(b);
+    check_and_free(level, pair, a, b);
+    blob_free(bytes);
+}
+
+static long double random_wide(plumb_dtype dtype, uint64_t *seed, bool odd)
+{
+    uint64_t bits = next_random(seed);
+    bool rare = odd && bits % 1301 == 0;
+    if (dtype == PLUMB_FLOAT64 && rare)
+        return bits >> 32 & 1 ? 1e200 : 5e-324;
+    if (dtype == PLUMB_FLOAT64 || dtype == PLUMB_FLOAT32)
+        return random_float(seed, odd) * (1 + 1e-12);
+    return dtype == PLUMB_INT64 && rare ? 0x1p60L : (long double)(bits >> 32 & 3) * 33;
+}
+
+/* Of every pair of types, one at least of which does not fit in a float. */
+static void check_wide_kernel_once(cpu_level level, size_t count, uint64_t seed)
+{
+    static const double tolerances[] = {0, 1e-5, 0.1, 1, INFINITY};
+    static const plumb_dtype types[] = {PLUMB_FLOAT64, PLUMB_INT64, PLUMB_FLOAT32, PLUMB_UINT8};
+    plumb_dtype first = types[seed % 4], second = types[seed / 4 % 4];
+    tensor_pair pair = {.atol = tolerances[seed % 5], .rtol = tolerances[seed / 7 % 5], seed % 2};
+    plumb_tensor *a, *b;
+    blob *bytes;
+    bool odd = seed % 3 == 0;
+    ok(blob_new(16 * count + 8, &bytes));
+    uint8_t *x = bytes->data + seed % 7, *y = x + 8 * count;
+    for (size_t i = 0; i < count; i++) {
+        long double value = random_wide(first, &seed, odd);
+        element_set(first, x, i, value);
+        element_set(second, y, i,
+                    first != second ? random_wide(second, &seed, odd) : value + (i % 3 == 0));
+    }
+    ok(tensor_view(first, 1, &(int64_t){(int64_t)count}, &(tensor_source){bytes, {x, 8 * count}},
+                   &a));
+    ok(tensor_view(second, 1, a->dims, &(tensor_source){bytes, {y, 8 * count}}, &b));
+    check_and_free(level, pair, a, b);
     blob_free(bytes);
 }
 
@@ -74,9 +115,12 @@ static void check_kernel(cpu_level level)
                                     32, 33, 2047, 2048, 2049, 4096, 9001};
     if (cpu_best_level() < level)
         skip();
-    for (size_t i = 0; i < COUNT_OF(counts); i++)
-        for (uint64_t seed = 0; seed < 60; seed++)
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        for (uint64_t seed = 0; seed < 60; seed++) {
             check_kernel_once(level, counts[i], seed);
+            check_wide_kernel_once(level, counts[i], seed);
+        }
+    }
 }
 
 TEST(portable_kernel_matches_the_plain_path)

@@ -73,6 +73,7 @@ typedef struct {
     const plumb_model *loaded_model; /* In the place of `model`. It is left as it is. */
     const plumb_data *outputs;       /* Results at hand, judged after those that are loaded. */
     bool keep_data;                  /* For plumb_result_inputs and plumb_result_outputs. */
+    const char *save_graphdef;       /* A copy of the TensorFlow graph that a runner has. */
 } plumb_run_options;
 
 /* All of `plumb run`. One runner with nothing to compare passes if it ran. */

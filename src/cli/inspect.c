@@ -59,7 +59,8 @@ const command inspect_model_command = {
     .operands = "MODEL",
     .least_operands = 1,
     .most_operands = 1,
-    .summary = "Show a model's inputs, outputs, weights and nodes. It needs no runtime, and reads "
+    .summary = "Show an ONNX model's or a frozen TensorFlow graph's inputs, outputs, weights and "
+               "nodes. It needs no runtime, and reads "
                "no weight that it does not show.",
     .groups = (const flag_group *const[]){&model_view_flags, &model_flags, &log_flags, NULL},
     .examples = "  plumb inspect model model.onnx\n"

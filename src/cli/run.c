@@ -38,6 +38,19 @@ static const flag_group output_flags = {
     },
 };
 
+static const flag_group tensorflow_flags = {
+    "With --tf",
+    (const flag[]){
+        {"--tf-outputs", TAKES_SOME, "NAME",
+         "The tensors that the graph and its conversion give, or `mark all`."},
+        {"--tf-exclude-outputs", TAKES_SOME, "NAME", "Tensors to leave out of those."},
+        {"--save-pb", TAKES_ONE, "FILE", "A copy of the graph."},
+        /* Only a graph that is frozen already is run. */
+        {"--freeze-graph", TAKES_NONE},
+        {0},
+    },
+};
+
 static const flag_group report_flags = {
     "Reports; -v lists every tensor, and -vv the positions of mismatches",
     (const flag[]){
@@ -66,14 +79,37 @@ static plumb_error *read_both(const arguments *args, const char *onnx, const cha
     return NULL;
 }
 
-static plumb_error *read_marks(const arguments *args, plumb_marks *out)
+static plumb_error *join(arguments *args, plumb_names more, plumb_names *names)
 {
+    name_list all = {0};
+    for (size_t i = 0; i < names->count + more.count; i++)
+        TRY(LIST_ADD(&args->pool, &all,
+                     i < names->count ? names->items[i] : more.items[i - names->count]));
+    *names = names_of(&all);
+    return NULL;
+}
+
+/* A graph and its conversion each take the names that they have, whichever flag gave them. */
+static plumb_error *read_marks(arguments *args, plumb_marks *out)
+{
+    plumb_marks tf =
+        marks_from(args_values(args, "--tf-outputs"), args_values(args, "--tf-exclude-outputs"));
     plumb_names names, exclude;
     TRY(read_both(args, "--onnx-outputs", "--trt-outputs", &names));
     TRY(read_both(args, "--onnx-exclude-outputs", "--trt-exclude-outputs", &exclude));
     *out = marks_from(names, exclude);
-    out->all |= args_has(args, "--layerwise");
-    return NULL;
+    out->all |= tf.all || args_has(args, "--layerwise");
+    TRY(join(args, tf.names, &out->names));
+    return join(args, tf.exclude, &out->exclude);
+}
+
+static bool uses_tensorflow(plumb_names runners)
+{
+    bool uses = false;
+    for (size_t i = 0; i < runners.count; i++)
+        uses |=
+            strcmp(runners.items[i], "tf") == 0 || span_starts(span_of(runners.items[i]), "tf:");
+    return uses;
 }
 
 static plumb_error *present(const arguments *args, plumb_result *result, const name_list *reports)
@@ -113,6 +149,7 @@ static plumb_error *run(arguments *args, int *exit_code)
         .observer = &console_observer,
         .save_inputs = args_text(args, "--save-inputs"),
         .precision = args_has(args, "--fp-to-fp16") ? PLUMB_FLOAT16 : PLUMB_UNDEFINED,
+        .save_graphdef = args_text(args, "--save-pb"),
         .infer_shapes = args_has(args, "--shape-inference"),
     };
     TRY(read_model_flags(args, options.model, &loading));
@@ -122,6 +159,10 @@ static plumb_error *run(arguments *args, int *exit_code)
     TRY(read_marks(args, &marks));
     options.marks = marks.all || marks.names.count || marks.exclude.count ? &marks : NULL;
     TRY(read_runners(args, NULL, &options));
+    bool tensorflow = uses_tensorflow(options.runners);
+    if (!tensorflow && args_any_of(args, &tensorflow_flags))
+        return error_invalid("%s applies only to TensorFlow; add --tf",
+                             args_any_of(args, &tensorflow_flags));
     TRY(flag_count(args, "--warm-up", 0, INT32_MAX, &options.warm_up));
     if (options.marks && !options.runners.count)
         console_printf(TONE_WARNING,
@@ -140,7 +181,8 @@ static plumb_error *run(arguments *args, int *exit_code)
         TRY(autoinstall_runtime(&args->pool, options.runners.items[i]));
     TRY(plumb_run(&options, &result));
     *exit_code = !result->passed;
-    plumb_error *err = suggest_blame(args, &options, result);
+    /* Blame cuts an ONNX model, which TensorFlow cannot run. */
+    plumb_error *err = tensorflow ? NULL : suggest_blame(args, &options, result);
     if (!err)
         err = present(args, result, &reports);
     plumb_result_free(result);
@@ -155,15 +197,16 @@ const command run_command = {
     .summary = "Run a model on several runtimes, and say whether they agree and where they first "
                "part. Saved results can stand in for any of them.",
     .groups = (const flag_group *const[]){&runner_flags, &input_flags, &feeding_flags,
-                                          &output_flags, &compare_flags, &report_flags,
-                                          &model_flags, &external_data_flags, &profile_flags,
-                                          &built_precision_flags, &builder_flags, &tensorrt_flags,
-                                          &log_flags, &refused_run_flags, NULL},
+                                          &output_flags, &tensorflow_flags, &compare_flags,
+                                          &report_flags, &model_flags, &external_data_flags,
+                                          &profile_flags, &built_precision_flags, &builder_flags,
+                                          &tensorrt_flags, &log_flags, &refused_run_flags, NULL},
     .examples =
         "  plumb run model.onnx --onnxrt --openvino --input-shapes 'images:[4,3,224,224]'\n"
         "  plumb run model.onnx --onnxrt --openvino --onnx-outputs mark all --save-report "
         "report.html\n"
         "  plumb run model.onnx --cpu --onnxrt --save-tactics replay.json\n"
+        "  plumb run graph.pb --tf --runner onnxrt:model=graph.onnx\n"
         "  plumb run model.onnx --onnxrt --save-inputs in.npz --save-outputs golden.npz\n"
         "  plumb run model.onnx --openvino --load-inputs in.npz --load-outputs golden.npz --atol "
         "1e-4\n"

@@ -231,6 +231,9 @@ static plumb_error *read_node(const reader *r, size_t index)
     const tf_node *from = r->graph->nodes.items[index];
     onnx_graph *graph = r->model->proto->graph;
     onnx_node *node;
+    /* Freezing leaves such placeholders behind, and TensorFlow does not ask for them. */
+    if (is_placeholder(from) && !r->links[index].is_read)
+        return NULL;
     if (is_placeholder(from))
         return tf_output_type(from, 0) ? declare(r, (tf_port){index}, &graph->inputs)
                                        : error_invalid("it is a Placeholder without a type");

@@ -2,6 +2,7 @@
 #include "pipe/model.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "graph/graphdef.h"
 #include "serve/model.h"
 
 /* The batch check gives open sizes this, if it cannot make do with small ones. */
@@ -165,6 +166,7 @@ static plumb_error *open_graph(service *s, arena *scratch, const char *file,
     TRY(model_load_in(&s->pool, copy, NULL, &s->graph));
     if (!(s->graph->path = arena_string(&s->pool, file)))
         return error_no_memory();
+    TRY(model_require_onnx(s->graph));
     c->platform = s->graph->engine ? "plumb_engine" : "onnxruntime_onnx";
     c->backend = s->graph->engine ? "plumb" : "onnxruntime";
     TRY(ports_from_graph(s));

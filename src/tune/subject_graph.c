@@ -1,6 +1,7 @@
 /* A model that is served with a queue of its own: the settings that its configuration comes to. */
 #include "base/path.h"
 #include "format/protobuf_text.h"
+#include "graph/graphdef.h"
 #include "runner/locate.h"
 #include "tune/source.h"
 
@@ -33,6 +34,7 @@ plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *
         s->graph = e->service->graph;
     else
         TRY(model_load_in(&s->pool, *file, NULL, &s->graph));
+    TRY(model_require_onnx(s->graph));
     TRY(ports_from_graph(s));
     return ports_make(s, source.folder);
 }

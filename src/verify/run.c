@@ -3,11 +3,13 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
+#include "graph/graphdef.h"
 #include "passes/declare.h"
 #include "passes/passes.h"
 #include "verify/calibrate.h"
 #include "verify/carry.h"
 #include "verify/closeness.h"
+#include "verify/converted.h"
 #include "verify/feed.h"
 #include "verify/judge.h"
 #include "verify/vacuous.h"
@@ -30,19 +32,43 @@ typedef struct {
     carry_list carried;
     plumb_result *result;
     const plumb_observer *observer;
-    plumb_model *model; /* The one that names the nodes. */
+    plumb_model *model;             /* The one that names the nodes. */
+    plumb_model *graph, *converted; /* The runners' first of TensorFlow's, and of ONNX. */
     runner_job *runners;
     plumb_data *inputs, *results, *saved;
+    plumb_data *judged;      /* The results, as they are compared with TensorFlow's if any are. */
     const plumb_data *fed;   /* With what was carried in them. NULL if nothing was. */
     const plumb_data *given; /* Before they were fitted. NULL if they were generated. */
 } job;
 
 static plumb_error *mark(job *j, plumb_model *model)
 {
+    const plumb_model *other = model->graphdef ? j->converted : j->graph;
+    if (model->graphdef && other)
+        TRY(converted_lend_outputs(&j->pool, other, model));
     if (!j->options.marks)
         return NULL;
-    return plumb_error_wrap(plumb_model_mark_outputs(model, &j->marks), "marking outputs of %s",
-                            model->path);
+    return plumb_error_wrap(other ? converted_mark(&j->pool, model, other, &j->marks)
+                                  : plumb_model_mark_outputs(model, &j->marks),
+                            "marking outputs of %s", model->path);
+}
+
+static plumb_error *mark_models(job *j)
+{
+    const plumb_run_options *o = &j->options;
+    for (size_t i = o->runners.count; i-- > 0;) {
+        plumb_model *model = j->runners[i].model;
+        if (model && !own_runner_find(&j->running, j->runners[i].spec.name))
+            *(model->graphdef ? &j->graph : &j->converted) = model;
+    }
+    if (!j->graph && o->save_graphdef)
+        return error_invalid("there is no TensorFlow graph to save; name one, and add --tf");
+    if (j->model)
+        TRY(mark(j, j->model));
+    for (size_t i = 0; i < o->runners.count; i++)
+        if (j->runners[i].model && j->runners[i].model != j->model)
+            TRY(mark(j, j->runners[i].model));
+    return NULL;
 }
 
 static plumb_error *take_model(job *j)
@@ -59,7 +85,7 @@ static plumb_error *take_model(job *j)
         TRY(model_to_half(j->model, &lowering, NULL, &j->model));
         TRY(model_keep(&j->pool, j->model));
     }
-    return mark(j, j->model);
+    return NULL;
 }
 
 static bool are_alike(const runner_job *a, const runner_job *b)
@@ -81,10 +107,8 @@ static plumb_error *plan_runner(job *j, size_t index)
     TRY(spec_parse(&j->pool, text, &runner->spec));
     const char *own = spec_take(&runner->spec, "model");
     runner->model = j->model;
-    if (own) {
+    if (own)
         TRY(model_load_in(&j->pool, own, NULL, &runner->model));
-        TRY(mark(j, runner->model));
-    }
     if (!runner->model && !own_runner_find(&j->running, runner->spec.name))
         return error_invalid(
             "there is no model to run; name one, as in `plumb run model.onnx --onnxrt`");
@@ -233,6 +257,40 @@ static void warn_of_fallbacks(job *j)
     }
 }
 
+/* The series that is laid out as TensorFlow has it, or NOT_FOUND. Saved results do not say. */
+static size_t tensorflow_series(const job *j)
+{
+    size_t live = j->options.runners.count;
+    for (size_t i = 0; j->graph && i < live; i++)
+        if (j->runners[i].model == j->graph &&
+            !own_runner_find(&j->running, j->runners[i].spec.name))
+            return i;
+    return j->converted && model_is_converted(j->converted) && j->saved->series.count ? live
+                                                                                      : NOT_FOUND;
+}
+
+/* Gives the series of `from`, which start with the runners', as they are to be judged. */
+static plumb_error *align(job *j, plumb_data *from, const runner_job *runners, size_t live,
+                          const plumb_observer *observer, plumb_data **out)
+{
+    size_t theirs = tensorflow_series(j);
+    *out = from;
+    if (theirs == NOT_FOUND || j->judging.map_output)
+        return NULL;
+    conversion c = {{&j->results->series.items[theirs], j->graph},
+                    j->marks.all,
+                    j->judging.exact_names,
+                    observer};
+    TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, out));
+    for (size_t i = 0; i < from->series.count; i++) {
+        const plumb_model *model = i < live ? runners[i].model : NULL;
+        if (i < live && own_runner_find(&j->running, runners[i].spec.name))
+            model = NULL;
+        TRY(converted_align(&c, (converted_side){&from->series.items[i], model}, *out));
+    }
+    return NULL;
+}
+
 /* That the unrounded run fails takes nothing from the verdict. */
 static plumb_error *find_closest(job *j, const runner_registry *registry)
 {
@@ -250,8 +308,10 @@ static plumb_error *find_closest(job *j, const runner_registry *registry)
     TRY(LIST_ADD(&j->pool, &exact.spec.options, (plumb_option){"round", "none"}));
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &truth));
     plumb_error *err = run_one(j, registry, &exact, truth);
+    if (!err)
+        err = align(j, truth, &exact, 1, NULL, &truth);
     if (!err || plumb_error_code(err) == PLUMB_NO_MEMORY || plumb_error_code(err) == PLUMB_STOPPED)
-        return err ? err : closeness_measure(j->result, j->results, index, truth);
+        return err ? err : closeness_measure(j->result, j->judged, index, truth);
     observe_log(j->observer, PLUMB_LOG_WARNING,
                 "Which runner is closer cannot be told, as the unrounded reference failed: %s",
                 plumb_error_message(err));
@@ -270,6 +330,13 @@ static plumb_error *save_model(job *j)
     return plumb_model_save(j->model, j->options.save_model, j->options.save_options);
 }
 
+static plumb_error *save_graphdef(const job *j)
+{
+    const blob *bytes = j->graph->file.bytes;
+    return plumb_error_wrap(file_save(j->options.save_graphdef, bytes->data, bytes->size),
+                            "saving %s", j->options.save_graphdef);
+}
+
 static plumb_error *add_hint(job *j, const char *text)
 {
     return LIST_ADD(&j->result->pool, &j->result->hints, text);
@@ -286,9 +353,11 @@ static plumb_error *add_hints(job *j)
     if (result_first_mismatch(result) && live && j->saved->series.count && !j->given)
         TRY(add_hint(j,
                      "If the saved results came from other inputs, give those with --load-inputs"));
-    if (result_first_mismatch(result) && live > 1 && j->model &&
+    if (result_first_mismatch(result) && live > 1 && j->model && !j->graph &&
         !any_runner(j, "ref", &(size_t){0}))
         TRY(add_hint(j, "To learn which runner is closer to the exact result, add --ref"));
+    if (!marked && j->graph && !result->passed && !j->saved->series.count)
+        return add_hint(j, "To find the first tensor that goes wrong, add --tf-outputs mark all");
     if (!marked && live && result_first_invalid(result) && j->model &&
         j->model->proto->graph->nodes.count > 1)
         TRY(add_hint(j, "To find the first tensor that goes wrong, add --onnx-outputs mark all"));
@@ -329,7 +398,7 @@ static bool is_among(const char *path, plumb_names others)
 static plumb_error *check_targets(const job *j)
 {
     const plumb_run_options *o = &j->options;
-    const char *targets[] = {o->save_inputs, o->save_outputs, o->save_model};
+    const char *targets[] = {o->save_inputs, o->save_outputs, o->save_graphdef, o->save_model};
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
         const char *path = targets[i];
         bool model = i == COUNT_OF(targets) - 1;
@@ -371,6 +440,7 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
     TRY(ARENA_NEW(&j->pool, j->runners, live));
     for (size_t i = 0; i < live; i++)
         TRY(plan_runner(j, i));
+    TRY(mark_models(j));
     if (j->model && j->model->inner_marks.count && !any_runner(j, "ref", &(size_t){0}))
         return error_invalid(
             "'%s' is inside an If, Loop or Scan body, where only the reference can look; add --ref",
@@ -380,6 +450,8 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
     TRY(data_new_in(&j->pool, PLUMB_DATA_RESULTS, &j->results));
     for (size_t i = live; i-- > 0;)
         j->model = j->runners[i].model ? j->runners[i].model : j->model;
+    if (o->save_model && j->model)
+        TRY(model_require_onnx(j->model));
     if (live)
         TRY(prepare_inputs(j));
     for (runner_job *r = j->runners; r < j->runners + live; r++)
@@ -389,8 +461,14 @@ static plumb_error *run_all(job *j, const runner_registry *registry)
         TRY(plumb_data_save(live ? j->results : j->saved, o->save_outputs));
     if (o->save_model)
         TRY(save_model(j));
+    if (o->save_graphdef)
+        TRY(save_graphdef(j));
     TRY(add_all_series(j->results, j->saved));
-    TRY(judge_into(j->result, j->results, j->model, &j->judging, live == 1));
+    TRY(align(j, j->results, j->runners, live, j->observer, &j->judged));
+    /* Beside a graph every output has its partner by now, and an inner tensor must not find one. */
+    plumb_judge_options judging = j->judging;
+    judging.exact_names |= j->graph != NULL;
+    TRY(judge_into(j->result, j->judged, j->model, &judging, live == 1));
     for (size_t i = 0; i < live; i++) {
         j->result->series.items[i].runtime = j->runners[i].runtime;
         j->result->series.items[i].handed_over = j->runners[i].handed_over;

@@ -1,0 +1,274 @@
+#include "verify/converted.h"
+
+#include <math.h>
+
+#include "base/text.h"
+#include "graph/graphdef.h"
+#include "plumb/compare.h"
+#include "tensor/transform.h"
+#include "verify/names.h"
+
+bool model_is_converted(const plumb_model *model)
+{
+    return span_is_word(model->proto->producer, "tf2onnx");
+}
+
+static bool knows(const plumb_model *model, const char *name)
+{
+    return map_get_any_port(&model->value_places, name) != NOT_FOUND;
+}
+
+static bool is_listed(const name_list *names, const char *name)
+{
+    bool found = false;
+    for (size_t i = 0; i < names->count; i++)
+        found |= names_equal_but_port(names->items[i], name);
+    return found;
+}
+
+static bool declares(const plumb_model *model, const char *name)
+{
+    return model && is_listed(&model->declared_outputs, name);
+}
+
+/* A name that neither has stays, so that marking refuses it. */
+static plumb_error *own_names(arena *pool, const plumb_model *model, const plumb_model *other,
+                              plumb_names names, name_list *out)
+{
+    for (size_t i = 0; i < names.count; i++)
+        if (knows(model, names.items[i]) || !knows(other, names.items[i]))
+            TRY(LIST_ADD(pool, out, names.items[i]));
+    return NULL;
+}
+
+plumb_error *converted_lend_outputs(arena *pool, const plumb_model *converted, plumb_model *graph)
+{
+    name_list names = {0};
+    TRY(own_names(pool, graph, converted, names_of(&converted->declared_outputs), &names));
+    TRY(own_names(pool, graph, converted, plumb_model_outputs(graph), &names));
+    TRY(plumb_model_mark_outputs(graph,
+                                 &(plumb_marks){sizeof(plumb_marks), .names = names_of(&names)}));
+    graph->declared_outputs = graph->output_names;
+    return NULL;
+}
+
+plumb_error *converted_mark(arena *pool, plumb_model *model, const plumb_model *other,
+                            const plumb_marks *marks)
+{
+    name_list names = {0}, exclude = {0};
+    TRY(own_names(pool, model, other, marks->names, &names));
+    TRY(own_names(pool, model, other, marks->exclude, &exclude));
+    bool lacks_all = marks->names.count && !names.count;
+    for (size_t i = 0; lacks_all && i < model->declared_outputs.count; i++)
+        if (!knows(other, model->declared_outputs.items[i]))
+            TRY(LIST_ADD(pool, &names, model->declared_outputs.items[i]));
+    plumb_marks own = {sizeof own, marks->all, names.count ? names_of(&names) : marks->names,
+                       names_of(&exclude)};
+    return plumb_model_mark_outputs(model, &own);
+}
+
+/* Whether the shapes are equal but for axes of 1, which a converter squeezes where it likes. */
+static bool is_shaped_like(const plumb_tensor *a, const plumb_tensor *b)
+{
+    for (int i = 0, k = 0;; i++, k++) {
+        while (i < a->rank && a->dims[i] == 1)
+            i++;
+        while (k < b->rank && b->dims[k] == 1)
+            k++;
+        if (i == a->rank || k == b->rank)
+            return i == a->rank && k == b->rank;
+        if (a->dims[i] != b->dims[k])
+            return false;
+    }
+}
+
+/* Leaves *out NULL if the tensor cannot have that shape. */
+static plumb_error *try_shape(arena *pool, const plumb_tensor *tensor, const plumb_tensor *like,
+                              plumb_tensor **out)
+{
+    *out = NULL;
+    if (!is_shaped_like(tensor, like))
+        return NULL;
+    TRY(tensor_reshape(tensor, like->rank, like->dims, out));
+    return tensor_keep(pool, *out);
+}
+
+static plumb_error *channels_last(arena *pool, const plumb_tensor *tensor, plumb_tensor **out)
+{
+    int order[PLUMB_MAX_RANK] = {0};
+    for (int axis = 1; axis < tensor->rank; axis++)
+        order[axis] = axis + 1 < tensor->rank ? axis + 1 : 1;
+    TRY(tensor_transpose(tensor, order, out));
+    return tensor_keep(pool, *out);
+}
+
+static plumb_error *distance(const plumb_tensor *a, const plumb_tensor *b, double *out)
+{
+    plumb_diff diff = {sizeof diff};
+    TRY(plumb_tensor_compare(a, b, NULL, NULL, &diff));
+    *out = diff.mean_abs_diff;
+    return NULL;
+}
+
+/* The shapes do not tell where there are as many channels as rows and columns. */
+static plumb_error *align_tensor(arena *pool, const plumb_tensor *own, const plumb_tensor *theirs,
+                                 const plumb_tensor **out, size_t *moves)
+{
+    plumb_tensor *plain = NULL, *moved = NULL;
+    double plain_off = INFINITY, moved_off = 0;
+    TRY(try_shape(pool, own, theirs, &plain));
+    if (plain)
+        TRY(distance(plain, theirs, &plain_off));
+    if (own->rank > 2 && plain_off > 0) {
+        TRY(channels_last(pool, own, &moved));
+        TRY(try_shape(pool, moved, theirs, &moved));
+    }
+    if (plain && moved)
+        TRY(distance(moved, theirs, &moved_off));
+    bool move = moved && (!plain || moved_off < plain_off);
+    *moves += move;
+    *out = move ? moved : plain ? plain : own;
+    return NULL;
+}
+
+/* One iteration of the two sides. */
+typedef struct {
+    arena pool;
+    const conversion *c;
+    converted_side side;
+    const plumb_tensors *theirs, *own;
+    name_list from, to; /* Outputs that the converter renamed, and the graph's names for them. */
+    size_t moved;
+} meeting;
+
+/* The outputs of one side that the other has under no such name. */
+static plumb_error *list_strays(meeting *m, const plumb_model *model, const plumb_tensors *tensors,
+                                const plumb_tensors *others, name_list *out)
+{
+    /* Saved results may hold any number of inner tensors, none of which stands for an output. */
+    if (!model && tensors->names.count > others->names.count)
+        return NULL;
+    for (size_t i = 0; i < tensors->names.count; i++) {
+        const char *name = tensors->names.items[i];
+        if (map_get_any_port(&others->places, name) == NOT_FOUND &&
+            (!model || !m->c->all_marked || declares(model, name)))
+            TRY(LIST_ADD(&m->pool, out, name));
+    }
+    return NULL;
+}
+
+static void add_strays(buffer *text, converted_side side, const name_list *names)
+{
+    if (!names->count)
+        return;
+    buffer_printf(text, "only %s gives ", side.series->name);
+    text_list(text, names_of(names), 5);
+    buffer_puts(text, "; ");
+}
+
+static plumb_error *unpaired(const meeting *m, const name_list *theirs, const name_list *own)
+{
+    buffer text = {0};
+    buffer_puts(&text, "an output would go unchecked: ");
+    add_strays(&text, m->c->graph, theirs);
+    add_strays(&text, m->side, own);
+    buffer_puts(&text, "name the tensors to compare with --tf-outputs, or those to leave out with "
+                       "--tf-exclude-outputs");
+    return buffer_to_error(&text, PLUMB_INVALID);
+}
+
+static plumb_error *pair_outputs(meeting *m)
+{
+    const conversion *c = m->c;
+    name_list theirs = {0}, own = {0}, left = {0};
+    size_t *partners;
+    TRY(list_strays(m, c->graph.model, m->theirs, m->own, &theirs));
+    TRY(list_strays(m, m->side.model, m->own, m->theirs, &own));
+    /* With everything marked, the conversion may have kept that name for an inner tensor. */
+    for (size_t i = 0; m->side.model && i < c->graph.model->declared_outputs.count; i++) {
+        const char *name = c->graph.model->declared_outputs.items[i];
+        if (c->all_marked && theirs.count < own.count && map_has(&m->theirs->places, name) &&
+            !declares(m->side.model, name) && !is_listed(&theirs, name))
+            TRY(LIST_ADD(&m->pool, &theirs, name));
+    }
+    TRY(names_pair(&m->pool, names_of(&theirs), names_of(&own), NULL, &partners));
+    for (size_t i = 0; i < theirs.count; i++) {
+        if (partners[i] >= own.count || c->exact_names)
+            return unpaired(m, &theirs, &own);
+        TRY(LIST_ADD(&m->pool, &m->from, own.items[partners[i]]));
+        TRY(LIST_ADD(&m->pool, &m->to, theirs.items[i]));
+    }
+    TRY(names_left_over(&m->pool, names_of(&own), partners, theirs.count, &left));
+    return left.count && m->side.model ? unpaired(m, &theirs, &own) : NULL;
+}
+
+static plumb_error *add_aligned(meeting *m, size_t index, plumb_tensors *out)
+{
+    const char *name = m->own->names.items[index];
+    const plumb_tensor *own = m->own->values.items[index], *aligned = own;
+    const plumb_model *model = m->side.model;
+    for (size_t i = 0; i < m->from.count; i++)
+        if (strcmp(name, m->from.items[i]) == 0)
+            return plumb_tensors_set(out, m->to.items[i], own);
+    if (is_listed(&m->to, name))
+        return NULL;
+    size_t place = map_get_any_port(&m->theirs->places, name);
+    const plumb_tensor *like = place == NOT_FOUND ? NULL : m->theirs->values.items[place];
+    bool inner = !declares(m->c->graph.model, name) && !declares(model, name);
+    if (inner && like && like->count && dtype_is_real(like->dtype) && dtype_is_real(own->dtype) &&
+        !(model && model->graphdef)) {
+        arena scratch = {0};
+        plumb_error *err = align_tensor(&scratch, own, like, &aligned, &m->moved);
+        if (!err)
+            err = plumb_tensors_set(out, name, aligned);
+        arena_free(&scratch);
+        return err;
+    }
+    return plumb_tensors_set(out, name, own);
+}
+
+static void tell(const meeting *m)
+{
+    for (size_t i = 0; i < m->from.count; i++)
+        observe_log(m->c->observer, PLUMB_LOG_WARNING,
+                    "Output '%s' is compared with '%s', as the names differ; --exact-names "
+                    "forbids that",
+                    m->to.items[i], m->from.items[i]);
+    if (m->moved)
+        observe_log(m->c->observer, PLUMB_LOG_INFO,
+                    "%s is compared with the channels last, as TensorFlow has them, in %zu inner "
+                    "tensor%s",
+                    m->side.series->name, m->moved, m->moved == 1 ? "" : "s");
+}
+
+static plumb_error *meet(meeting *m, plumb_data *out)
+{
+    plumb_tensors *aligned;
+    TRY(data_next_iteration(out, &aligned));
+    aligned->seconds = m->own->seconds;
+    if (m->c->graph.model)
+        TRY(pair_outputs(m));
+    for (size_t i = 0; i < m->own->names.count; i++)
+        TRY(add_aligned(m, i, aligned));
+    return NULL;
+}
+
+plumb_error *converted_align(const conversion *c, converted_side own, plumb_data *out)
+{
+    const data_series *theirs = c->graph.series;
+    TRY(plumb_data_add_series(out, own.series->name));
+    for (size_t i = 0; i < own.series->iterations.count; i++) {
+        const plumb_tensors *tensors = own.series->iterations.items[i];
+        if (own.series == theirs || i >= theirs->iterations.count) {
+            TRY(plumb_data_add_iteration(out, tensors));
+            continue;
+        }
+        meeting m = {.c = c, own, theirs->iterations.items[i], tensors};
+        plumb_error *err = meet(&m, out);
+        if (!err && !i)
+            tell(&m);
+        arena_free(&m.pool);
+        TRY(err);
+    }
+    return NULL;
+}

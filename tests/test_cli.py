@@ -39,7 +39,7 @@ def test_help_has_examples_and_fits_100_columns(plumb, command):
         ("run --onnxrt", "no model"),
         ("run missing.onnx --onnxrt", "missing.onnx"),
         ("run model.engine --trt", "only ONNX"),
-        ("run model.onnx --onnxrt --model-type onxx", "not one of onnx, engine"),
+        ("run model.onnx --onnxrt --model-type onxx", "not one of onnx, frozen"),
         ("run model.onnx --onxrt", "did you mean --onnxrt"),
         ("run model.onnx --onnxrt --save-o x", "could be '--save-outputs'"),
         ("run model.onnx --onnxrt --gen-script x.py", "--gen-script is not offered"),

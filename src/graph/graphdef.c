@@ -234,12 +234,14 @@ static plumb_error *read_node(const reader *r, size_t index)
     /* Freezing leaves such placeholders behind, and TensorFlow does not ask for them. */
     if (is_placeholder(from) && !r->links[index].is_read)
         return NULL;
-    if (is_placeholder(from))
+    /* A function that was traced and not frozen takes its variables so. */
+    bool captures = is_placeholder(from) && tf_output_type(from, 0) == TF_RESOURCE;
+    if (is_placeholder(from) && !captures)
         return tf_output_type(from, 0) ? declare(r, (tf_port){index}, &graph->inputs)
                                        : error_invalid("it is a Placeholder without a type");
     if (strcmp(from->op, "Const") == 0)
         return add_weight(r, index);
-    if (strcmp(from->op, "Variable") == 0 || strcmp(from->op, "VariableV2") == 0 ||
+    if (captures || strcmp(from->op, "Variable") == 0 || strcmp(from->op, "VariableV2") == 0 ||
         strcmp(from->op, "VarHandleOp") == 0)
         r->facts->variable = from->name;
     TRY(add_node(r->model, from, &graph->nodes, &node));

@@ -249,9 +249,11 @@ static plumb_error *not_installed(const plumb_module *module)
             snprintf(by_pip, sizeof by_pip,
                      "run `pip install \"plumb-onnx[%s]\"` if pip installed Plumb, or else ",
                      extras[i]);
+    const char *by_doctor = module->takes_graphdef ? "`plumb doctor --install tf`, or "
+                                                   : "`plumb doctor --install`, or ";
     return plumb_error_new(
         PLUMB_NOT_INSTALLED, "%s is not installed; %s%sset %s to your %s", module->title, by_pip,
-        module->wheel ? "`plumb doctor --install`, or " : "",
+        module->wheel ? by_doctor : "",
         module->library_variable ? module->library_variable : "library=", module->library_name);
 }
 

@@ -124,7 +124,7 @@ static plumb_error *check_format(arena *pool, const char *name, const plumb_mode
                              "name the graph with --runner %s:model=graph.pb",
                              module.title, name);
     if (model->graphdef->variable)
-        return error_invalid("the graph is not frozen: the values of '%s' are in a checkpoint; "
+        return error_invalid("the graph is not frozen: '%s' is a variable, whose values it lacks; "
                              "freeze it as docs/tensorflow.md shows",
                              model->graphdef->variable);
     if (!model->output_names.count)

@@ -31,7 +31,7 @@ list(TRANSFORM shared REPLACE "^ *- " "")
 list(TRANSFORM specs REPLACE "[ =].*" "" OUTPUT_VARIABLE replaced)
 list(JOIN replaced "|" replaced)
 list(FILTER shared EXCLUDE REGEX "^(conda-forge|cmake|cmocka|ninja|pip|python|${replaced})($|[ =])")
-list(APPEND specs ${shared} libgcc libgomp libstdcxx libzlib)
+list(APPEND specs ${shared} _openmp_mutex libgcc libgomp libstdcxx libzlib)
 # A distribution keeps Python's headers in a package that takes root to install.
 if(NOT EXISTS ${Python_INCLUDE_DIR}/Python.h)
   list(APPEND specs python=3.11)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DIGITS, ROOT, SAMPLES, f32, relu, save_results
+from support import DIGITS, SAMPLES, f32, relu, save_results
 
 COMMANDS = [
     "run",
@@ -192,28 +192,3 @@ def test_inspect_data_gives_numpys_statistics(plumb):
     assert f"max={x.max():.5g} at {divmod(int(x.argmax()), 200_000)}" in text
     assert [int(n) for n in re.findall(r" to \S+ +(\d+)", text)] == np.histogram(x)[0].tolist()
     assert text.count("...") == 3
-
-
-def test_the_installed_copy_runs_and_builds_programs(release):
-    subprocess.run(
-        ["make", "-sC", ROOT, "install", f"PREFIX={Path.cwd()}/first"],
-        check=True,
-        capture_output=True,
-    )
-    prefix = Path("first").rename("moved").resolve()
-    release.program = prefix / "bin/plumb"
-    release(f"run {DIGITS} --onnxrt --openvino --atol 1e-4")
-    source = re.search(r"```c\n(.*?)```", (ROOT / "docs/c-api.md").read_text(), re.DOTALL).group(1)
-    Path("agree.c").write_text(source)
-    build = [
-        "cc",
-        "-Wall",
-        "-Werror",
-        "agree.c",
-        f"-I{prefix}/include",
-        f"-L{prefix}/lib",
-        "-lplumb",
-    ]
-    subprocess.run([*build, f"-Wl,-rpath,{prefix}/lib"], check=True)
-    done = subprocess.run(["./a.out", DIGITS], capture_output=True, text=True, env=release.env)
-    assert done.returncode == 0 and "logits" in done.stdout

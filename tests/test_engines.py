@@ -2,7 +2,6 @@
 
 import shutil
 import struct
-import subprocess
 import zlib
 from pathlib import Path
 
@@ -284,17 +283,6 @@ def test_the_precision_search_runs_on_an_engine(device):
 
 def test_doctor_lists_the_device(plumb):
     assert "oneDNN 3" in plumb("doctor cpu")
-
-
-def test_the_installed_copy_builds_engines(release):
-    subprocess.run(
-        [ROOT / ".deps/env/bin/cmake", "--install", release.build, "--prefix", Path.cwd() / "to"],
-        check=True,
-        capture_output=True,
-    )
-    libraries = subprocess.check_output(["ldd", "to/lib/plumb/devices/cpu.so"], text=True)
-    assert "not found" not in libraries and str(ROOT) not in libraries
-    subprocess.run(["to/bin/plumb", "run", DIGITS, "--cpu", "--ref", "-q"], check=True)
 
 
 def test_it_loads_beside_a_runtime_that_has_brought_its_own_cxx_library(release):

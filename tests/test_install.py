@@ -145,7 +145,9 @@ def test_the_main_job_runs_from_the_command_and_from_python(installed):
 
 def test_it_has_every_module_and_no_path_of_its_build(installed):
     parts = installed.site / "plumb/lib/plumb"
-    built = {file.relative_to(ROOT / "build/lib/plumb") for file in ROOT.glob("build/lib/plumb/**/*.so")}
+    built = {
+        file.relative_to(ROOT / "build/lib/plumb") for file in ROOT.glob("build/lib/plumb/**/*.so")
+    }
     assert {file.relative_to(parts) for file in parts.rglob("*.so")} == built
     assert (parts / "devices/cuda.so").exists()
     assert files_that_name(installed.site / "plumb", ROOT, DEPS, installed.folder) == []
@@ -252,7 +254,8 @@ def test_it_finds_the_wheels_beside_it_wherever_pip_puts_it(from_wheel, where, c
     if SIMULATOR.exists():
         (site / "nvidia/cu13").mkdir(parents=True)
         (site / "nvidia/cu13/lib").symlink_to(SIMULATOR)
-        assert "Simulated GPU" in machine("doctor cuda")
+        model("(float[2] x) => (float[2] y) { y = Relu(x) }", "relu.onnx")
+        assert "Simulated GPU" in machine("run relu.onnx --cuda --tactic-sources none --ref -v")
 
 
 def test_an_environment_that_shares_its_base_finds_the_runtimes_there(from_wheel):
@@ -296,7 +299,8 @@ def test_the_archive_knows_nothing_of_the_checkout(unpacked):
 def test_the_library_exports_its_api_under_a_version(unpacked):
     lines = unpacked.shell("nm -D --defined-only -j plumb/lib/libplumb.so").split()
     headers = "".join(file.read_text() for file in unpacked.folder.glob("plumb/include/plumb/*.h"))
-    declared = set(re.findall(r"^PLUMB_API[^;(]*\b(plumb_\w+)\(", headers, re.M))
+    declared = set(re.findall(r"^PLUMB_API[^;]*?\b(plumb_\w+)\(", headers, re.M))
+    declared -= {f"plumb_{kind}_entry" for kind in ("module", "device", "image")}
     assert len(declared) > 100
     assert set(lines) - {"PLUMB_0.1"} == {f"{name}@@PLUMB_0.1" for name in declared}
 

@@ -53,10 +53,13 @@ static char titles[LIBRARY_COUNT][48];
 
 static void *open_matching(const char *folder, size_t size, const char *within, const char *file)
 {
-    char pattern[PATH_MAX];
+    char pattern[3 * PATH_MAX], *end = pattern;
     glob_t found;
     void *handle = NULL;
-    snprintf(pattern, sizeof pattern, "%.*s/%s%s", (int)size, folder, within, file);
+    for (size_t i = 0; i < size && i < PATH_MAX; *end++ = folder[i++])
+        if (strchr("*?[\\", folder[i]))
+            *end++ = '\\';
+    snprintf(end, PATH_MAX, "/%s%s", within, file);
     if (size && glob(pattern, 0, NULL, &found) == 0) {
         handle = dlopen(found.gl_pathv[0], RTLD_NOW | RTLD_LOCAL);
         globfree(&found);

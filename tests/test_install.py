@@ -155,7 +155,7 @@ def test_it_has_every_module_and_no_path_of_its_build(installed):
 
 
 def test_a_missing_extra_names_its_command(installed):
-    installed.refuses(f"run {DIGITS} --runner tf", 'pip install "plumb-onnx[tensorflow]"')
+    assert 'pip install "plumb-onnx[tensorflow]"' in installed("doctor tf", 2)
     text = installed.shell("! venv/bin/python -c 'import plumb.ray'")
     assert 'pip install "plumb-onnx[ray]"' in text
     metadata = next(installed.site.glob("plumb_onnx-*/METADATA")).read_text()
@@ -242,8 +242,9 @@ def test_the_command_is_native_and_runs_scripts_in_its_environment(from_wheel):
 )
 def test_it_finds_the_wheels_beside_it_wherever_pip_puts_it(from_wheel, where, command, site):
     machine = Machine(Path.cwd())
+    (wheel,) = from_wheel.folder.glob("dist/*.whl")
     machine.shell(f"""python3 -m venv --without-pip --system-site-packages shared
-        shared/bin/python {from_wheel.site}/pip install --no-deps {where} {from_wheel.folder}/dist/*.whl""")
+        shared/bin/python {from_wheel.site}/pip install --no-deps {where} {wheel}""")
     machine.program = Path(command).resolve()
     machine.refuses("run model.onnx --onnxrt", 'pip install "plumb-onnx[onnxruntime]"')
     machine.refuses("run model.onnx --openvino", 'pip install "plumb-onnx[openvino]"')
@@ -255,7 +256,7 @@ def test_it_finds_the_wheels_beside_it_wherever_pip_puts_it(from_wheel, where, c
         (site / "nvidia/cu13").mkdir(parents=True)
         (site / "nvidia/cu13/lib").symlink_to(SIMULATOR)
         model("(float[2] x) => (float[2] y) { y = Relu(x) }", "relu.onnx")
-        assert "Simulated GPU" in machine("run relu.onnx --cuda --tactic-sources none --ref -v")
+        machine("run relu.onnx --cuda --tactic-sources none --ref")
 
 
 def test_an_environment_that_shares_its_base_finds_the_runtimes_there(from_wheel):

@@ -117,8 +117,11 @@ static plumb_error *show_failure(arena *pool, const char *name, const runtime *o
         TRY(install_command(pool, opened->module.wheel, &argv, &shown));
         console_printf(TONE_PLAIN, "    Install   %s", shown);
     }
-    if (missing && opened->module.takes_graphdef)
-        console_printf(TONE_PLAIN, "    Or        pip install \"plumb-onnx[tensorflow]\"");
+    const char *extra = missing ? module_extra(&opened->module) : NULL;
+    if (extra)
+        console_printf(TONE_PLAIN,
+                       "    Or        pip install \"plumb-onnx[%s]\", if pip installed Plumb",
+                       extra);
     if (missing)
         console_printf(TONE_PLAIN, "    Or run    plumb doctor --install %s", name);
     return NULL;

@@ -236,19 +236,26 @@ static plumb_error *search_prefix(arena *pool, const plumb_module *module, const
     return NULL;
 }
 
-static plumb_error *not_installed(const plumb_module *module)
+const char *module_extra(const plumb_module *module)
 {
     /* Those of pyproject.toml, each named as the folder of its wheel is. */
     static const char *const extras[] = {"onnxruntime", "openvino", "tensorflow"};
     const char *folder = module->wheel_dir ? module->wheel_dir : "";
-    char by_pip[256] = "";
-    if (module->wheel)
-        snprintf(by_pip, sizeof by_pip, "run `pip install \"%s\"` or ", module->wheel);
     for (size_t i = 0; i < COUNT_OF(extras); i++)
         if (span_is_word((span){(const uint8_t *)folder, strcspn(folder, "/")}, extras[i]))
-            snprintf(by_pip, sizeof by_pip,
-                     "run `pip install \"plumb-onnx[%s]\"` if pip installed Plumb, or else ",
-                     extras[i]);
+            return extras[i];
+    return NULL;
+}
+
+static plumb_error *not_installed(const plumb_module *module)
+{
+    const char *extra = module_extra(module);
+    char by_pip[256] = "";
+    if (extra)
+        snprintf(by_pip, sizeof by_pip,
+                 "run `pip install \"plumb-onnx[%s]\"` if pip installed Plumb, or else ", extra);
+    else if (module->wheel)
+        snprintf(by_pip, sizeof by_pip, "run `pip install \"%s\"` or ", module->wheel);
     const char *by_doctor = module->takes_graphdef ? "`plumb doctor --install tf`, or "
                                                    : "`plumb doctor --install`, or ";
     return plumb_error_new(

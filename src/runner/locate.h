@@ -18,6 +18,8 @@ plumb_error *decoder_locate(arena *pool, const char *name, const char **out);
  */
 plumb_error *library_locate(arena *pool, const plumb_module *module, const char *chosen,
                             const char **out);
+/* The extra of the Python package that brings a module's runtime, or NULL. */
+const char *module_extra(const plumb_module *module);
 /* Where `plumb doctor --install` puts a module's wheel. */
 plumb_error *wheel_folder(arena *pool, const char **out);
 

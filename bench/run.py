@@ -32,6 +32,7 @@ from harness import (
     timer,
 )
 from loading import bench_agrees, bench_cost, bench_truth
+from packing import wheel_size
 from python_api import python_compare, python_import
 from searches import blame, faults, precision
 from serving import serve_calls, serve_model, serve_overload, serve_soak, serve_start
@@ -273,6 +274,7 @@ BENCHMARKS = {
         tune_minilm,
         tune_resnet,
         tune_pipeline,
+        wheel_size,
     )
 }
 

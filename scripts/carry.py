@@ -20,8 +20,13 @@ BRIDGE = "libplumb-cxx.so"  # See modules/onednn/bridge/bridge.c.
 # A manylinux wheel may count on these.
 EVERYWHERE = {CXX, "libgcc_s.so.1", "libz.so.1"}
 LICENCE_FILE = r"^share/(licenses/|doc/.*/LICEN[CS]E)"
+GPL_TEXTS = [
+    Path("/usr/share/common-licenses/GPL-3"),
+    Path("/usr/share/licenses/libgcc/COPYING3"),
+]
 HEADING = """lib/plumb/deps has the libraries of these conda-forge packages, renamed and stripped.
 Each package's feedstock says where its source is, and how it was built.
+Through libjpeg-turbo, this software is based in part on the work of the Independent JPEG Group.
 
 """
 
@@ -109,7 +114,9 @@ class Carrier:
 def copy_texts(package: dict[str, Any], prefix: Path, folder: Path) -> None:
     cached = Path(package.get("extracted_package_dir") or prefix, "info/licenses")
     installed = [prefix / file for file in package["files"] if re.search(LICENCE_FILE, file)]
-    texts = [file for file in (*cached.rglob("*"), *installed) if file.is_file()]
+    # GCC's packages hold the exception to the GPL, and not the GPL itself.
+    common = GPL_TEXTS if package["license"].startswith("GPL-3.0") else []
+    texts = [file for file in (*cached.rglob("*"), *installed, *common) if file.is_file()]
     # SQLite is in the public domain.
     if not texts and package["license"] != "blessing":
         print(f"The package cache has lost the licence of {package['name']}", file=sys.stderr)

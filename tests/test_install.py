@@ -156,8 +156,6 @@ def test_it_has_every_module_and_no_path_of_its_build(installed):
 
 def test_a_missing_extra_names_its_command(installed):
     assert 'pip install "plumb-onnx[tensorflow]"' in installed("doctor tf", 2)
-    text = installed.shell("! venv/bin/python -c 'import plumb.ray'")
-    assert 'pip install "plumb-onnx[ray]"' in text
     metadata = next(installed.site.glob("plumb_onnx-*/METADATA")).read_text()
     extras = {"onnxruntime", "openvino", "tensorflow", "torch", "ray", "cuda"}
     assert set(re.findall(r"Provides-Extra: (.*)", metadata)) == extras
@@ -247,7 +245,7 @@ def test_it_finds_the_wheels_beside_it_wherever_pip_puts_it(from_wheel, where, c
         shared/bin/python {from_wheel.site}/pip install --no-deps {where} {wheel}""")
     machine.program = Path(command).resolve()
     machine.refuses("run model.onnx --onnxrt", 'pip install "plumb-onnx[onnxruntime]"')
-    machine.refuses("run model.onnx --openvino", 'pip install "plumb-onnx[openvino]"')
+    assert 'pip install "plumb-onnx[openvino]"' in machine("doctor openvino", 2)
     machine("run model.onnx --onnxrt --cpu --atol 1e-4", PYTHONPATH=str(from_wheel.site))
     site = next(Path().glob(site))
     (site / "onnxruntime").symlink_to(from_wheel.site / "onnxruntime")

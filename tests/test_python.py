@@ -529,3 +529,14 @@ def test_errors_are_plumbs_and_pythons_own(monkeypatch):
         assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
     with pytest.raises(TypeError, match="did you mean 'atol'"):
         plumb.compare(1, 1, atoll=1)
+
+
+def test_a_server_is_a_runner_of_a_loaded_model_but_not_of_a_lowered_one():
+    relu()
+    with plumb.serve("model.onnx", runner="ref") as server:
+        remote = f"remote:url={server.url}"
+        assert plumb.run("model.onnx", ["ref", remote], iterations=2)
+        assert not plumb.run("model.onnx", [lambda x: x + 1, remote])
+        for runner, lowered in ((remote, "fp16"), (f"{remote},precision=fp16", None)):
+            with pytest.raises(plumb.InvalidError, match="its own copy"):
+                plumb.run("model.onnx", ["ref", runner], precision=lowered)

@@ -129,7 +129,7 @@ const command plugin_replace_command = {
     "MODEL",
     1,
     1,
-    "Put one node in the place of each part that a config.yaml lists.",
+    "Put one node in the place of each part that a config lists.",
     (const flag_group *const[]){&replace_flags, WRITING_GROUPS, NULL},
     "  plumb plugin replace model.onnx --config config.yaml -o replaced.onnx\n",
     replace,

@@ -25,6 +25,7 @@ struct plumb_model {
     name_map value_places;
     const engine_record *engine;     /* If it, or its origin, was loaded from an engine file. */
     const struct graphdef *graphdef; /* If it is TensorFlow's: see graph/graphdef.h. */
+    bool is_as_given;                /* It is a copy only so that the caller's stays unmarked. */
     name_list inner_marks; /* Values inside If, Loop and Scan bodies that are to be shown. */
 };
 

@@ -238,7 +238,7 @@ plumb_error *remote_runner_open(runner_spec *spec, const plumb_model *model, plu
     const server_metadata *server;
     kserve_client *client;
     remote_model *target;
-    if (model && model->origin && !model->engine)
+    if (model && model->origin && !model->is_as_given && !model->engine)
         return error_invalid(
             "a server runs its own copy of the model, which cannot be changed from "
             "here; give another precision to the other runner only");

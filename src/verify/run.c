@@ -81,6 +81,7 @@ static plumb_error *take_model(job *j)
         return NULL;
     TRY(o->model ? model_load_in(&j->pool, o->model, o->model_options, &j->model)
                  : model_copy_in(&j->pool, o->loaded_model, &j->model));
+    j->model->is_as_given = true;
     if (o->precision) {
         TRY(model_to_half(j->model, &lowering, NULL, &j->model));
         TRY(model_keep(&j->pool, j->model));

@@ -3,6 +3,7 @@
 #ifndef PLUMB_DEBUG_H
 #define PLUMB_DEBUG_H
 
+#include "plumb/cluster.h"
 #include "plumb/rewrite.h"
 
 #ifdef __cplusplus
@@ -52,6 +53,9 @@ typedef struct {
     /* Once this is not 0 the search ends, and gives the best that it has found. May be NULL. */
     const volatile int *stop;
     const plumb_observer *observer;
+    /* Runs the suspect, the candidates or the check elsewhere, and `jobs` may then pass the cores.
+     * The trusted runner and the judging stay here. plumb_debug_build takes none. May be NULL. */
+    const plumb_executor *executor;
 } plumb_search_options;
 
 typedef struct plumb_diagnosis plumb_diagnosis;
@@ -154,7 +158,7 @@ PLUMB_API const plumb_model *plumb_diagnosis_model(const plumb_diagnosis *diagno
 PLUMB_API const plumb_data *plumb_diagnosis_inputs(const plumb_diagnosis *diagnosis);
 /* The good candidate that is nearest in size to the reduced model. The same holds for it. */
 PLUMB_API const plumb_model *plumb_diagnosis_good_model(const plumb_diagnosis *diagnosis);
-/* Writes a .json or .html report. */
+/* Writes a .json, .html, .xml (JUnit) or .md report. */
 PLUMB_API plumb_error *plumb_diagnosis_save(const plumb_diagnosis *diagnosis, const char *path);
 /* Writes a bug report that stands alone for each fault: the first into the folder, and the others
  * into fault-2 and so on inside it. */

@@ -8,6 +8,7 @@
 
 #include "plumb/bench.h"
 #include "plumb/check.h"
+#include "plumb/cluster.h"
 #include "plumb/compare.h"
 #include "plumb/core.h"
 #include "plumb/data.h"

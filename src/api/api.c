@@ -112,6 +112,11 @@ plumb_error *plumb_debug_repeat(const plumb_repeat_options *options, plumb_diagn
     return repeat_with(&built_in_runners, options, out);
 }
 
+plumb_error *plumb_site_run(plumb_site *site, const plumb_site_options *options)
+{
+    return site_run_with(&built_in_runners, site, options);
+}
+
 plumb_error *plumb_pipe_open(const plumb_pipe_options *options, plumb_pipe **out)
 {
     return pipe_open_with(&built_in_runners, options, out);

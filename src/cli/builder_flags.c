@@ -64,15 +64,6 @@ const flag_group builder_flags = {
     },
 };
 
-plumb_error *runner_is_engine(arena *pool, const char *name, bool *out)
-{
-    const char *path;
-    TRY(device_locate(pool, name, &path));
-    *out = path || strcmp(name, "cpu") == 0 || strcmp(name, "cuda") == 0 ||
-           strcmp(name, "engine") == 0;
-    return NULL;
-}
-
 static plumb_error *add_shapes(arguments *args, const char *key, plumb_names words, buffer *spec)
 {
     for (size_t i = 0; i < words.count; i++) {

@@ -4,12 +4,11 @@
 
 #include "base/buffer.h"
 #include "cli/args.h"
+#include "engine/naming.h"
 
 /* The second is for commands that lack the flags of `convert` for precision. */
 extern const flag_group profile_flags, built_precision_flags, builder_flags, tensorrt_flags;
 
-/* Whether a runner of that name is one of Plumb's own engines. */
-plumb_error *runner_is_engine(arena *pool, const char *name, bool *out);
 /* Add to a spec the keys that the flags stand for. */
 plumb_error *add_engine_keys(arguments *args, buffer *spec);
 plumb_error *add_tensorrt_keys(arguments *args, buffer *spec);

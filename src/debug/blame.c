@@ -206,6 +206,10 @@ static plumb_error *run_marked(blaming *b, plumb_tensors **out)
     TRY(model_copy_in(&h->sample, b->models[SUSPECT], &marked));
     TRY(plumb_model_mark_outputs(marked,
                                  &(plumb_marks){sizeof(plumb_marks), .names = names_of(&names)}));
+    if (h->s->loop.elsewhere)
+        return dispatch_once(h->s->loop.elsewhere, &h->sample,
+                             &(remote_run){h->specs[SUSPECT], marked, h->s->running.timeout_s},
+                             h->inputs, out);
     TRY(runner_open_in(&h->sample, &h->s->loop.lanes->registry, h->specs[SUSPECT], marked,
                        &h->s->running, &runner));
     return runner_run_once(&h->sample, runner, h->inputs, out);
@@ -377,6 +381,8 @@ static plumb_error *conclude(const blaming *b)
         const char *where;
         TRY(tactic_memory_about(b->h.s->registry->tactics, b->h.specs[SUSPECT],
                                 d->nodes.items[i].node, &where));
+        if (b->h.s->loop.elsewhere)
+            where = dispatch_layer_of(b->h.s->loop.elsewhere, d->nodes.items[i].node);
         if (where)
             TRY(diagnosis_hint(d, "In the engine, '%s' is in %s", d->nodes.items[i].node, where));
     }

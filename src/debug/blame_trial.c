@@ -381,11 +381,10 @@ static plumb_error *judge_outputs(judging *j)
 
 static plumb_error *run_suspect(judging *j, const group *g)
 {
-    plumb_runner *runner;
     j->lane->options.timeout_s = g->h->timeout_s;
     TRY(group_build(&j->lane->scratch, g, &j->f));
-    TRY(lane_open(j->lane, g->spec ? g->spec : g->h->specs[SUSPECT], j->f.built.model, &runner));
-    return runner_run_once(&j->lane->scratch, runner, j->f.inputs, &j->found);
+    return lane_run_once(j->lane, g->spec ? g->spec : g->h->specs[SUSPECT], j->f.built.model,
+                         j->f.inputs, &j->found);
 }
 
 static plumb_error *run_group(trial *t, trial_lane *lane)

@@ -63,7 +63,7 @@ static plumb_error *ask_check(rebuilding *b, trial *t, trial_lane *lane)
     if (b->request.save_tactics)
         TRY(plumb_engine_save_tactics(b->e, b->request.save_tactics));
     c->options.artifacts.count = b->label ? artifacts.count : 0;
-    plumb_error *err = checker_judge(c, t, &lane->scratch, NULL, b->label);
+    plumb_error *err = checker_judge(c, t, &lane->scratch, &(check_subject){0}, b->label);
     c->options.artifacts = artifacts;
     if (!c->options.keep_candidate)
         unlink(c->options.candidate);
@@ -329,6 +329,9 @@ static plumb_error *rebuild(search *s, const plumb_model *model, const void *opt
     if (b.options.iterations > MOST_ITERATIONS)
         return error_invalid("%zu iterations are past the limit of %d", b.options.iterations,
                              MOST_ITERATIONS);
+    if (s->loop.elsewhere)
+        return error_invalid("the builds are of one engine on this machine, so they take no "
+                             "executor; run the search on the machine that has the fault");
     TRY(build_first(&b, model));
     TRY(vary(&b));
     size_t builds = s->d->log.count;

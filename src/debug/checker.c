@@ -64,6 +64,15 @@ plumb_error *checker_claim(const char *path, const char *flag)
                          path, flag);
 }
 
+plumb_error *checker_keep_local(const search *s, const char *path)
+{
+    if (!s->loop.elsewhere || !path || !strchr(path, '/'))
+        return NULL;
+    return error_invalid("each check that runs elsewhere has a folder of its own, so give %s as a "
+                         "plain file name",
+                         path);
+}
+
 plumb_error *checker_open(search *s, bool candidates, checker *out)
 {
     plumb_debug_check *o = &out->options;
@@ -80,6 +89,10 @@ plumb_error *checker_open(search *s, bool candidates, checker *out)
     TRY(checker_claim(candidates ? o->candidate : NULL, "--iter-artifact"));
     TRY(checker_claim(candidates ? out->data : NULL, "--iter-artifact"));
     TRY(checker_claim(o->iteration_info, "--iter-info"));
+    TRY(checker_keep_local(s, candidates ? o->candidate : NULL));
+    TRY(checker_keep_local(s, o->iteration_info));
+    for (size_t i = 0; i < o->artifacts.count; i++)
+        TRY(checker_keep_local(s, o->artifacts.items[i]));
     if (!s->loop.path)
         return NULL;
     out->skipping = arena_printf(&s->pool, "%.*s_skip_current%s", stem_size(s->loop.path),
@@ -116,12 +129,9 @@ static plumb_error *find_pattern(const checker *c, arena *scratch, const command
     return NULL;
 }
 
-static plumb_error *run_command(checker *c, arena *scratch, trial_outcome *out)
+static plumb_error *read_end(checker *c, arena *scratch, command_end end, trial_outcome *out)
 {
     const plumb_debug_check *o = &c->options;
-    command_end end;
-    TRY(plumb_error_wrap(command_run(scratch, o->command, o->timeout_s, c->s->options.stop, &end),
-                         "the check"));
     bool bad = o->fail_code_count ? is_listed(end.code, o->fail_codes, o->fail_code_count)
                                   : end.code || c->patterns.count;
     if (bad && c->patterns.count)
@@ -200,39 +210,59 @@ static plumb_error *sort_artifact(const checker *c, arena *scratch, const char *
     return NULL;
 }
 
-static plumb_error *iterate(checker *c, trial *t, arena *scratch, const plumb_model *candidate,
+static plumb_error *run_check(checker *c, arena *scratch, const check_subject *subject,
+                              const char *label, command_end *out)
+{
+    const plumb_debug_check *o = &c->options;
+    bool good = false;
+    if (c->s->loop.elsewhere)
+        return dispatch_check(c->s->loop.elsewhere, scratch, o, subject, label, out);
+    if (o->command.count)
+        return plumb_error_wrap(
+            command_run(scratch, o->command, o->timeout_s, c->s->options.stop, out), "the check");
+    TRY(o->ask(o->context, subject->candidate ? o->candidate : NULL, &good));
+    *out = (command_end){!good};
+    return NULL;
+}
+
+static plumb_error *iterate(checker *c, trial *t, arena *scratch, const check_subject *subject,
                             const char *label)
 {
     const plumb_debug_check *o = &c->options;
-    const char *info = arena_printf(scratch, "{\n    \"iteration\": %zu\n}", t->result.iteration);
     replay_entry skipped = t->result;
-    trial_outcome outcome = TRIAL_BAD;
-    bool good = false;
-    if (candidate)
-        TRY(plumb_model_save(candidate, o->candidate, NULL));
-    if (o->iteration_info)
-        TRY(info ? file_save(o->iteration_info, info, strlen(info)) : error_no_memory());
+    command_end end = {0};
+    if (!c->s->loop.elsewhere || o->keep_candidate)
+        TRY(check_files_save(subject, o->candidate, o->iteration_info));
     skipped.key = t->key;
     skipped.outcome = TRIAL_BAD;
     if (c->skipping && !t->fleeting)
         TRY(replay_save(&c->s->loop.known, &skipped, c->skipping));
-    TRY(o->command.count ? run_command(c, scratch, &outcome)
-                         : o->ask(o->context, candidate ? o->candidate : NULL, &good));
-    t->result.outcome = (int)(good ? TRIAL_GOOD : outcome);
+    TRY(run_check(c, scratch, subject, label, &end));
+    trial_outcome outcome = end.code ? TRIAL_BAD : TRIAL_GOOD;
+    if (o->command.count)
+        TRY(read_end(c, scratch, end, &outcome));
+    t->result.outcome = (int)outcome;
     for (size_t i = 0; i < o->artifacts.count; i++)
         TRY(sort_artifact(c, scratch, o->artifacts.items[i], !t->result.outcome, label));
     return NULL;
 }
 
-plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const plumb_model *candidate,
+plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const check_subject *subject,
                            const char *label)
 {
     const plumb_debug_check *o = &c->options;
-    plumb_error *err = iterate(c, t, scratch, candidate, label);
-    if (candidate && !o->keep_candidate) {
+    check_subject given = *subject;
+    if (!(given.info = arena_printf(scratch, "{\n    \"iteration\": %zu\n}", t->result.iteration)))
+        return error_no_memory();
+    if (t->early)
+        return dispatch_check(c->s->loop.elsewhere, scratch, o, &given, label, NULL);
+    plumb_error *err = iterate(c, t, scratch, &given, label);
+    if (given.candidate && !o->keep_candidate) {
         unlink(o->candidate);
         unlink(c->data);
     }
+    if (given.inputs && !o->keep_candidate)
+        unlink(given.inputs_path);
     if (o->iteration_info)
         unlink(o->iteration_info);
     return err;

@@ -19,11 +19,13 @@ typedef struct {
 
 /* Refuses a file that is there, since it would be written and removed. Accepts NULL. */
 plumb_error *checker_claim(const char *path, const char *flag);
+/* Refuses a path that checks on one machine would share, if they run elsewhere. Accepts NULL. */
+plumb_error *checker_keep_local(const search *s, const char *path);
 /* With `candidates`, refuses to start if a file is in the candidate's place. */
 plumb_error *checker_open(search *s, bool candidates, checker *out);
-/* One iteration, which sets the trial's outcome. `candidate` may be NULL. The label goes into the
+/* One iteration, which sets the trial's outcome. The label goes into the
  * names of the artifacts. */
-plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const plumb_model *candidate,
+plumb_error *checker_judge(checker *c, trial *t, arena *scratch, const check_subject *subject,
                            const char *label);
 /* Runs a trial once more, and fails if the command gives another answer. */
 plumb_error *checker_confirm(checker *c, const trial *t);

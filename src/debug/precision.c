@@ -106,18 +106,29 @@ static plumb_error *drop_runs(searcher *x, size_t overflowing)
     return NULL;
 }
 
+/* The best mix without each of `count` layers, from the `next` least urgent on. */
+static plumb_error *mixes_without_one(searcher *x, size_t next, size_t count, mix *out)
+{
+    for (size_t i = 0, kept = x->best.count; i < count; i++) {
+        size_t place = kept - 1 - (next + i) % kept;
+        TRY(mix_of(x, &x->best, place, place + 1, &out[i]));
+    }
+    return NULL;
+}
+
 /* Errors can cancel, so a layer that was needed beside others may not be now. */
 static plumb_error *drop_singles(searcher *x)
 {
-    size_t lanes = mixer_lanes(&x->m);
+    size_t lanes = mixer_lanes(&x->m), sight = x->m.spec ? 0 : trials_foresight(&x->m.s->loop);
     mix *mixes;
-    TRY(ARENA_NEW(&x->m.s->pool, mixes, lanes));
+    TRY(ARENA_NEW(&x->m.s->pool, mixes, MAX(lanes, sight)));
     for (size_t next = 0, needed = 0; needed < x->best.count;) {
         size_t kept = x->best.count, count = MIN(lanes, kept - needed), failed = 0;
-        for (size_t i = 0; i < count; i++) {
-            size_t place = kept - 1 - (next + i) % kept;
-            TRY(mix_of(x, &x->best, place, place + 1, &mixes[i]));
+        if (sight && needed % sight == 0) {
+            TRY(mixes_without_one(x, next, MIN(sight, kept - needed), mixes));
+            TRY(mixes_foresee(mixes, MIN(sight, kept - needed)));
         }
+        TRY(mixes_without_one(x, next, count, mixes));
         TRY(mixes_try(mixes, count, false));
         while (failed < count && outcome_of(&mixes[failed].t) != TRIAL_GOOD)
             failed++;

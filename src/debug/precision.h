@@ -37,7 +37,9 @@ plumb_error *mix_build(arena *pool, const mix *x, const plumb_observer *observer
                        plumb_model **out);
 /* Runs and logs each one's trial. With `numbered`, it has Polygraphy's key for the next step. */
 plumb_error *mixes_try(mix *mixes, size_t count, bool numbered);
-/* How many may be given to that at once. */
+/* As trials_foresee, for mixes that a check will judge in this order. */
+plumb_error *mixes_foresee(mix *mixes, size_t count);
+/* How many may be given to mixes_try at once. */
 size_t mixer_lanes(const mixer *m);
 
 #endif

@@ -208,7 +208,7 @@ static plumb_error *check_float32(mixer *m, const plumb_model *original)
     plumb_result *result;
     d->specs[1] = d->specs[0];
     d->runtimes[1] = d->runtimes[0];
-    if (!d->specs[0] || strcmp(d->specs[0], m->spec) != 0)
+    if (!d->specs[0] || m->s->loop.elsewhere || strcmp(d->specs[0], m->spec) != 0)
         TRY(plumb_error_wrap(search_collect(m->s, 1, m->spec, original, m->inputs, &found),
                              "%s cannot run the model even in float32", m->spec));
     judging.observer = m->s->observer;
@@ -251,14 +251,6 @@ plumb_error *mixer_open(mixer *m, const plumb_model *model)
     return (m->stamp = artifact_stamp(&s->pool)) ? add_identity(m) : error_no_memory();
 }
 
-static plumb_error *run_candidate(const mixer *m, trial_lane *lane, const plumb_model *model,
-                                  plumb_data *into)
-{
-    plumb_runner *runner;
-    TRY(lane_open(lane, m->spec, model, &runner));
-    return plumb_runner_collect(runner, m->inputs, 0, "candidate", into);
-}
-
 static plumb_error *compare_candidate(const mixer *m, trial *t, trial_lane *lane,
                                       const plumb_model *model)
 {
@@ -267,7 +259,7 @@ static plumb_error *compare_candidate(const mixer *m, trial *t, trial_lane *lane
     plumb_data *found;
     double largest = 0;
     TRY(data_new_in(&lane->scratch, PLUMB_DATA_RESULTS, &found));
-    plumb_error *err = run_candidate(m, lane, model, found);
+    plumb_error *err = lane_collect(lane, m->spec, model, m->inputs, "candidate", found);
     if (err)
         return trial_failed(t, lane, err);
     judging.observer = NULL;
@@ -288,17 +280,35 @@ static plumb_error *run_mix(trial *t, trial_lane *lane)
     plumb_model *model;
     TRY(label ? mix_build(&lane->scratch, x, NULL, &model) : error_no_memory());
     TRY(m->spec ? compare_candidate(m, t, lane, model)
-                : checker_judge(&m->check, t, &lane->scratch, model, label));
-    if (!m->options.save_trials || t->fleeting)
+                : checker_judge(&m->check, t, &lane->scratch, &(check_subject){model}, label));
+    if (!m->options.save_trials || t->fleeting || t->early)
         return NULL;
     TRY(artifact_path(&lane->scratch, m->options.save_trials, !t->result.outcome, "trial.onnx",
                       m->stamp, label, &path));
     return plumb_model_save(model, path, NULL);
 }
 
+static const char *mix_key(const mix *x)
+{
+    digest hash = x->m->identity;
+    digest_take(&hash, (span){(const uint8_t *)x->kept, x->m->layers.list.count});
+    return digest_text(&x->m->s->d->pool, &hash);
+}
+
 size_t mixer_lanes(const mixer *m)
 {
     return m->spec && !m->judging.compare ? m->s->loop.lane_count : 1;
+}
+
+plumb_error *mixes_foresee(mix *mixes, size_t count)
+{
+    search *s = mixes->m->s;
+    trial *trials;
+    TRY(ARENA_NEW(&s->pool, trials, count));
+    for (size_t i = 0; i < count; i++)
+        trials[i] = (trial){mix_key(&mixes[i]), run_mix, &mixes[i],
+                            .result = {.iteration = s->d->log.count + i}};
+    return trials_foresee(&s->loop, trials, count);
 }
 
 static plumb_error *log_trial(const mix *x)
@@ -335,10 +345,7 @@ plumb_error *mixes_try(mix *mixes, size_t count, bool numbered)
     TRY(ARENA_NEW(&s->pool, fresh, count));
     numbered &= !m->spec;
     for (size_t i = 0; i < count; i++) {
-        digest hash = m->identity;
-        digest_take(&hash, (span){(const uint8_t *)mixes[i].kept, m->layers.list.count});
-        const char *key =
-            numbered ? arena_printf(&s->d->pool, "_N%zu", next) : digest_text(&s->d->pool, &hash);
+        const char *key = numbered ? arena_printf(&s->d->pool, "_N%zu", next) : mix_key(&mixes[i]);
         trials[i] = (trial){
             key, run_mix, &mixes[i],
             .result = {.plain = numbered, .iteration = next, numbered ? 0 : mixes[i].count}};

@@ -3,7 +3,6 @@
 #include "debug/reduce.h"
 
 #include <math.h>
-#include <unistd.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -18,6 +17,7 @@ typedef struct {
     trial shown; /* The best one's. */
     LIST(candidate) good;
     name_map outcomes; /* Of the candidates so far, by their steps and outputs. */
+    name_map foreseen; /* By the same. */
     size_t single_steps;
     bool known_bad;
 } reducer;
@@ -43,12 +43,8 @@ static plumb_error *run_check(trial *t, trial_lane *lane)
     plumb_model *model;
     plumb_data *inputs;
     TRY(build(&lane->scratch, a, &model, &inputs));
-    if (path && inputs)
-        TRY(plumb_data_save(inputs, path));
-    plumb_error *err = checker_judge(&a->red->check, t, &lane->scratch, model, t->key);
-    if (path && inputs && !a->red->check.options.keep_candidate)
-        unlink(path);
-    return err;
+    return checker_judge(&a->red->check, t, &lane->scratch,
+                         &(check_subject){model, path ? inputs : NULL, path}, t->key);
 }
 
 static const char *identity_of(reducer *red, const candidate *c)
@@ -61,19 +57,61 @@ static const char *identity_of(reducer *red, const candidate *c)
     return digest_text(&red->s->pool, &hash);
 }
 
+static plumb_error *candidate_trial(reducer *red, const candidate *c, const char *pass,
+                                    size_t iteration, trial *out)
+{
+    attempt *a;
+    TRY(ARENA_NEW(&red->s->pool, a, 1));
+    *a = (attempt){red, *c};
+    *out = (trial){arena_printf(&red->s->d->pool, "_N%zu_%s", iteration, pass), run_check, a,
+                   .result = {.plain = true, .iteration = iteration, c->nodes}};
+    return NULL;
+}
+
+/* The candidates that may come next, for checks that run elsewhere. */
+typedef struct {
+    LIST(trial) trials;
+    bool closed; /* It is full, or the very next one has been sent off before. */
+} forecast;
+
+static forecast forecast_new(const reducer *red)
+{
+    return (forecast){.closed = !trials_foresight(&red->s->loop)};
+}
+
+static plumb_error *forecast_add(reducer *red, forecast *f, const candidate *c, const char *pass,
+                                 size_t iteration)
+{
+    const char *identity = identity_of(red, c);
+    trial t;
+    if (!identity || !c->nodes)
+        return identity ? NULL : error_no_memory();
+    if (map_has(&red->foreseen, identity)) {
+        f->closed = !f->trials.count;
+        return NULL;
+    }
+    TRY(map_set(&red->s->pool, &red->foreseen, identity, 0));
+    TRY(candidate_trial(red, c, pass, iteration, &t));
+    TRY(LIST_ADD(&red->s->pool, &f->trials, t));
+    f->closed = f->trials.count == trials_foresight(&red->s->loop);
+    return NULL;
+}
+
+static plumb_error *forecast_send(reducer *red, const forecast *f)
+{
+    return f->trials.count ? trials_foresee(&red->s->loop, f->trials.items, f->trials.count) : NULL;
+}
+
 static plumb_error *try_candidate(reducer *red, const candidate *c, const char *pass,
                                   size_t iteration, bool *bad)
 {
     search *s = red->s;
     const char *identity = identity_of(red, c);
-    attempt *a;
+    trial t;
     *bad = false;
     if (!c->nodes)
         return NULL;
-    TRY(ARENA_NEW(&s->pool, a, 1));
-    *a = (attempt){red, *c};
-    trial t = {arena_printf(&s->d->pool, "_N%zu_%s", iteration, pass), run_check, a,
-               .result = {.plain = true, .iteration = iteration, c->nodes}};
+    TRY(candidate_trial(red, c, pass, iteration, &t));
     TRY(trials_run(&s->loop, &t, 1));
     *bad = outcome_of(&t) != TRIAL_GOOD;
     TRY(LIST_ADD(&s->d->pool, &s->d->log, (trial_row){t.key, c->nodes, outcome_of(&t), NAN}));
@@ -90,30 +128,93 @@ static plumb_error *try_candidate(reducer *red, const candidate *c, const char *
     return NULL;
 }
 
-static plumb_error *try_cut(reducer *red, const candidate *from, bool inputs, size_t place,
-                            size_t iteration, bool *bad)
+/* Where the search for a cut at one end stands. */
+typedef struct {
+    bool inputs, linear, done;
+    size_t count, iteration, place, good, bad;
+} cutting;
+
+static cutting cutting_after(cutting c, bool failed)
 {
-    candidate c;
-    TRY((inputs ? candidate_from : candidate_up_to)(&red->r, from, place, &c));
-    return try_candidate(red, &c, inputs ? "inputs" : "outputs", iteration, bad);
+    c.iteration++;
+    if (c.linear) {
+        c.done = c.iteration == c.count;
+        c.place = c.inputs ? c.iteration : c.count - 1 - c.iteration;
+        return c;
+    }
+    *(failed ? &c.bad : &c.good) = c.place;
+    c.place = (c.good + c.bad + !failed) / 2;
+    c.done = MAX(c.good, c.bad) - MIN(c.good, c.bad) <= 1;
+    return c;
+}
+
+static plumb_error *cut_at(reducer *red, const candidate *from, cutting at, candidate *out)
+{
+    return (at.inputs ? candidate_from : candidate_up_to)(&red->r, from, at.place, out);
+}
+
+/* The nearer steps first, after either outcome. */
+static plumb_error *foresee_cuts(reducer *red, const candidate *from, cutting now, const char *pass)
+{
+    LIST(cutting) queue = {0};
+    forecast f = forecast_new(red);
+    TRY(LIST_ADD(&red->s->pool, &queue, now));
+    for (size_t i = 0; i < queue.count && !f.closed; i++) {
+        cutting at = queue.items[i];
+        candidate c;
+        TRY(cut_at(red, from, at, &c));
+        TRY(forecast_add(red, &f, &c, pass, at.iteration));
+        for (int failed = 1; failed >= (int)at.linear; failed--)
+            if (!cutting_after(at, failed).done)
+                TRY(LIST_ADD(&red->s->pool, &queue, cutting_after(at, failed)));
+    }
+    return forecast_send(red, &f);
 }
 
 static plumb_error *cut_one_end(reducer *red, bool inputs)
 {
-    candidate from = red->best;
-    size_t count = from.p.steps.count, good = inputs ? count : 0, bad = count - good;
-    bool failed;
-    if (red->options.mode == PLUMB_SEARCH_LINEAR) {
-        for (size_t i = 0; i < count; i++)
-            TRY(try_cut(red, &from, inputs, inputs ? i : count - 1 - i, i, &failed));
-        return NULL;
-    }
-    for (size_t i = 0, place = count / 2; !i || MAX(good, bad) - MIN(good, bad) > 1; i++) {
-        TRY(try_cut(red, &from, inputs, place, i, &failed));
-        *(failed ? &bad : &good) = place;
-        place = (good + bad + !failed) / 2;
+    const char *pass = inputs ? "inputs" : "outputs";
+    candidate from = red->best, c;
+    size_t count = from.p.steps.count;
+    bool linear = red->options.mode == PLUMB_SEARCH_LINEAR, failed;
+    cutting at = {inputs,
+                  linear,
+                  linear && !count,
+                  count,
+                  .place = count / 2,
+                  inputs ? count : 0,
+                  inputs ? 0 : count};
+    if (linear)
+        at.place = inputs ? 0 : count - 1;
+    for (; !at.done; at = cutting_after(at, failed)) {
+        TRY(foresee_cuts(red, &from, at, pass));
+        TRY(cut_at(red, &from, at, &c));
+        TRY(try_candidate(red, &c, pass, at.iteration, &failed));
     }
     return NULL;
+}
+
+/* It has no nodes if that one cannot go, or if it is known to be good. */
+static plumb_error *best_without(reducer *red, size_t place, candidate *out)
+{
+    TRY(candidate_without(&red->r, &red->best, place, !red->options.keep_inputs,
+                          !red->options.keep_outputs, out));
+    const char *identity = identity_of(red, out);
+    if (identity && map_get(&red->outcomes, identity) == 0)
+        out->nodes = 0;
+    return identity ? NULL : error_no_memory();
+}
+
+/* As if none of them could go. */
+static plumb_error *foresee_drops(reducer *red, size_t end)
+{
+    forecast f = forecast_new(red);
+    for (size_t place = end; !f.closed && place-- > 0;) {
+        candidate c;
+        TRY(best_without(red, place, &c));
+        TRY(forecast_add(red, &f, &c, "nodes", red->single_steps + f.trials.count));
+    }
+    return forecast_send(red, &f);
 }
 
 /* Until no node at either end can go. */
@@ -123,13 +224,10 @@ static plumb_error *drop_single_nodes(reducer *red)
         size_t before = red->best.p.steps.count;
         candidate c;
         bool bad;
-        TRY(candidate_without(&red->r, &red->best, place, !red->options.keep_inputs,
-                              !red->options.keep_outputs, &c));
-        const char *identity = identity_of(red, &c);
-        if (!identity)
-            return error_no_memory();
-        if (!c.nodes || map_get(&red->outcomes, identity) == 0)
+        TRY(best_without(red, place, &c));
+        if (!c.nodes)
             continue;
+        TRY(foresee_drops(red, place + 1));
         TRY(try_candidate(red, &c, "nodes", red->single_steps++, &bad));
         place = red->best.p.steps.count < before ? red->best.p.steps.count : place;
     }
@@ -215,6 +313,7 @@ static plumb_error *reduce(search *s, const plumb_model *model, const void *opti
     reducer red = {s, *(const plumb_reduce_options *)options};
     TRY(checker_open(s, true, &red.check));
     TRY(checker_claim(red.options.candidate_inputs, "--iter-inputs"));
+    TRY(checker_keep_local(s, red.options.candidate_inputs));
     TRY(reducible_open(s, model, &red.r));
     TRY(candidate_whole(&red.r, red.options.fix_input_shapes, &red.whole));
     if (!red.whole.nodes)

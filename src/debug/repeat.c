@@ -8,7 +8,22 @@ enum { MOST_ITERATIONS = 100000 };
 
 static plumb_error *run_check(trial *t, trial_lane *lane)
 {
-    return checker_judge((checker *)t->subject, t, &lane->scratch, NULL, t->key);
+    return checker_judge((checker *)t->subject, t, &lane->scratch, &(check_subject){0}, t->key);
+}
+
+static trial iteration_trial(checker *check, size_t iteration)
+{
+    return (trial){arena_printf(&check->s->d->pool, "_N%zu", iteration), run_check, check,
+                   .result = {.plain = true, .iteration = iteration}};
+}
+
+static plumb_error *foresee(checker *check, size_t first, size_t count)
+{
+    trial *trials;
+    TRY(ARENA_NEW(&check->s->pool, trials, count));
+    for (size_t i = 0; i < count; i++)
+        trials[i] = iteration_trial(check, first + i);
+    return trials_foresee(&check->s->loop, trials, count);
 }
 
 static plumb_error *repeat(search *s, const plumb_model *model, const void *context)
@@ -22,8 +37,10 @@ static plumb_error *repeat(search *s, const plumb_model *model, const void *cont
         return error_invalid("%zu iterations are past the limit of %d", most, MOST_ITERATIONS);
     TRY(checker_open(s, false, &check));
     for (bool met = false; done < most && !met; done++) {
-        trial t = {arena_printf(&d->pool, "_N%zu", done), run_check, &check,
-                   .result = {.plain = true, .iteration = done}};
+        trial t = iteration_trial(&check, done);
+        size_t sight = trials_foresight(&s->loop);
+        if (sight && done % sight == 0)
+            TRY(foresee(&check, done, MIN(sight, most - done)));
         TRY(trials_run(&s->loop, &t, 1));
         TRY(LIST_ADD(&d->pool, &d->log, (trial_row){t.key, 0, outcome_of(&t), NAN}));
         observe_log(s->observer, PLUMB_LOG_INFO, "Iteration %zu | %s%s", done,

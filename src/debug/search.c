@@ -30,7 +30,7 @@ static plumb_error *open_search(search *s, const char *command, const plumb_sear
     *own = *s->registry;
     s->registry = own;
     TRY(tactic_memory_new(&s->pool, &own->tactics));
-    TRY(trials_open(&s->loop, s->registry, &s->running, o->jobs));
+    TRY(trials_open(&s->loop, s->registry, &s->running, o->jobs, o->executor));
     if (o->load_state)
         TRY(replay_load(&s->loop.pool, o->load_state, &s->loop.known));
     if (o->save_state && !o->save_only_if_stopped)
@@ -127,6 +127,11 @@ static plumb_error *collect(search *s, arena *pool, int side, const char *spec,
                             const plumb_model *model, const plumb_data *inputs, plumb_data *into)
 {
     plumb_runner *runner;
+    if (side && s->loop.elsewhere) {
+        remote_run run = {spec, model, s->running.timeout_s};
+        TRY(dispatch_collect(s->loop.elsewhere, pool, &run, inputs, spec, into));
+        return search_note_runner(s, side, spec, &run.ran);
+    }
     TRY(runner_open_in(pool, &s->loop.lanes->registry, spec, model, &s->running, &runner));
     TRY(plumb_runner_collect(runner, inputs, 0, spec, into));
     return search_note_runner(s, side, spec, runner);

@@ -34,7 +34,8 @@ plumb_error *search_conclude(plumb_error *err, const bool *has_result,
 plumb_error *search_inputs(search *s, const plumb_model *model, bool infer, plumb_data **out);
 /* Notes in the diagnosis a runner that has run: the trusted one, or on side 1 the other. */
 plumb_error *search_note_runner(search *s, int side, const char *spec, const plumb_runner *runner);
-/* Runs every iteration into results that the search owns, and notes the runner. */
+/* Runs every iteration into results that the search owns, and notes the runner. Side 1 runs where
+ * the trials do. */
 plumb_error *search_collect(search *s, int side, const char *spec, const plumb_model *model,
                             const plumb_data *inputs, plumb_data **out);
 /* Judges `found` against `expected`, each the first series of its data. The arena owns the result.

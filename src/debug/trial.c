@@ -3,7 +3,7 @@
 #include "base/parallel.h"
 #include "base/process.h"
 
-enum { SECONDS_BETWEEN_SAVES = 2 };
+enum { SECONDS_BETWEEN_SAVES = 2, MOST_JOBS = 256 };
 
 const char *trial_outcome_name(trial_outcome outcome)
 {
@@ -20,9 +20,11 @@ static void release_lanes(void *object)
 }
 
 plumb_error *trials_open(trial_loop *loop, const runner_registry *registry,
-                         const plumb_runner_options *options, int jobs)
+                         const plumb_runner_options *options, int jobs,
+                         const plumb_executor *executor)
 {
-    size_t count = (size_t)(jobs > 0 ? MIN(jobs, parallel_threads()) : parallel_threads());
+    int most = executor ? MOST_JOBS : parallel_threads();
+    size_t count = (size_t)(jobs > 0 ? MIN(jobs, most) : parallel_threads());
     *loop = (trial_loop){.task = "Trials",
                          .observer = options->observer,
                          .stop = options->stop,
@@ -31,12 +33,15 @@ plumb_error *trials_open(trial_loop *loop, const runner_registry *registry,
     if (options->observer)
         loop->progress =
             (plumb_observer){NULL, options->observer->progress, options->observer->context};
+    if (executor)
+        TRY(dispatcher_new(&loop->pool, executor, &loop->elsewhere));
     TRY(ARENA_NEW(&loop->pool, loop->lanes, count));
     loop->lane_count = count;
     for (trial_lane *lane = loop->lanes; lane < loop->lanes + count; lane++) {
         lane->registry = *registry;
         lane->registry.kept = &lane->kept;
         lane->options = *options;
+        lane->elsewhere = loop->elsewhere;
     }
     return arena_own(&loop->pool, release_lanes, loop);
 }
@@ -90,7 +95,7 @@ static void work_in_lane(void *context, size_t index, int thread)
         /* What Ctrl-C did to a trial is no outcome of it. */
         err = err ? err : error_if_stopped(b->loop->stop);
         pthread_mutex_lock(&b->loop->lock);
-        err = err ? err : record(b->loop, t);
+        err = err || t->early ? err : record(b->loop, t);
         b->done++;
         if (b->err)
             plumb_error_free(err);
@@ -99,6 +104,56 @@ static void work_in_lane(void *context, size_t index, int thread)
         pthread_mutex_unlock(&b->loop->lock);
         arena_free(&lane->scratch);
     }
+}
+
+typedef struct {
+    batch *b;
+    size_t lane;
+    pthread_t thread;
+} courier;
+
+static void *work_in_thread(void *context)
+{
+    const courier *own = context;
+    work_in_lane(own->b, own->lane, 0);
+    return NULL;
+}
+
+/* Lanes that wait for other machines are no load on this one, so they are not the pool's. */
+static plumb_error *run_batch(batch *b)
+{
+    courier couriers[MOST_JOBS];
+    size_t started = 1;
+    b->lanes = MIN(b->loop->lane_count, b->waiting.count);
+    if (!b->loop->elsewhere) {
+        parallel_for(b->lanes, work_in_lane, b);
+        return b->err;
+    }
+    for (courier *own = couriers + 1; started < b->lanes; started++, own++) {
+        *own = (courier){b, started};
+        if (!thread_start("plumb-errands", work_in_thread, own, &own->thread))
+            break;
+    }
+    work_in_lane(b, 0, 0);
+    while (--started)
+        pthread_join(couriers[started].thread, NULL);
+    return b->err;
+}
+
+size_t trials_foresight(const trial_loop *loop)
+{
+    return loop->elsewhere && loop->lane_count > 1 ? loop->lane_count : 0;
+}
+
+plumb_error *trials_foresee(trial_loop *loop, trial *trials, size_t count)
+{
+    batch b = {loop, .caller = pthread_self()};
+    for (trial *t = trials; t < trials + count; t++) {
+        t->early = true;
+        if (t->key && (t->fleeting || !replay_find(&loop->known, t->key)))
+            TRY(LIST_ADD(&loop->pool, &b.waiting, t));
+    }
+    return run_batch(&b);
 }
 
 static plumb_error *look_up(trial_loop *loop, trial *t)
@@ -125,17 +180,16 @@ plumb_error *trials_run(trial_loop *loop, trial *trials, size_t count)
         if (!t->recalled)
             TRY(LIST_ADD(&loop->pool, &b.waiting, t));
     }
-    b.lanes = MIN(loop->lane_count, b.waiting.count);
     double began = clock_seconds();
-    parallel_for(b.lanes, work_in_lane, &b);
+    plumb_error *err = run_batch(&b);
     if (b.done)
         observe_log(loop->observer, PLUMB_LOG_DETAIL, "%s: %zu in %.3f s", loop->task, b.done,
                     clock_seconds() - began);
-    return b.err;
+    return err;
 }
 
-plumb_error *lane_open(trial_lane *lane, const char *spec, const plumb_model *model,
-                       plumb_runner **out)
+static plumb_error *lane_open(trial_lane *lane, const char *spec, const plumb_model *model,
+                              plumb_runner **out)
 {
     runner_spec parsed;
     const char *threads = arena_printf(&lane->scratch, "%d", lane->threads);
@@ -146,6 +200,29 @@ plumb_error *lane_open(trial_lane *lane, const char *spec, const plumb_model *mo
     if (!(spec = spec_text(&lane->scratch, &parsed)))
         return error_no_memory();
     return runner_open_in(&lane->scratch, &lane->registry, spec, model, &lane->options, out);
+}
+
+plumb_error *lane_run_once(trial_lane *lane, const char *spec, const plumb_model *model,
+                           const plumb_tensors *inputs, plumb_tensors **out)
+{
+    plumb_runner *runner;
+    if (lane->elsewhere)
+        return dispatch_once(lane->elsewhere, &lane->scratch,
+                             &(remote_run){spec, model, lane->options.timeout_s}, inputs, out);
+    TRY(lane_open(lane, spec, model, &runner));
+    return runner_run_once(&lane->scratch, runner, inputs, out);
+}
+
+plumb_error *lane_collect(trial_lane *lane, const char *spec, const plumb_model *model,
+                          const plumb_data *inputs, const char *name, plumb_data *results)
+{
+    plumb_runner *runner;
+    if (lane->elsewhere)
+        return dispatch_collect(lane->elsewhere, &lane->scratch,
+                                &(remote_run){spec, model, lane->options.timeout_s}, inputs, name,
+                                results);
+    TRY(lane_open(lane, spec, model, &runner));
+    return plumb_runner_collect(runner, inputs, 0, name, results);
 }
 
 plumb_error *trial_failed(trial *t, trial_lane *lane, plumb_error *err)

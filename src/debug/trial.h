@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
+#include "debug/dispatch.h"
 #include "format/replay.h"
-#include "runner/runner.h"
 
 typedef enum { TRIAL_GOOD, TRIAL_BAD, TRIAL_REFUSED, TRIAL_CRASHED, TRIAL_HUNG } trial_outcome;
 
@@ -18,7 +18,8 @@ typedef struct {
     kept_runtime kept;
     runner_registry registry;
     plumb_runner_options options;
-    int threads; /* That a runtime may use. 0 leaves that to it. */
+    int threads;           /* That a runtime may use. 0 leaves that to it. */
+    dispatcher *elsewhere; /* NULL if trials run here. */
 } trial_lane;
 
 typedef struct trial trial;
@@ -30,6 +31,7 @@ struct trial {
     bool fleeting; /* It is neither looked up nor kept. */
     bool recalled; /* It was not run this time. */
     replay_entry result;
+    bool early; /* It may never be asked for, so it is only sent off, and has no result. */
 };
 
 static inline trial_outcome outcome_of(const trial *t)
@@ -50,19 +52,28 @@ typedef struct {
     const char *path; /* Of the state. May be NULL. */
     double saved_at;
     pthread_mutex_t lock;
+    dispatcher *elsewhere;
 } trial_loop;
 
 /* `options` are the runners'. Free the loop's pool when done, on failure too. */
 plumb_error *trials_open(trial_loop *loop, const runner_registry *registry,
-                         const plumb_runner_options *options, int jobs);
+                         const plumb_runner_options *options, int jobs,
+                         const plumb_executor *executor);
 /* Results stay until the loop is freed. PLUMB_STOPPED if the search is to end. */
 plumb_error *trials_run(trial_loop *loop, trial *trials, size_t count);
+/* How many checks are worth sending off at once. 0 if they run here, or one at a time. */
+size_t trials_foresight(const trial_loop *loop);
+/* Sends off checks that a search is likely to ask for, which then costs no more waiting. Nothing
+ * else comes of it, so the search takes the steps that it would have taken. */
+plumb_error *trials_foresee(trial_loop *loop, trial *trials, size_t count);
 /* Saves the state, if there is a path for it. */
 plumb_error *trials_save(trial_loop *loop);
 
-/* Opens a runner for as long as the trial lasts. */
-plumb_error *lane_open(trial_lane *lane, const char *spec, const plumb_model *model,
-                       plumb_runner **out);
+/* These two run a model, here or elsewhere. The lane owns the outputs of the first. */
+plumb_error *lane_run_once(trial_lane *lane, const char *spec, const plumb_model *model,
+                           const plumb_tensors *inputs, plumb_tensors **out);
+plumb_error *lane_collect(trial_lane *lane, const char *spec, const plumb_model *model,
+                          const plumb_data *inputs, const char *name, plumb_data *results);
 /* Takes an error. A runtime's refusal, crash or hang becomes the trial's outcome, and any other
  * error is returned. */
 plumb_error *trial_failed(trial *t, trial_lane *lane, plumb_error *err);

@@ -1,0 +1,134 @@
+#include "debug/shipping.h"
+
+#include "base/digest.h"
+#include "base/path.h"
+#include "base/writer.h"
+#include "graph/rewrite.h"
+
+/* The first is that of a runtime's light graph. The second keeps a file easy to hold and to move.
+ */
+enum { SMALLEST_SHARED = 1024, FULL_FILE = 64 << 20 };
+
+/* A weight that lies in a file is known by its place there, and need not be read. */
+static plumb_error *weight_key(arena *pool, const onnx_tensor *tensor, const char **out)
+{
+    const weight_file *file = tensor->file;
+    uintptr_t offset = (uintptr_t)tensor->bytes.data - (uintptr_t)file->bytes->data;
+    digest hash = {0};
+    digest_add_number(&hash, onnx_tensor_size(tensor));
+    if (file->path && file->bytes->kind == BLOB_FILE && offset < file->bytes->size) {
+        const uint64_t place[] = {file->status.st_dev, file->status.st_ino,
+                                  (uint64_t)file->status.st_mtim.tv_sec,
+                                  (uint64_t)file->status.st_mtim.tv_nsec, offset};
+        digest_take(&hash, (span){(const uint8_t *)place, sizeof place});
+    } else {
+        plumb_tensor *value;
+        TRY(onnx_tensor_value(tensor, &value));
+        plumb_error *err = tensor_stream(value, digest_take, &hash);
+        plumb_tensor_free(value);
+        TRY(err);
+    }
+    return (*out = digest_text(pool, &hash)) ? NULL : error_no_memory();
+}
+
+typedef struct {
+    weight_depot *depot;
+    writer *file;
+    const char *path;
+} packing;
+
+static plumb_error *close_file(packing *p)
+{
+    plumb_error *err = p->file ? writer_commit(p->file) : NULL;
+    writer_free(p->file);
+    p->file = NULL;
+    return err;
+}
+
+static plumb_error *store(packing *p, const onnx_tensor *tensor, const char *key)
+{
+    weight_depot *depot = p->depot;
+    plumb_tensor *value;
+    if (p->file && writer_offset(p->file) >= FULL_FILE)
+        TRY(close_file(p));
+    if (!p->file) {
+        p->path = arena_printf(&depot->pool, "%s/weights-%zu", depot->folder, depot->files++);
+        TRY(p->path ? writer_open(p->path, &p->file) : error_no_memory());
+    }
+    writer_align(p->file, 64);
+    shipped_weight weight = {p->path, writer_offset(p->file), onnx_tensor_size(tensor)};
+    TRY(onnx_tensor_value(tensor, &value));
+    plumb_error *err = tensor_stream(value, writer_take, p->file);
+    plumb_tensor_free(value);
+    TRY(err);
+    TRY(LIST_ADD(&depot->pool, &depot->weights, weight));
+    key = arena_string(&depot->pool, key);
+    return key ? map_set(&depot->pool, &depot->places, key, depot->weights.count - 1)
+               : error_no_memory();
+}
+
+static plumb_error *point_at_files(packing *p, const weight_list *weights, const char **keys,
+                                   weight_plan *plan, name_list *shared)
+{
+    const weight_depot *depot = p->depot;
+    name_map listed = {0};
+    for (size_t i = 0; i < weights->count; i++) {
+        if (!keys[i])
+            continue;
+        if (!map_has(&depot->places, keys[i]))
+            TRY(store(p, weights->items[i], keys[i]));
+        shipped_weight weight = depot->weights.items[map_get(&depot->places, keys[i])];
+        TRY(plan_outside(plan, weights->items[i], path_name(weight.file), weight.offset,
+                         weight.size));
+        if (!map_has(&listed, weight.file))
+            TRY(LIST_ADD(plan->pool, shared, weight.file));
+        TRY(map_set(plan->pool, &listed, weight.file, 0));
+    }
+    return close_file(p);
+}
+
+plumb_error *ship_model(weight_depot *depot, const plumb_model *model, letter *l, name_list *shared)
+{
+    packing p = {depot};
+    weight_list weights;
+    weight_plan plan;
+    plumb_tensor *graph;
+    const char **keys;
+    uint8_t *next;
+    TRY(plan_new(l->pool, model, &plan));
+    TRY(model_movable_weights(l->pool, model, &weights));
+    TRY(ARENA_NEW(l->pool, keys, weights.count));
+    for (size_t i = 0; i < weights.count; i++)
+        if (weights.items[i]->file && onnx_tensor_size(weights.items[i]) >= SMALLEST_SHARED)
+            TRY(weight_key(l->pool, weights.items[i], &keys[i]));
+    pthread_mutex_lock(&depot->lock);
+    plumb_error *err = point_at_files(&p, &weights, keys, &plan, shared);
+    pthread_mutex_unlock(&depot->lock);
+    writer_free(p.file);
+    TRY(plumb_error_wrap(err, "putting the weights aside (TMPDIR says where)"));
+    int64_t size = (int64_t)plan_encode(&plan, NULL, NULL);
+    TRY(tensor_alloc(PLUMB_UINT8, 1, &size, &graph, &next));
+    plan_encode(&plan, cursor_take, (void *)&next);
+    letter_put_tensor(l, "graph", graph);
+    plumb_tensor_free(graph);
+    letter_put_text(l, "model", model->path);
+    letter_put_names(l, "inner marks", names_of(&model->inner_marks));
+    return letter_end(l);
+}
+
+plumb_error *receive_model(letter *l, const char *shared_dir, plumb_model **out)
+{
+    span graph = letter_bytes(l, "graph");
+    *out = NULL;
+    TRY(letter_end(l));
+    if (!graph.data)
+        return NULL;
+    TRY(plumb_model_load_bytes(graph.data, graph.size,
+                               &(plumb_model_options){sizeof(plumb_model_options), shared_dir},
+                               out));
+    TRY(model_keep(l->pool, *out));
+    const char *name = letter_text(l, "model", &(*out)->pool);
+    (*out)->path = name ? name : (*out)->path;
+    (*out)->inner_marks = letter_names(l, "inner marks", &(*out)->pool);
+    return letter_end(l);
+}

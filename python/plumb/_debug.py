@@ -1,3 +1,83 @@
-"""The public names of one area."""
+"""The searches of `plumb debug`. docs/debug.md describes each.
 
-__all__: list[str] = []
+Ctrl-C ends one with KeyboardInterrupt, whose `result` is the best that had been found."""
+
+from typing import Unpack
+
+from . import _searches
+from ._checker import Candidate, CheckLike, RepeatedCheck
+from ._diagnosis import (
+    Blame,
+    Diagnosis,
+    Fault,
+    MixedPrecision,
+    NamedNode,
+    Reduction,
+    Repetition,
+    Trial,
+)
+from ._model import ModelLike
+from ._searches import (
+    BlameKeywords,
+    BuildKeywords,
+    Lowered,
+    PrecisionKeywords,
+    ReduceKeywords,
+    RepeatKeywords,
+    Runners,
+    Until,
+)
+
+__all__ = [
+    "Blame",
+    "Candidate",
+    "Diagnosis",
+    "Fault",
+    "MixedPrecision",
+    "NamedNode",
+    "Reduction",
+    "Repetition",
+    "Trial",
+    "blame",
+    "debug_build",
+    "precision",
+    "reduce",
+    "repeat",
+]
+
+
+def blame(model: ModelLike, runners: Runners, **options: Unpack[BlameKeywords]) -> Blame:
+    """Names the nodes on which the second runner is wrong. The first is trusted.
+
+    It hides no fusion, and tells a fault from rounding that has only added up."""
+    return _searches.blame(model, runners, options)
+
+
+def precision(
+    model: ModelLike, precision: Lowered = "fp16", **options: Unpack[PrecisionKeywords]
+) -> MixedPrecision:
+    """Finds the few nodes that must stay float32 for a lower precision to pass."""
+    return _searches.precision(model, precision, options)
+
+
+def reduce(model: ModelLike, check: CheckLike, **options: Unpack[ReduceKeywords]) -> Reduction:
+    """Cuts a model down to the least on which a check still fails.
+
+    A check is a command, or a function of a `Candidate` that gives True if that is good."""
+    return _searches.reduce(model, check, options)
+
+
+def repeat(check: RepeatedCheck, until: Until, **options: Unpack[RepeatKeywords]) -> Repetition:
+    """Runs a check that many times, or up to its first "good" or "bad" answer.
+
+    A function takes no argument here."""
+    return _searches.repeat(check, until, options)
+
+
+def debug_build(
+    model: ModelLike, runners: Runners = (), **options: Unpack[BuildKeywords]
+) -> Diagnosis:
+    """Names the tactic that makes an engine wrong, by building with other tactics each time.
+
+    The last runner is the engine, by default "cpu". One before it is trusted, by default "ref"."""
+    return _searches.build(model, runners, options)

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -18,6 +19,9 @@ SETTINGS = {
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_worker_prestart": "0",
+    # A lost node is noticed soon, but on a busy machine a new one needs time before it answers.
+    "RAY_health_check_initial_delay_ms": "15000",
+    "RAY_health_check_period_ms": "500",
     "RAY_task_retry_delay_ms": "0",
 }
 
@@ -25,14 +29,15 @@ SETTINGS = {
 class Nodes:
     """`workers` are Ray's nodes, each with one CPU and a `node_id`."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, folder):
         self.cluster = cluster
+        self.folder = Path(folder)  # The nodes' temporary files, and their working directory.
         self.workers = []
 
     def _add(self, cpus, **options):
-        return self.cluster.add_node(
-            node_ip_address="127.0.0.1", num_cpus=cpus, object_store_memory=STORE_BYTES, **options
-        )
+        options |= {"num_cpus": cpus, "object_store_memory": STORE_BYTES}
+        with contextlib.chdir(self.folder):
+            return self.cluster.add_node(node_ip_address="127.0.0.1", **options)
 
     def add_head(self):
         # Even with the dashboard and usage statistics off, Ray's API server asks three clouds'
@@ -69,6 +74,7 @@ def local_cluster(*python_path, **environment):
         **SETTINGS,
         **environment,
         "RAY_TMPDIR": folder,
+        "TMPDIR": folder,
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
         "PYTHONPATH": os.pathsep.join(map(str, python_path)),
     }
@@ -81,11 +87,11 @@ def local_cluster(*python_path, **environment):
 
         # Ray may have been imported before the settings were made.
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        nodes = Nodes(Cluster())
+        nodes = Nodes(Cluster(), folder)
         stack.callback(nodes.cluster.shutdown)
+        nodes.add_head()
+        nodes.fill()
         with contextlib.chdir(folder):
-            nodes.add_head()
-            nodes.fill()
             ray.init(nodes.cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
         stack.callback(ray.shutdown)
         yield nodes

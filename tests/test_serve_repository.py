@@ -379,6 +379,21 @@ def test_engines_are_served(device):
             np.testing.assert_allclose(found, runtime(DIGITS, images=images)["logits"], 1e-3, 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("body", "tuned_for"),
+    [("y = Relu(x)", "(4, 3)"), ("y = Reshape(x, one_row)", "(1, 3)")],
+)
+def test_an_engine_with_open_sizes_is_tuned_for_a_full_batch_if_it_takes_one(
+    plumb, body, tuned_for
+):
+    graph = f"(float[N, K] x) => (float[N, K] y) <int64[2] one_row = {{1, 3}}> {{ {body} }}"
+    keys = parameter("runner", "cpu:save_engine=built.plumb") + parameter("check_batch", "0")
+    add("m", graph, "max_batch_size: 4 dynamic_batching {}" + keys)
+    with Server(plumb) as server:
+        assert server.infer("m", ONES) == (200, ONES[0])
+    assert f"opt {tuned_for}" in plumb("inspect engine built.plumb")
+
+
 def test_gpu_metrics_have_the_form_that_perf_analyzer_reads(plumb):
     add("m", RELU)
     with Server(plumb, LD_LIBRARY_PATH=str(plumb.build / "tests/nvml")) as server:

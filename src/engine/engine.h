@@ -74,6 +74,7 @@ typedef struct {
      * that spans them and is tuned for the first. */
     const plumb_data *samples;
     bool any_shape;                     /* With that profile, shapes outside it are taken too. */
+    int rows;                           /* That profile is tuned for at least such a batch. */
     const plumb_input_options *drawing; /* For inputs that are generated. May be NULL. */
     size_t profile;                     /* One more than the only one to use, or 0. */
     bool afresh;                        /* Take no tactic from an engine file. */

@@ -210,6 +210,17 @@ static plumb_error *span_samples(plumb_engine *e, const plumb_data *samples, plu
     return NULL;
 }
 
+static void raise_batch(const plumb_engine *e, plumb_shapes shapes)
+{
+    /* Its values may depend on the batch, in a way that cannot be known here. */
+    for (size_t i = 0; i < e->inputs.count; i++)
+        if (e->inputs.items[i].is_shape)
+            return;
+    for (const plumb_input_shape *s = shapes.items; s < shapes.items + shapes.count; s++)
+        if (s->rank > 0)
+            *(int64_t *)s->dims = MAX(*s->dims, e->hints.rows);
+}
+
 static plumb_error *profiles_of_record(plumb_engine *e, const engine_record *record,
                                        plumb_profile **out)
 {
@@ -243,6 +254,8 @@ plumb_error *profiles_resolve(plumb_engine *e)
     if (samples) {
         TRY(shapes_of_tensors(e, plumb_data_iteration(samples, 0, 0), &only.opt));
         TRY(span_samples(e, samples, &only));
+        raise_batch(e, only.opt);
+        raise_batch(e, only.max);
         e->any_shape = e->hints.any_shape;
     } else if (!count && e->source->engine) {
         TRY(profiles_of_record(e, e->source->engine, (plumb_profile **)&profiles));

@@ -101,6 +101,7 @@ plumb_error *engine_request_read(arena *pool, runner_spec *given, const plumb_mo
     o->device = strcmp(spec.name, "engine") == 0 ? NULL : spec.name;
     TRY(spec_take_number(&spec, "threads", 1, &o->threads));
     TRY(spec_take_number(&spec, "profile", 0, &profile));
+    TRY(spec_take_number(&spec, "rows", 1, &out->hints.rows));
     TRY(spec_take_number(&spec, "verify_tactics", 0, &verifies));
     TRY(spec_take_number(&spec, "must_be_cached", 0, &cached));
     TRY(take_profiles(pool, &spec, o));
@@ -181,7 +182,15 @@ static plumb_error *build(engine_runner *r, const plumb_tensors *inputs)
     }
     request->hints.samples = samples;
     request->hints.any_shape = request->hints.loose || !r->model->engine;
-    TRY(engine_build(r->model, &request->options, &request->hints, &built));
+    plumb_error *err = engine_build(r->model, &request->options, &request->hints, &built);
+    /* A model that cannot take that batch may still run these inputs. */
+    if (err && inputs && request->hints.rows) {
+        build_hints as_given = request->hints;
+        as_given.rows = 0;
+        plumb_error_free(err);
+        err = engine_build(r->model, &request->options, &as_given, &built);
+    }
+    TRY(err);
     TRY(engine_keep(&r->runner->pool, built));
     if (!(r->runner->runtime = engine_title(&r->runner->pool, built)))
         return error_no_memory();

@@ -7,6 +7,7 @@
 #include "serve/model.h"
 
 enum { MOST_INSTANCES = 1024, MOST_GPUS = 64 };
+enum { MOST_TUNED_ROWS = 32 }; /* The first request waits for the tuning. */
 
 typedef struct {
     service *s;
@@ -82,7 +83,8 @@ static bool has_fixed_sizes(const service *s)
     return fixed;
 }
 
-/* Where a size is not bounded, an engine is tuned for its first inputs instead. */
+/* Where a size is not bounded, an engine is tuned for its first inputs instead. Those mostly come
+ * alone, and the best tactics for one row can be a tenth slower on a batch. */
 static plumb_error *add_profile(service *s, runner_spec *spec)
 {
     static const char *const bounds[] = {"min", "opt", "max"};
@@ -91,8 +93,12 @@ static plumb_error *add_profile(service *s, runner_spec *spec)
         if (strlen(spec->options.items[i].key) <= 5 &&
             span_starts(span_of(spec->options.items[i].key), "max"))
             return NULL;
-    if (!has_fixed_sizes(s) || (s->derived && most))
+    if (s->derived && most)
         return NULL;
+    if (!has_fixed_sizes(s))
+        return most > 1 && s->config->dynamic_batching
+                   ? spec_add_number(&s->pool, spec, "rows", MIN(most, MOST_TUNED_ROWS))
+                   : NULL;
     for (size_t b = 0; b < COUNT_OF(bounds); b++) {
         for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
             const port own = port_inside(p);

@@ -129,10 +129,10 @@ def test_ctrl_c_and_a_failing_callback_keep_the_points_until_then():
             save_report="r.json",
             **sweep,
         )
-    assert not caught.value.study and 0 < len(plumb.report("r.json").points) < 1000
+    assert not caught.value.result and 0 < len(plumb.report("r.json").points) < 1000
     with pytest.raises(ZeroDivisionError) as caught:
         plumb.bench("model.onnx", on_point=lambda point: 1 / 0, **sweep)
-    assert len(caught.value.study.points) == 1
+    assert len(caught.value.result.points) == 1
 
 
 @pytest.mark.parametrize(

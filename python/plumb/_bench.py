@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any, Literal, Unpack
 
 from . import _native
+from ._data import listed
 from ._errors import FileError, InvalidError
 from ._model import ModelLike
 from ._options import (
@@ -24,7 +25,7 @@ from ._serve import (
     serving_fields,
     token_of,
 )
-from ._study import Point, Study, flag_text, listed, point_of
+from ._study import Point, Study, flag_text, point_of
 
 Sweep = float | tuple[float, float] | tuple[float, float, float] | range | str
 
@@ -127,7 +128,7 @@ def measure(
     options: Keywords,
 ) -> Study:
     """Calls `bench` or `tune` with what they share. After a failure or Ctrl-C the points until then
-    are saved too, and are the exception's `study`."""
+    are saved too, and are the exception's `result`."""
     import json
 
     reports, listener = listed(options.get("save_report")), options.get("on_point")
@@ -154,7 +155,7 @@ def measure(
         with ExitStack() as stack:
             start(fields | {"path": None if model is None else served_path(model, stack)}, handles)
     except BaseException as error:
-        vars(error)["study"] = finish(handles[0]) if handles else None
+        vars(error)["result"] = finish(handles[0]) if handles else None
         raise
     return finish(handles[0])
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from . import _native
+from ._data import listed
 from ._errors import InvalidError
 from ._options import PathLike
 from ._report import Report, number
@@ -178,8 +179,8 @@ class Study(Report):
         return machine
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        return tuple(self.report["warnings"])
+    def warnings(self) -> list[str]:
+        return list(self.report["warnings"])
 
     @property
     def rejected(self) -> tuple[tuple[str, str], ...]:
@@ -202,14 +203,6 @@ class Study(Report):
 
 def _parse(text: str) -> Study:
     return Study(_native.study_parse(text))
-
-
-def listed(value: Any) -> list[Any]:
-    """One value, several or None as a list."""
-    if value is None:
-        return []
-    is_one = isinstance(value, str | bytes | os.PathLike) or not isinstance(value, Iterable)
-    return [value] if is_one else list(value)
 
 
 def flag_text(name: str, value: Any) -> str:

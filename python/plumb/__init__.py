@@ -1,6 +1,6 @@
 """Plumb's pipes, which batch many callers onto a model, and its records of measurements."""
 
-from . import records
+from . import records, testing
 from ._config import parse_toml
 from ._errors import QueueFull
 from ._hooks import InverseTransform
@@ -41,4 +41,5 @@ __all__ = [
     "records",
     "register_backend",
     "register_filter",
+    "testing",
 ]

@@ -1,5 +1,6 @@
 """Python's functions as runners."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -19,11 +20,14 @@ class NamedRunner:
         self.name, self.run, self.runtime = name, run, runtime or name
         self.warnings: list[str] = []
 
+    def _name_outputs(self, returned: Any, outputs: list[str]) -> Arrays:
+        return _with_names(returned, outputs)
+
 
 RunnerLike = str | NamedRunner | Callable[..., Any]
 
 
-def _by_parameters(function: Callable[..., Any]) -> Callable[[Arrays], Any]:
+def by_parameters(function: Callable[..., Any]) -> Callable[[Arrays], Any]:
     """Inputs go to the parameters that have their names, and the rest to the others in order."""
     import inspect
 
@@ -58,13 +62,22 @@ def _by_parameters(function: Callable[..., Any]) -> Callable[[Arrays], Any]:
     return run
 
 
+def is_module(value: Any) -> bool:
+    """Whether it is a torch.nn.Module, which it cannot be unless PyTorch has been imported."""
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
 def named(runner: Any) -> NamedRunner:
     if isinstance(runner, NamedRunner):
         return runner
+    if is_module(runner):
+        from ._torch import ModuleRunner
+
+        return ModuleRunner(runner)
     if not callable(runner):
         raise TypeError(f"a runner is text, such as 'onnxrt', or a function, not {runner!r:.60}")
     name = str(getattr(runner, "__name__", type(runner).__name__))
-    return NamedRunner(name, _by_parameters(runner), f"Python: {name}")
+    return NamedRunner(name, by_parameters(runner), f"Python: {name}")
 
 
 def _with_names(returned: Any, outputs: list[str]) -> Arrays:
@@ -87,7 +100,7 @@ def _with_names(returned: Any, outputs: list[str]) -> Arrays:
 
 def _for_library(runner: NamedRunner) -> Callable[[Arrays, list[str]], Any]:
     def run(inputs: Arrays, outputs: list[str]) -> tuple[Arrays, tuple[str, ...]]:
-        return _with_names(runner.run(inputs), outputs), tuple(runner.warnings)
+        return runner._name_outputs(runner.run(inputs), outputs), tuple(runner.warnings)
 
     return run
 

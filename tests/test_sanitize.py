@@ -257,6 +257,14 @@ def test_a_rewrite_that_changes_the_answers_fails_and_saves_nothing(plumb):
     assert "not verified" in plumb(f"{FOLD} --no-verify")
 
 
+@pytest.mark.parametrize("runner", ["nothing", "onnxrt:nothing=1", "ref:round=nothing"])
+def test_a_misspelt_runner_does_not_skip_the_check(plumb, runner):
+    model("(float[1] x) => (float[1] y) { n = Neg(w) y = Add(x, n) }", w=f32(2))
+    plumb.refuses(f"{FOLD} --runner {runner}", "nothing")
+    plumb.refuses(f"convert model.onnx --cpu --runner {runner} -o out.plumb", "nothing")
+    assert not list(Path().glob("out.*"))
+
+
 def test_without_a_runtime_the_reference_verifies(plumb):
     model("(float[1] x) => (float[1] y) { n = Neg(w) y = Add(x, n) }", w=f32(2))
     assert "Verifying on Plumb's reference" in plumb(FOLD, PLUMB_RUNTIME_PATH="none")

@@ -20,6 +20,7 @@ typedef struct {
     const plumb_model *rewritten;
     plumb_data *inputs, *seen; /* Of the base. */
     const char *runner, *runtime;
+    bool misspelt;     /* The runner's name or keys were refused. */
     plumb_runner *own; /* Runs the rewritten model. NULL leaves that to `runner`. */
 } trial;
 
@@ -39,6 +40,7 @@ static plumb_error *collect(trial *t, const char *spec, const plumb_model *model
     arena pool = {0};
     plumb_runner *runner;
     plumb_error *err = runner_open_in(&pool, t->registry, spec, model, &t->running, &runner);
+    t->misspelt = err && plumb_error_code(err) == PLUMB_INVALID;
     if (!err && !(t->runtime = arena_string(t->pool, runner->runtime)))
         err = error_no_memory();
     if (!err)
@@ -64,7 +66,7 @@ static plumb_error *run_base(trial *t)
             return err;
     }
     /* A runner that the user named, and that is not there, is the user's to mend. */
-    if (t->options.runner && plumb_error_code(err) == PLUMB_NOT_INSTALLED)
+    if (t->options.runner && (t->misspelt || plumb_error_code(err) == PLUMB_NOT_INSTALLED))
         return err;
     return with_code(PLUMB_UNSUPPORTED, err, "the original cannot run");
 }

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -433,6 +434,57 @@ def test_what_is_to_end_the_program_reaches_the_caller(kind):
     with pytest.raises(kind):
         pipe([{"data": 1}, {"data": 2}])
     assert ask(pipe, 3)["result"] == 3
+
+
+def interrupt(call, once):
+    """Presses Ctrl-C once the condition holds, and expects that to end the call."""
+
+    def press():
+        until(once)
+        signal.raise_signal(signal.SIGINT)
+
+    pressing = threading.Thread(target=press)
+    with pytest.raises(KeyboardInterrupt):
+        pressing.start()
+        call()
+    pressing.join()
+
+
+@pytest.mark.parametrize("entry", ["gate", "jumper"])
+def test_ctrl_c_ends_a_call_that_waits_and_spares_the_others(entry):
+    gate = Gate()
+    nodes = {"gate": {"backend": "Python[gate]"}, "jumper": {"backend": "Jump", "jump": "gate"}}
+    with plumb.pipe(nodes) as pipe:
+        held = gate.hold(pipe, node_name="gate")
+        request = {"data": "dropped", "node_name": entry}
+        interrupt(lambda: pipe(request), lambda: pipe.stats()["gate"].queued)
+        assert "result" not in request and "interrupted" in str(request["error"])
+        gate.opened.set()
+        assert held.result(PATIENCE)["result"] == b"held"
+        assert ask(pipe, 3, node_name=entry)["result"] == 3
+    assert gate.batches == [[b"held"], [3]]
+
+
+def test_ctrl_c_ends_a_call_that_waits_for_room():
+    gate = Gate()
+    with plumb.pipe({"backend": "Python[gate]", "queue_size": 1}) as pipe:
+        gate.hold(pipe)
+        requests = [{"data": n} for n in range(3)]
+        interrupt(lambda: pipe(requests), lambda: pipe.stats()["default"].queued)
+        gate.opened.set()
+    assert gate.batches == [[b"held"]] and not any("result" in request for request in requests)
+
+
+def test_ctrl_c_leaves_a_batch_that_has_begun_to_its_other_callers():
+    gate = Gate(size=2)
+    config = {"backend": "Python[gate]", "batching_delay": FOR_EVER}
+    with plumb.pipe(config) as pipe:
+        mate, request = pipe.submit({"data": np.ones(3)}), {"data": np.zeros(3)}
+        interrupt(lambda: pipe(request), lambda: gate.batches)
+        assert "result" not in request
+        gate.opened.set()
+        assert mate.result(PATIENCE)["result"].sum() == 3
+    assert "result" not in request
 
 
 def test_what_a_failed_batch_changed_in_place_is_undone():

@@ -103,9 +103,9 @@ PLUMB_API void plumb_pipe_free(plumb_pipe *pipe);
 PLUMB_API plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests,
                                        size_t count);
 /* The same, but it asks `gives_up` some twenty times a second, on this thread. Once that says so,
- * each request that is not yet answered fails with PLUMB_STOPPED, and the call returns. A batch
- * that has begun runs on for the others in it, so lent bytes must then last until the pipe is
- * closed. */
+ * as it must from then on, each request that is not yet answered fails with PLUMB_STOPPED, and the
+ * call returns. A batch that has begun runs on for the others in it, so lent bytes must then last
+ * until the pipe is closed. */
 PLUMB_API plumb_error *plumb_pipe_call_unless(plumb_pipe *pipe, plumb_request *const *requests,
                                               size_t count, bool (*gives_up)(void *context),
                                               void *context);

@@ -1,12 +1,20 @@
 /* The base class of plumb.pipe. */
 #include "native.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 typedef struct {
     PyObject base;
     plumb_pipe *pipe;
-    PyObject *kept; /* The stages' names and contexts. */
+    PyObject *kept; /* The stages' names and contexts, and the call whose flag stops the opening. */
     PyObject *wrap;
 } pipe_object;
+
+static bool refuse(const char *why)
+{
+    return check(plumb_error_new(PLUMB_INVALID, "%s", why), false);
+}
 
 static void tell(void *context, plumb_log_level level, const char *message)
 {
@@ -69,13 +77,15 @@ static PyObject *pipe_open(PyObject *object, PyObject *args)
     plumb_pipe_options o = {sizeof o, .observer = &observer, thread_start, thread_end};
     PyObject *settings, *file, *stages, *filters, *wrap;
     plumb_pipe *pipe = NULL;
-    plumb_error *err = NULL;
-    if (self->kept)
-        return PyErr_Format(PyExc_RuntimeError, "a pipe is opened only once");
+    if (self->kept && !refuse("a pipe is opened only once"))
+        return NULL;
     if (!PyArg_ParseTuple(args, "O!SO!O!O", &PyTuple_Type, &settings, &file, &PyTuple_Type, &stages,
                           &PyTuple_Type, &filters, &wrap))
         return NULL;
-    self->kept = Py_NewRef(args);
+    call *c = call_new();
+    if (!c || !(self->kept = PyTuple_Pack(2, args, c->self)))
+        return call_end(c, NULL);
+    o.stop = &c->stop;
     self->wrap = wrap;
     o.file = PyBytes_Size(file) ? PyBytes_AsString(file) : NULL;
     o.setting_count = (size_t)PyTuple_Size(settings);
@@ -84,12 +94,10 @@ static PyObject *pipe_open(PyObject *object, PyObject *args)
     void *room = PyMem_Calloc(o.setting_count + o.stage_count + o.filter_count,
                               sizeof(plumb_stage) + sizeof(void *));
     bool fine = room ? read_rows(settings, stages, filters, room, &o) : PyErr_NoMemory() != NULL;
-    if (fine)
-        UNLOCKED(err = plumb_pipe_open(&o, &pipe));
+    fine = fine && CALL(c, plumb_pipe_open(&o, &pipe));
     self->pipe = pipe;
     PyMem_Free(room);
-    fine = fine && check(err, true);
-    return check_escape() && fine ? Py_NewRef(Py_None) : NULL;
+    return call_end(c, check_escape() && fine ? Py_NewRef(Py_None) : NULL);
 }
 
 /* A pipe cannot be closed from its own thread, so another object takes it to a new one. */
@@ -130,7 +138,7 @@ static void pipe_dealloc(PyObject *object)
 static plumb_pipe *pipe_of(PyObject *self)
 {
     if (!((pipe_object *)self)->pipe)
-        PyErr_SetString(PyExc_RuntimeError, "the pipe is not open");
+        refuse("the pipe is not open");
     return ((pipe_object *)self)->pipe;
 }
 
@@ -153,19 +161,45 @@ static bool read_request(PyObject *dict, PyObject *keywords, plumb_request **out
 {
     static PyObject *event;
     if (!PyDict_Check(dict)) {
-        PyErr_Format(PyExc_RuntimeError, "a request must be a dict, and this is %R", Py_TYPE(dict));
+        PyObject *why =
+            PyUnicode_FromFormat("a request must be a dict, and this is %R", Py_TYPE(dict));
+        const char *text = why ? PyUnicode_AsUTF8AndSize(why, NULL) : NULL;
+        if (text)
+            refuse(text);
+        Py_XDECREF(why);
         return false;
     }
     if (!forget_answer(dict) || !interned(&event, "event") ||
         (keywords && PyDict_Update(dict, keywords) < 0))
         return false;
-    if (PyDict_GetItem(dict, event)) {
-        PyErr_SetString(PyExc_RuntimeError,
-                        "the key 'event' is reserved; use submit() for a future");
-        return false;
-    }
+    if (PyDict_GetItem(dict, event))
+        return refuse("the key 'event' is reserved; use submit() for a future");
     return check(plumb_request_new(out), false) && request_from_dict(*out, dict, NULL) &&
            request_note_style(*out);
+}
+
+typedef struct {
+    PyObject *type, *value, *traceback;
+} raised;
+
+/* Only that one runs Python's signal handlers. */
+static bool is_main_thread(void)
+{
+    static _Thread_local int known;
+    if (!known)
+        known = syscall(SYS_gettid) == getpid() ? 1 : -1;
+    return known > 0;
+}
+
+/* Whether a signal's handler has raised, here or in a stage on this thread. Takes the GIL. */
+static bool is_interrupted(void *context)
+{
+    raised *interruption = context;
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!interruption->type && (!check_escape() || PyErr_CheckSignals() < 0))
+        PyErr_Fetch(&interruption->type, &interruption->value, &interruption->traceback);
+    PyGILState_Release(state);
+    return interruption->type;
 }
 
 /* `requests` has room for twice the count: for all of them, and for those that can be sent. One
@@ -174,6 +208,7 @@ static bool call_with(pipe_object *self, PyObject *dicts, PyObject *keywords,
                       plumb_request **requests, Py_ssize_t count)
 {
     PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    raised interruption = {0};
     plumb_request **sound = requests + count;
     size_t sound_count = 0;
     plumb_error *err;
@@ -189,15 +224,19 @@ static bool call_with(pipe_object *self, PyObject *dicts, PyObject *keywords,
         plumb_request_free(requests[i]);
         requests[i] = NULL;
     }
-    UNLOCKED(err = plumb_pipe_call(self->pipe, sound, sound_count));
+    UNLOCKED(err = plumb_pipe_call_unless(self->pipe, sound, sound_count,
+                                          is_main_thread() ? is_interrupted : NULL, &interruption));
     for (Py_ssize_t i = 0; fine && i < count; i++)
         fine = !requests[i] ||
                request_to_dict(requests[i], PyTuple_GetItem(dicts, i), "data", self->wrap);
     if (type)
         PyErr_Restore(type, value, traceback);
-    if (!fine || type)
+    if (interruption.type)
+        PyErr_Restore(interruption.type, interruption.value, interruption.traceback);
+    fine = fine && !type && !interruption.type;
+    if (!fine)
         plumb_error_free(err);
-    fine = fine && !type && check(err, false);
+    fine = fine && check(err, false);
     return check_escape() && fine;
 }
 

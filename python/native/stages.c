@@ -70,10 +70,11 @@ plumb_error *stage_run(void *instance, plumb_request *const *requests, size_t co
 {
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *pairs = PyList_New((Py_ssize_t)count), *dicts = PyList_New((Py_ssize_t)count);
-    plumb_error *err =
-        pairs && dicts && forward(instance, requests, (Py_ssize_t)count, pairs, dicts)
-            ? NULL
-            : error_from_exception();
+    /* After Ctrl-C in a batch, its requests are not run again one by one. */
+    plumb_error *err = pairs && dicts && check_escape() &&
+                               forward(instance, requests, (Py_ssize_t)count, pairs, dicts)
+                           ? NULL
+                           : error_from_exception();
     Py_XDECREF(pairs);
     Py_XDECREF(dicts);
     PyGILState_Release(state);

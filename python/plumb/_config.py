@@ -2,10 +2,10 @@
 
 import codecs
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
+
+from ._errors import FileError, InvalidError
 
 Setting = tuple[str | None, str | None, str]
 
@@ -14,7 +14,7 @@ def _text(key: str, value: Any) -> str:
     if isinstance(value, str | bytes | os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, list | tuple | set) or value is None:
-        raise ValueError(f"{key} is {value!r}; give one number or one text, such as '1,2'")
+        raise InvalidError(f"{key} is {value!r}; give one number or one text, such as '1,2'")
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -31,14 +31,17 @@ def settings_of(table: Mapping[str, Any], node: str | None = None) -> Iterator[S
 
 def parse_toml(path: str | os.PathLike[str]) -> dict[str, dict[str, str]]:
     """Each node's keys as text, with the defaults under "global"."""
+    import tomllib
+
     try:
-        saved = Path(path).read_bytes()
+        with open(os.fspath(path), "rb") as file:
+            saved = file.read()
         wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         table = tomllib.loads(saved.decode("utf-16" if wide else "utf-8-sig"))
     except OSError as error:
-        raise RuntimeError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+        raise FileError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise ValueError(f"{os.fspath(path)} is not valid TOML: {error}") from None
+        raise InvalidError(f"{os.fspath(path)} is not valid TOML: {error}") from None
     nodes: dict[str, dict[str, str]] = {}
     for node, key, value in settings_of(table):
         nodes.setdefault(node or "global", {}).update({} if key is None else {key: value})

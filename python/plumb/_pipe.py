@@ -4,19 +4,20 @@ import atexit
 import os
 import weakref
 from collections.abc import Mapping
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from . import _stages
 from ._arrays import WRAPPERS
 from ._config import parse_toml, settings_of
+from ._errors import InvalidError
 from ._native import Pipe
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
-@dataclass(frozen=True)
-class NodeStats:
+
+class NodeStats(NamedTuple):
     """What a node has done since its pipe was made."""
 
     instances: int
@@ -48,7 +49,7 @@ class pipe(Pipe):
         tensors: Literal["auto", "numpy", "torch", "dlpack"] = "auto",
     ) -> None:
         if tensors not in WRAPPERS:
-            raise ValueError(f"tensors is {tensors!r}, and must be one of {', '.join(WRAPPERS)}")
+            raise InvalidError(f"tensors is {tensors!r}, and must be one of {', '.join(WRAPPERS)}")
         wrap, file = WRAPPERS[tensors], b""
         if not isinstance(config, Mapping):
             file = os.fsencode(config)
@@ -66,6 +67,8 @@ class pipe(Pipe):
 
     def submit(self, request: dict[str, Any]) -> "Future[dict[str, Any]]":
         """Start a request, and return a future of it. Raises `QueueFull` if there is no room."""
+        from concurrent.futures import Future
+
         future: Future[dict[str, Any]] = Future()
         future.set_running_or_notify_cancel()
         self._submit(

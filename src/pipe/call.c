@@ -103,10 +103,15 @@ static void ask_caller(plumb_pipe *pipe, pipe_call *call)
 /* With the lock, until every flight is done or the caller gives up. */
 static void see_through(plumb_pipe *pipe, pipe_call *call)
 {
+    double now = clock_seconds();
+    bool fresh = true; /* A lone caller has the clock read once. */
+    call->ask_at = call->gives_up ? now + ASKING_INTERVAL_S : INFINITY;
     while (!call->gave_up && (call->flying || call->unadmitted)) {
         flight *first = call->unadmitted, *landed = call->landed;
         instance *held = call->held;
-        double now = first || call->gives_up ? clock_seconds() : 0;
+        if (!fresh && (first || call->gives_up))
+            now = clock_seconds();
+        fresh = false;
         bool late = first && first->deadline <= now;
         if (call->gives_up && now >= call->ask_at) {
             ask_caller(pipe, call);
@@ -127,6 +132,7 @@ static void see_through(plumb_pipe *pipe, pipe_call *call)
             wait_for_room(pipe, call);
         } else {
             admit_what_fits(pipe, call, now);
+            fresh = !call->unadmitted;
         }
     }
 }
@@ -179,17 +185,18 @@ static plumb_error *check_process(const plumb_pipe *pipe, plumb_request *const *
 
 plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests, size_t count)
 {
-    return plumb_pipe_call_unless(pipe, requests, count, NULL, NULL);
+    /* A stage that works for one caller gives up with it. */
+    const errand *within = errand_in(pipe);
+    const pipe_call *outer = within ? within->caller : NULL;
+    return plumb_pipe_call_unless(pipe, requests, count, outer ? outer->gives_up : NULL,
+                                  outer ? outer->context : NULL);
 }
 
 plumb_error *plumb_pipe_call_unless(plumb_pipe *pipe, plumb_request *const *requests, size_t count,
                                     bool (*gives_up)(void *context), void *context)
 {
     const errand *within = errand_in(pipe);
-    pipe_call call = {.gives_up = gives_up,
-                      context,
-                      gives_up ? clock_seconds() + ASKING_INTERVAL_S : INFINITY,
-                      .nested = within != NULL};
+    pipe_call call = {.gives_up = gives_up, context, .nested = within != NULL};
     flight **end = &call.unadmitted;
     TRY(check_process(pipe, requests, count));
     pipe->calls++;

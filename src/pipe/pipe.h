@@ -244,6 +244,7 @@ typedef struct errand {
     const plumb_pipe *pipe;
     const pipe_node *node; /* NULL outside a stage. */
     const struct errand *outer;
+    const pipe_call *caller; /* Whose own batch it is running. May be NULL. */
 } errand;
 
 const errand *errand_in(const plumb_pipe *pipe);

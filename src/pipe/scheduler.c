@@ -175,7 +175,7 @@ void scheduler_run(instance *i, pipe_call *caller)
 {
     pipe_node *node = i->node;
     plumb_pipe *pipe = node->pipe;
-    errand mine = {pipe, node, errands};
+    errand mine = {pipe, node, errands, caller};
     job_list arrived = {0};
     job *batch = i->batch.first;
     size_t count = 0, failures = 0;

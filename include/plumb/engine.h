@@ -46,7 +46,8 @@ typedef struct {
  * be freed afterwards. The caller owns *out, which is NULL on failure. */
 PLUMB_API plumb_error *plumb_engine_build(const plumb_model *model,
                                           const plumb_engine_options *options, plumb_engine **out);
-/* plumb_model_load and then plumb_engine_build, for an engine file only. */
+/* plumb_model_load and then plumb_engine_build, for an engine file only. It stays verified if the
+ * machine, the libraries and the tactics are those of its build. */
 PLUMB_API plumb_error *plumb_engine_load(const char *path, const plumb_engine_options *options,
                                          plumb_engine **out);
 /* Free its executions first. */

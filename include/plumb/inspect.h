@@ -37,6 +37,8 @@ typedef struct {
 PLUMB_API plumb_error *plumb_inspect_data(const plumb_data *data, const plumb_data_view *view,
                                           plumb_inspection **out);
 
+/* The graph that it computes, as it was lowered. Borrowed. */
+PLUMB_API const plumb_model *plumb_engine_model(const plumb_engine *engine);
 /* The record of its build, as docs/reports.md gives it. */
 PLUMB_API plumb_error *plumb_inspect_engine(const plumb_engine *engine, plumb_inspection **out);
 /* The same, without loading it onto a device. */

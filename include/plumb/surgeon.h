@@ -38,7 +38,8 @@ typedef struct {
     /* Its inputs also serve to learn shapes, to calibrate and to tune. */
     const plumb_verify_options *verify_options;
     bool skip_verify;
-    bool runs_for_shapes; /* Even then, run the model if an output's rank is not known. */
+    bool runs_for_shapes;    /* Even then, run the model if an output's rank is not known. */
+    plumb_names load_inputs; /* Files that stand in for those inputs. */
 } plumb_checking;
 
 /* A cap on a size changes the answers on purpose, so the check is against a model that has it. */

@@ -1,3 +1,73 @@
-"""The public names of one area."""
+"""Changing, checking, building and inspecting models."""
 
-__all__: list[str] = []
+from ._checked import NotVerifiedWarning, Rewritten, VerificationError
+from ._checks import Finding, Findings, check_batch, lint
+from ._engine import Engine, Profile, build, convert, load_engine
+from ._inspect import (
+    Capability,
+    DataInspection,
+    EngineInspection,
+    GraphPart,
+    Inspection,
+    Layer,
+    ModelInspection,
+    Sparsity,
+    Tactic,
+    Tactics,
+    TensorSummary,
+    UnsupportedNode,
+    diff_tactics,
+    inspect_capability,
+    inspect_data,
+    inspect_engine,
+    inspect_model,
+    inspect_sparsity,
+    inspect_tactics,
+)
+from ._plugins import PluginMatch, PluginMatches, match_plugins, replace_plugins
+from ._surgeon import extract, fold, insert, prune, reconstruct_weights, sanitize, strip_weights
+
+__all__ = [
+    "Capability",
+    "DataInspection",
+    "Engine",
+    "EngineInspection",
+    "Finding",
+    "Findings",
+    "GraphPart",
+    "Inspection",
+    "Layer",
+    "ModelInspection",
+    "NotVerifiedWarning",
+    "PluginMatch",
+    "PluginMatches",
+    "Profile",
+    "Rewritten",
+    "Sparsity",
+    "Tactic",
+    "Tactics",
+    "TensorSummary",
+    "UnsupportedNode",
+    "VerificationError",
+    "build",
+    "check_batch",
+    "convert",
+    "diff_tactics",
+    "extract",
+    "fold",
+    "insert",
+    "inspect_capability",
+    "inspect_data",
+    "inspect_engine",
+    "inspect_model",
+    "inspect_sparsity",
+    "inspect_tactics",
+    "lint",
+    "load_engine",
+    "match_plugins",
+    "prune",
+    "reconstruct_weights",
+    "replace_plugins",
+    "sanitize",
+    "strip_weights",
+]

@@ -181,6 +181,11 @@ static void show_record(inspector *in, const engine_record *record)
     engine_record_json(record, &in->facts);
 }
 
+const plumb_model *plumb_engine_model(const plumb_engine *engine)
+{
+    return engine->source;
+}
+
 plumb_error *plumb_inspect_engine(const plumb_engine *engine, plumb_inspection **out)
 {
     inspector in;

@@ -104,6 +104,9 @@ static plumb_error *make_and_verify(operation *o, maker *make, const void *optio
     TRY(options_copy(&o->checking, sizeof o->checking, checking));
     TRY(options_copy(&o->verifying, sizeof o->verifying, o->checking.verify_options));
     TRY(options_copy(&o->running, sizeof o->running, o->verifying.runner_options));
+    if (o->checking.load_inputs.count)
+        TRY(inputs_load(&o->pool, o->checking.load_inputs, o->original,
+                        (plumb_data **)&o->verifying.inputs));
     TRY(plumb_error_wrap(make(o, options), "%s", path));
     o->made->lowered_to = o->verifying.lowered_to;
     TRY(verify(o, verdict));

@@ -5,9 +5,9 @@
 #include "base/writer.h"
 #include "cli/reporting.h"
 #include "cli/values.h"
+#include "graph/model.h"
 #include "report/report.h"
 #include "runner/spec.h"
-#include "verify/feed.h"
 
 const flag_group target_flags = {
     "The new model",
@@ -62,8 +62,7 @@ static plumb_error *read_verifying(rewrite *job)
     TRY(list_reports(args, &job->reports));
     if (job->reports.count && job->checking.skip_verify)
         return error_invalid("--save-report saves the verification; drop it, or --no-verify");
-    if (run.load_inputs.count)
-        TRY(inputs_load(&args->pool, run.load_inputs, job->original, (plumb_data **)&run.inputs));
+    job->checking.load_inputs = run.load_inputs;
     job->verifying = (plumb_verify_options){sizeof job->verifying,
                                             NULL,
                                             run.runner_options,

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "engine/plan.h"
 #include "graph/rewrite.h"
@@ -142,6 +143,29 @@ plumb_error *plumb_engine_build(const plumb_model *model, const plumb_engine_opt
                             model->path);
 }
 
+static bool same_tactics(const profile_record *a, const profile_record *b)
+{
+    bool same = a->layers.count == b->layers.count;
+    for (size_t i = 0; same && i < a->layers.count; i++)
+        same = a->layers.items[i].implementation == b->layers.items[i].implementation &&
+               a->layers.items[i].tactic == b->layers.items[i].tactic;
+    return same;
+}
+
+/* What was verified when a file was built holds only for the same kernels on the same machine. */
+static bool is_as_saved(const plumb_engine *e, const engine_record *saved)
+{
+    const engine_record *now = &e->record;
+    bool same = !e->options.device_option_count && !e->options.profile_count &&
+                strcmp(now->plumb, saved->plumb) == 0 && strcmp(now->device, saved->device) == 0 &&
+                strcmp(now->hardware, saved->hardware) == 0 &&
+                strcmp(now->version, saved->version) == 0 &&
+                now->profiles.count == saved->profiles.count;
+    for (size_t p = 0; same && p < now->profiles.count; p++)
+        same = same_tactics(&now->profiles.items[p], &saved->profiles.items[p]);
+    return same;
+}
+
 plumb_error *plumb_engine_load(const char *path, const plumb_engine_options *options,
                                plumb_engine **out)
 {
@@ -152,6 +176,8 @@ plumb_error *plumb_engine_load(const char *path, const plumb_engine_options *opt
                            ? engine_build(model, options, NULL, out)
                            : error_invalid("it is a model, and no engine; build one from it");
     plumb_model_free(model);
+    if (*out && is_as_saved(*out, (*out)->source->engine))
+        (*out)->record.verified = (*out)->source->engine->verified;
     return plumb_error_wrap(err, "loading %s", path);
 }
 
@@ -186,6 +212,8 @@ plumb_error *plumb_engine_save(const plumb_engine *engine, const char *path)
     weight_plan weights;
     if (model_uses_file(engine->source, path) && !engine->source->engine)
         return error_invalid("%s is part of the model; save the engine to another file", path);
+    if (path_has_extension(path, ".onnx"))
+        return error_invalid("an engine is no ONNX file; end its name in .plumb");
     plumb_error *err = plan_new(&pool, engine->source, &weights);
     if (!err)
         err = engine_file_write(path, &engine->record, encode_model, &weights);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "engine/engine.h"
+#include "engine/runner.h"
 
 const char *replay_key(arena *pool, const char *name, size_t profile)
 {
@@ -76,6 +77,7 @@ plumb_error *plumb_engine_save_tactics(const plumb_engine *engine, const char *p
 {
     arena pool = {0};
     tactic_replay replay;
+    TRY(engine_check_target(engine->source, path));
     plumb_error *err = engine_to_replay(engine, &pool, &replay);
     if (!err)
         err = tactics_save(&replay, path);

@@ -252,7 +252,7 @@ plumb_error *report_html(const plumb_result *result, buffer *out)
     add_summary(out, result);
     add_hints(out, result);
     TRY(add_failures(out, result));
-    if (result->pairs.count) {
+    if (result->pairs.count && result->tensors.count > 1) {
         buffer_puts(out, "<h2>Error against depth</h2>\n");
         svg_error_by_depth(out, result);
     }

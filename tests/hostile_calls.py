@@ -1,7 +1,9 @@
 """Calls each public function and method of the package with one argument at a time made hostile.
 
-Run by test_python_hostile.py in an empty folder. It prints each call before making it."""
+test_python_hostile.py runs it in a folder with good.onnx. It prints each call before making it.
+Usage: hostile_calls.py SEED TRIES [FUNCTION...], where 100 tries use every value."""
 
+import faulthandler
 import inspect
 import logging
 import math
@@ -12,7 +14,8 @@ import signal
 import sys
 import threading
 import typing
-from contextlib import suppress
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +24,54 @@ import plumb
 EXPECTED = (RuntimeError, TypeError, ValueError, OSError, OverflowError, LookupError, MemoryError)
 # Whatever could name a host or a port, or start a cluster, keeps the value that is given here.
 OUTWARD = re.compile("url|host|address|(^|_)ports?$|remote|metrics|server|^ray$|cluster")
-# These would take long on a good model. Their first argument may be a URL, so it stays too.
+# Without their first argument these could look for a server, so it stays too.
 SERVING = {"bench", "tune", "serve"}
-TRIES = 6
-PATIENCE = 2
+INTERRUPT_S, HUNG_S = 1, 90
+X = np.ones((1, 3), np.float32)
+# Wherever there is such a parameter,
+USUAL = {
+    "model": "good.onnx",
+    "runner": "ref",
+    "runners": ["ref", "ref:round=none"],
+    "iterations": 1,
+    "threads": 1,
+}
+# where it must be given,
+NEEDED = {
+    **dict.fromkeys(("actual", "expected", "data", "outputs", "inputs", "arrays"), {"x": X}),
+    "check": lambda *candidate: False,
+    "cls": object,
+    "config": {"backend": "Identity"},
+    "decide": lambda request: plumb.Status.Run,
+    "name": "w",
+    "path": "saved.json",
+    "replay": "tactics.json",
+    "request": {"data": 1},
+    "run": lambda inputs: inputs,
+    "sources": {"x": X},
+    "until": 2,
+}
+# and for one function.
+SPECIAL = {
+    "Engine.save": {"path": "saved.plumb"},
+    "bench": {"request_count": 4, "max_trials": 1},
+    "check_batch": {"val_range": (-2, -1)},
+    "debug_build": {"runners": ["ref", "cpu:threads=1"], "until": 1},
+    "diff_tactics": {"good": "tactics.json", "bad": "tactics.json"},
+    "extract": {"outputs": "t"},
+    "insert": {"op": "Abs", "inputs": "t", "outputs": "t"},
+    "inspect_engine": {"engine": "good.plumb"},
+    "load_data": {"path": "data.npz"},
+    "load_engine": {"path": "good.plumb"},
+    "load_results": {"path": "data.npz"},
+    "match_plugins": {"plugin_dir": "plugins"},
+    "parse_toml": {"path": "pipe.toml"},
+    "precision": {"atol": 0.1},
+    "replace_plugins": {"matches": "config.yaml"},
+    "report": {"paths": "study.json"},
+    "serve": {"host": "127.0.0.1"},
+    "tune": {"model": "absent.onnx"},  # A search takes too long.
+}
 
 
 class Spiteful:
@@ -57,20 +104,15 @@ def hostile_values():
     ] + [{"x": (value, value)} for value in plain]
 
 
-def good_values():
-    x = np.ones((1, 3), np.float32)
-    return {
-        **dict.fromkeys(("model", "original", "rewritten", "source"), "good.onnx"),
-        **dict.fromkeys(("actual", "expected", "data", "outputs", "inputs", "arrays"), {"x": x}),
-        "runners": ["ref", "ref:round=none"],
-        "runner": "ref",
-        "path": "saved.json",
-        "name": "y",
-        "iterations": 1,
-        "check": lambda *arguments: False,
-        "run": lambda inputs: inputs,
-        "config": {"backend": "Identity"},
-    }
+def make_files():
+    np.savez("data.npz", x=X)
+    plumb.bench("good.onnx", runner="ref", request_count=4, save_report="study.json")
+    engine = plumb.build("good.onnx", threads=1, verify=False, save_tactics="tactics.json")
+    engine.save("good.plumb")
+    Path("plugins/all").mkdir(parents=True, exist_ok=True)
+    plumb.load("good.onnx").save("plugins/all/pattern.onnx")
+    plumb.match_plugins("good.onnx", "plugins").save("config.yaml")
+    Path("pipe.toml").write_text('backend = "Identity"')
 
 
 def keywords_of(function):
@@ -85,79 +127,92 @@ def keywords_of(function):
     return found
 
 
-def attempt(label, function, parameters, arguments):
+def interruptible(call):
     """What would take long must end at Ctrl-C."""
-    print(label, flush=True)
-    ordered = [n for n in arguments if parameters[n].kind < inspect.Parameter.KEYWORD_ONLY]
-    if not any(parameters[n].kind is inspect.Parameter.VAR_POSITIONAL for n in ordered):
-        ordered = [n for n in ordered if parameters[n].kind is inspect.Parameter.POSITIONAL_ONLY]
-    keywords = {name: value for name, value in arguments.items() if name not in ordered}
-    signal.setitimer(signal.ITIMER_REAL, 10 * PATIENCE)
-    impatient = threading.Timer(PATIENCE, os.kill, (os.getpid(), signal.SIGINT))
-    impatient.start()
+    impatient = threading.Timer(INTERRUPT_S, os.kill, (os.getpid(), signal.SIGINT))
+    faulthandler.dump_traceback_later(HUNG_S, exit=True)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return function(*(arguments[name] for name in ordered), **keywords)
-    except EXPECTED:
-        pass
+        impatient.start()
+        return call()
+    finally:
+        signal.signal(signal.SIGINT, lambda *frame: None)
+        impatient.cancel()
+        impatient.join()
+
+
+def attempt(label, call, patiently=False):
+    print(label, flush=True)
+    try:
+        made = call() if patiently else interruptible(call)
+        repr(made)
+        return made
+    except EXPECTED as error:
+        print(f"REFUSED {label}: {error!a:.200}")
     except KeyboardInterrupt:
         print(f"STOPPED {label}")
     except Exception as error:
-        print(f"UNEXPECTED {label}: {ascii(error):.200}")
-    finally:
-        impatient.cancel()
+        print(f"UNEXPECTED {label}: {error!a:.200}")
 
 
-def sweep(name, function, seed):
+def bound(function, parameters, arguments):
+    kinds = {name: p.kind for name, p in parameters.items() if name in arguments}
+    ordered = [name for name, kind in kinds.items() if kind < inspect.Parameter.KEYWORD_ONLY]
+    if inspect.Parameter.VAR_POSITIONAL not in kinds.values():
+        ordered = [name for name in ordered if kinds[name] is inspect.Parameter.POSITIONAL_ONLY]
+    keywords = {name: value for name, value in arguments.items() if name not in ordered}
+    return partial(function, *(arguments[name] for name in ordered), **keywords)
+
+
+def sweep(name, function, seed, tries):
     """Returns what a call with good arguments gave, or None."""
     try:
         parameters = keywords_of(function)
     except ValueError:
         parameters = {"x": inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)}
-    good, choice = good_values(), random.Random(f"{seed} {name}")
-    usual = {
-        key: good.get(key)
-        for key, p in parameters.items()
-        if p.default is p.empty or key in ("model", "runner", "runners", "iterations")
-    }
-    if name in SERVING:
-        usual[next(iter(parameters))] = Path("absent.onnx")
+    choice, kinds = random.Random(f"{seed} {name}"), hostile_values()
+    good = {key: NEEDED.get(key) for key, p in parameters.items() if p.default is p.empty}
+    good |= {key: USUAL[key] for key in parameters if key in USUAL} | SPECIAL.get(name, {})
     for key in list(parameters)[name in SERVING :]:
-        for values in () if OUTWARD.search(key) else hostile_values():
-            for value in choice.sample(values, TRIES):
-                label = f"{name}({key}={ascii(value):.60})"
-                made = attempt(label, function, parameters, usual | {key: value})
-                with suppress(*EXPECTED):
-                    repr(made)
-    return attempt(f"{name}()", function, parameters, usual)
+        for values in () if OUTWARD.search(key) else kinds:
+            for value in choice.sample(values, min(tries, len(values))):
+                call = bound(function, parameters, good | {key: value})
+                attempt(f"{name}({key}={value!a:.60})", call)
+    return attempt(f"{name}()", bound(function, parameters, good), patiently=True)
 
 
-def sweep_methods(made, seed):
+def sweep_methods(made, seed, tries):
     for name in sorted(dir(type(made)), key=lambda name: name in ("close", "stop")):
         if name.startswith("_") and name not in ("__call__", "__getitem__", "_repr_html_"):
             continue
         owner = next(kind for kind in type(made).__mro__ if name in vars(kind))
         if owner.__module__.startswith("plumb"):
-            member = attempt(f".{name}", lambda name=name: getattr(made, name), {}, {})
-            if inspect.ismethod(member):
-                sweep(f"{type(made).__name__}.{name}", member, seed)
+            label = f"{type(made).__name__}.{name}"
+            member = attempt(label, partial(getattr, made, name))
+            if inspect.ismethod(member) or inspect.isbuiltin(member):
+                sweep(label, member, seed, tries)
 
 
-def main(seed):
+def is_swept(name):
+    """Other classes only hold what they are given, or come from a function."""
+    member = getattr(plumb, name)
+    made_by_hand = name in ("Runner", "NamedRunner", "Model", "Result", "Engine", "Tensor", "pipe")
+    return name[0] != "_" and callable(member) and (made_by_hand or not inspect.isclass(member))
+
+
+def main(seed, tries, names):
     logging.disable()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    warnings.simplefilter("ignore")
+    make_files()
     seen = set()
-    for name in dir(plumb):
-        member = getattr(plumb, name) if name[0] != "_" and not OUTWARD.search(name) else None
-        # A record or an exception only holds what it is given.
-        inert = isinstance(member, type) and issubclass(member, tuple | BaseException)
-        if callable(member) and not inert and name != "Server":
-            made = sweep(name, member, seed)
-            if type(made) not in seen and type(made).__module__.startswith("plumb"):
-                seen.add(type(made))
-                sweep_methods(made, seed)
-                sweep_methods(made, seed + 1)  # Now that it is closed, if it can be.
+    for name in names or filter(is_swept, dir(plumb)):
+        made = sweep(name, getattr(plumb, name), seed, tries)
+        if type(made) not in seen and type(made).__module__.startswith("plumb"):
+            seen.add(type(made))
+            sweep_methods(made, seed, tries)
+            sweep_methods(made, seed + 1, tries)  # Now that it is closed, if it can be.
     print("DONE")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

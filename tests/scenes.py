@@ -306,3 +306,8 @@ def sources(reader):
             Path(path.name).symlink_to(path)
     reader.env["CMAKE_PREFIX_PATH"] = sys.prefix
     reader.swaps["--build build"] = "--build build --target image"
+
+
+@before('"gate.onnx"')
+def gate(reader):
+    shutil.copyfile(ROOT / "examples/gate.onnx", "gate.onnx")

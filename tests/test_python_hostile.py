@@ -1,13 +1,14 @@
 """No argument crashes the interpreter, and Ctrl-C stops a long call. Both in a real process."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 
 from piping import PACKAGE, PATIENCE
-from support import ROOT, model, relu
+from support import ROOT, f32, model, relu
 
 ENV = os.environ | {
     "PYTHONPATH": str(PACKAGE),
@@ -16,20 +17,23 @@ ENV = os.environ | {
 
 
 def test_no_argument_crashes_the_interpreter():
-    model("(float[N, 3] x) => (float[N, 3] y) { t = Neg(x)  y = Relu(t) }", "good.onnx")
+    weight = f32(1, 2, 3)
+    model("(float[N, 3] x) => (float[N, 3] y) { t = Mul(x, w) y = Neg(t) }", "good.onnx", w=weight)
     done = subprocess.run(
-        [sys.executable, "-X", "faulthandler", ROOT / "tests/hostile_calls.py", "1"],
-        env=ENV,
+        [sys.executable, "-X", "dev", ROOT / "tests/hostile_calls.py", "1", "2"],
+        env=ENV | {"HOME": os.getcwd()},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=5 * PATIENCE,
+        timeout=10 * PATIENCE,
     )
     lines = done.stdout.splitlines()
     assert (done.returncode, lines[-1:]) == (0, ["DONE"]), done.stderr[-3000:]
     assert [line for line in lines if line.startswith("UNEXPECTED")] == []
-    for name in ("run(atol=", "compare(actual=", "Result.save(path=", "Runner.__call__(arrays="):
-        assert any(line.startswith(name) for line in lines)
+    for name in ("run(atol=", "blame(jobs=", "Result.save(path=", "Engine.run(arrays="):
+        assert any(line.startswith(name) for line in lines), name
+    # A function that refused its good arguments was swept no deeper than its first check.
+    assert set(re.findall(r"^REFUSED ([a-z_]+)\(\)", done.stdout, re.M)) == {"check_export", "tune"}
 
 
 # None of these calls would ever end by itself.
@@ -55,6 +59,24 @@ for call in (
     lambda: plumb.run(None, lambda x: plumb.run("loop.onnx", "ref"), inputs=x),
     lambda: plumb.compare(large, large, check_error_stat="median"),
     lambda: hangs(x),
+    lambda: plumb.Runner("faulty:fault=load-hang", "model.onnx"),
+    lambda: plumb.validate(large),
+    lambda: plumb.inspect_data(large, all=True),
+    lambda: plumb.inspect_capability("model.onnx", "faulty:fault=load-hang"),
+    lambda: plumb.lint("loop.onnx", runner="ref"),
+    lambda: plumb.check_batch("model.onnx", runner="faulty:fault=run-hang"),
+    lambda: plumb.fold("loop.onnx", runner="ref"),
+    lambda: plumb.extract("loop.onnx", outputs="y", runner="ref"),
+    lambda: plumb.convert("loop.onnx", "fp16"),
+    lambda: plumb.convert("loop.onnx", "int8", inputs=x),
+    lambda: plumb.build("model.onnx", runner="faulty:fault=run-hang"),
+    lambda: plumb.blame("loop.onnx", ["ref", "onnxrt"]),
+    lambda: plumb.precision("loop.onnx"),
+    lambda: plumb.reduce("model.onnx", "sleep 1000", runner="ref"),
+    lambda: plumb.repeat(lambda: True, "bad"),
+    lambda: plumb.debug_build("model.onnx", check="sleep 1000"),
+    lambda: plumb.bench("model.onnx", runner="ref", measurement_interval=10**6),
+    lambda: plumb.tune("model.onnx", runners="ref", duration_seconds=1000),
     with_own_handler,
 ):
     try:
@@ -72,15 +94,16 @@ signal.raise_signal(signal.SIGINT)
 def test_ctrl_c_stops_a_long_call_and_spares_open_runners():
     relu()
     model(
-        """() => (float y) {
-            n = Constant<value = int64 {1000000000000000}>()  x = Constant<value = float {1}>()
-            y = Loop(n, , x) <body = step (int64 i, bool go, float a) => (bool on, float b) {
-                on = Identity(go)  b = Neg(a) }> }""",
+        """(float[N, 3] x) => (float[N, 3] y) {
+            n = Constant<value = int64 {1000000000000000}>()
+            z = Loop(n, , x) <body = step (int64 i, bool go, float[N, 3] a)
+                => (bool on, float[N, 3] b) { on = Identity(go)  b = Neg(a) }>
+            w = Constant<value = float[3, 3] {1, 2, 3, 4, 5, 6, 7, 8, 9}>()  y = MatMul(z, w) }""",
         "loop.onnx",
     )
     with subprocess.Popen(
-        [sys.executable, "-c", f"import signal; signal.alarm({PATIENCE})\n{ENDLESS}"],
-        env=ENV,
+        [sys.executable, "-c", f"import signal; signal.alarm({2 * PATIENCE})\n{ENDLESS}"],
+        env=ENV | {"HOME": os.getcwd()},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -90,8 +113,8 @@ def test_ctrl_c_stops_a_long_call_and_spares_open_runners():
         while (line := child.stdout.readline()) == "calling\n":
             time.sleep(0.25)
             os.killpg(child.pid, signal.SIGINT)  # As a terminal does, to the workers too.
-            assert child.stdout.readline() == "stopped 3.0\n", child.communicate()[1]
+            assert child.stdout.readline() == "stopped 3.0\n", (stops, child.communicate()[1])
             stops += 1
         errors = child.stderr.read()
-    assert (stops, line) == (8, "[1]\n"), errors
+    assert (stops, line) == (26, "[1]\n"), errors
     assert errors.endswith("KeyboardInterrupt\n")

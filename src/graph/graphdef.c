@@ -6,6 +6,8 @@
 
 /* Before this version, a placeholder's empty shape meant any shape. */
 enum { FIRST_WITH_SCALAR_PLACEHOLDERS = 22 };
+/* Each is looked up among the others. No operator has a tenth of this. */
+enum { MOST_ATTRIBUTES = 512 };
 
 typedef struct {
     plumb_model *model;
@@ -138,6 +140,8 @@ static plumb_error *add_attribute(plumb_model *model, const char *name, const tf
 static plumb_error *add_node(plumb_model *model, const tf_node *from, node_list *nodes,
                              onnx_node **out)
 {
+    if (from->attributes.count > MOST_ATTRIBUTES)
+        return error_invalid("it has more than %d attributes", MOST_ATTRIBUTES);
     TRY(node_new(model, from->op, from->name, out));
     for (size_t i = 0; i < from->attributes.count; i++) {
         const tf_attribute *attribute = from->attributes.items[i];

@@ -4,6 +4,8 @@
 
 #include "graph/graphdef_proto.h"
 
+/* Of one node. A graph may have only so many more than its size explains, since a few bytes can
+ * claim thousands. */
 enum { MOST_OUTPUTS = 65536 };
 
 static bool op_is(const tf_node *node, const char *pattern)
@@ -147,6 +149,7 @@ static plumb_error *sort_nodes(arena *pool, const tf_graph *graph, const tf_link
 plumb_error *tf_link(arena *pool, const tf_graph *graph, tf_links **out, size_t **order)
 {
     name_map places = {0};
+    size_t inputs = 0;
     TRY(ARENA_NEW(pool, *out, graph->nodes.count));
     TRY(ARENA_NEW(pool, *order, graph->nodes.count));
     for (size_t i = 0; i < graph->nodes.count; i++) {
@@ -156,10 +159,16 @@ plumb_error *tf_link(arena *pool, const tf_graph *graph, tf_links **out, size_t 
         if (map_has(&places, node->name))
             return error_invalid("two nodes are called '%s'", node->name);
         TRY(map_set(pool, &places, node->name, i));
+        inputs += node->inputs.count;
     }
     for (size_t i = 0; i < graph->nodes.count; i++)
         TRY(plumb_error_wrap(link_node(pool, &places, graph->nodes.items[i], *out, *out + i),
                              "node '%s'", graph->nodes.items[i]->name));
+    size_t outputs = 0;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        outputs += (*out)[i].output_count;
+    if (outputs > MOST_OUTPUTS + 8 * (graph->nodes.count + inputs))
+        return error_invalid("its %zu nodes claim %zu outputs", graph->nodes.count, outputs);
     TRY(sort_nodes(pool, graph, *out, *order));
     for (size_t i = 0; i < graph->nodes.count; i++)
         (*out)[(*order)[i]].nesting = nesting_of(graph, *out, (*order)[i]);

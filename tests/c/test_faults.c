@@ -8,6 +8,7 @@
 #include "report/report.h"
 
 #define SAMPLES SOURCE_DIR "/tests/samples/"
+#define CONVNET SOURCE_DIR "/examples/convnet"
 
 static const char *const reports[] = {"report.json", "report.html", "report.xml", "report.md"};
 
@@ -164,6 +165,30 @@ static plumb_error *inspect(void)
     return show_data(SAMPLES "results-1.npz");
 }
 
+static const char *const pooled[] = {"pool:0", "mean:0"};
+
+static plumb_error *inspect_graph(void)
+{
+    return show_model(CONVNET ".pb");
+}
+
+/* Saved results of other inputs stand in for TensorFlow's. */
+static plumb_error *compare_conversion(void)
+{
+    plumb_run_options options = {
+        .size = sizeof options,
+        .model = CONVNET ".pb",
+        .marks = &(plumb_marks){sizeof(plumb_marks), .names = {pooled, COUNT_OF(pooled)}},
+        .runners = {(const char *[]){"saved:file=graph.npz", "ref:model=" CONVNET ".onnx"}, 2},
+        .save_graphdef = "copy.pb",
+    };
+    plumb_result *result;
+    TRY(plumb_run(&options, &result));
+    assert_false(plumb_result_passed(result));
+    plumb_result_free(result);
+    return NULL;
+}
+
 static void assert_no_temporary_file(void)
 {
     arena pool = {0};
@@ -211,6 +236,24 @@ TEST(an_isolated_run_survives_each_failed_allocation)
 TEST(inspecting_survives_each_failed_allocation)
 {
     fail_each(FAULT_ALLOC, inspect);
+}
+
+TEST(a_tensorflow_graph_survives_each_failed_allocation)
+{
+    plumb_run_options options = {
+        .size = sizeof options,
+        .model = CONVNET ".onnx",
+        .marks = &(plumb_marks){sizeof(plumb_marks), .names = {pooled, COUNT_OF(pooled)}},
+        .runners = {(const char *[]){"ref"}, 1},
+        .input_options =
+            &(plumb_input_options){sizeof(plumb_input_options), .has_seed = true, .seed = 7},
+        .save_outputs = "graph.npz",
+    };
+    plumb_result *result;
+    ok(plumb_run(&options, &result));
+    plumb_result_free(result);
+    fail_each(FAULT_ALLOC, inspect_graph);
+    fail_each(FAULT_ALLOC, compare_conversion);
 }
 
 TEST(rewriting_survives_each_failed_allocation)
@@ -488,6 +531,7 @@ TEST(damaged_models_do_no_harm)
 {
     damage(SAMPLES "subgraph.onnx", false, rewrite);
     damage(SAMPLES "subgraph.onnx", false, show_model);
+    damage(CONVNET ".pb", false, show_model);
 }
 
 TEST(damaged_data_files_do_no_harm)
@@ -500,6 +544,7 @@ RUN_TESTS(cmocka_unit_test(comparing_saved_results_survives_each_failed_allocati
           cmocka_unit_test(running_a_model_survives_each_failed_allocation),
           cmocka_unit_test(an_isolated_run_survives_each_failed_allocation),
           cmocka_unit_test(inspecting_survives_each_failed_allocation),
+          cmocka_unit_test(a_tensorflow_graph_survives_each_failed_allocation),
           cmocka_unit_test(rewriting_survives_each_failed_allocation),
           cmocka_unit_test(whole_commands_survive_each_failed_allocation),
           cmocka_unit_test(searching_survives_each_failed_allocation_and_write),

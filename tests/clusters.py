@@ -23,6 +23,7 @@ SETTINGS = {
     "RAY_health_check_initial_delay_ms": "15000",
     "RAY_health_check_period_ms": "500",
     "RAY_task_retry_delay_ms": "0",
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
 }
 
 

@@ -5,6 +5,7 @@ from support import BUILDS, GPUS, Plumb
 
 # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+pytest.register_assert_rewrite("ray_measure")
 
 
 @pytest.fixture(autouse=True)

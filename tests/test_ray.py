@@ -15,6 +15,7 @@ import pytest
 import snippets
 from clusters import local_cluster
 from piping import PACKAGE, plumb
+from ray_measure import *  # noqa: F403
 from searching import LARGE, WIDTH, lacks_leaky_relu, net, planted, squares
 from support import DIGITS, ROOT, model, normal
 
@@ -284,13 +285,14 @@ def test_ctrl_c_ends_the_tasks_and_clears_the_nodes(cluster, tmp_path):
     assert set(cluster.folder.glob("plumb-*")) <= before
 
 
-def test_the_page_works_as_written(cluster):
+def test_the_page_works_as_written(serving):
     copy(DIGITS, "model.onnx")
     copy(DIGITS.with_name("digits_inputs.npz"), "inputs.npz")
     names = {}
     for block in snippets.blocks("docs/ray.md", "python"):
         exec(block, names)
-    assert names["result"] and names["mixed"].model
+    assert names["result"] and names["mixed"].model and names["study"].best
+    assert [reply.result()["result"].size for reply in names["replies"]] == [10] * 16
 
 
 def test_blame_outlives_a_node_that_is_lost_on_the_way(cluster, watch):

@@ -1,6 +1,6 @@
 """Plumb's long jobs on a Ray cluster, which `ray.init()` has connected to. See docs/ray.md.
 
-Each function takes what the one of its name in `plumb` takes, and gives the same result.
+Each job takes what the one of its name in `plumb` takes, and gives the same result.
 `remote_args` are Ray's options for each task, such as `num_cpus`, `num_gpus` or `resources`.
 `jobs` is how many tasks run at once: by default, as many as the cluster has room for."""
 
@@ -14,9 +14,11 @@ from ._diagnosis import Blame, MixedPrecision, Reduction, Repetition
 from ._errors import InvalidError
 from ._model import ModelLike, load
 from ._options import Keywords, check_keywords, judge_options, runner_fields
+from ._ray_serve import deployment
 from ._ray_shards import ShardKeywords, run_in_shards
 from ._ray_tasks import Session
 from ._ray_trials import Errands
+from ._ray_tune import tune
 from ._result import Result
 from ._searches import (
     BlameKeywords,
@@ -28,7 +30,7 @@ from ._searches import (
     Until,
 )
 
-__all__ = ["blame", "precision", "reduce", "repeat", "run"]
+__all__ = ["blame", "deployment", "precision", "reduce", "repeat", "run", "tune"]
 
 RemoteArgs = Mapping[str, Any] | None
 

@@ -72,7 +72,7 @@ def test_structures_that_agree_pass_and_the_leaf_that_differs_is_named():
         (X, X.reshape(3, 2), "FAILED"),
         (X[:1], np.stack([X[0], X[0]]), "FAILED"),
         (np.nan, np.nan, "FAILED"),
-        (2**60, 2**60 + 2**50, "FAILED"),
+        (2**60, 2**60 + 1, "FAILED"),
         ((X, X), (X,), "Lengths differ: actual has 2 items"),
         ({"a": X}, {"a": X, "b": X}, "only expected has 'b'"),
         ({"a": X, "b": X + 1}, {"b": X, "a": X + 1}, "FAILED"),
@@ -87,6 +87,15 @@ def test_structures_that_agree_pass_and_the_leaf_that_differs_is_named():
 def test_what_differs_or_is_empty_fails(actual, expected, message):
     with pytest.raises(AssertionError, match=message):
         assert_close(actual, expected)
+
+
+def test_integers_must_be_equal_unless_a_tolerance_is_given():
+    assert_close({"token": 128000, "score": 1e6}, {"token": 128000, "score": 1e6 + 1})
+    assert_close(128000, 128001, rtol=1e-5)
+    assert_close(128000, 128001, atol=1)
+    model("(int64[1] x) => (int64[1] token) { token = Identity(x) }")
+    with pytest.raises(AssertionError, match="token"):
+        assert_close("model.onnx", lambda x: x + 1, np.array([128000]))
 
 
 def test_a_model_is_held_against_any_function():

@@ -300,6 +300,11 @@ def case_outputs_on_one_side_are_never_passed_over_in_silence():
         plumb.check_export(square, export(module, ROWS), ROWS)
 
 
+def case_a_token_that_is_off_by_one_fails():
+    model, x = export(Calling(lambda self, x: x + 1), torch.tensor([1])), torch.tensor([128000])
+    expect(plumb.check_export(Calling(lambda self, x: x + 2), model, x), "export", "Calling")
+
+
 def case_a_transformer():
     from transformers import BertConfig, BertModel
 

@@ -4,15 +4,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from ._callables import is_module
+from ._elements import dtype_name
 from ._errors import Error, InvalidError, NotInstalledError, RunError, need
 from ._model import Model, ModelLike, load
-from ._options import InputKeywords, RunKeywords, check_keywords
+from ._options import CriteriaKeywords, InputKeywords, RunKeywords, check_keywords
 from ._pairing import OutputsDiffer, PairedRunner
 from ._result import Result
 from ._verdict import ExportCheck, LayerDifference
 from ._verify import run
 
 __all__ = ["ExportCheck", "LayerDifference", "check_export"]
+
+_BESIDE_RTOL = {"atol", "shape_check", "nans_compare_equal", "infinities_compare_equal"}
+
+
+def exact_integers(options: Mapping[str, Any], dtypes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The default rtol would let token 128000 pass for 128001, so integers get none unasked."""
+    deciding = {*CriteriaKeywords.__annotations__, "compare_func"} - _BESIDE_RTOL
+    integers = [name for name, dtype in dtypes.items() if "int" in dtype_name(dtype)]
+    if not integers or any(options.get(name) is not None for name in deciding):
+        return options
+    return {**options, "rtol": dict.fromkeys(integers, 0)}
 
 
 def run_beside(
@@ -65,6 +77,7 @@ def check_module(
         options = {**options, "inputs": model_inputs(own.module, own.example, loaded.inputs)}
     elif options.get("inputs") is None and options.get("infer_inputs") is None:
         options = {**options, "infer_inputs": options.get("val_range") is None}
+    options = exact_integers(options, {spec.name: spec.dtype for spec in loaded.outputs})
     runtime, result = run_beside(own, loaded, runner, options)
     explanation = None if result else explain(own, loaded, runtime, result, options)
     return own, ExportCheck(result, explanation)

@@ -307,6 +307,7 @@ def test_names_stay_text_in_a_notebook():
         ("convert", {"precision": "fp12"}, plumb.InvalidError, "fp12"),
         ("convert", {"precision": "fp16", "keep": "absent"}, plumb.InvalidError, "absent"),
         ("convert", {"precision": "fp16", "quantile": 0.9}, plumb.InvalidError, "int8"),
+        ("build", {"device": "fp16"}, plumb.InvalidError, "precision="),
         ("prune", {"exclude": "absent"}, plumb.InvalidError, "absent"),
         ("inspect_model", {"show": "all"}, plumb.InvalidError, "layers"),
     ],

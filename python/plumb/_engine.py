@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack, get_args
 
 from . import _native
 from ._checked import Checked, Rewritten, VerifyKeywords, checking, conclude, rewritten
@@ -223,6 +223,8 @@ def build(
     compared with the model at the corners of each profile, and a difference raises
     VerificationError."""
     check_keywords("build", options, ConvertKeywords)
+    if isinstance(device, str) and device in get_args(Precision):
+        raise InvalidError(f'the device is "cpu" or "cuda"; write precision="{device}"')
     if timing_cache is not None and (load_timing_cache, save_timing_cache) != (None, None):
         raise InvalidError("timing_cache stands for both load_timing_cache and save_timing_cache")
     chosen = None if optimization_profile is None else operator.index(optimization_profile)

@@ -229,7 +229,8 @@ class EngineInspection(Inspection):
 
 def inspect_engine(engine: "Engine | PathLike") -> EngineInspection:
     """Shows an engine's profiles, layers and tactics. For a file, the device need not be there."""
-    return EngineInspection(_native.inspect_engine(getattr(engine, "_handle", engine)))
+    source = getattr(engine, "_handle", engine) if isinstance(engine, Inspection) else engine
+    return EngineInspection(_native.inspect_engine(source))
 
 
 class Tactic(NamedTuple):

@@ -14,7 +14,8 @@ def _escaped(value: object) -> str:
 
 
 def element(tag: str, text: object) -> str:
-    return f'<{tag} style="text-align:left">{_escaped(text)}</{tag}>'
+    style = "text-align:left;white-space:pre-wrap" + (";padding:.2em .6em" if tag[0] == "t" else "")
+    return f'<{tag} style="{style}">{_escaped(text)}</{tag}>'
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

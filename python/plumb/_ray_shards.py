@@ -41,7 +41,7 @@ def _batches(dataset: Any, batch_size: int, model: Model | None) -> Iterator[Arr
     # Otherwise an iteration's number would be another on each run.
     dataset = type(dataset).copy(dataset, _deep_copy=True)
     dataset.context.execution_options.preserve_order = True
-    fed = {spec.name for spec in model.inputs} if model else set()
+    fed = {spec.name for spec in model.inputs} if model is not None else set()
     for batch in dataset.iter_batches(batch_size=batch_size, batch_format="numpy"):
         yield {name: batch[name] for name in batch if name in fed or not fed & batch.keys()}
 
@@ -61,7 +61,11 @@ def _feeds(model: Model | None, batch_size: int | None, options: Keywords) -> It
         return iter(generate_inputs(model, **drawing))
     if not (paths := paths_in(given)):
         return iter(iterations(given))
-    if model and len(model.inputs) > 1 and any(Path(p).suffix in (".npy", ".pb") for p in paths):
+    if (
+        model is not None
+        and len(model.inputs) > 1
+        and any(Path(p).suffix in (".npy", ".pb") for p in paths)
+    ):
         raise InvalidError("each file must hold whole iterations, as an .npz does")
     return chain.from_iterable(map(load_data, paths))
 

@@ -13,7 +13,7 @@ static const struct {
     const char *name, *why;
 } refused[] = {
     {"flaky", "is now `plumb debug repeat`"},
-    {"template", "is not offered, as Plumb writes no scripts; call its C API"},
+    {"template", "is not offered, as Plumb writes no scripts; call it from Python or C"},
     {"multi-device", "is not offered; shard the model before you export it"},
     {"to-json", "is not offered, as Plumb runs no pickles; save the arrays with numpy.savez"},
 };

@@ -25,7 +25,7 @@ const flag_group refused_run_flags = {
         {"--gpu-memory-fraction|--allow-growth", REFUSED, NULL,
          "means nothing here, as --tf runs on the CPU; drop it"},
         {"--gen|--gen-script", REFUSED, NULL,
-         "is not offered, as Plumb writes no scripts; call its C API"},
+         "is not offered, as Plumb writes no scripts; call it from Python or C"},
         {"--load-runtime|--allocation-strategy|--version-compatible|--exclude-"
          "lean-runtime|"
          "--refittable|--strip-plan|--use-dla|--allow-gpu-fallback|--weight-streaming|"

@@ -16,10 +16,11 @@ import threading
 import typing
 import warnings
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
-import plumb
+import plumb.testing
 
 EXPECTED = (RuntimeError, TypeError, ValueError, OSError, OverflowError, LookupError, MemoryError)
 # Whatever could name a host or a port, or start a cluster, keeps the value that is given here.
@@ -70,6 +71,7 @@ SPECIAL = {
     "replace_plugins": {"matches": "config.yaml"},
     "report": {"paths": "study.json"},
     "serve": {"host": "127.0.0.1"},
+    "testing.assert_close": {"runner": None, "iterations": None},
     "tune": {"model": "absent.onnx"},  # A search takes too long.
 }
 
@@ -152,7 +154,8 @@ def attempt(label, call, patiently=False):
     except KeyboardInterrupt:
         print(f"STOPPED {label}")
     except Exception as error:
-        print(f"UNEXPECTED {label}: {error!a:.200}")
+        failed = isinstance(error, AssertionError) and label.startswith("testing.")
+        print(f"{'REFUSED' if failed else 'UNEXPECTED'} {label}: {error!a:.200}")
 
 
 def bound(function, parameters, arguments):
@@ -205,8 +208,8 @@ def main(seed, tries, names):
     warnings.simplefilter("ignore")
     make_files()
     seen = set()
-    for name in names or filter(is_swept, dir(plumb)):
-        made = sweep(name, getattr(plumb, name), seed, tries)
+    for name in names or [*filter(is_swept, dir(plumb)), "testing.assert_close"]:
+        made = sweep(name, attrgetter(name)(plumb), seed, tries)
         if type(made) not in seen and type(made).__module__.startswith("plumb"):
             seen.add(type(made))
             sweep_methods(made, seed, tries)

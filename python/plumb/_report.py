@@ -96,10 +96,13 @@ class Report:
         """In a frame, so that the page's styles and the notebook's leave each other alone."""
         import html
 
+        page = self.render("html")
+        lines = sum(map(page.count, ("<p", "<dt", "<li", "<tr", "<h2")))
+        height = 32 if "<svg" in page else min(32, 7 + 2 * lines)
         return (
-            f'<iframe srcdoc="{html.escape(self.render("html"))}" sandbox="allow-scripts" '
+            f'<iframe srcdoc="{html.escape(page)}" sandbox="allow-scripts" '
             f'title="{html.escape(repr(self))}" '
-            'style="width:100%;height:32em;border:0;resize:vertical"></iframe>'
+            f'style="width:100%;height:{height}em;border:0;resize:vertical"></iframe>'
         )
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

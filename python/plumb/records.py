@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import total_ordering
 from numbers import Real
-from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from . import _native
@@ -235,7 +234,8 @@ def parse_perf(text: str | bytes) -> Aggregator:
 
 
 def read_perf(path: str | os.PathLike[str]) -> Aggregator:
-    data = Path(path).read_bytes()
+    with open(os.fspath(path), "rb") as file:
+        data = file.read()
     try:
         return parse_perf(data)
     except ValueError as error:

@@ -165,7 +165,9 @@ def check_http(url, image, expected):
         np.testing.assert_allclose(answer["result"], expected, atol=1e-4)
     _, reply = post(url, file.getvalue(), "application/x-npy", "application/x-npy")
     np.testing.assert_allclose(np.load(io.BytesIO(reply)), expected, atol=1e-4)
+    assert post(url, file.getvalue().replace(b"}", b"("), "application/x-npy")[0] == 400
     for body, status, words in (
+        (b'{"data": [1], "deadline_ms": 1e-6}', 504, "deadline"),
         (b"{", 400, "not valid"),
         (b'{"data": [1]}', 400, "cannot reshape"),
         (b'{"data": []}', 422, "read"),

@@ -102,7 +102,7 @@ async def answer_http(
     try:
         is_small = len(body) < LARGE_BYTES
         asked = _read(body, kind) if is_small else await asyncio.to_thread(_read, body, kind)
-    except (ValueError, TypeError, OverflowError, RecursionError, MemoryError) as error:
+    except Exception as error:  # NumPy lets out whatever Python's own parser makes of a header.
         return refusal(400, f"the body is not valid {kind}: {error}")
     try:
         answer = await infer({**request.query_params, **asked})

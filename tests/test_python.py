@@ -5,8 +5,11 @@ import itertools
 import json
 import logging
 import math
+import os
 import pickle
 import re
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -540,3 +543,15 @@ def test_a_server_is_a_runner_of_a_loaded_model_but_not_of_a_lowered_one():
         for runner, lowered in ((remote, "fp16"), (f"{remote},precision=fp16", None)):
             with pytest.raises(plumb.InvalidError, match="its own copy"):
                 plumb.run("model.onnx", ["ref", runner], precision=lowered)
+
+
+def test_each_public_name_loads_when_it_is_first_used():
+    script = """import sys, plumb
+assert not {"plumb._rewrite", "plumb._measure", "plumb.records", "torch"} & set(sys.modules)
+assert plumb.testing.assert_close and plumb.tune and not hasattr(plumb, "tuen")
+names = {}
+exec("from plumb import *", names)
+assert {"run", "pipe", "fold", "blame", "bench", "check_export", "records"} <= names.keys()
+assert len(plumb.__all__) == len(set(dir(plumb))) == len(names) - 1"""
+    env = os.environ | {"PYTHONPATH": str(Path(plumb.__file__).parent.parent)}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)

@@ -1,45 +1,44 @@
-"""Plumb's pipes, which batch many callers onto a model, and its records of measurements."""
+"""Compare, debug, build, serve and tune ONNX models.
 
-from . import records, testing
-from ._config import parse_toml
-from ._errors import QueueFull
-from ._hooks import InverseTransform
-from ._native import Tensor
-from ._native import version as __version__
-from ._pipe import NodeStats, pipe
-from ._stages import Status, register_backend, register_filter
+`run` and `compare` say whether runtimes agree, `check_export` whether an export matches PyTorch,
+and `blame` which node is wrong. `pipe` batches many callers onto a model."""
 
-# isort: split
-from ._debug import *  # noqa: F403
-from ._export import *  # noqa: F403
-from ._measure import *  # noqa: F403
-from ._rewrite import *  # noqa: F403
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._native import version as _version
+from ._piping import *  # noqa: F403
 from ._verify import *  # noqa: F403
 
-TASK_BOX_KEY = "box"
-TASK_CONTEXT_KEY = "context"
-TASK_DATA_KEY = "data"
-TASK_INFO_KEY = "info"
-TASK_NODE_NAME_KEY = "node_name"
-TASK_RESULT_KEY = "result"
+__version__ = _version
 
-__all__ = [
-    "TASK_BOX_KEY",
-    "TASK_CONTEXT_KEY",
-    "TASK_DATA_KEY",
-    "TASK_INFO_KEY",
-    "TASK_NODE_NAME_KEY",
-    "TASK_RESULT_KEY",
-    "InverseTransform",
-    "NodeStats",
-    "QueueFull",
-    "Status",
-    "Tensor",
-    "__version__",
-    "parse_toml",
-    "pipe",
-    "records",
-    "register_backend",
-    "register_filter",
-    "testing",
-]
+# These load when a name of theirs is first used, so that `import plumb` stays quick.
+_LATER = ("_rewrite", "_debug", "_measure", "_export")
+_MODULES = ("records", "testing")
+
+if TYPE_CHECKING:
+    from . import records as records
+    from . import testing as testing
+    from ._debug import *  # noqa: F403
+    from ._export import *  # noqa: F403
+    from ._measure import *  # noqa: F403
+    from ._rewrite import *  # noqa: F403
+else:
+
+    def __dir__() -> list[str]:
+        areas = [import_module(f".{area}", __name__) for area in ("_piping", "_verify", *_LATER)]
+        return ["__version__", *_MODULES, *(name for area in areas for name in area.__all__)]
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__":
+            return __dir__()
+        if name in _MODULES:
+            return import_module(f".{name}", __name__)
+        for area in () if name.startswith("_") else _LATER:
+            module = import_module(f".{area}", __name__)
+            if name in module.__all__:
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(
+            f"module 'plumb' has no attribute {name!r}", name=name, obj=sys.modules[__name__]
+        )

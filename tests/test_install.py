@@ -150,12 +150,17 @@ def test_it_has_every_module_and_no_path_of_its_build(installed):
     }
     assert {file.relative_to(parts) for file in parts.rglob("*.so")} == built
     assert (parts / "devices/cuda.so").exists()
+    sources = ROOT / "python/plumb"
+    for file in (*sources.rglob("*.py"), *sources.rglob("*.pyi"), sources / "py.typed"):
+        assert (installed.site / "plumb" / file.relative_to(sources)).exists()
     assert files_that_name(installed.site / "plumb", ROOT, DEPS, installed.folder) == []
     assert all((installed.folder / "venv" / file).stat().st_size for file in MANUALS)
 
 
 def test_a_missing_extra_names_its_command(installed):
     assert 'pip install "plumb-onnx[tensorflow]"' in installed("doctor tf", 2)
+    code = 'import plumb.ray; plumb.ray.blame("model.onnx", ["ref", "cpu"])'
+    assert 'pip install "plumb-onnx[ray]"' in installed.shell(f"! venv/bin/python -c '{code}'")
     metadata = next(installed.site.glob("plumb_onnx-*/METADATA")).read_text()
     extras = {"onnxruntime", "openvino", "tensorflow", "torch", "ray", "cuda"}
     assert set(re.findall(r"Provides-Extra: (.*)", metadata)) == extras
@@ -194,6 +199,18 @@ print(*(line.split()[-1] for line in open("/proc/self/maps")))""")
     for name in ("libstdc++", "libsqlite3", "libssl"):
         paths = [path for path in mapped if f"/{name}" in path]
         assert paths and not any("plumb" in path for path in paths)
+
+
+def test_the_wheel_works_beside_pytorch(from_wheel):
+    """PyTorch has its own oneDNN, and puts its OpenMP before ours."""
+    python = DEPS / "export/bin/python"
+    if not python.exists():
+        pytest.skip("PyTorch is not installed; `make models` installs it")
+    Path("both.py").write_text(f"""import torch, onnxruntime, plumb
+assert plumb.__file__.startswith("{from_wheel.site}")
+assert torch.nn.functional.conv2d(torch.ones(1, 3, 64, 64), torch.ones(8, 3, 3, 3)).min() == 27
+assert plumb.run("model.onnx", ["cpu:threads=2", "onnxrt"], atol=1e-4, in_process=True)""")
+    from_wheel.shell(f"{python} {Path.cwd()}/both.py", PYTHONPATH=str(from_wheel.site))
 
 
 def test_the_wheel_is_small_and_fits_its_tag(from_wheel):

@@ -44,7 +44,7 @@ if(NOT EXISTS ${PLUMB_PORTABLE_PREFIX}/stamp)
                   sh ${PROJECT_SOURCE_DIR}/scripts/create-env ${PLUMB_PORTABLE_PREFIX} ${specs})
   if(failed)
     message(FATAL_ERROR "The C libraries could not be fetched from conda-forge. To build with the "
-                        "system's, give pip -Ccmake.define.PLUMB_FETCH=OFF")
+                        "system's, give pip --config-settings cmake.define.PLUMB_FETCH=OFF")
   endif()
   file(TOUCH ${PLUMB_PORTABLE_PREFIX}/stamp)
 endif()

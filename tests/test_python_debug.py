@@ -121,7 +121,7 @@ def test_a_function_is_given_each_candidates_inputs():
 def test_repeat_counts_and_sorts(caplog):
     answers = iter([True, True, False, True])
     found = plumb.repeat(lambda: next(answers), "bad")
-    assert (found.good, found.bad) == (2, 1) and not found
+    assert (found.good, found.bad) == (2, 1) and not found and "FAILED" in str(found)
     assert plumb.repeat(lambda: True, 2)
     command = ["sh", "-c", "cp info out; echo oops; grep -q 1 info && exit 3; exit 1"]
     with caplog.at_level(logging.INFO, "plumb"):

@@ -114,6 +114,7 @@ typedef struct {
     const plumb_search_options *search; /* With a check. */
     size_t iterations;                  /* Default: 100,000. */
     bool until_good, until_bad;
+    bool fail_if_bad; /* Without this it passes whatever the check says, as the command does. */
 } plumb_repeat_options;
 
 PLUMB_API plumb_error *plumb_debug_repeat(const plumb_repeat_options *options,

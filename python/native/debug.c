@@ -121,8 +121,8 @@ static const form reduce_form =
 #undef T
 
 #define T plumb_repeat_options
-static const form repeat_form =
-    FORM(NESTED(search, search_form), SIZE(iterations), BOOL(until_good), BOOL(until_bad));
+static const form repeat_form = FORM(NESTED(search, search_form), SIZE(iterations),
+                                     BOOL(until_good), BOOL(until_bad), BOOL(fail_if_bad));
 #undef T
 
 #define T plumb_build_search_options

@@ -166,10 +166,6 @@ class Reduction(_WithModel):
 class Repetition(Diagnosis):
     """It is true only if every answer was good, though the command exits 0 in any case."""
 
-    def __init__(self, handle: _native.Handle) -> None:
-        super().__init__(handle)
-        self.passed &= not self.bad
-
     @property
     def good(self) -> int:
         return sum(trial.outcome == "good" for trial in self.log)

@@ -262,7 +262,7 @@ def repeat(
         raise InvalidError("say how long to repeat: until is a number, 'good' or 'bad'")
     with _checking([] if check is None else check, options, elsewhere) as judge:
         fields = {"search": _search((), options, judge, elsewhere), **_until(until)}
-        return _found(Repetition, _native.debug_repeat, fields)
+        return _found(Repetition, _native.debug_repeat, fields | {"fail_if_bad": True})
 
 
 def build(model: ModelLike, runners: Runners, options: Keywords) -> Diagnosis:

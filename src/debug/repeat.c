@@ -50,7 +50,7 @@ static plumb_error *repeat(search *s, const plumb_model *model, const void *cont
                           text_plural(done + 1), done + 1 - bad, bad));
         met = outcome_of(&t) == TRIAL_GOOD ? options->until_good : options->until_bad;
     }
-    d->passed = true;
+    d->passed = !(options->fail_if_bad && bad);
     d->verdict = "found";
     return NULL;
 }

@@ -92,6 +92,8 @@ def local_cluster(*python_path, **environment):
         stack.callback(nodes.cluster.shutdown)
         nodes.add_head()
         nodes.fill()
+        # A plain ray.init() would look for any cluster of this machine.
+        os.environ["RAY_ADDRESS"] = nodes.cluster.address
         with contextlib.chdir(folder):
             ray.init(nodes.cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
         stack.callback(ray.shutdown)

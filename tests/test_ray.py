@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import snippets
 from clusters import local_cluster
-from piping import PACKAGE, plumb
+from piping import PACKAGE, plumb, until
 from ray_measure import *  # noqa: F403
 from searching import LARGE, WIDTH, lacks_leaky_relu, net, planted, squares
 from support import DIGITS, ROOT, model, normal
@@ -80,9 +80,7 @@ def meet(folder, workers=2):
     import ray
 
     Path(folder, ray.get_runtime_context().get_node_id()).touch()
-    deadline = time.monotonic() + 60
-    while len(os.listdir(folder)) < workers and time.monotonic() < deadline:
-        time.sleep(0.02)
+    until(lambda: len(os.listdir(folder)) >= workers)
 
 
 def die_once(marker):
@@ -185,7 +183,39 @@ def test_a_worker_that_always_dies_is_an_error_and_no_verdict(cluster):
         os.kill(os.getpid(), signal.SIGKILL)
 
     with pytest.raises(plumb.Error, match="says nothing about the model"):
-        plumb.ray.repeat(fatal, 1, remote_args={"max_retries": 1})
+        plumb.ray.repeat(fatal, 1, remote_args={"max_retries": 0})
+
+
+def test_what_fails_on_a_worker_is_an_error_and_no_verdict(cluster):
+    inputs = net()
+    with pytest.raises(plumb.Error, match="ZeroDivisionError"):
+        plumb.ray.reduce("model.onnx", lambda candidate: 1 / 0, inputs=inputs)
+    with pytest.raises(plumb.Error, match="no-such-command"):
+        plumb.ray.repeat("./no-such-command", 2)
+    with pytest.raises(plumb.Error, match="nowhere.so"):
+        plumb.ray.blame("model.onnx", ["ref", "onnxrt:library=./nowhere.so"], inputs=inputs)
+
+    def fails_late(x):
+        return np.zeros_like(x) if np.abs(x).max() < 9 else 1 / 0
+
+    with pytest.raises(plumb.Error, match="from iteration 12: .*ZeroDivisionError"):
+        plumb.ray.run("model.onnx", ["ref", fails_late], inputs=feeds(20), shard_size=4, atol=1)
+
+
+def test_a_command_is_bad_only_if_it_is_killed_twice(cluster, tmp_path):
+    once = ["sh", "-c", 'test -e "$0" || { touch "$0"; kill -9 $$; }', tmp_path / "killed"]
+    assert plumb.ray.repeat(once, 1) and (tmp_path / "killed").exists()
+    assert plumb.ray.repeat(["sh", "-c", "kill -9 $$"], 1).bad == 1
+
+
+def test_engines_and_external_weights_reach_the_workers(cluster, release):
+    net()
+    plumb.load("model.onnx").save("outside.pb", external_data="weights")
+    release(f"convert model.onnx --cpu -o built.bin --input-shapes x:[2,{WIDTH}]")
+    runners = ["engine:model=built.bin", "ref"]
+    here = plumb.run("outside.pb", runners, inputs=feeds(3))
+    spread = plumb.ray.run("outside.pb", runners, inputs=feeds(3), shard_size=2)
+    assert spread and untimed(spread.report) == untimed(here.report)
 
 
 def test_errors_on_a_worker_name_the_callers_model_and_iteration(cluster):
@@ -278,11 +308,8 @@ def test_ctrl_c_ends_the_tasks_and_clears_the_nodes(cluster, tmp_path):
     with pytest.raises(KeyboardInterrupt) as stop:
         plumb.ray.repeat(hang, 2)
     assert stop.value.result.stopped and not stop.value.result.log
-    deadline = time.monotonic() + 60
-    while any(Path("/proc", pid).exists() for pid in pids.read_text().split()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    assert set(cluster.folder.glob("plumb-*")) <= before
+    until(lambda: not any(Path("/proc", pid).exists() for pid in pids.read_text().split()))
+    until(lambda: set(cluster.folder.glob("plumb-*")) <= before)
 
 
 def test_the_page_works_as_written(serving):

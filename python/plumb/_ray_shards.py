@@ -126,13 +126,30 @@ class _Models:
         self.files: list[str] = []
         self.names: dict[str, str] = {}  # What the caller knows each file by.
 
-    def share(self, model: Model) -> str:
+    def _stands_alone(self, given: ModelLike) -> bool:
+        if not isinstance(given, str | os.PathLike) or not os.path.isfile(given):
+            return False
+        try:
+            with TemporaryDirectory(dir=self._folder) as empty:
+                load(given, external_data_dir=empty).close()
+        except Error:
+            return False
+        return True
+
+    def share(self, given: ModelLike) -> str:
+        model = load(given)
+        suffix = Path(model.name).suffix
         path = self._folder / f"model-{len(self.names)}.onnx"
         data = path.with_suffix(".data")
         # An engine or a TensorFlow graph is more than the ONNX model that it gives.
-        if Path(model.name).suffix.lower() in (".plumb", ".engine", ".pb"):
-            path = path.with_suffix(Path(model.name).suffix)
+        if self._stands_alone(given):
+            path = path.with_suffix(suffix if suffix[1:].isalnum() else "")
             path.symlink_to(os.path.abspath(model.name))
+        elif isinstance(given, Model) and suffix.lower() in (".plumb", ".engine", ".pb"):
+            raise InvalidError(
+                f"{model.name} may be an engine or a TensorFlow graph, which travels only as its "
+                "file; give its path, or for an ONNX model bytes(model)"
+            )
         else:
             model.save(path, external_data=data.name)
         self.files += [self._session.share(file) for file in (path, data) if file.exists()]
@@ -147,7 +164,7 @@ class _Models:
                 "each shard would be calibrated on its own inputs; quantize the model first, and "
                 "name the result with model=FILE"
             )
-        return _MODEL_KEY.sub(lambda key: self.share(load(re.sub(r"\\(.)", r"\1", key[0]))), runner)
+        return _MODEL_KEY.sub(lambda key: self.share(re.sub(r"\\(.)", r"\1", key[0])), runner)
 
 
 def _run_shard(
@@ -202,19 +219,21 @@ def _in_order(session: Session, tasks: Iterator[Any]) -> Iterator[Bytes]:
 
 def run_in_shards(
     session: Session,
-    model: Model | None,
+    model: ModelLike | None,
     runners: list[RunnerLike],
     shard_size: int,
     batch_size: int | None,
     options: Keywords,
 ) -> Result:
-    feeds, expected = _feeds(model, batch_size, options), _expected(options.get("load_outputs"))
+    feeds = _feeds(None if model is None else load(model), batch_size, options)
+    expected = _expected(options.get("load_outputs"))
     for_driver = {"inputs", "load_outputs", *GenerateKeywords.__annotations__}
     whole = None
     with TemporaryDirectory(prefix="plumb-") as name:
         folder = Path(name)
         models = _Models(session, folder)
-        file, specs = model and models.share(model), [models.share_in(r) for r in runners]
+        file = None if model is None else models.share(model)
+        specs = [models.share_in(runner) for runner in runners]
         rest = {key: value for key, value in options.items() if key not in for_driver}
         plan = session.ray.put((file, models.names, specs, rest))
         # As in one process, the first runner's model is the one that names the nodes.

@@ -12,7 +12,7 @@ from . import _searches
 from ._checker import CheckLike, RepeatedCheck
 from ._diagnosis import Blame, MixedPrecision, Reduction, Repetition
 from ._errors import InvalidError
-from ._model import ModelLike, load
+from ._model import ModelLike
 from ._options import Keywords, check_keywords, judge_options, runner_fields
 from ._ray_serve import deployment
 from ._ray_shards import ShardKeywords, run_in_shards
@@ -62,9 +62,8 @@ def run(
     judge_options(options)
     if not runner_fields(listed, options)["runners"]:
         raise InvalidError("there is nothing to run; name runners, such as ['onnxrt', 'openvino']")
-    loaded = None if model is None else load(model)
     with Session(remote_args, jobs) as session:
-        return run_in_shards(session, loaded, listed, shard_size, batch_size, options)
+        return run_in_shards(session, model, listed, shard_size, batch_size, options)
 
 
 @contextlib.contextmanager

@@ -311,6 +311,13 @@ static void conclude(plumb_result *whole, const plumb_result *shard)
         whole->passed &= !row->invalid;
     }
     result_sort_tensors(whole);
+    /* Each shard has looked closer at its own first mismatch, and one run only at that of all. */
+    const tensor_row *first = result_first_mismatch(whole);
+    for (size_t i = 0; i < whole->tensors.count; i++) {
+        tensor_row *row = whole->tensors.items[i];
+        if (row != first && row->diff && !rules_have(&row->diff->rules, PLUMB_MAX_ULPS))
+            row->diff->detail = NULL;
+    }
 }
 
 static plumb_error *merge(merging *m, const char *path, const char *model)

@@ -234,20 +234,6 @@ bool tensors_fill(plumb_tensors *tensors, PyObject *dict, bool copy)
     return fine;
 }
 
-static void release_tensors(void *tensors)
-{
-    plumb_tensors_free(tensors);
-}
-
-bool call_tensors(call *c, PyObject *dict, const plumb_tensors **out)
-{
-    plumb_tensors *tensors;
-    bool fine = check(plumb_tensors_new(&tensors), true) && call_own(c, release_tensors, tensors) &&
-                tensors_fill(tensors, dict, false);
-    *out = tensors;
-    return fine;
-}
-
 static bool add_iterations(plumb_data *data, PyObject *iterations, bool copy)
 {
     PyObject *iterator = PyObject_GetIter(iterations), *dict;

@@ -100,18 +100,6 @@ static bool ends_program(PyObject *exception)
     return exception && !PyErr_GivenExceptionMatches(exception, PyExc_Exception);
 }
 
-static PyObject *take_exception(void)
-{
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (value && traceback)
-        PyException_SetTraceback(value, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return value;
-}
-
 static void note_exception(call *c, PyObject *exception)
 {
     if (!exception || ends_program(c->raised))
@@ -129,12 +117,8 @@ plumb_error *call_failed(call *c)
     call *failing = current ? current : c;
     PyObject *exception = take_exception();
     note_exception(failing, exception);
-    PyObject *text =
-        exception ? PyObject_CallFunctionObjArgs(hooks.describe, exception, NULL) : NULL;
-    const char *cause = text ? PyBytes_AsString(text) : NULL;
-    plumb_error *err = plumb_error_new(ends_program(exception) ? PLUMB_STOPPED : PLUMB_RUNTIME,
-                                       "%s", cause ? cause : "it raised an exception");
-    Py_XDECREF(text);
+    plumb_error *err =
+        error_for(exception, ends_program(exception) ? PLUMB_STOPPED : PLUMB_RUNTIME);
     Py_XDECREF(exception);
     exception = take_exception();
     note_exception(failing, ends_program(exception) ? exception : NULL);

@@ -151,26 +151,15 @@ static PyObject *search_end(call *c, bool fine, plumb_diagnosis *found)
     return call_end(c, NULL);
 }
 
-/* Reads a model and a search's options. */
-static bool search_begin(PyObject *args, const form *f, call **c, const plumb_model **model,
-                         void *options)
-{
-    PyObject *handle, *dict;
-    *c = PyArg_ParseTuple(args, "OO", &handle, &dict) ? call_new() : NULL;
-    return *c && call_use(*c, handle, &model_kind, (void *)model) &&
-           call_read(*c, dict, f, options);
-}
-
 #define SEARCH(name, options_type, options_form) \
     static PyObject *name(PyObject *module, PyObject *args) \
     { \
         const plumb_model *model; \
         options_type options; \
         plumb_diagnosis *found = NULL; \
-        call *c; \
         (void)module; \
-        bool fine = search_begin(args, &(options_form), &c, &model, &options) && \
-                    CALL(c, plumb_##name(model, &options, &found)); \
+        call *c = call_on_model(args, &(options_form), &model, &options); \
+        bool fine = c && CALL(c, plumb_##name(model, &options, &found)); \
         return search_end(c, fine, found); \
     }
 

@@ -285,11 +285,6 @@ bool read_data(call *c, PyObject *value, const field *f, void *base)
     return call_data(c, value, PLUMB_DATA_INPUTS, field_in(f, base));
 }
 
-bool read_tensors(call *c, PyObject *value, const field *f, void *base)
-{
-    return call_tensors(c, value, field_in(f, base));
-}
-
 bool read_callback(call *c, PyObject *value, const field *f, void *base)
 {
     if (!PyCallable_Check(value))

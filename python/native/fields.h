@@ -39,8 +39,8 @@ static inline void *field_in(const field *f, void *base)
 
 field_reader read_bool, read_int, read_size, read_uint32, read_int64, read_double, read_text,
     read_path, read_names, read_paths, read_dtype, read_choice, read_nested, read_inline,
-    read_array, read_ints, read_dims, read_options, read_handle, read_data, read_tensors,
-    read_criteria, read_callback, read_stop, read_observer;
+    read_array, read_ints, read_dims, read_options, read_handle, read_data, read_criteria,
+    read_callback, read_stop, read_observer;
 
 extern const form runner_form, input_form, judge_form, marks_form, model_form, save_form,
     shape_form;
@@ -55,7 +55,6 @@ extern const form runner_form, input_form, judge_form, marks_form, model_form, s
 #define BOOL(member) CUSTOM(member, read_bool)
 #define INT(member) CUSTOM(member, read_int)
 #define SIZE(member) CUSTOM(member, read_size)
-#define UINT32(member) CUSTOM(member, read_uint32)
 #define INT64(member) CUSTOM(member, read_int64)
 #define DOUBLE(member) CUSTOM(member, read_double)
 #define TEXT(member) CUSTOM(member, read_text)
@@ -64,7 +63,6 @@ extern const form runner_form, input_form, judge_form, marks_form, model_form, s
 #define PATHS(member) CUSTOM(member, read_paths)
 #define DTYPE(member) CUSTOM(member, read_dtype)
 #define DATA(member) CUSTOM(member, read_data)
-#define TENSORS(member) CUSTOM(member, read_tensors)
 #define CRITERIA(member) CUSTOM(member, read_criteria)
 #define CALLBACK(member) CUSTOM(member, read_callback)
 #define CHOICE(member, ...) \

@@ -126,7 +126,7 @@ static const form own_form = PLAIN_FORM(TEXT(name), TEXT(runtime), CUSTOM(run, r
 
 #define T plumb_runner_options
 const form runner_form = FORM(BOOL(isolate), DOUBLE(timeout_s), OBSERVER(observer), STOP(stop),
-                              BOOL(device_outputs), ARRAY(own_runners, own_runner_count, own_form));
+                              ARRAY(own_runners, own_runner_count, own_form));
 #undef T
 
 #define T plumb_input_shape

@@ -1,6 +1,18 @@
 /* Models. */
 #include "native.h"
 
+call *call_on_model(PyObject *args, const form *f, const plumb_model **model, void *options)
+{
+    PyObject *handle, *dict, *later[2];
+    call *c = PyArg_UnpackTuple(args, "call", 2, 4, &handle, &dict, &later[0], &later[1])
+                  ? call_new()
+                  : NULL;
+    if (c && call_use(c, handle, &model_kind, (void *)model) && call_read(c, dict, f, options))
+        return c;
+    call_end(c, NULL);
+    return NULL;
+}
+
 static PyObject *model_load(PyObject *module, PyObject *args)
 {
     PyObject *given, *dict;

@@ -38,25 +38,36 @@ bool check_escape(void)
     return !exception;
 }
 
-plumb_error *error_from_exception(void)
+PyObject *take_exception(void)
 {
     PyObject *type, *value, *traceback;
-    bool escapes = !is_pipe_thread && !escaping && !PyErr_ExceptionMatches(PyExc_Exception);
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     if (value && traceback)
         PyException_SetTraceback(value, traceback);
-    PyObject *text = value ? PyObject_CallFunctionObjArgs(hooks.describe, value, NULL) : NULL;
-    const char *cause = text ? PyBytes_AsString(text) : NULL;
-    plumb_error *err =
-        plumb_error_new(PLUMB_RUNTIME, "%s", cause ? cause : "it raised an exception");
-    PyErr_Clear();
-    Py_XDECREF(text);
-    escaping = escapes ? Py_XNewRef(value) : escaping;
     Py_XDECREF(type);
-    Py_XDECREF(value);
     Py_XDECREF(traceback);
+    return value;
+}
 
+plumb_error *error_for(PyObject *exception, plumb_code code)
+{
+    PyObject *text =
+        exception ? PyObject_CallFunctionObjArgs(hooks.describe, exception, NULL) : NULL;
+    const char *cause = text ? PyBytes_AsString(text) : NULL;
+    plumb_error *err = plumb_error_new(code, "%s", cause ? cause : "it raised an exception");
+    Py_XDECREF(text);
+    return err;
+}
+
+plumb_error *error_from_exception(void)
+{
+    bool escapes = !is_pipe_thread && !escaping && !PyErr_ExceptionMatches(PyExc_Exception);
+    PyObject *exception = take_exception();
+    plumb_error *err = error_for(exception, PLUMB_RUNTIME);
+    PyErr_Clear();
+    escaping = escapes ? Py_XNewRef(exception) : escaping;
+    Py_XDECREF(exception);
     return err;
 }
 

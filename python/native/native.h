@@ -35,6 +35,10 @@ extern PyType_Spec tensor_spec, pipe_spec, handle_spec;
 PyObject *exception_for(const plumb_error *err, bool opening);
 /* Takes the error, and raises it. False unless it is NULL. */
 bool check(plumb_error *err, bool opening);
+/* The exception that is set, or NULL. None is set afterwards. */
+PyObject *take_exception(void);
+/* An error that says what an exception, or NULL, says. Asking it that may set another. */
+plumb_error *error_for(PyObject *exception, plumb_code code);
 /* Takes the exception that is set. One that is to end the program is also kept. */
 plumb_error *error_from_exception(void);
 /* Raises that one, in the place of any other. */
@@ -147,10 +151,13 @@ size_t bytes_for(plumb_dtype dtype, size_t count);
 bool share_ndarray(PyObject *object, plumb_tensor **out);
 /* Without `copy`, the tensors may share the arrays' memory. */
 bool tensors_fill(plumb_tensors *tensors, PyObject *dict, bool copy);
-bool call_tensors(call *c, PyObject *dict, const plumb_tensors **out);
 /* From a handle, or inputs from an iterable of dicts, or results from pairs of a name and that. */
 bool call_data(call *c, PyObject *object, plumb_data_kind kind, const plumb_data **out);
 
 #include "fields.h"
+
+/* model.c. Reads the arguments (model, options) into a new call. On failure that is ended, and
+ * NULL. */
+call *call_on_model(PyObject *args, const form *f, const plumb_model **model, void *options);
 
 #endif

@@ -85,18 +85,6 @@ static const form check_form =
 static const form plugin_form = FORM(PATH(folder), NAMES(include), NAMES(exclude));
 #undef T
 
-call *call_on_model(PyObject *args, const form *f, const plumb_model **model, void *options)
-{
-    PyObject *handle, *dict, *later[2];
-    call *c = PyArg_UnpackTuple(args, "call", 2, 4, &handle, &dict, &later[0], &later[1])
-                  ? call_new()
-                  : NULL;
-    if (c && call_use(c, handle, &model_kind, (void *)model) && call_read(c, dict, f, options))
-        return c;
-    call_end(c, NULL);
-    return NULL;
-}
-
 /* The third argument. */
 static bool read_checking(call *c, PyObject *args, plumb_checking *out)
 {

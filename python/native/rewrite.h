@@ -22,7 +22,4 @@ PyObject *inspect_tactic_differences(PyObject *module, PyObject *args);
 PyObject *inspect_sparsity(PyObject *module, PyObject *handle);
 PyObject *inspect_capability(PyObject *module, PyObject *args);
 
-/* Reads the arguments (model, options) into a new call. On failure that is ended, and NULL. */
-call *call_on_model(PyObject *args, const form *f, const plumb_model **model, void *options);
-
 #endif

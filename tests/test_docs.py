@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from scenes import SCENES
 from serving import Server
-from snippets import examples
+from snippets import FENCED, examples
 from support import ROOT
 
 # These need an environment of their own, and are run by the tests of their subject.
@@ -196,3 +196,26 @@ def test_examples(release, page):
         reader = Reader(release, stack)
         for language, text in found:
             reader.follow(language, text)
+
+
+def prose(path):
+    return FENCED.sub("", path.read_text())
+
+
+def anchors(path):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(path), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_the_readme_leads_to_every_page():
+    readme, manual = ROOT / "README.md", set(ROOT.glob("docs/*.md"))
+    broken, unlisted = [], set(manual)
+    for page in (readme, ROOT / "examples/README.md", *manual):
+        text = re.sub(r"`[^`]*`", "", prose(page))
+        for name, anchor in re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", text):
+            target = (page.parent / name).resolve() if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+            unlisted -= {target} if page == readme else set()
+    assert (broken, unlisted) == ([], set())

@@ -13,7 +13,6 @@ import re
 import signal
 import sys
 import threading
-import typing
 import warnings
 from functools import partial
 from operator import attrgetter
@@ -123,8 +122,8 @@ def keywords_of(function):
     for p in inspect.signature(function).parameters.values():
         if p.kind is not p.VAR_KEYWORD:
             found[p.name] = p
-        elif typing.get_args(p.annotation):
-            names = getattr(typing.get_args(p.annotation)[0], "__annotations__", ())
+        elif kind := re.fullmatch(r"Unpack\[(\w+)\]", str(p.annotation)):
+            names = getattr(inspect.getmodule(function), kind[1]).__annotations__
             found |= {name: inspect.Parameter(name, p.KEYWORD_ONLY, default=None) for name in names}
     return found
 

@@ -1,6 +1,7 @@
 """Running, comparing and replaying from Python. NumPy, ONNX Runtime and the program judge."""
 
 import html
+import inspect
 import itertools
 import json
 import logging
@@ -11,6 +12,7 @@ import re
 import subprocess
 import sys
 import threading
+import typing
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -555,3 +557,39 @@ assert {"run", "pipe", "fold", "blame", "bench", "check_export", "records"} <= n
 assert len(plumb.__all__) == len(set(dir(plumb))) == len(names) - 1"""
     env = os.environ | {"PYTHONPATH": str(Path(plumb.__file__).parent.parent)}
     subprocess.run([sys.executable, "-c", script], env=env, check=True)
+
+
+def test_a_result_stands_for_its_outputs():
+    model(TWO)
+    right, wrong = (plumb.run("model.onnx", f, inputs=PAIR) for f in (two, lambda a, b: two(b, a)))
+    plumb.save_results(wrong, "wrong.npz")
+    for expected, passes in ((right, True), (wrong, False), ("wrong.npz", False)):
+        assert plumb.run("model.onnx", "ref", inputs=PAIR, load_outputs=expected).passed is passes
+    with pytest.raises(plumb.InvalidError, match="holds no outputs"):
+        plumb.run("model.onnx", ["ref", two], load_outputs=plumb.compare(PAIR, PAIR))
+
+
+def test_reprs_are_short_and_telling():
+    model(TWO)
+    assert repr(plumb.load(DIGITS)).endswith(
+        "(images: float32[batch, 1, 8, 8]) -> (logits: float32[batch, 10])>"
+    )
+    loaded = plumb.load(Path("model.onnx").absolute())
+    assert repr(loaded) == "<plumb.Model model.onnx: 3 nodes, (a, b) -> (less, more)>"
+    result = plumb.run(loaded, "ref", iterations=2)
+    assert repr(result.outputs) == "[<plumb.Series ref-runner-N0: 2 iterations of less, more>]"
+    findings = plumb.lint(loaded, inputs=PAIR, runner="ref")
+    assert repr(findings) == "<plumb.Findings: passed: 0 faults, 0 warnings>"
+
+
+def test_help_names_every_keyword():
+    public = {name: getattr(plumb, name) for name in dir(plumb)}
+    listed = 0
+    for function in (*filter(inspect.isfunction, public.values()), plumb.Runner):
+        assert function.__doc__, function
+        parameters = inspect.signature(function, eval_str=True, locals=public).parameters
+        if "options" in parameters:
+            (kind,) = typing.get_args(parameters["options"].annotation)
+            assert set(kind.__annotations__) <= set(re.findall(r"\w+", function.__doc__)), function
+            listed += 1
+    assert listed > 20

@@ -82,6 +82,16 @@ def test_precisions_keywords_are_its_flags(release, keywords, flags):
     assert found.report == release.report(line)
 
 
+def test_precision_takes_results_and_types_as_the_other_functions_do():
+    squares()
+    expected = plumb.run("model.onnx", "ref", inputs=LARGE)
+    given = {"inputs": LARGE, "atol": 0.01}
+    found = plumb.precision("model.onnx", np.float16, load_outputs=expected, **given)
+    assert found.kept == ["square", "mean"]
+    wrong = {name: array + 1 for name, array in expected.outputs[0][0].items()}
+    assert not plumb.precision("model.onnx", load_outputs=wrong, **given)
+
+
 def test_a_function_can_judge_the_mixes():
     squares()
     expected = plumb.run("model.onnx", "ref", inputs=LARGE).outputs

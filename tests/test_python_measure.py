@@ -147,6 +147,7 @@ def test_ctrl_c_and_a_failing_callback_keep_the_points_until_then():
         (lambda: plumb.tune(DIGITS, latency_budget=-1), "latency_budget"),
         (lambda: plumb.tune(DIGITS, runners="nonesuch"), "nonesuch"),
         (lambda: plumb.serve(DIGITS, max_batch_size=-1), "max_batch_size"),
+        (lambda: plumb.tune("model.onnx", precision="int8"), "use one of fp16, bf16"),
         (lambda: plumb.report(), "no file is named"),
         (lambda: plumb.TuneTask("{}", []).run(), "damaged"),
     ],
@@ -156,9 +157,20 @@ def test_bad_arguments_are_refused_before_anything_is_measured(call, words):
         call()
 
 
+def test_an_engine_in_memory_is_served_and_measured():
+    engine = plumb.build(DIGITS, "cpu", threads=1)
+    images = np.ones((1, 1, 8, 8), np.float32)
+    with plumb.serve(engine) as server:
+        served = infer(server, "digits", "images", images)
+    assert np.array_equal(np.float32(served), engine(images)["logits"])
+    study = plumb.bench(engine, request_count=4)
+    assert repr(study).startswith("<plumb.Study: passed: 1 point, ")
+
+
 def test_every_flag_of_the_commands_is_a_keyword(release):
     others = {"help", "verbose", "quiet", "silent", "log_format", "log_file", "data_loader_script"}
     spelt = {"load_inputs": "inputs", "run_config_search_mode": "mode", "model_repository": ""}
+    spelt |= {"fp16": "precision", "bf16": "precision"}
     for command, kind in {
         "bench": plumb._bench.BenchKeywords,
         "tune": plumb._tune.TuneKeywords,

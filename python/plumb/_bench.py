@@ -1,5 +1,7 @@
 """Putting a model under load."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,7 +9,9 @@ from typing import Any, Literal, Unpack
 
 from . import _native
 from ._data import listed
+from ._engine import Engine
 from ._errors import FileError, InvalidError
+from ._help import group, lists
 from ._model import ModelLike
 from ._options import (
     InputKeywords,
@@ -30,9 +34,10 @@ from ._study import Point, Study, flag_text, point_of
 Sweep = float | tuple[float, float] | tuple[float, float, float] | range | str
 
 
+@group
 class RequestKeywords(InputKeywords, ToleranceKeywords, total=False):
-    """What `bench` and `tune` share. `shape` has one sample's sizes, without the batch's axis.
-    `on_point` is told of each point as it comes, and what it raises ends the call."""
+    """`shape` has one sample's sizes, without the batch's axis. `on_point` is told of each point as
+    it comes, and what it raises ends the call."""
 
     shape: Mapping[str, Sequence[int]] | None
     input_data: PathLike | Iterable[PathLike] | None
@@ -123,7 +128,7 @@ def flags_of(options: Keywords, names: Iterable[str]) -> list[tuple[str, str]]:
 
 def measure(
     start: Callable[[dict[str, Any], list[_native.Handle]], None],
-    model: ModelLike | None,
+    model: ModelLike | Engine | None,
     fields: dict[str, Any],
     options: Keywords,
 ) -> Study:
@@ -160,12 +165,14 @@ def measure(
     return finish(handles[0])
 
 
-def bench(model: ModelLike | None = None, **options: Unpack[BenchKeywords]) -> Study:
+@lists(BenchKeywords)
+def bench(model: ModelLike | Engine | None = None, **options: Unpack[BenchKeywords]) -> Study:
     """Measures throughput and latency under load, as `plumb bench` does.
 
-    `model` is a model, a pipeline's file or a repository, which is served in this process. With
-    `url` that server is measured, and `model` may be its graph. `check` compares the replies with a
-    runner's, or with "alone" with the server's own to lone requests; True chooses."""
+    `model` is a model, an engine, a pipeline's file or a repository, which is served in this
+    process. With `url` that server is measured, and `model` may be its graph. `check` compares the
+    replies with a runner's, or with "alone" with the server's own to lone requests; True
+    chooses."""
     check_keywords("bench", options, BenchKeywords)
     given: Keywords = options
     url, check, table = map(given.get, ("url", "check", "latency_report_file"))

@@ -1,9 +1,10 @@
 """What the functions share that change a model and then check their work."""
 
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native
 from ._errors import Error
+from ._help import group
 from ._markup import element, table
 from ._model import Model, load
 from ._options import (
@@ -18,10 +19,14 @@ from ._options import (
 )
 from ._result import Result
 
+if TYPE_CHECKING:
+    from ._engine import Engine
+
 # plumb_check_outcome, of plumb/surgeon.h.
 SKIPPED, PASSED, IMPOSSIBLE, DIFFERS, BROKEN = range(5)
 
 
+@group
 class CheckingKeywords(JudgeKeywords, GenerateKeywords, RunnerKeywords, total=False):
     """`runner` runs both models. With `verify=False` nothing is compared."""
 
@@ -43,7 +48,7 @@ class VerificationError(Error):
     `made` is that model or engine, to be looked into, and `result` the comparison. That is None if
     it does not even run."""
 
-    made: Any
+    made: "Rewritten | Engine"
     result: Result | None
 
 
@@ -114,7 +119,7 @@ def checking(options: Keywords) -> dict[str, Any]:
     }
 
 
-_Made = TypeVar("_Made", bound=Checked)
+_Made = TypeVar("_Made", bound="Rewritten | Engine")
 
 
 def _advice(lowered: bool, engine: bool) -> str:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from ._data import Arrays, PathLike, listed
 from ._errors import InvalidError
+from ._help import group
+from ._options import switch
 from ._replay import load_data
 from ._report import Report
 
@@ -40,34 +42,32 @@ CheckLike = Command | Callable[[Candidate], "bool | np.bool_ | Report"]
 RepeatedCheck = Command | Callable[[], "bool | np.bool_ | Report"]
 
 
+@group
 class CheckKeywords(TypedDict, total=False):
-    """Those up to `hide_fail_output` are for a command."""
+    """A command is bad with only the exit codes of `fail_code`, or never with those of the next; a
+    signal is its number, negated. It is bad too if it prints a `fail_regex`, or takes over
+    `check_timeout` seconds. What it prints is logged when it is bad, unless the next two say else.
+    For any check, `artifacts` are moved after each iteration into good/ or bad/ in `art_dir`, by
+    default polygraphy_artifacts, and the file `iter_info` has the iteration's number."""
 
     fail_code: int | Sequence[int]
-    """Only these exit codes are bad. A signal is its number, negated."""
     ignore_fail_code: int | Sequence[int]
-    """These never are."""
     fail_regex: str | Sequence[str]
-    """Bad is where it prints one of these."""
     check_timeout: float
-    """A command that takes more seconds is stopped, and is bad."""
     show_output: bool
-    """Log what it prints even when it is good,"""
     hide_fail_output: bool
-    """or not even when it is bad."""
     artifacts: PathLike | Sequence[PathLike]
-    """Files that are moved after each iteration,"""
     art_dir: PathLike
-    """into good/ or bad/ in here. Default: polygraphy_artifacts."""
     iter_info: PathLike
-    """A file that tells the check the iteration's number."""
 
 
+@group
 class CandidateKeywords(CheckKeywords, total=False):
+    """Each candidate is put at `iter_artifact`: for a command by default polygraphy_debug.onnx.
+    With `remove_intermediate=False` the last one is left there."""
+
     iter_artifact: PathLike
-    """Where each candidate is put. For a command the default is polygraphy_debug.onnx."""
     remove_intermediate: bool
-    """With False, the last one is left there."""
 
 
 FOR_COMMANDS = list(CheckKeywords.__annotations__)[:6]
@@ -138,7 +138,7 @@ class Check:
                 raise InvalidError(f"give {one} or {other}, not both")
         if not (options.get("check_timeout") or 0) >= 0:
             raise InvalidError("check_timeout cannot be negative; 0 means no limit")
-        keep = options.get("remove_intermediate") is False
+        keep = not switch(options, "remove_intermediate", True)
         folder = folder if callable(check) and not keep else ""
         path = options.get("iter_artifact") or os.path.join(folder, candidate)
         self.inputs = os.fsdecode(inputs or os.path.join(folder, "polygraphy_debug_inputs.npz"))

@@ -1,10 +1,13 @@
 """`plumb check`."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Unpack
 
 from . import _native
-from ._data import PathLike, is_path
+from ._data import PathLike, count_of, is_path
+from ._help import lists
 from ._model import ModelLike, model_handle
 from ._options import (
     CriteriaKeywords,
@@ -63,11 +66,16 @@ class Findings(Report):
     def warnings(self) -> list[str]:
         return [finding.message for finding in self.findings if finding.level == "warning"]
 
+    def __repr__(self) -> str:
+        counts = count_of(len(self.faults), "fault"), count_of(len(self.warnings), "warning")
+        return f"{super().__repr__()[:-1]}: {', '.join(counts)}>"
+
 
 def _fields(runner: str | None, options: Keywords) -> dict[str, Any]:
     return {"runner": runner, "runner_options": runner_options(options), **input_fields(options)}
 
 
+@lists(LintKeywords)
 def lint(
     model: ModelLike,
     *,
@@ -86,6 +94,7 @@ def lint(
     return Findings(_native.lint_file(model, fields))
 
 
+@lists(BatchKeywords)
 def check_batch(
     model: ModelLike, *, runner: str | None = None, **options: Unpack[BatchKeywords]
 ) -> Findings:

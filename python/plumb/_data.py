@@ -2,17 +2,33 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._elements import is_array
 from ._errors import InvalidError
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+else:
+    Array = Any
+
 PathLike = str | os.PathLike[str]
-Arrays = dict[str, Any]
+Arrays = dict[str, Array]
 # One iteration is a dict of arrays, an array, or a tuple or a list of arrays. Several are a list or
 # another iterable of dicts. Or they are in a file, or in a list of files.
 DataLike = Any
+
+
+def some_of(names: list[str]) -> str:
+    """For a repr."""
+    return ", ".join(names if len(names) < 5 else [*names[:3], f"{len(names) - 3} more"])
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 class Series(list[Arrays]):
@@ -21,6 +37,19 @@ class Series(list[Arrays]):
     def __init__(self, iterations: Iterable[Arrays] = (), name: str = "") -> None:
         super().__init__(iterations)
         self.name = name
+
+    def __repr__(self) -> str:
+        names = f" of {some_of(list(self[0]))}" if self else ""
+        title = f"plumb.Series {self.name}".rstrip()
+        return f"<{title}: {count_of(len(self), 'iteration')}{names}>"
+
+
+class HasOutputs:
+    """Stands for its `outputs` wherever results are wanted."""
+
+    @property
+    def outputs(self) -> list[Series]:
+        raise NotImplementedError
 
 
 def series_of(pairs: Iterable[tuple[str, list[Arrays]]]) -> list[Series]:
@@ -85,6 +114,10 @@ def iterations(data: DataLike) -> list[Arrays] | Iterator[Arrays]:
 
 def results(data: DataLike, name: str) -> list[tuple[str, Any]]:
     """The series in one argument, each with its name."""
+    if isinstance(data, HasOutputs):
+        if not data.outputs:
+            raise InvalidError("that result holds no outputs; only one of plumb.run does")
+        data = data.outputs
     if is_path(data):
         return [(os.fsdecode(data), _native.data_load(data, True))]
     if _is_list_of(data, lambda item: isinstance(item, Series | os.PathLike)):

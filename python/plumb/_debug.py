@@ -2,6 +2,8 @@
 
 Ctrl-C ends one with KeyboardInterrupt, whose `result` is the best that had been found."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
 from . import _searches
@@ -16,15 +18,15 @@ from ._diagnosis import (
     Repetition,
     Trial,
 )
+from ._help import lists
 from ._model import ModelLike
+from ._options import Precision, Runners
 from ._searches import (
     BlameKeywords,
     BuildKeywords,
-    Lowered,
     PrecisionKeywords,
     ReduceKeywords,
     RepeatKeywords,
-    Runners,
     Until,
 )
 
@@ -46,6 +48,7 @@ __all__ = [
 ]
 
 
+@lists(BlameKeywords)
 def blame(model: ModelLike, runners: Runners, **options: Unpack[BlameKeywords]) -> Blame:
     """Names the nodes on which the second runner is wrong. The first is trusted.
 
@@ -53,13 +56,15 @@ def blame(model: ModelLike, runners: Runners, **options: Unpack[BlameKeywords]) 
     return _searches.blame(model, runners, options)
 
 
+@lists(PrecisionKeywords)
 def precision(
-    model: ModelLike, precision: Lowered = "fp16", **options: Unpack[PrecisionKeywords]
+    model: ModelLike, precision: Precision = "fp16", **options: Unpack[PrecisionKeywords]
 ) -> MixedPrecision:
     """Finds the few nodes that must stay float32 for a lower precision to pass."""
     return _searches.precision(model, precision, options)
 
 
+@lists(ReduceKeywords)
 def reduce(model: ModelLike, check: CheckLike, **options: Unpack[ReduceKeywords]) -> Reduction:
     """Cuts a model down to the least on which a check still fails.
 
@@ -67,6 +72,7 @@ def reduce(model: ModelLike, check: CheckLike, **options: Unpack[ReduceKeywords]
     return _searches.reduce(model, check, options)
 
 
+@lists(RepeatKeywords)
 def repeat(check: RepeatedCheck, until: Until, **options: Unpack[RepeatKeywords]) -> Repetition:
     """Runs a check that many times, or up to its first "good" or "bad" answer.
 
@@ -74,6 +80,7 @@ def repeat(check: RepeatedCheck, until: Until, **options: Unpack[RepeatKeywords]
     return _searches.repeat(check, until, options)
 
 
+@lists(BuildKeywords)
 def debug_build(
     model: ModelLike, runners: Runners = (), **options: Unpack[BuildKeywords]
 ) -> Diagnosis:

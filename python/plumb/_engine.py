@@ -1,55 +1,46 @@
 """`plumb convert`: lower precision, and engines."""
 
+from __future__ import annotations
+
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self, Unpack, get_args
+from typing import Any, Self, Unpack, get_args
 
 from . import _native
 from ._checked import Checked, Rewritten, VerifyKeywords, checking, conclude, rewritten
 from ._data import Arrays, PathLike, by_name
 from ._errors import InvalidError
+from ._help import lists
 from ._inspect import EngineInspection
 from ._inspect import Profile as Profile
 from ._markup import element
 from ._model import Model, ModelLike, model_handle
-from ._options import Keywords, Shape, check_keywords, marks, shapes
+from ._options import (
+    Keywords,
+    LoweringKeywords,
+    Precision,
+    Shape,
+    check_keywords,
+    lowering,
+    marks,
+    shapes,
+)
 
-Precision = Literal["fp16", "bf16", "int8"]
 Shapes = Mapping[str, Shape]
 
 _MOST_PROFILES = 64
 
 
-class ConvertKeywords(VerifyKeywords, total=False):
-    """`keep` and `keep_ops` name the nodes and operators that stay float32, and `layer_precisions`
-    gives nodes another type. int8 is calibrated on `inputs`. `outputs` are the new outputs."""
+class ConvertKeywords(VerifyKeywords, LoweringKeywords, total=False):
+    """`layer_precisions` gives nodes another type, and `outputs` are the new outputs."""
 
-    keep: str | Iterable[str] | None
-    keep_ops: str | Iterable[str] | None
     layer_precisions: Mapping[str, str] | None
-    calibration: Literal["max", "percentile", "entropy"] | None
-    quantile: float | None
-    calibration_cache: PathLike | None
     outputs: str | Iterable[str] | None
     exclude_outputs: str | Iterable[str] | None
 
 
-def _calibration(precision: Any, options: Keywords) -> dict[str, Any]:
-    fields = {key: options.get(key) for key in ("calibration", "quantile", "calibration_cache")}
-    for key, value in fields.items():
-        if value is not None and precision != "int8":
-            raise InvalidError(f'{key} applies only with the precision "int8"')
-    if fields["quantile"] is None:
-        return fields
-    if fields["calibration"] not in (None, "percentile") or not 0 < fields["quantile"] <= 1:
-        raise InvalidError(
-            'quantile goes with calibration="percentile", and takes a share up to 1, such as 0.9999'
-        )
-    return fields | {"calibration": "percentile"}
-
-
-def _lowering(precision: Any, options: Keywords) -> dict[str, Any]:
+def _conversion(precision: Any, options: Keywords) -> dict[str, Any]:
     """For a plumb_convert_options."""
     layers = options.get("layer_precisions")
     if not isinstance(layers, Mapping | None):
@@ -57,15 +48,11 @@ def _lowering(precision: Any, options: Keywords) -> dict[str, Any]:
     return {
         "marks": marks(options.get("outputs"), options.get("exclude_outputs")),
         "layer_precisions": [f"{node}:{dtype}" for node, dtype in (layers or {}).items()],
-        "precision": {
-            "dtype": precision,
-            "keep_nodes": options.get("keep"),
-            "keep_ops": options.get("keep_ops"),
-            **_calibration(precision, options),
-        },
+        "precision": lowering(precision, options),
     }
 
 
+@lists(ConvertKeywords)
 def convert(
     model: ModelLike, precision: Precision | None = None, **options: Unpack[ConvertKeywords]
 ) -> Rewritten:
@@ -74,7 +61,7 @@ def convert(
     The result is compared with the original on the reference, and a miss raises
     VerificationError."""
     check_keywords("convert", options, ConvertKeywords)
-    fields = _lowering(precision, options)
+    fields = _conversion(precision, options)
     return rewritten(_native.convert(model_handle(model), fields, checking(options), None))
 
 
@@ -194,6 +181,7 @@ def _profiles(
     return found
 
 
+@lists(ConvertKeywords)
 def build(
     model: ModelLike,
     device: str | None = None,
@@ -232,7 +220,7 @@ def build(
         raise InvalidError("optimization_profile cannot be negative")
     first: Any = (min_shapes, opt_shapes, max_shapes)
     bounds = _profiles(Profile(*first), profiles, options.get("input_shapes"))
-    fields = _lowering(precision, options) | {
+    fields = _conversion(precision, options) | {
         "save_tactics": save_tactics,
         "only_profile": None if chosen is None else chosen + 1,
     }

@@ -1,11 +1,14 @@
 """Does an export match the PyTorch module that it came from?"""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from ._callables import is_module
 from ._elements import dtype_name
 from ._errors import Error, InvalidError, NotInstalledError, RunError, need
+from ._help import lists
 from ._model import Model, ModelLike, load
 from ._options import CriteriaKeywords, InputKeywords, RunKeywords, check_keywords
 from ._pairing import OutputsDiffer, PairedRunner
@@ -83,6 +86,7 @@ def check_module(
     return own, ExportCheck(result, explanation)
 
 
+@lists(RunKeywords)
 def check_export(
     module: Any,
     model: ModelLike | None = None,

@@ -1,5 +1,7 @@
 """`plumb inspect`."""
 
+from __future__ import annotations
+
 import operator
 import os
 from collections.abc import Iterable
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 from . import _native
 from ._data import DataLike, PathLike, Series, is_path, iterations, results
 from ._errors import InvalidError
+from ._help import lists
 from ._markup import element, table
 from ._model import ModelLike, model_handle
 from ._options import RunnerKeywords, check_keywords, runner_options
@@ -227,7 +230,7 @@ class EngineInspection(Inspection):
         return "".join(parts)
 
 
-def inspect_engine(engine: "Engine | PathLike") -> EngineInspection:
+def inspect_engine(engine: Engine | PathLike) -> EngineInspection:
     """Shows an engine's profiles, layers and tactics. For a file, the device need not be there."""
     source = getattr(engine, "_handle", engine) if isinstance(engine, Inspection) else engine
     return EngineInspection(_native.inspect_engine(source))
@@ -336,6 +339,7 @@ class Capability(Inspection):
         )
 
 
+@lists(RunnerKeywords)
 def inspect_capability(
     model: ModelLike,
     runner: str = "onnxrt",

@@ -2,10 +2,10 @@
 
 import os
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from . import _native
-from ._data import PathLike
+from ._data import Array, PathLike, some_of
 
 
 class TensorSpec(NamedTuple):
@@ -24,6 +24,15 @@ class Node(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     metadata: dict[str, str]
+
+
+def _side(specs: tuple[TensorSpec, ...]) -> str:
+    """The names, and for a lone one its type and shape."""
+    if len(specs) != 1:
+        return f"({some_of([spec.name for spec in specs])})"
+    name, dtype, shape, _ = specs[0]
+    sizes = ", ".join("?" if size is None else str(size) for size in shape or ())
+    return f"({name}: {dtype}{'' if shape is None else f'[{sizes}]'})"
 
 
 class Model:
@@ -71,9 +80,10 @@ class Model:
     def metadata(self) -> dict[str, str]:
         return dict(self._outline[5])
 
-    def weight(self, name: str) -> Any:
+    def weight(self, name: str) -> Array:
         """A copy of an initializer, as a NumPy array."""
-        return _native.array_of(_native.model_weight(self._handle, name))
+        array: Array = _native.array_of(_native.model_weight(self._handle, name))
+        return array
 
     def to_bytes(self) -> bytes:
         """The model with all its weights inside, as `onnx.load_from_string` takes it."""
@@ -115,18 +125,20 @@ class Model:
         if self._handle.closed:
             return "<plumb.Model: closed>"
 
-        def side(specs: tuple[TensorSpec, ...]) -> str:
-            return ", ".join(
-                f"{spec.name}: {spec.dtype}{'' if spec.shape is None else list(spec.shape)}"
-                for spec in specs
-            )
-
-        ends = f"({side(self.inputs)}) -> ({side(self.outputs)})"
-        return f"<plumb.Model {self.name}: {len(self.nodes)} nodes, {ends}>"
+        ends = f"{_side(self.inputs)} -> {_side(self.outputs)}"
+        return f"<plumb.Model {os.path.basename(self.name)}: {len(self.nodes)} nodes, {ends}>"
 
 
-# Also an onnx.ModelProto, or a torch.onnx.ONNXProgram.
-ModelLike = Model | PathLike | bytes | Any
+class _ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+class _ONNXProgram(Protocol):
+    @property
+    def model_proto(self) -> object: ...
+
+
+ModelLike = Model | PathLike | bytes | _ModelProto | _ONNXProgram
 
 
 def model_handle(
@@ -137,15 +149,15 @@ def model_handle(
     options = {"data_dir": data_dir, "skip_weights": skip_weights}
     if isinstance(model, str | os.PathLike):
         return _native.model_load(model, options)
-    model = getattr(model, "model_proto", model)
-    if hasattr(model, "SerializeToString"):
-        model = model.SerializeToString()
-    if not isinstance(model, bytes | bytearray | memoryview):
+    data: Any = getattr(model, "model_proto", model)
+    if hasattr(data, "SerializeToString"):
+        data = data.SerializeToString()
+    if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(
             "a model is a path, bytes, a plumb.Model or an onnx.ModelProto, "
             f"not {type(model).__name__}"
         )
-    return _native.model_from_bytes(model, options)
+    return _native.model_from_bytes(data, options)
 
 
 def load(

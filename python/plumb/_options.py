@@ -1,6 +1,6 @@
 """The keywords that many functions share, and the library's options that they stand for.
 
-Each is named as its flag is. None is the default of every one."""
+Each is named as its flag is. None is the default of every one. `help` shows the docstrings."""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,16 +10,22 @@ from ._callables import RunnerLike as RunnerLike
 from ._callables import split_runners
 from ._data import Arrays, DataLike, iterations, paths_in
 from ._data import PathLike as PathLike
+from ._elements import dtype_name
 from ._errors import InvalidError
+from ._help import group
 
 Statistic = Literal["elemwise", "max", "mean", "median", "quantile"]
 Shape = Sequence[int | str | None]
 Range = tuple[float, float]
+Precision = Literal["fp16", "bf16", "int8"]
+Runners = RunnerLike | Iterable[RunnerLike]
 Keywords = Mapping[str, Any]
 
 
+@group
 class CriteriaKeywords(TypedDict, total=False):
-    """What counts as a match. A dict gives a value for each output, and under "" for the rest."""
+    """What passes. By default each element must be within `atol` or `rtol`, both 1e-5. A dict
+    gives a value for each output, and under "" for the rest."""
 
     atol: float | Mapping[str, float] | None
     rtol: float | Mapping[str, float] | None
@@ -37,8 +43,10 @@ class CriteriaKeywords(TypedDict, total=False):
     nans_compare_equal: bool | None
 
 
+@group
 class JudgeKeywords(CriteriaKeywords, total=False):
-    """`compare_func` takes two dicts of arrays, and gives one verdict or a dict of them."""
+    """`validate` also fails on NaN and infinities. `compare_func` takes two dicts of arrays, and
+    gives one verdict or a dict of them."""
 
     validate: bool | None
     check_nan: bool | None
@@ -49,8 +57,9 @@ class JudgeKeywords(CriteriaKeywords, total=False):
     compare_func: Callable[[Arrays, Arrays], bool | Mapping[str, bool]] | None
 
 
+@group
 class GenerateKeywords(TypedDict, total=False):
-    """How random inputs are drawn."""
+    """How random inputs are drawn, as with input_shapes={"x": (8, 3)} and val_range=(-1, 1)."""
 
     input_shapes: Mapping[str, Shape] | None
     val_range: Range | Mapping[str, Range] | None
@@ -59,12 +68,14 @@ class GenerateKeywords(TypedDict, total=False):
     infer_inputs: bool | None
 
 
+@group
 class InputKeywords(GenerateKeywords, total=False):
-    """`inputs` is one iteration, an iterable of them, or files."""
+    """Real inputs: a dict of arrays, an iterable of those for several iterations, or files."""
 
     inputs: DataLike
 
 
+@group
 class RunnerKeywords(TypedDict, total=False):
     """`timeout` is in seconds for each load and each inference: 600 by default, and 0 for none."""
 
@@ -74,6 +85,18 @@ class RunnerKeywords(TypedDict, total=False):
 
 class RunKeywords(JudgeKeywords, InputKeywords, RunnerKeywords, total=False):
     pass
+
+
+@group
+class LoweringKeywords(TypedDict, total=False):
+    """`keep` and `keep_ops` name the nodes and operators that stay float32, with wildcards. The
+    others are for int8, which is calibrated on `inputs`."""
+
+    keep: str | Iterable[str] | None
+    keep_ops: str | Iterable[str] | None
+    calibration: Literal["max", "percentile", "entropy"] | None
+    quantile: float | None
+    calibration_cache: PathLike | None
 
 
 # The keywords stand in the order of plumb_setting, and the statistics in that of plumb_stat.
@@ -92,11 +115,22 @@ def check_keywords(function: str, options: Keywords, kind: Any) -> None:
             raise TypeError(f"{function}() got an unexpected keyword argument {name!r}{hint}")
 
 
-def _switch(options: Keywords, name: str) -> bool:
+def switch(options: Keywords, name: str, default: bool = False) -> bool:
     value = options.get(name)
     if isinstance(value, str | bytes):
         raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
+    return default if value is None else bool(value)
+
+
+def choice(options: Keywords, name: str, *choices: str) -> str | None:
+    value = options.get(name)
+    if value is not None and (not isinstance(value, str) or value.lower() not in choices):
+        raise InvalidError(f"{name} is {value!r:.60}; use one of {', '.join(choices)}")
+    return value and value.lower()
+
+
+def first_given(options: Keywords, names: Iterable[str]) -> str | None:
+    return next((name for name in names if options.get(name) is not None), None)
 
 
 def _for_each(value: Any) -> list[tuple[str | None, Any]]:
@@ -107,12 +141,10 @@ def _for_each(value: Any) -> list[tuple[str | None, Any]]:
 
 def _figure(keyword: str, value: Any) -> Any:
     if keyword == "shape_check":
-        return not _switch({keyword: value}, keyword)
+        return not switch({keyword: value}, keyword)
     if keyword != "check_error_stat":
         return value
-    if not isinstance(value, str) or value.lower() not in _STATISTICS:
-        raise InvalidError(f"{keyword} is {value!r}; use one of {', '.join(_STATISTICS)}")
-    return _STATISTICS.index(value.lower())
+    return _STATISTICS.index(choice({keyword: value or ""}, keyword, *_STATISTICS))
 
 
 def criteria(options: Keywords) -> list[tuple[str, int, str | None, Any]] | None:
@@ -155,8 +187,8 @@ def judge_options(options: Keywords) -> dict[str, Any]:
     if function is not None and found["criteria"]:
         raise InvalidError("compare_func judges alone; drop the tolerances and other criteria")
     return found | {
-        "check_nan": _switch(options, "validate") or _switch(options, "check_nan"),
-        "check_inf": _switch(options, "validate") or _switch(options, "check_inf"),
+        "check_nan": switch(options, "validate") or switch(options, "check_nan"),
+        "check_inf": switch(options, "validate") or switch(options, "check_inf"),
         "fail_fast": options.get("fail_fast"),
         "exact_names": options.get("exact_names"),
         "min_pass_rate": rate,
@@ -188,7 +220,7 @@ def input_options(options: Keywords) -> dict[str, Any]:
         "ranges": None if ranges is None else [_range(*pair) for pair in _for_each(ranges)],
         "seed": options.get("seed"),
         "iterations": count,
-        "infer": _switch(options, "infer_inputs"),
+        "infer": switch(options, "infer_inputs"),
     }
 
 
@@ -203,7 +235,7 @@ def input_fields(options: Keywords) -> dict[str, Any]:
 
 
 def runner_options(options: Keywords) -> dict[str, Any]:
-    timeout, in_process = options.get("timeout"), _switch(options, "in_process")
+    timeout, in_process = options.get("timeout"), switch(options, "in_process")
     if timeout is not None and not timeout >= 0:
         raise InvalidError("timeout cannot be negative; 0 means no limit")
     if timeout is not None and in_process:
@@ -211,11 +243,44 @@ def runner_options(options: Keywords) -> dict[str, Any]:
     return {"isolate": not in_process, "timeout_s": 600 if timeout is None else timeout}
 
 
-def runner_fields(runners: RunnerLike | Iterable[RunnerLike], options: Keywords) -> dict[str, Any]:
+def runner_list(runners: Runners) -> list[Any]:
     # Some callables, such as torch.nn.Sequential, can be iterated too.
-    alone = isinstance(runners, str) or callable(runners) or not isinstance(runners, Iterable)
-    specs, own = split_runners([runners] if alone else runners)  # type: ignore[arg-type,list-item]
+    if isinstance(runners, str) or callable(runners) or not isinstance(runners, Iterable):
+        return [runners]
+    return list(runners)
+
+
+def runner_fields(runners: Runners, options: Keywords) -> dict[str, Any]:
+    specs, own = split_runners(runner_list(runners))
     return {"runners": specs, "runner_options": runner_options(options) | {"own_runners": own}}
+
+
+def lower_type(precision: Any, *choices: Precision) -> str | None:
+    """Plumb's name for one of those types, which may also be spelt as NumPy or PyTorch has it."""
+    if precision is not None and dtype_name(precision) not in map(dtype_name, choices):
+        raise InvalidError(f"precision is {precision!r:.60}; use one of {', '.join(choices)}")
+    return None if precision is None else dtype_name(precision)
+
+
+def lowering(precision: Precision | None, options: Keywords) -> dict[str, Any]:
+    """For a plumb_precision_options."""
+    dtype, quantile = lower_type(precision, "fp16", "bf16", "int8"), options.get("quantile")
+    method = choice(options, "calibration", "max", "percentile", "entropy")
+    unused = first_given(options, ["calibration", "quantile", "calibration_cache"])
+    if unused and dtype != "int8":
+        raise InvalidError(f"{unused} applies only to int8")
+    if quantile is not None and (method not in (None, "percentile") or not 0 < quantile <= 1):
+        raise InvalidError(
+            'quantile goes with calibration="percentile", and takes a share up to 1, such as 0.9999'
+        )
+    return {
+        "dtype": dtype,
+        "keep_nodes": options.get("keep"),
+        "keep_ops": options.get("keep_ops"),
+        "calibration": method if quantile is None else "percentile",
+        "quantile": quantile,
+        "calibration_cache": options.get("calibration_cache"),
+    }
 
 
 def marks(

@@ -199,7 +199,9 @@ def _run_shard(
         return np.fromfile(own / "shard", np.uint8)
 
 
-def _outliving_one_kill(model: ModelLike, runners: list[RunnerLike], options: Keywords) -> Result:
+def _outliving_one_kill(
+    model: ModelLike | None, runners: list[RunnerLike], options: Keywords
+) -> Result:
     """Those signals come from outside, as when a machine is shut down, unless they come again."""
     try:
         return run(model, runners, **options)

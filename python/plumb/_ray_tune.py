@@ -1,5 +1,7 @@
 """The measurements of `tune` as Ray tasks, each with a machine to itself."""
 
+from __future__ import annotations
+
 import fcntl
 import logging
 import os
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple, Unpack
 
 from . import _tune
 from ._errors import InvalidError, RunError
+from ._help import lists
 from ._model import ModelLike
 from ._options import PathLike, check_keywords
 from ._ray_tasks import RETRIES, Session
@@ -189,6 +192,7 @@ class Farm(Session):
         return [replies[i] for i in range(len(tasks))]
 
 
+@lists(TuneKeywords)
 def tune(
     model: ModelLike | None = None,
     *,

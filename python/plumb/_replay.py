@@ -1,10 +1,13 @@
 """Inputs and results in files, in the formats of `--save-inputs` and `--save-outputs`."""
 
+from __future__ import annotations
+
 from typing import Unpack
 
 from . import _native
 from ._data import DataLike, PathLike, Series, is_path, iterations, results, series_of
 from ._errors import InvalidError
+from ._help import lists
 from ._model import ModelLike, model_handle
 from ._options import GenerateKeywords, check_keywords, input_options
 
@@ -16,6 +19,7 @@ def _only_series(data: _native.Handle, source: object = None) -> Series:
     return found[0] if found else Series()
 
 
+@lists(GenerateKeywords)
 def generate_inputs(model: ModelLike, **options: Unpack[GenerateKeywords]) -> Series:
     """The random inputs that `run` draws with the same keywords: a dict for each iteration."""
     check_keywords("generate_inputs", options, GenerateKeywords)
@@ -42,7 +46,7 @@ def save_data(data: DataLike, path: PathLike) -> None:
 
 
 def save_results(outputs: DataLike, path: PathLike) -> None:
-    """Writes one runner's outputs, or a result's `outputs`, for `load_outputs` to compare with."""
+    """Writes one runner's outputs, or all those of a result, for `load_outputs` to compare with."""
     _native.data_save(results(outputs, "python"), True, path)
 
 

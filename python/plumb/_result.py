@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from . import _native
-from ._data import Series, series_of
+from ._data import HasOutputs, Series, series_of
 from ._errors import NotFoundError
 from ._report import Report, number
 
@@ -46,7 +46,7 @@ def _tensor(row: dict[str, Any], largest: tuple[float, float]) -> TensorResult:
     return TensorResult._make(fields.values())
 
 
-class Result(Report):
+class Result(Report, HasOutputs):
     """Whether the runners or the arrays agree, and where they first part."""
 
     _judge: Callable[[], _native.Handle]

@@ -1,5 +1,7 @@
 """A KServe v2 server in this process."""
 
+from __future__ import annotations
+
 import atexit
 import operator
 import os
@@ -9,14 +11,17 @@ from contextlib import ExitStack
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from . import _native
+from ._engine import Engine
 from ._errors import InvalidError
-from ._model import ModelLike, model_handle
-from ._options import Keywords, PathLike, check_keywords, criteria
+from ._help import group, lists
+from ._model import ModelLike, load
+from ._options import Keywords, PathLike, check_keywords, criteria, switch
 
 # From plumb/serve.h.
 _PORT_ANY, _PORT_OFF = -1, -2
 
 
+@group
 class ServingKeywords(TypedDict, total=False):
     """`runner` is for models that name none. The others are for a lone model, and a
     `max_batch_size` of 0 turns batching off."""
@@ -27,11 +32,15 @@ class ServingKeywords(TypedDict, total=False):
     instances: int | None
 
 
+@group
 class ToleranceKeywords(TypedDict, total=False):
+    """How far the answers may be from those that they are checked against."""
+
     atol: float | Mapping[str, float] | None
     rtol: float | Mapping[str, float] | None
 
 
+@group
 class TokenKeywords(TypedDict, total=False):
     """A bearer token. Default: PLUMB_TOKEN, if that is set."""
 
@@ -67,18 +76,18 @@ class ServeKeywords(ServingKeywords, ToleranceKeywords, TokenKeywords, total=Fal
     exit_timeout_secs: float | None
 
 
-def served_path(model: ModelLike, stack: ExitStack) -> PathLike:
+def served_path(model: ModelLike | Engine, stack: ExitStack) -> PathLike:
     """A server reads files, so a model in memory is saved for as long as the stack lasts."""
     if isinstance(model, str | os.PathLike):
         return model
     import tempfile
 
-    handle = model_handle(model)
-    stem, extension = os.path.splitext(os.path.basename(_native.model_name(handle)))
-    name = stem if extension.lower() == ".onnx" and not stem.startswith(".") else "model"
+    made = model if isinstance(model, Engine) else load(model)
+    graph, ending = (made.model, ".plumb") if isinstance(made, Engine) else (made, ".onnx")
+    stem, extension = os.path.splitext(os.path.basename(graph.name))
+    name = stem if extension.lower() in (".onnx", ending) and not stem.startswith(".") else "model"
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="plumb-"))
-    path = os.path.join(folder, f"{name}.onnx")
-    _native.model_save(handle, path, {})
+    made.save(path := os.path.join(folder, name + ending))
     return path
 
 
@@ -95,13 +104,6 @@ def _seconds(options: Keywords, name: str) -> float | None:
         raise InvalidError(f"{name} must be from 0 to 1e8")
     # To the library 0 is the default.
     return None if value is None else max(float(value), 1e-9)
-
-
-def _is_off(options: Keywords, name: str) -> bool:
-    value = options.get(name)
-    if isinstance(value, str | bytes):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return value is not None and not value
 
 
 def token_of(options: Keywords) -> str | None:
@@ -125,7 +127,7 @@ def _listener(options: Keywords, service: str) -> dict[str, Any]:
     port = _whole(options, f"{service}_port", 0, 65535) or _PORT_ANY
     return {
         "address": options.get(f"{service}_address", options.get("host")),
-        "port": _PORT_OFF if _is_off(options, f"allow_{service}") else port,
+        "port": port if switch(options, f"allow_{service}", True) else _PORT_OFF,
     }
 
 
@@ -134,7 +136,7 @@ class Server:
 
     A port that is off is None."""
 
-    def __init__(self, model: ModelLike, options: Keywords) -> None:
+    def __init__(self, model: ModelLike | Engine, options: Keywords) -> None:
         check_keywords("serve", options, ServeKeywords)
         listeners = {name: _listener(options, name) for name in ("http", "grpc", "metrics")}
         fields = serving_fields(options) | listeners
@@ -144,8 +146,8 @@ class Server:
             "control": options.get("model_control_mode"),
             "load": options.get("load_model"),
             "poll_s": _seconds(options, "repository_poll_secs"),
-            "keep_going": _is_off(options, "exit_on_error"),
-            "always_ready": _is_off(options, "strict_readiness"),
+            "keep_going": not switch(options, "exit_on_error", True),
+            "always_ready": not switch(options, "strict_readiness", True),
             "map_models": options.get("map_models"),
             "criteria": criteria(options),
             "queue_size": _whole(options, "queue_size", 1, 1 << 24),
@@ -199,10 +201,11 @@ class Server:
         return f"<plumb.Server: {'closed' if self._handle.closed else self.url}>"
 
 
-def serve(model: ModelLike, **options: Unpack[ServeKeywords]) -> Server:
-    """Serves a model, a pipeline's file or a repository over HTTP and gRPC, as `plumb serve` does.
+@lists(ServeKeywords)
+def serve(model: ModelLike | Engine, **options: Unpack[ServeKeywords]) -> Server:
+    """Serves a model, an engine, a pipeline's file or a repository, as `plumb serve` does.
 
-    It returns once the models are loaded and the ports are open."""
+    It returns once the models are loaded and the ports for HTTP and gRPC are open."""
     return Server(model, options)
 
 

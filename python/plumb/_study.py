@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from . import _native
-from ._data import listed
+from ._data import count_of, listed
 from ._errors import InvalidError
 from ._options import PathLike
 from ._report import Report, number
@@ -92,9 +92,12 @@ class Point(NamedTuple):
     def __repr__(self) -> str:
         rate = self.request_rate
         load = f"{rate:g} requests/s" if rate else f"concurrency {self.concurrency}"
-        figures = f"{self.throughput} a second, p99 {self.p99_ms:.4g} ms"
         name = self.config.name if self.config else self.model
-        return f"<plumb.Point {name} at {load}: {self.failure or figures}>"
+        return f"<plumb.Point {name} at {load}: {_figures(self)}>"
+
+
+def _figures(point: Point) -> str:
+    return point.failure or f"{point.throughput} a second, p99 {point.p99_ms:.4g} ms"
 
 
 class Search(NamedTuple):
@@ -196,6 +199,11 @@ class Study(Report):
         """Writes perf_analyzer's CSV."""
         assert self._handle is not None
         _native.study_save_perf_csv(self._handle, path, verbose)
+
+    def __repr__(self) -> str:
+        point = self.best or (self.points[0] if len(self.points) == 1 else None)
+        figures = f", {'best ' if self.best else ''}{_figures(point)}" if point else ""
+        return f"{super().__repr__()[:-1]}: {count_of(len(self.points), 'point')}{figures}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _parse, (self.render("json"),)

@@ -1,5 +1,7 @@
 """`plumb surgeon`. Each function gives a new model, and leaves the original as it is."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
@@ -8,6 +10,7 @@ from . import _native
 from ._checked import CheckingKeywords, Rewritten, VerifyKeywords, checking, rewritten
 from ._data import DataLike
 from ._errors import InvalidError
+from ._help import lists
 from ._model import Model, ModelLike, TensorSpec, model_handle
 from ._options import Shape, check_keywords, marks, shapes
 
@@ -38,6 +41,7 @@ def _bounds(given: int | Mapping[str, int] | None) -> list[dict[str, Any]] | Non
     return [{"name": name or None, "most": most} for name, most in pairs]
 
 
+@lists(VerifyKeywords)
 def sanitize(
     model: ModelLike,
     *,
@@ -78,6 +82,7 @@ def sanitize(
     return rewritten(_native.sanitize(model_handle(model), fields, checking(options)))
 
 
+@lists(VerifyKeywords)
 def fold(
     model: ModelLike,
     *,
@@ -108,6 +113,7 @@ def _specs(given: Tensors | None, keyword: str) -> list[dict[str, Any]]:
     return [{"name": spec.name, "dtype": spec.dtype, "dims": spec.shape} for spec in specs]
 
 
+@lists(CheckingKeywords)
 def extract(
     model: ModelLike,
     inputs: Tensors | None = None,

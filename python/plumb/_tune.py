@@ -1,13 +1,16 @@
 """Searching for the best settings to serve with, here or on other machines."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Unpack
 
 from . import _native
 from ._bench import REQUEST_FLAGS, RequestKeywords, flags_of, measure
 from ._errors import InvalidError
+from ._help import lists
 from ._model import ModelLike
-from ._options import Keywords, PathLike, check_keywords
+from ._options import Keywords, PathLike, check_keywords, lower_type
 from ._study import Study, flag_text
 
 
@@ -20,7 +23,7 @@ class Machine(NamedTuple):
     cores: int
 
     @classmethod
-    def here(cls) -> "Machine":
+    def here(cls) -> Machine:
         return cls(*_native.machine_describe())
 
 
@@ -55,8 +58,7 @@ class TuneKeywords(RequestKeywords, total=False):
 
     config_file: PathLike | None
     runners: str | Iterable[str] | None
-    fp16: bool | None
-    bf16: bool | None
+    precision: Literal["fp16", "bf16"] | None
 
     latency_budget: float | None
     min_throughput: float | None
@@ -100,7 +102,7 @@ class TuneKeywords(RequestKeywords, total=False):
 
 _KEYS = TuneKeywords.__annotations__.keys() - {
     *RequestKeywords.__annotations__,
-    *("config_file", "runners", "fp16", "bf16"),
+    *("config_file", "runners", "precision"),
 }
 
 
@@ -120,6 +122,7 @@ def _workers_fields(workers: Workers) -> dict[str, Any]:
     return {"machine": workers.machine, "count": workers.jobs, "measure": hand_out}
 
 
+@lists(TuneKeywords)
 def tune(
     model: ModelLike | None = None,
     *,
@@ -133,9 +136,6 @@ def tune(
     study that has failed. With `workers`, other machines make the measurements."""
     check_keywords("tune", options, TuneKeywords)
     given: Keywords = options
-    lowered = [name for name in ("fp16", "bf16") if given.get(name)]
-    if len(lowered) > 1:
-        raise InvalidError("give either fp16 or bf16, not both")
     fields = {
         "config_file": given.get("config_file"),
         "settings": {
@@ -144,7 +144,7 @@ def tune(
             if key in _KEYS and value is not None
         },
         "runners": given.get("runners"),
-        "lowered_to": lowered[0] if lowered else None,
+        "lowered_to": lower_type(given.get("precision"), "fp16", "bf16"),
         "bench_flags": flags_of(options, REQUEST_FLAGS),
         "workers": None if workers is None else _workers_fields(workers),
     }

@@ -1,5 +1,7 @@
 """Running a model, and judging what comes out."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, Self, Unpack
@@ -16,12 +18,14 @@ from ._errors import (
     RunError,
     TimedOutError,
 )
+from ._help import lists
 from ._model import Model, ModelLike, Node, TensorSpec, load, model_handle
 from ._options import (
     JudgeKeywords,
     RunKeywords,
     RunnerKeywords,
     RunnerLike,
+    Runners,
     check_keywords,
     input_fields,
     judge_options,
@@ -69,9 +73,10 @@ def _any_model(model: ModelLike | None) -> _native.Handle | None:
     return None if model is None else model_handle(model)
 
 
+@lists(RunKeywords)
 def run(
     model: ModelLike | None,
-    runners: RunnerLike | Iterable[RunnerLike] = (),
+    runners: Runners = (),
     *,
     outputs: str | Iterable[str] | None = None,
     exclude_outputs: str | Iterable[str] | None = None,
@@ -92,9 +97,9 @@ def run(
     A runner is a spec, such as "onnxrt", "ref" or "openvino:threads=2", or any function of the
     inputs. Functions need no model. Relative errors divide by the later runner's values.
 
-    `outputs` names the tensors to compare, or is "all". `load_outputs` is saved results, or arrays,
-    which are compared after the runners' own. `carry` maps outputs to the inputs that they feed in
-    the next iteration. `precision` lowers the model for every runner."""
+    `outputs` names the tensors to compare, or is "all". `load_outputs` is saved results, arrays
+    or an earlier result, which are compared after the runners' own. `carry` maps outputs to the
+    inputs that they feed in the next iteration. `precision` lowers the model for every runner."""
     check_keywords("run", options, RunKeywords)
     fields = runner_fields(runners, options) | input_fields(options)
     if not isinstance(carry, Mapping | None):
@@ -138,7 +143,7 @@ def _sides(actual: DataLike, expected: DataLike) -> list[tuple[str, Any]]:
 def _series(data: DataLike, name: str) -> list[tuple[str, Any]]:
     if isinstance(data, list | tuple) and not data and not isinstance(data, Series):
         return [(name, [{"arr_0": data}])]
-    return results(data.outputs if isinstance(data, Result) else data, name)
+    return results(data, name)
 
 
 def _judge(
@@ -147,6 +152,7 @@ def _judge(
     return _native.judge(_sides(actual, expected), _any_model(model), judge_options(options))
 
 
+@lists(JudgeKeywords)
 def compare(
     actual: DataLike,
     expected: DataLike,
@@ -178,6 +184,7 @@ def validate(
     )
 
 
+@lists(RunnerKeywords)
 class Runner:
     """A runtime with a model loaded, which is called like a function and gives a dict of arrays.
 

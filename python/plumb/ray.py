@@ -4,16 +4,27 @@ Each job takes what the one of its name in `plumb` takes, and gives the same res
 `remote_args` are Ray's options for each task, such as `num_cpus`, `num_gpus` or `resources`.
 `jobs` is how many tasks run at once: by default, as many as the cluster has room for."""
 
+from __future__ import annotations
+
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 from . import _searches
 from ._checker import CheckLike, RepeatedCheck
 from ._diagnosis import Blame, MixedPrecision, Reduction, Repetition
 from ._errors import InvalidError
+from ._help import lists
 from ._model import ModelLike
-from ._options import Keywords, check_keywords, judge_options, runner_fields
+from ._options import (
+    Keywords,
+    Precision,
+    Runners,
+    check_keywords,
+    judge_options,
+    runner_fields,
+    runner_list,
+)
 from ._ray_serve import deployment
 from ._ray_shards import ShardKeywords, run_in_shards
 from ._ray_tasks import Session
@@ -22,11 +33,9 @@ from ._ray_tune import tune
 from ._result import Result
 from ._searches import (
     BlameKeywords,
-    Lowered,
     PrecisionKeywords,
     ReduceKeywords,
     RepeatKeywords,
-    Runners,
     Until,
 )
 
@@ -35,6 +44,7 @@ __all__ = ["blame", "deployment", "precision", "reduce", "repeat", "run", "tune"
 RemoteArgs = Mapping[str, Any] | None
 
 
+@lists(ShardKeywords)
 def run(
     model: ModelLike | None,
     runners: Runners,
@@ -50,8 +60,7 @@ def run(
     `inputs` is files, any iterable of iterations, or a ray.data.Dataset, of which `batch_size`
     rows make one iteration. It is read only as fast as the tasks run."""
     check_keywords("run", options, ShardKeywords)
-    alone = isinstance(runners, str) or callable(runners) or not isinstance(runners, Iterable)
-    listed: list[Any] = [runners] if alone else list(runners)  # type: ignore[arg-type]
+    listed = runner_list(runners)
     for keyword, size in (
         ("shard_size", shard_size),
         ("batch_size", 1 if batch_size is None else batch_size),
@@ -72,6 +81,7 @@ def _errands(remote_args: RemoteArgs, options: Keywords) -> Iterator[Errands]:
         yield Errands(session)
 
 
+@lists(BlameKeywords)
 def blame(
     model: ModelLike,
     runners: Runners,
@@ -84,9 +94,10 @@ def blame(
         return _searches.blame(model, runners, options, errands)
 
 
+@lists(PrecisionKeywords)
 def precision(
     model: ModelLike,
-    precision: Lowered = "fp16",
+    precision: Precision = "fp16",
     *,
     remote_args: RemoteArgs = None,
     **options: Unpack[PrecisionKeywords],
@@ -96,6 +107,7 @@ def precision(
         return _searches.precision(model, precision, options, errands)
 
 
+@lists(ReduceKeywords)
 def reduce(
     model: ModelLike,
     check: CheckLike,
@@ -108,6 +120,7 @@ def reduce(
         return _searches.reduce(model, check, options, errands)
 
 
+@lists(RepeatKeywords)
 def repeat(
     check: RepeatedCheck,
     until: Until,

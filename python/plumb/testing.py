@@ -1,5 +1,7 @@
 """Assertions for tests, with Plumb's diagnosis as their message."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +12,7 @@ from ._callables import is_module, named
 from ._elements import is_array
 from ._errors import InvalidError, need
 from ._export import check_module, exact_integers, run_beside
+from ._help import lists
 from ._model import Model, load
 from ._nested import Place, parts
 from ._options import JudgeKeywords, RunKeywords, check_keywords
@@ -99,6 +102,7 @@ def _compare_function(
     return own, run_beside(own, loaded, runner, options)[1]
 
 
+@lists(RunKeywords)
 def assert_close(
     actual: Any,
     expected: Any,

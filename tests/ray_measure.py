@@ -230,7 +230,12 @@ def test_a_deployment_answers_as_its_pipe_does_in_batches_and_outlives_a_replica
 
     def await_queue(length):
         """A replica that tells its queue while its stage waits has a free event loop."""
-        until(lambda: handle.stats.remote().result(timeout_s=PATIENCE)["read"].queued >= length)
+        # Serve asks the replica that has less to do, which may have got very few.
+        for _ in range(64):
+            if handle.stats.remote().result(timeout_s=PATIENCE)["read"].queued >= length:
+                return
+            send(images[:1])
+        pytest.fail("no queue has formed")
 
     def check(replies):
         answers = [reply.result(timeout_s=PATIENCE) for reply in replies]

@@ -563,10 +563,19 @@ def test_a_result_stands_for_its_outputs():
     model(TWO)
     right, wrong = (plumb.run("model.onnx", f, inputs=PAIR) for f in (two, lambda a, b: two(b, a)))
     plumb.save_results(wrong, "wrong.npz")
-    for expected, passes in ((right, True), (wrong, False), ("wrong.npz", False)):
+    cases = (right, True), (wrong, False), ("wrong.npz", False), ([right, wrong], False)
+    for expected, passes in cases:
         assert plumb.run("model.onnx", "ref", inputs=PAIR, load_outputs=expected).passed is passes
     with pytest.raises(plumb.InvalidError, match="holds no outputs"):
         plumb.run("model.onnx", ["ref", two], load_outputs=plumb.compare(PAIR, PAIR))
+    with pytest.raises(TypeError, match=r"give its \.inputs"):
+        plumb.run("model.onnx", "ref", inputs=right)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp32", "float64", "string"])
+def test_run_lowers_only_to_the_half_types(precision):
+    with pytest.raises(plumb.InvalidError, match="must be float16 or bfloat16"):
+        plumb.run(DIGITS, "ref", precision=precision)
 
 
 def test_reprs_are_short_and_telling():

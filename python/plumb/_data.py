@@ -23,8 +23,8 @@ DataLike = Any
 
 
 def some_of(names: list[str]) -> str:
-    """For a repr."""
-    return ", ".join(names if len(names) < 5 else [*names[:3], f"{len(names) - 3} more"])
+    """The names of tensors, for a repr."""
+    return ", ".join(names) if len(names) < 5 else f"{len(names)} tensors"
 
 
 def count_of(count: int, noun: str) -> str:
@@ -80,7 +80,7 @@ def unnamed(value: Any) -> list[Any] | None:
     """The arrays of one iteration that has no names."""
     if _is_list_of(value, is_array):
         return list(value)
-    if _is_list_of(value, lambda item: isinstance(item, Mapping | Series)):
+    if _is_list_of(value, lambda item: isinstance(item, Mapping | Series | HasOutputs)):
         return None
     nested = isinstance(value, list | tuple | range | str | bytes)
     return [value] if is_array(value) or nested or not isinstance(value, Iterable) else None
@@ -107,6 +107,8 @@ def by_name(names: list[str], arrays: tuple[Any, ...], named: Arrays) -> Arrays:
 
 def iterations(data: DataLike) -> list[Arrays] | Iterator[Arrays]:
     """An iterable is read only as the library asks, since it may fill one array again and again."""
+    if isinstance(data, HasOutputs):
+        raise TypeError("a result has both inputs and outputs; give its .inputs")
     if isinstance(data, list | tuple) and (not data or unnamed(data) is None):
         return [named(item) for item in data]
     return [named(data)] if isinstance(data, Mapping) or unnamed(data) else map(named, data)
@@ -120,6 +122,6 @@ def results(data: DataLike, name: str) -> list[tuple[str, Any]]:
         data = data.outputs
     if is_path(data):
         return [(os.fsdecode(data), _native.data_load(data, True))]
-    if _is_list_of(data, lambda item: isinstance(item, Series | os.PathLike)):
+    if _is_list_of(data, lambda item: isinstance(item, Series | HasOutputs | os.PathLike)):
         return [pair for place, item in enumerate(data) for pair in results(item, f"{name}{place}")]
     return [((data.name or name) if isinstance(data, Series) else name, iterations(data))]

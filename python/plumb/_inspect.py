@@ -8,14 +8,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _native
-from ._data import DataLike, PathLike, Series, is_path, iterations, results
+from ._data import DataLike, HasOutputs, PathLike, Series, is_path, iterations, results
 from ._errors import InvalidError
 from ._help import lists
 from ._markup import element, table
 from ._model import ModelLike, model_handle
 from ._options import RunnerKeywords, check_keywords, runner_options
 from ._report import number
-from ._result import Result
 
 if TYPE_CHECKING:
     from ._engine import Engine
@@ -126,8 +125,9 @@ def inspect_data(
         "edge_items": _limit("num_items", num_items),
         "line_width": _limit("line_width", line_width),
     }
-    data = data.outputs if isinstance(data, Result) else data
-    of_runners = isinstance(data, list) and any(isinstance(item, Series) for item in data)
+    of_runners = isinstance(data, HasOutputs) or (
+        isinstance(data, list) and any(isinstance(item, Series) for item in data)
+    )
     if is_path(data):
         data = _native.data_load(data, False)
     else:

@@ -138,6 +138,10 @@ static plumb_error *tune(arena *pool, const plumb_tune_options *given, plumb_stu
     option_list settings = {0};
     tune_brief brief;
     TRY(options_copy(&options, sizeof options, given));
+    if (options.lowered_to && options.lowered_to != PLUMB_FLOAT16 &&
+        options.lowered_to != PLUMB_BFLOAT16)
+        return error_invalid("a search can try float16 or bfloat16, and not %s",
+                             plumb_dtype_name(options.lowered_to));
     for (size_t i = 0; i < options.setting_count; i++)
         TRY(LIST_ADD(pool, &settings, options.settings[i]));
     if (options.path)

@@ -406,5 +406,10 @@ static plumb_error *to_half(editor *e, const void *context)
 plumb_error *model_to_half(const plumb_model *model, const plumb_precision_options *options,
                            const step_choice *choice, plumb_model **out)
 {
+    if (options->dtype != PLUMB_FLOAT16 && options->dtype != PLUMB_BFLOAT16) {
+        *out = NULL;
+        return error_invalid("the precision must be float16 or bfloat16 here, and not %s",
+                             plumb_dtype_name(options->dtype));
+    }
     return edit_copy(model, to_half, &(lowering){.options = options, choice}, out);
 }

@@ -42,7 +42,8 @@ typedef struct {
     bool file_per_weight;      /* EXTERNAL_DATA.0, EXTERNAL_DATA.1 and so on. */
 } plumb_save_options;
 
-/* Fields that Plumb does not know are kept. `path` may be the file the model came from. */
+/* Writes ONNX, and keeps fields that Plumb does not know. `path` may be the file the model came
+ * from, unless that is an engine. A name that ends in .plumb is refused: see plumb_engine_save. */
 PLUMB_API plumb_error *plumb_model_save(const plumb_model *model, const char *path,
                                         const plumb_save_options *options);
 /* The model with all its weights inside, which past protobuf's 2 GB is an error. Sets *size, and

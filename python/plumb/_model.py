@@ -97,7 +97,9 @@ class Model:
         external_min_bytes: int | None = None,
         file_per_weight: bool = False,
     ) -> None:
-        """`external_data` names a file beside the model for its large weights."""
+        """Writes ONNX. `external_data` names a file beside the model for its large weights.
+
+        A .plumb file comes from `plumb.build(model).save`, and such a name is refused here."""
         options = {
             "external_data": external_data,
             "external_min_bytes": external_min_bytes,

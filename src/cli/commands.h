@@ -29,14 +29,13 @@ plumb_error *command_parse(const command *chosen, plumb_names words, arguments *
 bool converts_to_engine(const arguments *args);
 
 extern const flag_group model_flags, external_data_flags;
-/* Also refuses a model whose type or extension is one that Plumb does not read. `path` may be NULL. */
+/* Also refuses a model whose type or extension is one that Plumb does not read. `path` may be NULL.
+ */
 plumb_error *read_model_flags(const arguments *args, const char *path, plumb_model_options *out);
 
 /* Loads a model as all those flags say. The arguments own it. */
 plumb_error *load_model_by_flags(arguments *args, const char *path, plumb_model **out);
 plumb_error *read_external_data(const arguments *args, plumb_save_options *out);
-/* Refuses an engine's name for an ONNX file. */
-plumb_error *check_model_name(const char *path);
 /* From the values of an outputs flag, which may be `mark all`, and of one that excludes. */
 plumb_marks marks_from(plumb_names names, plumb_names exclude);
 /* The files that a flag names to be written, which are checked now so that a long run is not lost.

@@ -1,5 +1,4 @@
 /* The flags that say how models and reports are saved. */
-#include "base/path.h"
 #include "base/writer.h"
 #include "cli/commands.h"
 #include "cli/values.h"
@@ -52,13 +51,4 @@ plumb_error *list_targets(arguments *args, const char *name,
 plumb_error *list_reports(arguments *args, name_list *out)
 {
     return list_targets(args, "--save-report", report_check_path, out);
-}
-
-plumb_error *check_model_name(const char *path)
-{
-    if (!path_has_extension(path, ".plumb"))
-        return NULL;
-    return error_invalid("%s would hold an ONNX model, and no engine; end its name in .onnx, and "
-                         "build from that with `plumb convert`",
-                         path);
 }

@@ -46,6 +46,8 @@ plumb_error *data_load_in(arena *pool, const char *path, plumb_data_kind wanted,
 onnx_value *model_declaration(const plumb_model *model, const char *name);
 /* Whether a file is the model's own, or holds its weights. */
 bool model_uses_file(const plumb_model *model, const char *path);
+/* Refuses an engine's name for an ONNX file. */
+plumb_error *check_model_name(const char *path);
 
 /* Each file of its external data: the key is what the model calls it, and the value its real path.
  */

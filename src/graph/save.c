@@ -78,12 +78,26 @@ static plumb_error *plan_weights(saver *s, const plumb_model *model, const char 
     return NULL;
 }
 
+plumb_error *check_model_name(const char *path)
+{
+    if (!path_has_extension(path, ".plumb"))
+        return NULL;
+    return error_invalid("%s would hold an ONNX model, and no engine; end its name in .onnx, and "
+                         "build from that with `plumb convert`, or in Python with "
+                         "plumb.build(model).save(path)",
+                         path);
+}
+
 plumb_error *plumb_model_save(const plumb_model *model, const char *path,
                               const plumb_save_options *options)
 {
     saver s = {.replacing = path_same_file(path, model->path)};
     writer *file = NULL;
     plumb_error *err;
+    TRY(check_model_name(path));
+    if (s.replacing && model->engine)
+        return error_invalid("%s is an engine, and would lose its tactics; save to another file",
+                             path);
     if (!s.replacing && model_uses_file(model, path))
         return error_invalid("%s holds the weights of %s; save to another file", path, model->path);
     TRY(options_copy(&s.options, sizeof s.options, options));

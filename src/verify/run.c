@@ -416,6 +416,7 @@ static plumb_error *check_targets(const job *j)
         if (taken)
             return error_invalid(
                 "saving would replace %s, which this run also uses; name another file", path);
+        TRY(model ? check_model_name(path) : NULL);
         TRY(file_check_writable(path));
     }
     return NULL;

@@ -53,7 +53,9 @@ static void describe_comparison(const plumb_rewritten *made, const char *subject
     const plumb_result *result = made->result;
     size_t count = result->tensors.count, failed = 0;
     double largest = 0;
+    bool measured = false; /* A compare function gives no figures. */
     for (size_t i = 0; i < count; i++) {
+        measured |= result->tensors.items[i]->diff != NULL;
         largest = MAX(largest, result->tensors.items[i]->summary.max_abs_diff);
         failed += !result->tensors.items[i]->summary.passed;
     }
@@ -62,8 +64,9 @@ static void describe_comparison(const plumb_rewritten *made, const char *subject
                       made->lowered_to || made->engine ? "close enough" : "the same answers");
     else
         buffer_printf(out, "The %s differs from the original in %zu of", subject, failed);
-    buffer_printf(out, " %zu output%s; the largest difference is %.3g", count, text_plural(count),
-                  largest);
+    buffer_printf(out, " %zu output%s", count, text_plural(count));
+    if (measured)
+        buffer_printf(out, "; the largest difference is %.3g", largest);
 }
 
 static plumb_error *verify(operation *o, buffer *verdict)

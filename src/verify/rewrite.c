@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "passes/declare.h"
 #include "passes/edit.h"
+#include "runner/spec.h"
 #include "tensor/transform.h"
 #include "verify/feed.h"
 #include "verify/judge.h"
@@ -265,11 +266,23 @@ static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *
         TRY(outlook_criteria(t->pool, view, both, &judging.criteria, said));
     observe_log(t->options.observer, PLUMB_LOG_INFO, "%s", buffer_text(said));
     judging.exact_names = true;
-    TRY(judge_into(result, both, t->rewritten, &judging, false));
+    plumb_error *err = judge_into(result, both, t->rewritten, &judging, false);
+    /* That the user's function fails says nothing about either model. */
+    TRY(judging.compare ? with_code(PLUMB_INVALID, err, "the outputs cannot be judged") : err);
     for (size_t i = 0; i < result->series.count; i++)
         result->series.items[i].runtime =
             arena_string(&result->pool, t->own && !i ? t->own->runtime : t->runtime);
     return result->passed ? check_something_counts(both) : NULL;
+}
+
+/* An engine is only compared with the runner, which therefore may be any. */
+static plumb_error *check_runner(const trial *t)
+{
+    runner_spec spec;
+    if (t->own || !t->options.runner)
+        return NULL;
+    TRY(spec_parse(t->pool, t->options.runner, &spec));
+    return spec_require_any_model(&spec);
 }
 
 static plumb_error *verify(trial *t, const plumb_model *original,
@@ -288,6 +301,7 @@ static plumb_error *verify(trial *t, const plumb_model *original,
         if (!input_type(original, inputs.items[i]))
             TRY(LIST_ADD(t->pool, &marked, inputs.items[i]));
     TRY(trial_start(t, original, names_of(&marked), options));
+    TRY(check_runner(t));
     t->options.observer = &result->observer;
     TRY(outlook_of(t->pool, t->base, t->rewritten, t->options.lowered_to, t->own, &view));
     TRY(compared_outputs(t, &view, &compared));

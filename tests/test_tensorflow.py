@@ -204,6 +204,9 @@ def test_only_inner_tensors_may_have_their_channels_moved(tf):
     nodes = "t = Transpose<perm=[0,3,1,2]>(x)  inner = Neg(t)  y = Neg(inner)"
     model(f"(float[1,3,3,3] x) => (float[1,3,3,3] y) {{ {nodes} }}")
     assert verdicts(tf.report(f"{BOTH} --tf-outputs mark all", 1)) == {"inner": True, "y": False}
+    np.savez("x.npz", x=np.where(normal(1, 3, 3, 3) > 1, np.inf, normal(1, 3, 3, 3)))
+    report = tf.report(f"{FED} --tf-outputs mark all --infinities-compare-equal", 1)
+    assert verdicts(report) == {"inner": True, "y": False}
 
 
 @pytest.mark.parametrize(

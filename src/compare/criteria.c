@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/port.h"
 #include "plumb/tensor.h"
 
 struct plumb_criteria {
@@ -124,8 +125,9 @@ match_rules criteria_rules(const plumb_criteria *criteria, const char *output)
             strncmp(sequence, output, strlen(sequence)) == 0)
             overlay(&rules, &criteria->rules.items[i]);
     }
-    if (criteria && output && map_has(&criteria->places, output))
-        overlay(&rules, &criteria->rules.items[map_get(&criteria->places, output)]);
+    size_t own = criteria && output ? map_get_any_port(&criteria->places, output) : NOT_FOUND;
+    if (own != NOT_FOUND)
+        overlay(&rules, &criteria->rules.items[own]);
     return rules;
 }
 

@@ -4,6 +4,7 @@
 #ifndef GRAPH_GRAPHDEF_H
 #define GRAPH_GRAPHDEF_H
 
+#include "base/port.h"
 #include "graph/model.h"
 
 struct graphdef {
@@ -22,10 +23,5 @@ plumb_error *model_require_onnx(const plumb_model *model);
 /* What to do with one of TensorFlow's other kinds of file, or NULL if it is none of them. */
 plumb_error *tensorflow_refuse_file(const char *path, span bytes);
 plumb_error *tensorflow_refuse_folder(const char *path);
-
-/* "x" and "x:0" are one tensor to TensorFlow, and converters write either. */
-bool names_equal_but_port(const char *a, const char *b);
-/* map_get, for the name as it is and then in its other spelling. */
-size_t map_get_any_port(const name_map *map, const char *name);
 
 #endif

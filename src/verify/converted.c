@@ -102,12 +102,18 @@ static plumb_error *channels_last(arena *pool, const plumb_tensor *tensor, plumb
     return tensor_keep(pool, *out);
 }
 
+/* NaN and infinities that both have, as masks do, must not hide which layout fits. */
 static plumb_error *distance(const plumb_tensor *a, const plumb_tensor *b, double *out)
 {
     plumb_diff diff = {sizeof diff};
-    TRY(plumb_tensor_compare(a, b, NULL, NULL, &diff));
-    *out = diff.mean_abs_diff;
-    return NULL;
+    plumb_criteria *lenient;
+    TRY(plumb_criteria_new(&lenient));
+    plumb_error *err = plumb_criteria_set(lenient, NULL, PLUMB_INFINITIES_EQUAL, 1);
+    if (!err && !(err = plumb_criteria_set(lenient, NULL, PLUMB_NANS_EQUAL, 1)))
+        err = plumb_tensor_compare(a, b, lenient, NULL, &diff);
+    plumb_criteria_free(lenient);
+    *out = isnan(diff.mean_abs_diff) ? INFINITY : diff.mean_abs_diff;
+    return err;
 }
 
 /* The shapes do not tell where there are as many channels as rows and columns. */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/port.h"
 #include "base/text.h"
 #include "tensor/transform.h"
 #include "verify/vacuous.h"
@@ -151,7 +152,7 @@ static plumb_error *check_criteria_names(judge *j)
         buffer hint = {0};
         if (!element)
             return error_no_memory();
-        if (map_has(&j->rows, name) || map_has(&j->rows, element))
+        if (map_get_any_port(&j->rows, name) != NOT_FOUND || map_has(&j->rows, element))
             continue;
         for (int k = PLUMB_MIN_COSINE; k <= PLUMB_MAX_ULPS; k++)
             own_measure |= rules_have(&rules, k) != rules_have(&general, k) ||

@@ -117,6 +117,10 @@ def test_what_shows_in_one_shard_counts_for_all(cluster):
     here = plumb.run("model.onnx", runners, **keywords)
     spread = plumb.ray.run("model.onnx", runners, shard_size=2, **keywords)
     assert not spread and not spread.warnings and untimed(spread.report) == untimed(here.report)
+    # What an earlier shard only validated is not listed as passed once a later one stops the run.
+    pair = [lambda x: {"y": x, "own": x * np.nan}, lambda x: {"y": np.abs(x)}]
+    keywords = {"inputs": inputs, "validate": True, "fail_fast": True}
+    assert [tensor.name for tensor in plumb.ray.run(None, pair, shard_size=4, **keywords)] == ["y"]
     # No pass rate excuses another shape, even in a shard where nothing passes.
     expected = [{"y": np.log(np.abs(feed["x"]))} for feed in inputs[:3]] + [{"y": np.zeros(3)}]
     keywords = {"inputs": inputs[:4], "load_outputs": expected, "min_pass_rate": 0.5}

@@ -304,12 +304,17 @@ static void conclude(plumb_result *whole, const plumb_result *shard)
     whole->passed = true;
     for (size_t i = 0; i < whole->pairs.count; i++)
         whole->passed &= whole->pairs.items[i].passed;
+    size_t kept = 0;
     for (size_t i = 0; i < whole->tensors.count; i++) {
         tensor_row *row = whole->tensors.items[i];
         row->invalid = whole->stopped_early ? NULL : row->invalid;
         row->summary.passed = !row->failures && !row->invalid;
         whole->passed &= !row->invalid;
+        /* A run that stops early validates nothing, and so lists only what it compared. */
+        if (row->comparisons || !whole->stopped_early)
+            whole->tensors.items[kept++] = row;
     }
+    whole->tensors.count = kept;
     result_sort_tensors(whole);
     /* Each shard has looked closer at its own first mismatch, and one run only at that of all. */
     const tensor_row *first = result_first_mismatch(whole);

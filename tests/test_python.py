@@ -260,7 +260,7 @@ def awkward_arrays():
     x = x.astype(np.float32)
     yield from (x.T, x.T.copy(), x.reshape(3, 2), x.ravel(), x[None], x[:1], x[::-1], x[:, ::2])
     yield from (np.asfortranarray(x), unaligned(x), x.view(np.int32), x[:0], x[:, :0], x * 0, -x)
-    yield from (np.broadcast_to(x[0], (2, 3)), np.ma.masked_array(x + 1, x > 2), np.array(0.0))
+    yield from (np.broadcast_to(x[0], (2, 3)), np.ma.masked_array(x + 1), np.array(0.0))
     yield from (np.where(x == 5, odd, x) for odd in (np.nan, np.inf, -np.inf, 5.00001, 5.001, 3e38))
     yield from (np.array([0, 2**63 + step], np.uint64) for step in (0, 1))
     yield from (np.array([0, -(2**63)]), np.full((2, 3), np.nan), np.zeros(1))

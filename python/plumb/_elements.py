@@ -1,5 +1,6 @@
 """Any kind of array as the elements of a tensor, and tensors as NumPy arrays."""
 
+import sys
 from typing import Any
 
 from ._errors import need
@@ -61,6 +62,33 @@ def _described(name: str, array: Any) -> dict[str, Any]:
     return {"dtype": dtype, "dims": array.shape, "elements": elements}
 
 
+def _hides_elements(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_hides_elements(item) for item in value if not isinstance(item, int | float))
+    return bool(sys.modules["numpy.ma"].is_masked(value))
+
+
+def as_ndarray(name: str, value: Any) -> Any:
+    """As numpy.asarray, but for where that would change what the value says."""
+    numpy = need("numpy")
+    if "numpy.ma" in sys.modules and _hides_elements(value):
+        raise TypeError(f"{name!r} has masked elements, which ONNX lacks; use its filled(value)")
+    array = numpy.asarray(value)
+    if isinstance(value, numpy.ndarray):
+        return array
+    # NumPy would turn numbers that stand among text into text, and drop NULs at its end.
+    if array.dtype.kind in "SU":
+        return numpy.asarray(value, object)
+    # It would round integers of which only some need uint64.
+    if array.dtype == numpy.float64 and (array >= 2**63).any():
+        items = numpy.asarray(value, object)
+        if all(isinstance(item, int | numpy.integer) for item in items.flat):
+            if (array < 0).any():
+                raise TypeError(f"{name!r} holds integers that fit neither int64 nor uint64")
+            return items.astype(numpy.uint64)
+    return array
+
+
 def portable(name: str, value: Any, dlpack: bool) -> Any:
     """A DLPack capsule if that is allowed and serves, or else the type, shape and elements."""
     numpy = need("numpy")
@@ -71,11 +99,7 @@ def portable(name: str, value: Any, dlpack: bool) -> Any:
             return capsule
         if not hasattr(value, "__array__") and value.__dlpack_device__()[0] == _CPU:
             value = numpy.from_dlpack(value)
-    # NumPy would turn numbers that stand among text into text, and drop NULs at its end.
-    array = numpy.asarray(value)
-    if array.dtype.kind in "SU" and not isinstance(value, numpy.ndarray):
-        array = numpy.asarray(value, object)
-    return _described(name, array)
+    return _described(name, as_ndarray(name, value))
 
 
 def make_array(tensor: Any, elements: Any) -> Any:

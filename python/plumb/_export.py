@@ -18,16 +18,34 @@ from ._verify import run
 
 __all__ = ["ExportCheck", "LayerDifference", "check_export"]
 
-_BESIDE_RTOL = {"atol", "shape_check", "nans_compare_equal", "infinities_compare_equal"}
+_OWN_MEASURES = ("rtol", "min_cosine", "min_snr", "max_ulps", "top_k", "compare_indices")
 
 
-def exact_integers(options: Mapping[str, Any], dtypes: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The default rtol would let token 128000 pass for 128001, so integers get none unasked."""
-    deciding = {*CriteriaKeywords.__annotations__, "compare_func"} - _BESIDE_RTOL
-    integers = [name for name, dtype in dtypes.items() if "int" in dtype_name(dtype)]
-    if not integers or any(options.get(name) is not None for name in deciding):
+def _is_set_for(name: str, value: Any) -> bool:
+    if isinstance(value, Mapping):
+        value = value.get(name, value.get(""))
+    return value is not None and value is not False
+
+
+def strict_criteria(options: Mapping[str, Any], dtypes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """For the outputs in `dtypes`. A misspelt name would leave its output on the defaults, and the
+    default rtol would let token 128000 pass for 128001, so integers get none unasked."""
+    for keyword in CriteriaKeywords.__annotations__:
+        for name in given if isinstance(given := options.get(keyword), Mapping) else ():
+            # The elements of a sequence are named as in `boxes[0]`.
+            if name != "" and name not in dtypes and str(name).rpartition("[")[0] not in dtypes:
+                raise InvalidError(
+                    f"{keyword} names {name!r}, which is not compared; use {', '.join(dtypes):.300}"
+                )
+    exact = [
+        name
+        for name, dtype in dtypes.items()
+        if "int" in dtype_name(dtype)
+        and not any(_is_set_for(name, options.get(keyword)) for keyword in _OWN_MEASURES)
+    ]
+    if not exact or options.get("compare_func") is not None:
         return options
-    return {**options, "rtol": dict.fromkeys(integers, 0)}
+    return {**options, "rtol": {**dict.fromkeys(exact, 0), **(options.get("rtol") or {})}}
 
 
 def run_beside(
@@ -80,7 +98,7 @@ def check_module(
         options = {**options, "inputs": model_inputs(own.module, own.example, loaded.inputs)}
     elif options.get("inputs") is None and options.get("infer_inputs") is None:
         options = {**options, "infer_inputs": options.get("val_range") is None}
-    options = exact_integers(options, {spec.name: spec.dtype for spec in loaded.outputs})
+    options = strict_criteria(options, {spec.name: spec.dtype for spec in loaded.outputs})
     runtime, result = run_beside(own, loaded, runner, options)
     explanation = None if result else explain(own, loaded, runtime, result, options)
     return own, ExportCheck(result, explanation)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any, Literal, Self, Unpack
 
 from . import _native
@@ -73,6 +72,15 @@ def _any_model(model: ModelLike | None) -> _native.Handle | None:
     return None if model is None else model_handle(model)
 
 
+def _if_whole(result: Result) -> Result:
+    """The library stops with the shortest series, so a generator that ended early would pass."""
+    runners = result.report["runners"] if result else ()
+    if len({runner["iterations"] for runner in runners}) > 1:
+        counts = ", ".join(f"{runner['name']} has {runner['iterations']}" for runner in runners)
+        raise InvalidError(f"some iterations would go unchecked: {counts}; give each side as many")
+    return result
+
+
 @lists(RunKeywords)
 def run(
     model: ModelLike | None,
@@ -126,7 +134,8 @@ def run(
         "judge_options": judge_options(options),
         "keep_data": True,
     }
-    return Result(_native.run(fields))
+    result = Result(_native.run(fields))
+    return _if_whole(result) if fields["outputs"] else result
 
 
 def _sides(actual: DataLike, expected: DataLike) -> list[tuple[str, Any]]:
@@ -147,9 +156,9 @@ def _series(data: DataLike, name: str) -> list[tuple[str, Any]]:
 
 
 def _judge(
-    actual: DataLike, expected: DataLike, model: ModelLike | None, options: JudgeKeywords
+    sides: list[tuple[str, Any]], model: ModelLike | None, options: JudgeKeywords
 ) -> _native.Handle:
-    return _native.judge(_sides(actual, expected), _any_model(model), judge_options(options))
+    return _native.judge(sides, _any_model(model), judge_options(options))
 
 
 @lists(JudgeKeywords)
@@ -167,9 +176,13 @@ def compare(
     their nodes. Large arrays are not copied, so change none before the result is shown."""
     plain = model is None and options.keys() <= _TOLERANCES
     if plain and _native.agree(actual, expected, options.get("atol"), options.get("rtol")):
-        return Result._of_passed(partial(_judge, actual.copy(), expected.copy(), None, options))
+        copies = actual.copy(), expected.copy()
+        return Result._of_passed(lambda: _judge(_sides(*copies), None, options))
     check_keywords("compare", options, JudgeKeywords)
-    return Result(_judge(actual, expected, model, options))
+    sides = _sides(actual, expected)
+    result = Result(_judge(sides, model, options))
+    single = all(isinstance(series, list) and len(series) == 1 for _, series in sides)
+    return result if single else _if_whole(result)
 
 
 def validate(

@@ -9,9 +9,9 @@ from numbers import Number
 from typing import Any, Unpack
 
 from ._callables import is_module, named
-from ._elements import is_array
-from ._errors import InvalidError, need
-from ._export import check_module, exact_integers, run_beside
+from ._elements import as_ndarray, is_array
+from ._errors import InvalidError
+from ._export import check_module, run_beside, strict_criteria
 from ._help import lists
 from ._model import Model, load
 from ._nested import Place, parts
@@ -80,10 +80,10 @@ def _compare_structures(actual: Any, expected: Any, options: Any) -> Report:
         name = ".".join(map(str, place)) or "array"
         while name in ours:
             name += "'"
-        ours[name], theirs[name] = (x if is_array(x) else need("numpy").asarray(x) for x in (a, b))
+        ours[name], theirs[name] = (x if is_array(x) else as_ndarray(name, x) for x in (a, b))
     if all(0 in getattr(value, "shape", ()) for value in (*ours.values(), *theirs.values())):
         raise AssertionError("Nothing was compared: neither side holds an element")
-    options = exact_integers(options, {k: getattr(x, "dtype", None) for k, x in theirs.items()})
+    options = strict_criteria(options, {k: getattr(x, "dtype", None) for k, x in theirs.items()})
     return compare(ours, theirs, **{**options, "exact_names": True})
 
 
@@ -98,7 +98,7 @@ def _compare_function(
             raise InvalidError(f"give each of the model's inputs once: {', '.join(names)}")
         options = {**options, "inputs": {**dict(zip(names, values, strict=True)), **(kwargs or {})}}
     own = PairedRunner(plain.name, plain.run, plain.runtime, chosen, strict=True)
-    options = exact_integers(options, {spec.name: spec.dtype for spec in loaded.outputs})
+    options = strict_criteria(options, {spec.name: spec.dtype for spec in loaded.outputs})
     return own, run_beside(own, loaded, runner, options)[1]
 
 

@@ -408,3 +408,13 @@ def test_failures_without_an_id_in_a_stream_are_counted(plumb):
         line += " --streaming --concurrency-range 4 --request-count 40"
         (p,) = points(plumb, line, 1)
     assert (p["requests"], p["errors"], p["mismatches"]) == (30, 10, 0)
+
+
+@pytest.mark.parametrize("batch", [(1, 4), (3, 3)])
+def test_an_engine_is_measured_at_the_sizes_of_its_profile(plumb, batch):
+    model("(float[N, S] x) => (float[N, S] y) { y = Relu(x) }")
+    least, most = batch
+    shapes = f"--min-shapes x:[{least},5] --opt-shapes x:[{most},7] --max-shapes x:[{most},9]"
+    plumb(f"convert model.onnx --cpu {shapes} --no-verify -o model.plumb")
+    assert "leaves sizes open" not in plumb("bench model.plumb --request-count 5")
+    plumb.refuses("bench model.plumb --request-count 5 --shape x:10", "outside every profile")

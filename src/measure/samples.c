@@ -118,18 +118,37 @@ static int64_t guess_size(const wire_list *ports, const int_list *shapes, size_t
     return rank == 1 ? 1 : rank < 4 ? USUAL_LENGTH : axis == 1 ? USUAL_CHANNELS : USUAL_SIDE;
 }
 
+/* An engine takes only the sizes of its profiles: the least batch, and else what it was tuned for.
+ */
+static void follow_profile(const sample_source *from, const wire_tensor *port, int_list *shape)
+{
+    const engine_record *engine = from->graph ? from->graph->engine : NULL;
+    if (!engine || !engine->profiles.count || generation_of(from)->shape_count)
+        return;
+    const profile_record *profile = &engine->profiles.items[0];
+    for (size_t i = 0; i < profile->inputs.count; i++) {
+        const input_bounds *b = &profile->inputs.items[i];
+        if (b->values || b->count != (int)shape->count || strcmp(b->name, port->name) != 0)
+            continue;
+        for (size_t axis = from->to->max_batch_size > 0; axis < shape->count; axis++)
+            shape->items[axis] =
+                !axis && b->count > 1 ? MAX(b->sizes[BOUND_MIN][0], 1) : b->sizes[BOUND_OPT][axis];
+    }
+}
+
 static plumb_error *choose_shapes(const sample_source *from, int_list **out)
 {
     const wire_list *ports = &from->to->metadata->inputs;
     buffer guessed = {0};
     TRY(ARENA_NEW(from->pool, *out, ports->count));
-    for (size_t i = 0; i < ports->count; i++)
+    for (size_t i = 0; i < ports->count; i++) {
         TRY(sample_shape(from, ports->items[i], NULL, &(*out)[i]));
+        follow_profile(from, ports->items[i], &(*out)[i]);
+    }
     for (size_t i = 0; i < ports->count; i++) {
         int_list *shape = &(*out)[i];
         bool open = false;
         for (size_t axis = 0; axis < shape->count; axis++) {
-
             if (shape->items[axis] < 0)
                 shape->items[axis] = guess_size(ports, *out, i, axis, &open);
         }

@@ -284,6 +284,9 @@ def test_an_environment_that_shares_its_base_finds_the_runtimes_there(from_wheel
             f"home = {from_wheel.folder}/venv/bin\ninclude-system-site-packages = {shares}\n"
         )
         machine("doctor onnxrt", code)
+    Path("venv/pyvenv.cfg").write_text("include-system-site-packages = false\n")
+    (site / "shared.pth").write_text(f"# A layer\nimport sys\n{from_wheel.site}\n")
+    machine("doctor onnxrt")
 
 
 def test_make_install_can_be_moved_and_keeps_the_runtimes_of_the_checkout():

@@ -178,6 +178,21 @@ static plumb_error *add_base_python(arena *pool, const char *settings, name_list
     return shares && home ? add_real(pool, home, "..", out) : NULL;
 }
 
+/* The folders that a site's .pth files add to it. Their other lines name no folder. */
+static plumb_error *add_linked_sites(arena *pool, const char *site, name_list *out)
+{
+    name_list files = {0};
+    TRY(path_glob(pool, site, "*.pth", &files));
+    for (size_t i = 0; i < files.count; i++) {
+        name_list lines = {0};
+        /* As Python does, pass over a file that cannot be read. */
+        plumb_error_free(text_read_lines(pool, files.items[i], &lines));
+        for (size_t k = 0; k < lines.count; k++)
+            TRY(add_real(pool, *lines.items[k] == '/' ? "" : site, lines.items[k], out));
+    }
+    return NULL;
+}
+
 /* If pip installed Plumb, its parts are in SITE/plumb/lib/plumb. The runtimes are then in SITE, or
  * wherever else pip would have found them installed already. */
 static plumb_error *add_python_places(arena *pool, const char *parts, name_list *out)
@@ -186,8 +201,10 @@ static plumb_error *add_python_places(arena *pool, const char *parts, name_list 
     TRY(add_real(pool, parts, "../../_native.abi3.so", &marks));
     if (!marks.count)
         return NULL;
-    TRY(add_real(pool, parts, "../../..", out));
+    const char *site = arena_printf(pool, "%s/../../..", parts);
+    TRY(site ? add_real(pool, site, ".", out) : error_no_memory());
     TRY(add_listed(pool, "PYTHONPATH", out));
+    TRY(add_linked_sites(pool, site, out));
     TRY(add_real(pool, parts, "../../../../../../pyvenv.cfg", &marks));
     return marks.count > 1 ? add_base_python(pool, marks.items[1], out)
                            : add_usual_python(pool, out);

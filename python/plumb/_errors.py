@@ -25,7 +25,7 @@ class TimedOutError(Error, TimeoutError):
 
 
 class NotFoundError(Error, IndexError):
-    """A request lacks its data, or names no node or model."""
+    """Nothing has that name, or a request lacks its data."""
 
 
 class RunError(Error):

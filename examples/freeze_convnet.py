@@ -36,4 +36,6 @@ if __name__ == "__main__":
     folder = Path(__file__).parent
     (folder / "convnet.pb").write_bytes(frozen.SerializeToString(deterministic=True))
     flags = "--graphdef convnet.pb --inputs images:0 --outputs Identity:0 --output convnet.onnx"
-    subprocess.run([sys.executable, "-m", "tf2onnx.convert", *flags.split()], cwd=folder, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "tf2onnx.convert", *flags.split()], cwd=folder, check=True
+    )

@@ -227,3 +227,10 @@ def test_an_index_may_count_back_from_a_constant(plumb):
     model("(int64[99] i) => (y) { at = Sub(five, i) y = Gather(t, at) }", five=i64(5), t=normal(3))
     plumb("run model.onnx --onnxrt --infer-inputs --save-inputs in.npz")
     assert set(np.load("in.npz")["i"]) == {3, 4, 5}
+
+
+@pytest.mark.parametrize("check", ["lint", "batch"])
+def test_a_runner_of_another_model_is_refused(plumb, check):
+    model("(float[N, 3] x) => (float[N, 3] y) { y = Relu(x) }", "sound.onnx")
+    model("(float[N, 3] x) => (float[N, 3] y) { y = Softmax<axis=0>(x) }")
+    plumb.refuses(f"check {check} model.onnx --runner ref:model=sound.onnx", "would not run this")

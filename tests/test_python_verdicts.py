@@ -73,7 +73,7 @@ def test_an_assertion_refuses_a_tolerance_for_no_output():
 def test_a_rewrite_is_not_checked_on_a_runner_that_ignores_it(runner):
     path = model("(float[3] x) => (float[3] y) { y = Exp(x) }")
     plumb.run(path, "ref", save_outputs="saved.npz")
-    with pytest.raises(plumb.InvalidError, match="would not run the new model"):
+    with pytest.raises(plumb.InvalidError, match="would not run this model"):
         plumb.convert(path, "fp16", runner=runner, atol=0, rtol=0)
     with pytest.raises(plumb.InvalidError, match="model="):
         plumb.precision(path, "fp16", runners=["ref", runner], atol=0, rtol=0)

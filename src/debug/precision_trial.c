@@ -146,7 +146,7 @@ static plumb_error *choose_judge(mixer *m, const plumb_model *original)
     if (spec_get(&spec, "model") || spec_get(&spec, "precision"))
         return error_invalid(
             "the last runner is given each candidate, so it takes neither model= nor precision=");
-    TRY(spec_require_any_model(&spec));
+    TRY(spec_require_any_model(&s->pool, m->spec));
     if (strcmp(spec.name, "onnxrt") == 0 && !spec_get(&spec, "providers") &&
         m->lowering.dtype == PLUMB_FLOAT16)
         observe_log(s->observer, PLUMB_LOG_WARNING,

@@ -126,13 +126,16 @@ plumb_error *spec_add_number(arena *pool, runner_spec *spec, const char *key, in
     return text ? spec_add_default(pool, spec, key, text) : error_no_memory();
 }
 
-plumb_error *spec_require_any_model(const runner_spec *spec)
+plumb_error *spec_require_any_model(arena *pool, const char *text)
 {
-    bool is_fixed = strcmp(spec->name, "saved") == 0 || strcmp(spec->name, "remote") == 0;
-    if (!is_fixed && !spec_get(spec, "model"))
+    runner_spec spec;
+    if (!text)
         return NULL;
-    return error_invalid(
-        "%s%s would not run the new model, and so cannot check it; name a runtime, "
-        "such as onnxrt, without model=",
-        spec->name, is_fixed ? "" : " with model=");
+    TRY(spec_parse(pool, text, &spec));
+    bool is_fixed = strcmp(spec.name, "saved") == 0 || strcmp(spec.name, "remote") == 0;
+    if (!is_fixed && !spec_get(&spec, "model"))
+        return NULL;
+    return error_invalid("%s%s would not run this model, and so cannot check it; name a runtime, "
+                         "such as onnxrt, without model=",
+                         spec.name, is_fixed ? "" : " with model=");
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "passes/declare.h"
+#include "runner/spec.h"
 
 static onnx_dim *first_dim(const onnx_value *input)
 {
@@ -216,7 +217,9 @@ plumb_error *batch_check_with(const runner_registry *registry, const plumb_model
     TRY(options_copy(&b.options, sizeof b.options, options));
     TRY(findings_new("batch", model->path, out));
     b.findings = *out;
-    plumb_error *err = check(&b, model);
+    plumb_error *err = spec_require_any_model(&b.pool, b.options.runner);
+    if (!err)
+        err = check(&b, model);
     arena_free(&b.pool);
     return findings_finish(err, out);
 }

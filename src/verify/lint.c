@@ -306,7 +306,9 @@ plumb_error *lint_with(const runner_registry *registry, const char *path, const 
     l.findings = *out;
     lint_run r = {&l, registry, l.options.runner ? l.options.runner : "onnxrt:opt=none",
                   .has_runtime = true};
-    plumb_error *err = lint(&r, path, loaded);
+    plumb_error *err = spec_require_any_model(&l.pool, r.spec);
+    if (!err)
+        err = lint(&r, path, loaded);
     arena_free(&r.owner.pool);
     arena_free(&l.pool);
     return findings_finish(err, out);

@@ -275,16 +275,6 @@ static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *
     return result->passed ? check_something_counts(both) : NULL;
 }
 
-/* An engine is only compared with the runner, which therefore may be any. */
-static plumb_error *check_runner(const trial *t)
-{
-    runner_spec spec;
-    if (t->own || !t->options.runner)
-        return NULL;
-    TRY(spec_parse(t->pool, t->options.runner, &spec));
-    return spec_require_any_model(&spec);
-}
-
 static plumb_error *verify(trial *t, const plumb_model *original,
                            const plumb_verify_options *options, plumb_result *result)
 {
@@ -301,7 +291,8 @@ static plumb_error *verify(trial *t, const plumb_model *original,
         if (!input_type(original, inputs.items[i]))
             TRY(LIST_ADD(t->pool, &marked, inputs.items[i]));
     TRY(trial_start(t, original, names_of(&marked), options));
-    TRY(check_runner(t));
+    /* An engine is only compared with the runner, which therefore may be any. */
+    TRY(spec_require_any_model(t->pool, t->own ? NULL : t->options.runner));
     t->options.observer = &result->observer;
     TRY(outlook_of(t->pool, t->base, t->rewritten, t->options.lowered_to, t->own, &view));
     TRY(compared_outputs(t, &view, &compared));

@@ -17,7 +17,7 @@ plumb_error *flow_no_memory(const flow_runtime *runtime)
     return runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
 }
 
-static plumb_error *start(flow_runtime *runtime, const char *library)
+static bool start(flow_runtime *runtime, const char *library)
 {
     /* It reads these only from the environment, where the user's own values stand. Without the
      * second, the first session's count of threads would hold for all later ones. */
@@ -26,10 +26,7 @@ static plumb_error *start(flow_runtime *runtime, const char *library)
     /* Never closed: the library leaves threads and exit handlers behind. */
     void *handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL);
 #define FIND(result, name, ...) &&(*(void **)&runtime->name = dlsym(handle, "TF_" #name))
-    if (!(handle FUNCTIONS(FIND)))
-        return runtime->host->error(PLUMB_NOT_INSTALLED, "cannot load TensorFlow 2.5 or later: %s",
-                                    dlerror());
-    return NULL;
+    return handle FUNCTIONS(FIND);
 }
 
 static plumb_error *open_runtime(const plumb_host *host, const char *library,
@@ -39,10 +36,10 @@ static plumb_error *open_runtime(const plumb_host *host, const char *library,
     if (!runtime)
         return host->error(PLUMB_NO_MEMORY, "out of memory");
     runtime->host = host;
-    plumb_error *err = start(runtime, library);
-    if (err) {
+    if (!start(runtime, library)) {
         free(runtime);
-        return err;
+        return host->error(PLUMB_NOT_INSTALLED, "cannot load TensorFlow 2.5 or later: %s",
+                           dlerror());
     }
     info->version = runtime->Version();
     info->devices = "CPU";

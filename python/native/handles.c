@@ -120,6 +120,7 @@ void handles_unlock(PyObject *locked)
 
 bool call_use(call *c, PyObject *handle, const handle_kind *kind, void *out)
 {
+    assert(kind);
     if (handle_kind_of(handle) != kind)
         return wrong_type(kind->name, "a handle of that kind", handle);
     PyObject *capsule = ((handle_object *)handle)->capsule;

@@ -37,15 +37,16 @@ add_compile_definitions(_GNU_SOURCE)
 # Generated inputs match NumPy's bit for bit only if no multiply and add are fused.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${PLUMB_WERROR}>:-Werror>)
+# Line numbers are enough for a trace, and compile faster. The build type Debug is for a debugger.
 if(PLUMB_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-  add_compile_options(-O1 -g -fno-omit-frame-pointer ${sanitizers})
+  add_compile_options(-O1 -g1 -fno-omit-frame-pointer ${sanitizers})
   add_link_options(${sanitizers})
 elseif(PLUMB_SANITIZE_THREADS)
-  add_compile_options(-O1 -g -fsanitize=thread)
+  add_compile_options(-O1 -g1 -fsanitize=thread)
   add_link_options(-fsanitize=thread)
 elseif(NOT CMAKE_BUILD_TYPE)
-  add_compile_options(-O3 -g)
+  add_compile_options(-O3 -g1)
 endif()
 # Assertions name their files without this machine's folders. With None, the flags are the caller's.
 if(NOT CMAKE_BUILD_TYPE STREQUAL None)

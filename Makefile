@@ -21,9 +21,10 @@ all: build/build.ninja
 demo: all
 	@scripts/demo "$(MODEL)"
 
+# There is a worker more than there are cores, since many tests wait.
 test: all sanitized $(ENV)/tests.stamp $(ENV)/wheel.stamp $(EXTRAS)
 	@$(CMAKE) --build build --target test-programs
-	$(PYTHON) -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
+	$(PYTHON) -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadgroup $(ARGS)
 
 bench: all models $(DEPS)/models/t5.onnx $(DEPS)/models/resnet18.onnx $(ENV)/peers.stamp \
 		$(ENV)/wheel.stamp $(DEPS)/torchpipe/stamp $(SERVERS)

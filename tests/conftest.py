@@ -1,7 +1,18 @@
 import signal
+import zlib
+from collections import defaultdict
 
 import pytest
 from support import BUILDS, GPUS, Plumb
+
+# The files that sweep over many models or shapes.
+SWEEPS = (
+    "test_conformance",
+    "test_cuda_kernels",
+    "test_engine_kernels",
+    "test_properties",
+    "test_shared",
+)
 
 # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -34,6 +45,27 @@ def cuda(request, plumb):
 def device(request, plumb):
     """The program, for tests that hold on every device."""
     return plumb.on(request.param)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sanitize-all", action="store_true", help="thin out no sweep")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Every case of a sweep runs on the release build, and a fixed quarter under the sanitizers."""
+    if config.getoption("--sanitize-all"):
+        return
+    sweeps = defaultdict(list)
+    for item in items:
+        sanitized = "build-sanitize" in item.name and not item.get_closest_marker("gpu")
+        if sanitized and item.path.name.startswith(SWEEPS):
+            sweeps[item.path, item.originalname].append(item)
+    left_out = set()
+    for cases in sweeps.values():
+        cases.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        left_out.update(cases[max(len(cases) // 4, 3) :])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_unconfigure(config):

@@ -89,6 +89,18 @@ def test_tf32_is_used_only_when_asked_for_and_stays_with_the_engine(gpu):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("weights", [(64, 64, 3, 3), (512, 256, 1, 1)])
+def test_cudnn_offers_float32_convolutions_without_tensor_cores(gpu, weights):
+    """For these, cuDNN's first choices are all TF32."""
+    head = f"(float[16,{weights[1]},28,28] x) => (y)"
+    model(
+        head + "{ c = Conv(x, w, b)  y = Relu(c) }", w=normal(*weights) / 24, b=normal(weights[0])
+    )
+    gpu.check_engine("--atol 1e-4 --save-tactics replay.json")
+    assert "cuDNN" in Path("replay.json").read_text().partition('"replay"')[2]
+
+
+@pytest.mark.gpu
 def test_the_vendors_offer_their_fused_graphs(gpu):
     """With a Relu, only engines that promise to keep NaN would be offered."""
     model(

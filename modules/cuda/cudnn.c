@@ -3,7 +3,12 @@
 
 #include "sketch.h"
 
-enum { MOST_CONFIGURATIONS = 24, MOST_KNOBS = 16, OF_WORKSPACE = MOST_PLACES - 1 };
+enum {
+    FIRST_CHOICES = 24,
+    MOST_CONFIGURATIONS = 256,
+    MOST_KNOBS = 16,
+    OF_WORKSPACE = MOST_PLACES - 1
+};
 
 typedef struct {
     descriptor configuration;
@@ -98,32 +103,43 @@ static bool examine(sketch *s, candidate *c)
     return count >= 0;
 }
 
-/* Its own choices, the best first. */
-static size_t list_candidates(sketch *s, candidate *out)
+/* Those of a heuristic's first choices that are acceptable, the best first. */
+static size_t list_advised(sketch *s, descriptor graph, cudnnBackendHeurMode_t mode, int64_t most,
+                           candidate *out)
 {
-    descriptor graph = sketch_start(s, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     descriptor advice = sketch_start(s, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR),
                all[MOST_CONFIGURATIONS];
     size_t count = 0;
-    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-               (int64_t)s->operation_count, (const void *)s->operations);
-    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1,
-               (const void *)&s->device->card->cudnn);
-    sketch_link(s, advice, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, sketch_finish(s, graph));
-    sketch_set(s, advice, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1,
-               &(cudnnBackendHeurMode_t){CUDNN_HEUR_MODE_A});
+    sketch_link(s, advice, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
+    sketch_set(s, advice, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
     sketch_finish(s, advice);
-    for (size_t i = 0; i < MOST_CONFIGURATIONS; i++)
+    for (int64_t i = 0; i < most; i++)
         all[i] = sketch_start(s, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-    int64_t found = s->failed
-                        ? 0
-                        : get(advice, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                              MOST_CONFIGURATIONS, (void *)all);
+    int64_t found = s->failed ? 0
+                              : get(advice, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                    CUDNN_TYPE_BACKEND_DESCRIPTOR, most, (void *)all);
     for (int64_t i = 0; i < found; i++) {
         out[count] = (candidate){all[i]};
         count += examine(s, &out[count]);
     }
     return count;
+}
+
+static size_t list_candidates(sketch *s, candidate *out)
+{
+    descriptor graph = sketch_start(s, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+               (int64_t)s->operation_count, (const void *)s->operations);
+    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1,
+               (const void *)&s->device->card->cudnn);
+    graph = sketch_finish(s, graph);
+    /* Further down the list of a fused graph are engines that drop a NaN, whatever their notes. */
+    if (s->tensor_cores || s->operation_count > 1)
+        return list_advised(s, graph, CUDNN_HEUR_MODE_A, FIRST_CHOICES, out);
+    /* In float32 the first choices are often all TF32, so the rest of the list is needed. */
+    size_t count =
+        list_advised(s, graph, CUDNN_HEUR_MODE_A, MOST_CONFIGURATIONS - FIRST_CHOICES, out);
+    return count ? count : list_advised(s, graph, CUDNN_HEUR_MODE_FALLBACK, FIRST_CHOICES, out);
 }
 
 /* On success the caller holds the card's lock. */

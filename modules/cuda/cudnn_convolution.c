@@ -145,12 +145,13 @@ static plumb_error *convolution_offer(gpu *device, const plumb_layer *layer, off
 {
     if (!device->cudnn || layer->kind > PLUMB_LAYER_DECONVOLUTION)
         return NULL;
-    /* Without tensor cores, the linear layout is often the faster. */
-    for (int variant = 0; variant <= (computed_in(layer) == PLUMB_FLOAT32); variant++) {
+    /* Without tensor cores, the linear layout is often the faster, and so is a bare convolution. */
+    bool is_wide = computed_in(layer) == PLUMB_FLOAT32;
+    for (int variant = 0; variant <= is_wide; variant++) {
         size_t before = out->count;
         if (can_fuse(layer))
             TRY(offer_variant(device, layer, variant, out));
-        if (out->count < before + 3)
+        if (is_wide || out->count < before + 3)
             TRY(offer_variant(device, layer, variant | BARE, out));
     }
     return NULL;

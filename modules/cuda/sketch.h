@@ -7,7 +7,7 @@
 
 typedef cudnnBackendDescriptor_t descriptor;
 
-enum { MOST_DESCRIPTORS = 160, MOST_OPERATIONS = 12, SKETCH_KEY_BYTES = 4096, SKETCH_VARIANTS = 4 };
+enum { MOST_DESCRIPTORS = 384, MOST_OPERATIONS = 12, SKETCH_KEY_BYTES = 4096, SKETCH_VARIANTS = 4 };
 
 /* Starts with the first three fields set. A failure sticks, and then nothing comes of it. */
 typedef struct {

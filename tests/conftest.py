@@ -1,3 +1,4 @@
+import os
 import signal
 import zlib
 from collections import defaultdict
@@ -16,6 +17,8 @@ SWEEPS = (
 
 # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Tests share the cores, so an engine's idle threads must not spin for long.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 pytest.register_assert_rewrite("ray_measure")
 
 
@@ -52,9 +55,14 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    # These mostly wait, and at the end they would leave the cores idle.
+    items.sort(key=lambda item: item.path.name != "test_tune.py")
+    if not config.getoption("--sanitize-all"):
+        thin_out(config, items)
+
+
+def thin_out(config, items):
     """Every case of a sweep runs on the release build, and a fixed quarter under the sanitizers."""
-    if config.getoption("--sanitize-all"):
-        return
     sweeps = defaultdict(list)
     for item in items:
         sanitized = "build-sanitize" in item.name and not item.get_closest_marker("gpu")

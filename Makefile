@@ -13,7 +13,14 @@ CONFIGURE := $(CMAKE) -S . -G Ninja --log-level WARNING -DCMAKE_MAKE_PROGRAM=$(E
 	-DCMAKE_PREFIX_PATH=$(ENV) -DPLUMB_RUNTIME_PREFIX=$(ENV) -DPLUMB_WERROR=ON \
 	-DPLUMB_PORTABLE_PREFIX=$(DEPS)/portable -DPython_EXECUTABLE=$(PYTHON)
 
-.PHONY: all demo test bench lint models install wheel dist clean sanitized gpu-bundle test-gpu bench-gpu
+# Counting is atomic, since threads that lose counts make branches that never ran seem to.
+COUNTING := -Og --coverage -fprofile-update=atomic -fprofile-filter-files=^$(CURDIR)/src/ \
+	-include $(CURDIR)/tests/counted_exit.h
+# There is a worker more than there are cores, since many tests wait.
+PYTEST := $(PYTHON) -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadgroup
+
+.PHONY: all demo test coverage promises bench lint models install wheel dist clean sanitized \
+	gpu-bundle test-gpu bench-gpu
 
 all: build/build.ninja
 	@$(CMAKE) --build build
@@ -21,10 +28,22 @@ all: build/build.ninja
 demo: all
 	@scripts/demo "$(MODEL)"
 
-# There is a worker more than there are cores, since many tests wait.
 test: all sanitized $(ENV)/tests.stamp $(ENV)/wheel.stamp $(EXTRAS)
 	@$(CMAKE) --build build --target test-programs
-	$(PYTHON) -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadgroup $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# What is left out runs on other builds, or would take hours with counters in its loops.
+coverage: all build-coverage/build.ninja $(ENV)/tests.stamp $(ENV)/lint.stamp $(EXTRAS)
+	@$(CMAKE) --build build --target test-programs
+	@$(CMAKE) --build build-coverage --target all test-programs
+	@find build-coverage -name '*.gcda' -delete
+	TESTED_BUILDS=build-coverage $(PYTEST) --ignore tests/test_install.py \
+		--ignore tests/test_real_models.py -k 'not thread_races and not under_python' $(ARGS)
+	$(ENV)/bin/gcovr -j "$$(nproc)" --filter src/ --print-summary --fail-under-line 90 \
+		--fail-under-branch 80 --html-nested build-coverage/report/ build-coverage
+
+promises: all $(ENV)/tests.stamp
+	$(PYTHON) tests/promises.py
 
 bench: all models $(DEPS)/models/t5.onnx $(DEPS)/models/resnet18.onnx $(ENV)/peers.stamp \
 		$(ENV)/wheel.stamp $(DEPS)/torchpipe/stamp $(SERVERS)
@@ -55,7 +74,7 @@ dist: all
 	PATH="$(ENV)/bin:$$PATH" scripts/pack archive "$(DIST)"
 
 clean:
-	rm -rf build build-sanitize build-threads dist
+	rm -rf build build-* dist
 
 sanitized: build-sanitize/build.ninja build-threads/build.ninja
 	@$(CMAKE) --build build-sanitize --target all test-programs
@@ -66,6 +85,9 @@ build/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
 
 build-sanitize/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
 	$(CONFIGURE) -B build-sanitize -DPLUMB_SANITIZE=ON
+
+build-coverage/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
+	$(CONFIGURE) -B build-coverage -DPLUMB_WERROR=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="$(COUNTING)"
 
 build-threads/build.ninja: $(ENV)/runtimes.stamp
 	$(CONFIGURE) -B build-threads -DPLUMB_SANITIZE_THREADS=ON

@@ -1,15 +1,14 @@
 """The Python package as it was built, and stages that tests of pipes watch or hold up."""
 
-import os
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ROOT
+from support import BUILDS, ROOT
 
-PACKAGE = ROOT / os.environ.get("TESTED_BUILD", "build") / "python"
+PACKAGE = ROOT / BUILDS[0] / "python"
 sys.path.insert(0, str(PACKAGE))
 
 import plumb  # noqa: E402

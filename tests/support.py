@@ -20,7 +20,7 @@ DIGITS = ROOT / "examples/digits.onnx"
 BUNDLED = not (ROOT / "src").exists()  # See scripts/gpu-bundle.
 BUILDS = os.environ.get("TESTED_BUILDS", "build" if BUNDLED else "build build-sanitize").split()
 GPUS = ["simulated", pytest.param("gpu", marks=pytest.mark.gpu)]
-SIMULATOR = ROOT / "build/tests/simulator"
+SIMULATOR = ROOT / BUILDS[0] / "tests/simulator"
 # Has the simulator show each kernel to NVIDIA's compiler too, if that is installed.
 _NVRTC = next(Path("/usr/local/cuda/lib64").glob("libnvrtc.so.*"), None)
 REAL_NVRTC = {"SIMULATED_NVRTC": str(_NVRTC)} if _NVRTC else {}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DIGITS, GPUS, REAL_NVRTC, ROOT, has_gpu, model
+from support import BUILDS, DIGITS, GPUS, REAL_NVRTC, ROOT, has_gpu, model
 
 TORCH = ROOT / ".deps/export/bin/python"
 RESNET = ROOT / ".deps/models/resnet50.onnx"
@@ -16,8 +16,8 @@ needs_torch = pytest.mark.skipif(not RESNET.exists(), reason="run `make models`"
 
 
 def run(python, *arguments, env, code=0):
-    env = {"TESTED_BUILD": "build"} | env
-    env["PYTHONPATH"] = f"{ROOT / env['TESTED_BUILD']}/python:{ROOT}/bench"
+    env = {"TESTED_BUILDS": BUILDS[0]} | env
+    env["PYTHONPATH"] = f"{ROOT / env['TESTED_BUILDS'].split()[0]}/python:{ROOT}/bench"
     done = subprocess.run(
         [python, *arguments], env=env, capture_output=True, text=True, timeout=600
     )
@@ -35,7 +35,7 @@ def sanitized():
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONMALLOC": "malloc",
-        "TESTED_BUILD": "build-sanitize",
+        "TESTED_BUILDS": "build-sanitize",
     }
 
 

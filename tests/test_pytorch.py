@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from piping import plumb
 from snippets import blocks
-from support import ROOT, model, normal
+from support import BUILDS, ROOT, model, normal
 
 TORCH = ROOT / ".deps/export/bin/python"
 CASES = ROOT / "tests/torch_cases.py"
@@ -24,8 +24,8 @@ def failures(tmp_path_factory):
         pytest.skip("run `make models`")
     folder = tmp_path_factory.mktemp("pytorch")
     (folder / "manual.py").write_text("\n".join(blocks("docs/pytorch.md", "python")))
-    env = os.environ | {"PYTHONPATH": str(ROOT / "build/python")}
-    env["PLUMB_MODULE_PATH"] = str(ROOT / "build/tests/modules")
+    env = os.environ | {"PYTHONPATH": str(ROOT / BUILDS[0] / "python")}
+    env["PLUMB_MODULE_PATH"] = str(ROOT / BUILDS[0] / "tests/modules")
     done = subprocess.run(
         [TORCH, CASES], cwd=folder, env=env, capture_output=True, text=True, timeout=900
     )

@@ -1,0 +1,7 @@
+name: abs
+op: Abs
+instances:
+- inputs:
+  - x
+  outputs:
+  - y

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 from pictures import photo, saved
 from serving import add, parameter
 from support import DIGITS, ROOT, SAMPLES, model, normal, runtime
@@ -61,16 +60,6 @@ def classifier(reader):
     )
     reader.given = "image = numpy.zeros((3, 224, 224), numpy.float32)"
     reader.then = "assert scores.shape == (1, 1000)"
-
-
-@before("$ plumb run resnet50.onnx")
-def real_classifier(reader):
-    real = ROOT / ".deps/models/resnet50.onnx"
-    if not real.exists():
-        pytest.skip("`make models` has not been run")
-    Path("resnet50.onnx").unlink()
-    Path("resnet50.onnx").symlink_to(real)
-    reader.code = 1
 
 
 @before("decoder.onnx")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from scenes import SCENES
 from serving import Server
-from snippets import FENCED, examples
+from snippets import FENCED, blocks, examples
 from support import ROOT
 
 # These need an environment of their own, and are run by the tests of their subject.
@@ -219,3 +219,21 @@ def test_links_lead_somewhere_and_the_readme_leads_to_every_page():
                 broken.append(f"{page.name}: {name}#{anchor}")
             unlisted -= {target} if page == readme else set()
     assert (broken, unlisted) == ([], set())
+
+
+def test_each_source_file_that_a_page_names_is_there():
+    folders = "|".join(path.name for top in (ROOT, ROOT / "src") for path in top.glob("[a-z]*/"))
+    named = {
+        name
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for name in re.findall(rf"`((?:{folders})/[\w/*]+\.(?:c|h|py))`", prose(page))
+    }
+    assert len(named) > 50
+    assert {name for name in named if not [*ROOT.glob(name), *ROOT.glob(f"src/{name}")]} == set()
+
+
+def test_the_subcommand_in_the_architecture_compiles():
+    _, added = blocks("docs/architecture.md", "diff")
+    Path("count.c").write_text(re.sub(r"(?m)^\+", "", added))
+    flags = f"-D_GNU_SOURCE -Wall -Wextra -Werror -I{ROOT}/include -I{ROOT}/src -fsyntax-only"
+    subprocess.run(["cc", *flags.split(), "count.c"], check=True)

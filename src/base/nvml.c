@@ -11,6 +11,7 @@ typedef struct nvml_device *nvml_device;
 static struct {
     int (*nvmlInit_v2)(void);
     int (*nvmlSystemGetDriverVersion)(char *out, unsigned size);
+    int (*nvmlDeviceGetCount_v2)(unsigned *out);
     int (*nvmlDeviceGetHandleByIndex_v2)(unsigned index, nvml_device *out);
     int (*nvmlDeviceGetUUID)(nvml_device device, char *out, unsigned size);
     int (*nvmlDeviceGetName)(nvml_device device, char *out, unsigned size);
@@ -21,12 +22,14 @@ static struct {
     int (*nvmlDeviceGetTotalEnergyConsumption)(nvml_device device, unsigned long long *millijoules);
 } nvml;
 
-static bool is_there;
+static nvml_gpu gpus[NVML_MOST_GPUS];
+static unsigned gpu_count;
 
-static void find_nvml(void)
+static void find_gpus(void)
 {
     static const char *const names[] = {"nvmlInit_v2",
                                         "nvmlSystemGetDriverVersion",
+                                        "nvmlDeviceGetCount_v2",
                                         "nvmlDeviceGetHandleByIndex_v2",
                                         "nvmlDeviceGetUUID",
                                         "nvmlDeviceGetName",
@@ -37,17 +40,25 @@ static void find_nvml(void)
                                         "nvmlDeviceGetTotalEnergyConsumption",
                                         NULL};
     plumb_error *err = library_bind("libnvidia-ml.so.1", "NVIDIA's driver", names, &nvml);
-    is_there = !err && nvml.nvmlInit_v2() == 0;
+    unsigned count;
+    if (err || nvml.nvmlInit_v2() || nvml.nvmlDeviceGetCount_v2(&count))
+        count = 0;
     plumb_error_free(err);
+    /* It also counts the cards that this process may not use, and those that have failed. */
+    for (unsigned i = 0; i < count && gpu_count < NVML_MOST_GPUS; i++) {
+        nvml_gpu *gpu = &gpus[gpu_count];
+        gpu_count += !nvml.nvmlDeviceGetHandleByIndex_v2(i, &gpu->handle) &&
+                     !nvml.nvmlDeviceGetUUID(gpu->handle, gpu->uuid, sizeof gpu->uuid);
+    }
 }
 
 bool nvml_gpu_at(unsigned index, nvml_gpu *out)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_nvml);
-    return is_there && index < NVML_MOST_GPUS &&
-           !nvml.nvmlDeviceGetHandleByIndex_v2(index, &out->handle) &&
-           !nvml.nvmlDeviceGetUUID(out->handle, out->uuid, sizeof out->uuid);
+    pthread_once(&once, find_gpus);
+    if (index < gpu_count)
+        *out = gpus[index];
+    return index < gpu_count;
 }
 
 double nvml_read(const nvml_gpu *gpu, nvml_figure figure)

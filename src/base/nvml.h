@@ -21,7 +21,7 @@ typedef struct {
     char uuid[NVML_TEXT_SIZE];
 } nvml_gpu;
 
-/* False past the last. */
+/* Of those that this process may use. False past the last. */
 bool nvml_gpu_at(unsigned index, nvml_gpu *out);
 /* NaN where the card does not say. */
 double nvml_read(const nvml_gpu *gpu, nvml_figure figure);

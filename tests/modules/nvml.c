@@ -1,7 +1,8 @@
-/* A stand-in for NVML with two cards, of which the second does not tell its power. */
+/* A stand-in for NVML with two cards, of which the second does not tell its power. Before them it
+ * counts one that belongs to another job. */
 #include <stdio.h>
 
-enum { INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
+enum { INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4 };
 
 #pragma GCC visibility push(default)
 
@@ -12,10 +13,18 @@ int nvmlInit_v2(void)
     return 0;
 }
 
+int nvmlDeviceGetCount_v2(unsigned *out)
+{
+    *out = 3;
+    return 0;
+}
+
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, unsigned **out)
 {
-    *out = &cards[index % 2];
-    return index < 2 ? 0 : INVALID_ARGUMENT;
+    if (index == 0 || index > 2)
+        return index ? INVALID_ARGUMENT : NO_PERMISSION;
+    *out = &cards[index - 1];
+    return 0;
 }
 
 int nvmlDeviceGetUUID(const unsigned *card, char *out, unsigned size)

@@ -89,6 +89,20 @@ plumb_tactic *offer(offers *out, int64_t number, plumb_layout in, plumb_layout o
 /* The layouts that a tensor could have between convolutions. Returns their number, up to 3. */
 size_t image_layouts(const cpu *device, const plumb_operand *image, plumb_layout *out);
 
+/* team.c */
+
+typedef struct {
+    int threads;
+    bool dynamic;
+} team_settings;
+
+/* How many of so many threads OpenMP will give. */
+int team_open(int threads);
+/* Between these two a parallel region has exactly the device's threads. The second returns the
+ * error that it is given. */
+plumb_error *team_enter(const cpu *device, team_settings *callers);
+plumb_error *team_leave(team_settings callers, plumb_error *err);
+
 /* store.c */
 
 /* Cleared, and aligned for any vector. */

@@ -1,5 +1,4 @@
 /* The CPU device: oneDNN's primitives, and our own kernels where it has none or they may win. */
-#include <omp.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,7 +82,7 @@ static plumb_error *cpu_open(const plumb_host *given, const plumb_device_request
     cpu *device = calloc(1, sizeof *device);
     if (!device)
         return no_memory();
-    device->threads = request->threads;
+    device->threads = team_open(request->threads);
     device->simd = best_simd();
     pthread_mutex_init(&device->lock, NULL);
     if (dnnl_engine_create(&device->engine, dnnl_cpu, 0) != dnnl_success) {
@@ -133,7 +132,8 @@ static plumb_error *cpu_tactics(void *state, const plumb_layer *layer, plumb_tac
     plumb_layer wide;
     offers list = {out};
     bool narrow = layer_widen(layer, inputs, &wide), plain = layer_is_float32(layer);
-    omp_set_num_threads(device->threads);
+    team_settings callers;
+    TRY(team_enter(device, &callers));
     for (size_t i = 0; i < COUNT_OF(solvers); i++) {
         list.implementation = solvers[i]->implementation;
         list.suffix = "";
@@ -145,7 +145,7 @@ static plumb_error *cpu_tactics(void *state, const plumb_layer *layer, plumb_tac
             solvers[i]->offer(device, &wide, &list);
     }
     *count = list.count;
-    return NULL;
+    return team_leave(callers, NULL);
 }
 
 plumb_error *kernel_state(kernel *k, size_t size)
@@ -194,11 +194,12 @@ static plumb_error *cpu_kernel_new(void *state, const plumb_layer *layer,
 {
     cpu *device = state;
     kernel *k = NULL;
-    omp_set_num_threads(device->threads);
+    team_settings callers;
+    TRY(team_enter(device, &callers));
     plumb_error *err = kernel_new(device, layer, tactic, tactic->implementation >= WIDENED, &k);
     *scratch_size = k ? k->scratch_size : 0;
     *out = k;
-    return err;
+    return team_leave(callers, err);
 }
 
 static void cpu_kernel_free(void *k)
@@ -244,8 +245,9 @@ static plumb_error *cpu_copy(void *stream, void *to, const void *from, size_t si
 static plumb_error *cpu_launch(void *stream, void *state, const plumb_launch *where)
 {
     kernel *k = state;
-    omp_set_num_threads(k->device->threads);
-    return k->solver->run(k, stream, where);
+    team_settings callers;
+    TRY(team_enter(k->device, &callers));
+    return team_leave(callers, k->solver->run(k, stream, where));
 }
 
 static double now(void)

@@ -28,7 +28,7 @@ static void add_property(settings *chosen, const char *key, const char *value)
 static plumb_error *read_settings(const vino_runtime *runtime, const plumb_load_request *request,
                                   settings *chosen)
 {
-    enum { MOST_GIVEN = MOST_PROPERTIES - 3 };
+    enum { MOST_GIVEN = MOST_PROPERTIES - 4 };
     for (size_t i = request->option_count; i-- > 0;) {
         const char *key = request->options[i].key, *value = request->options[i].value;
         if (strcmp(key, "device") == 0)
@@ -51,6 +51,9 @@ static plumb_error *read_settings(const vino_runtime *runtime, const plumb_load_
     if (strcmp(chosen->device, "CPU") == 0) {
         add_property(chosen, "INFERENCE_PRECISION_HINT", "f32");
         add_property(chosen, "INFERENCE_NUM_THREADS", chosen->threads);
+        /* Each process would pin its threads from core 0 on, so a search would use that one alone.
+         */
+        add_property(chosen, "ENABLE_CPU_PINNING", "NO");
     }
     return NULL;
 }

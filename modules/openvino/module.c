@@ -12,7 +12,8 @@ plumb_error *vino_error(const vino_runtime *runtime, ov_status_e status)
 {
     if (status == OK)
         return NULL;
-    const char *last = runtime->get_last_err_msg();
+    /* A bad argument leaves no message, and the last one would be of an earlier failure. */
+    const char *last = status == INVALID_C_PARAM ? NULL : runtime->get_last_err_msg();
     const char *message = last ? last : runtime->get_error_info(status);
     /* Each layer that passed the exception on put a line with its source file in front. */
     while (strncmp(message, "Exception from ", 15) == 0 && strchr(message, '\n'))

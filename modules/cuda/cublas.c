@@ -138,7 +138,11 @@ static int list_algorithms(const gpu *device, const plumb_layer *layer, problem 
     failed = failed || nv.cublasLtMatmulAlgoGetHeuristic(
                            device->card->cublas, &p->operation, &p->weights, &p->source, &p->sums,
                            &p->sums, &wishes, MOST_ALGORITHMS, out, &count);
-    return failed ? 0 : count;
+    int usable = 0;
+    for (int i = 0; !failed && i < count; i++)
+        if (out[i].state == CUBLAS_STATUS_SUCCESS)
+            out[usable++] = out[i];
+    return usable;
 }
 
 static uint32_t setting_of(const cublasLtMatmulAlgo_t *algorithm, int attribute)

@@ -32,7 +32,8 @@ static const struct {
 } libraries[] = {
     {"the NVIDIA driver", "libcuda.so", 1, CUDA_MAJOR * 10000,
      (const call[]){DRIVER_CALLS(CALL_ROW){0}}, "install a current one, or use --cpu"},
-    {"NVRTC", "libnvrtc.so", CUDA_MAJOR, CUDA_MAJOR * 10000,
+    /* Before 12.4 it lacks the option -minimal. */
+    {"NVRTC", "libnvrtc.so", CUDA_MAJOR, MAX(CUDA_MAJOR * 10000, 120400),
      (const call[]){NVRTC_CALLS(CALL_ROW){0}},
      BY_PIP ", install the CUDA toolkit, or set PLUMB_CUDA_PATH to its folder"},
     {"cuBLASLt", "libcublasLt.so", CUBLAS_VER_MAJOR, CUBLAS_VER_MAJOR * 10000,
@@ -135,6 +136,19 @@ static int version_of(library which, void *handle)
     return (int)ask.other();
 }
 
+/* NVRTC loads this part by name when it first compiles, and that of NVIDIA's wheel does not look
+ * beside itself. */
+static void open_builtins(void *nvrtc, int version)
+{
+    char file[48];
+    Dl_info found;
+    const char *name =
+        dladdr(dlsym(nvrtc, "nvrtcVersion"), &found) ? strrchr(found.dli_fname, '/') : NULL;
+    snprintf(file, sizeof file, "libnvrtc-builtins.so.%d.%d", version / 10000, version / 100 % 100);
+    if (name)
+        open_matching(found.dli_fname, (size_t)(name - found.dli_fname), "", file);
+}
+
 plumb_error *library_load(library which)
 {
     const char *name = libraries[which].name, *remedy = libraries[which].remedy;
@@ -159,6 +173,8 @@ plumb_error *library_load(library which)
                               c->name, remedy);
         memcpy((char *)&nv + c->offset, &symbol, sizeof symbol);
     }
+    if (which == NVRTC)
+        open_builtins(handle, version);
     int size = snprintf(titles[which], sizeof titles[which], "%s %d.%d",
                         which == DRIVER ? "CUDA" : name, version / 10000, version / 100 % 100);
     if (which == CUBLAS || which == CUDNN)

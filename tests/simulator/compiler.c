@@ -123,6 +123,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram p, int count, const char *const *op
 {
     const char *real = getenv("SIMULATED_NVRTC");
     note("compile", 1);
+    /* By name alone, as the real one does. */
+    if (!dlopen(BUILTINS, RTLD_NOW | RTLD_LOCAL))
+        return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
     if (real && ask_real_one(p, dlopen(real, RTLD_NOW | RTLD_LOCAL), count, options))
         return NVRTC_ERROR_COMPILATION;
     if (!mkdtemp(strcpy(p->folder, "/tmp/simulated-XXXXXX")))

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support import DIGITS, ROOT, f32, model, relu
+from support import DIGITS, ROOT, f32, model, normal, relu
 
 WHEEL = Path(onnxruntime.__file__).with_name("capi")
 OTHER_ONNXRUNTIME = Path(sys.prefix) / "lib/libonnxruntime.so"
@@ -52,6 +52,28 @@ def test_openvino_runs_without_an_input_that_it_drops(plumb):
     model("(float[1] like, double[4] x) => (float[4] y) { y = CastLike(x, like) }")
     plumb("run model.onnx --onnxrt --openvino")
     plumb("run model.onnx --onnxrt --openvino --onnx-outputs x y")
+
+
+@pytest.mark.parametrize(
+    "spec", ["onnxrt:session.set_denormal_as_zero=1", "openvino:CPU_DENORMALS_OPTIMIZATION=YES"]
+)
+def test_a_runtime_that_flushes_denormals_does_so_alone(release, spec):
+    """Else the reference would flush them too, and agree."""
+    model("(float[2] x) => (y) { y = Mul(x, x) }")
+    np.savez("in.npz", x=f32(1e-20, 2e-20))
+    line = f"run model.onnx --runner {spec} --ref --load-inputs in.npz --atol 0 --in-process"
+    assert release.report(line, 1)["tensors"][0]["max_abs_diff"] == pytest.approx(4e-40, 1e-3, 0)
+
+
+def test_onnx_runtime_quantizes_no_activation_unasked(release):
+    model(
+        "(float[4,128] x) => (y) { d = DequantizeLinear(w, s)  y = MatMul(x, d) }",
+        w=(normal(128, 64) * 20).astype(np.int8),
+        s=abs(normal(64)) / 100,
+    )
+    release("run model.onnx --ref --onnxrt --atol 1e-4")
+    asked = "onnxrt:session.qdq_matmulnbits_accuracy_level=4"
+    release(f"run model.onnx --ref --runner {asked} --atol 1e-4", 1)
 
 
 def test_a_changed_weight_fails_at_its_tensor(plumb):

@@ -24,7 +24,15 @@ plumb_error *ort_error(const ort_runtime *runtime, OrtStatus *status)
     size_t size = strlen(message);
     while (size && strchr(" \n", message[size - 1]))
         size--;
-    plumb_error *err = runtime->host->error(PLUMB_RUNTIME, "%.*s", (int)size, message);
+    /* A build lists a provider whether or not the vendor's libraries are there. */
+    const char *provider = strstr(message, "libonnxruntime_providers_");
+    plumb_error *err =
+        provider && strstr(message, "Failed to load library")
+            ? runtime->host->error(PLUMB_NOT_INSTALLED,
+                                   "ONNX Runtime cannot load %.*s; install what it needs, and name "
+                                   "that folder in LD_LIBRARY_PATH",
+                                   (int)(message + size - provider), provider)
+            : runtime->host->error(PLUMB_RUNTIME, "%.*s", (int)size, message);
     runtime->api->ReleaseStatus(status);
     return err;
 }

@@ -3,6 +3,7 @@
 #define ONNXRUNTIME_ORT_H
 
 #include <onnxruntime_c_api.h>
+#include <string.h>
 
 #include "plumb/module.h"
 
@@ -22,12 +23,31 @@ typedef struct {
     char provider_list[512];
 } ort_runtime;
 
+enum { MOST_PROVIDER_OPTIONS = 64 };
+
+/* It borrows its strings. The options are for the first provider. */
+typedef struct {
+    const char *names; /* Parts of theirs, with + between. */
+    bool tf32;
+    const char *keys[MOST_PROVIDER_OPTIONS], *values[MOST_PROVIDER_OPTIONS];
+    size_t count;
+} ort_providers;
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 /* Releases the status. */
 plumb_error *ort_error(const ort_runtime *runtime, OrtStatus *status);
 plumb_error *ort_no_memory(const ort_runtime *runtime);
 
 plumb_error *ort_configure(const ort_runtime *runtime, const plumb_load_request *request,
                            OrtSessionOptions *session);
+plumb_error *ort_set_provider_option(const ort_runtime *runtime, ort_providers *providers,
+                                     const char *key, const char *value);
+plumb_error *ort_add_providers(const ort_runtime *runtime, ort_providers *providers,
+                               OrtSessionOptions *session);
 
 /* The value borrows the view's numbers. The caller releases *out, even on failure. */
 plumb_error *ort_value_new(const ort_runtime *runtime, const plumb_view *view, OrtValue **out);

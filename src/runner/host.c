@@ -22,12 +22,24 @@ plumb_error *module_load(const char *path, plumb_module *out)
     return NULL;
 }
 
+/* Returns those that the thread had. */
+static femode_t swap_modes(const femode_t *modes)
+{
+    femode_t before;
+    fegetmode(&before);
+    fesetmode(modes);
+    return before;
+}
+
 plumb_error *host_open(module_host *host, const char *module_path, const char *library)
 {
     static const plumb_host services = {sizeof services, plumb_error_new, plumb_error_free};
     TRY(module_load(module_path, &host->module));
     host->info = (plumb_runtime_info){sizeof host->info};
-    TRY(host->module.open(&services, library, &host->info, &host->runtime));
+    femode_t callers = swap_modes(FE_DFL_MODE);
+    plumb_error *err = host->module.open(&services, library, &host->info, &host->runtime);
+    host->modes = swap_modes(&callers);
+    TRY(err);
     host->opened = true;
     if (!host->info.version)
         host->info.version = "";
@@ -44,9 +56,11 @@ static void unload(module_host *host)
 plumb_error *host_load(module_host *host, const plumb_load_request *request)
 {
     unload(host);
-    TRY(host->module.load(host->runtime, request, &host->model));
-    host->loaded = true;
-    return NULL;
+    femode_t callers = swap_modes(&host->modes);
+    plumb_error *err = host->module.load(host->runtime, request, &host->model);
+    host->modes = swap_modes(&callers);
+    host->loaded = !err;
+    return err;
 }
 
 void host_close(module_host *host)
@@ -100,8 +114,10 @@ plumb_error *host_run(const module_host *host, void *context, const plumb_tensor
     for (size_t i = 0; i < count && !err; i++)
         err = tensor_to_view(inputs->names.items[i], inputs->values.items[i], &views[i]);
     double start = clock_seconds();
+    femode_t callers = swap_modes(&host->modes);
     if (!err)
         err = host->module.run(context, views, count, &timed.sink);
+    fesetmode(&callers);
     *seconds = timed.first_output_at - start;
     memory_free(views);
     return err;

@@ -2,6 +2,8 @@
 #ifndef RUNNER_HOST_H
 #define RUNNER_HOST_H
 
+#include <fenv.h>
+
 #include "plumb/module.h"
 #include "tensor/data.h"
 
@@ -11,6 +13,9 @@ typedef struct {
     plumb_runtime_info info;
     void *runtime, *model;
     bool opened, loaded;
+    /* A runtime may have its thread flush denormals to zero, and then the reference and the
+     * comparison would too. So it has modes of its own, which hold only inside its calls. */
+    femode_t modes;
 } module_host;
 
 /* Loads the module alone, which is small. It stays loaded. */

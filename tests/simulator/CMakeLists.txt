@@ -5,10 +5,17 @@ set_property(DIRECTORY PROPERTY LINK_OPTIONS "")
 file(STRINGS ${INCLUDE_cuda.h}/cuda.h line REGEX "define CUDA_VERSION")
 string(REGEX REPLACE ".* ([0-9]+)[0-9][0-9][0-9]" "\\1" major "${line}")
 
+# NVRTC's second part, which holds nothing here.
+file(CONFIGURE OUTPUT builtins.c CONTENT "typedef int nothing;\n")
+add_library(nvrtc-builtins SHARED ${CMAKE_CURRENT_BINARY_DIR}/builtins.c)
+set_target_properties(nvrtc-builtins PROPERTIES SOVERSION ${major}.99
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 add_library(simulator SHARED compiler.c driver.c threads.c)
 target_compile_options(simulator PRIVATE -O2 -g -Wall -Wextra -Wno-unused-parameter
                        -Wno-missing-field-initializers $<$<BOOL:${PLUMB_WERROR}>:-Werror>)
 target_compile_definitions(simulator PRIVATE CUDA_MAJOR=${major}
+                           BUILTINS="libnvrtc-builtins.so.${major}.99"
                            SIMULATOR_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_include_directories(simulator SYSTEM PRIVATE ${cuda_includes})
 target_link_libraries(simulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
@@ -27,4 +34,10 @@ foreach(name ${names})
   file(CREATE_LINK libsimulator.so ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
 endforeach()
 add_custom_command(TARGET simulator POST_BUILD COMMAND ${CMAKE_COMMAND} -E rm -rf kernels)
-add_dependencies(test-programs simulator)
+add_dependencies(test-programs simulator nvrtc-builtins)
+
+if(ONNXRUNTIME_INCLUDE)
+  add_module(providers ${CMAKE_CURRENT_BINARY_DIR} providers.c)
+  target_include_directories(providers SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+  add_dependencies(test-programs providers)
+endif()

@@ -1,11 +1,11 @@
 #include "base/arena.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/fault.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 /* Under ASan every block gets a chunk of its own, so that overruns are seen. */
 #ifdef __SANITIZE_ADDRESS__
@@ -111,12 +111,12 @@ char *arena_printf(arena *pool, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    int size = vsnprintf(NULL, 0, format, args);
+    int size = text_format(NULL, 0, format, args);
     va_end(args);
     char *text = size < 0 ? NULL : arena_array(pool, (size_t)size + 1, 1);
     if (text) {
         va_start(args, format);
-        vsnprintf(text, (size_t)size + 1, format, args);
+        text_format(text, (size_t)size + 1, format, args);
         va_end(args);
     }
     return text;

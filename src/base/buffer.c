@@ -1,9 +1,9 @@
 #include "base/buffer.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 void buffer_free(buffer *text)
 {
@@ -70,12 +70,12 @@ void buffer_vprintf(buffer *text, const char *format, va_list args)
 {
     va_list again;
     va_copy(again, args);
-    int size = vsnprintf(NULL, 0, format, again);
+    int size = text_format(NULL, 0, format, again);
     va_end(again);
     text->failed |= size < 0;
     char *room = buffer_extend(text, (size_t)size);
     if (room)
-        vsnprintf(room, (size_t)size + 1, format, args);
+        text_format(room, (size_t)size + 1, format, args);
 }
 
 void buffer_printf(buffer *text, const char *format, ...)

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 struct plumb_error {
     plumb_code code;
@@ -96,7 +96,7 @@ void observe_log(const plumb_observer *observer, plumb_log_level level, const ch
     char message[2048];
     va_list args;
     va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
+    text_format(message, sizeof message, format, args);
     va_end(args);
     observer->log(observer->context, level, message);
 }

@@ -119,30 +119,48 @@ void text_printable(buffer *out, const char *text, size_t size)
     for (span rest = {(const uint8_t *)text, size}; rest.size;) {
         const uint8_t *start = rest.data;
         uint32_t c = utf8_next(&rest);
-        if (c == UTF8_INVALID)
-            buffer_printf(out, "\\x%02x", *start);
-        else if (c < 0x20 || (c >= 0x7f && c < 0xa0))
-            buffer_printf(out, "\\x%02x", c);
-        else if (c == 0xfffe || c == 0xffff) /* XML cannot hold these. */
-            buffer_printf(out, "\\u%04x", c);
-        else
+        if (utf8_is_printable(c))
             buffer_add(out, start, (size_t)(rest.data - start));
+        else if (c == UTF8_INVALID)
+            buffer_printf(out, "\\x%02x", *start);
+        else
+            buffer_printf(out, c > 0xff ? "\\u%04x" : "\\x%02x", c);
     }
 }
 
+/* $'...' holds only the escapes, so a shell that lacks the form still runs nothing of the word. */
 void text_shell_word(buffer *out, const char *word)
 {
-    bool plain = *word;
+    bool plain = *word && *word != '='; /* zsh would look for a program of that name. */
     for (const char *c = word; *c; c++)
-        plain &= isalnum((unsigned char)*c) || strchr("_-+=:,./@%", *c);
+        plain &= isascii(*c) && (isalnum((unsigned char)*c) || strchr("_-+=:,./@%", *c));
     if (plain) {
         buffer_puts(out, word);
         return;
     }
     buffer_puts(out, "'");
-    for (; *word; word++)
-        buffer_add(out, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
+    for (span rest = span_of(word); rest.size;) {
+        const uint8_t *start = rest.data;
+        uint32_t c = utf8_next(&rest);
+        /* In quotes, fish takes a backslash for an escape, and line_printable may change a bar. */
+        if (c == '\'' || c == '\\' || c == '|') {
+            buffer_printf(out, "'\\%c'", *start);
+        } else if (utf8_is_printable(c)) {
+            buffer_add(out, start, (size_t)(rest.data - start));
+        } else {
+            buffer_puts(out, "'$'");
+            while (start < rest.data)
+                buffer_printf(out, "\\%03o", *start++);
+            buffer_puts(out, "''");
+        }
+    }
     buffer_puts(out, "'");
+}
+
+void text_shell_path(buffer *out, const char *path)
+{
+    buffer_puts(out, *path == '-' ? "./" : "");
+    text_shell_word(out, path);
 }
 
 static locale_t c_locale;
@@ -162,6 +180,14 @@ void *text_locale_enter(void)
 void text_locale_leave(void *previous)
 {
     uselocale(previous);
+}
+
+int text_format(char *out, size_t size, const char *format, va_list args)
+{
+    void *locale = text_locale_enter();
+    int written = vsnprintf(out, size, format, args);
+    text_locale_leave(locale);
+    return written;
 }
 
 void text_number(buffer *out, double value)
@@ -239,34 +265,31 @@ bool utf8_is_valid(span text)
     return true;
 }
 
-plumb_error *text_read_lines(arena *pool, const char *path, name_list *out)
+bool utf8_is_printable(uint32_t code_point)
 {
-    blob *file;
-    TRY(blob_open(path, &file));
-    TRY(blob_keep(pool, file));
-    span bytes = blob_span(file);
-    if (bytes.size && memchr(bytes.data, 0, bytes.size))
-        return error_invalid("it is not UTF-8 text; save it as that");
-    char *rest = arena_text(pool, bytes.data, bytes.size);
-    if (!rest)
-        return error_no_memory();
-    for (rest += span_starts(bytes, "\xef\xbb\xbf") ? 3 : 0; rest;) {
-        char *line = strsep(&rest, "\r\n");
-        for (size_t size = strlen(line); size && strchr(" \t", line[size - 1]); size--)
-            line[size - 1] = 0;
-        if (*line)
-            TRY(LIST_ADD(pool, out, line));
-    }
-    return NULL;
+    /* The joiners, which some scripts need, are not here. XML cannot hold U+FFFE or U+FFFF. */
+    static const uint32_t hidden[][2] = {
+        {0, 0x1f},        {0x7f, 0x9f},
+        {0x61c, 0x61c},   {0x200b, 0x200b},
+        {0x200e, 0x200f}, {0x2028, 0x202e},
+        {0x2060, 0x206f}, {0xfeff, 0xfeff},
+        {0xfffe, 0xffff}, {UTF8_INVALID, UTF8_INVALID},
+    };
+    size_t i = 0;
+    while (hidden[i][1] < code_point)
+        i++;
+    return code_point < hidden[i][0];
 }
 
 void text_rounded_up(buffer *out, double value)
 {
     char digits[32];
+    void *locale = text_locale_enter();
     snprintf(digits, sizeof digits, "%.2g", value);
     for (double raised = value; strtod(digits, NULL) < value;) {
         raised = nextafter(raised * 1.004, INFINITY);
         snprintf(digits, sizeof digits, "%.2g", raised);
     }
+    text_locale_leave(locale);
     buffer_puts(out, digits);
 }

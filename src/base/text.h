@@ -20,10 +20,12 @@ const char *text_plural(size_t count);
 /* Such as "1.5 MB". */
 void text_bytes(buffer *out, uint64_t bytes);
 
-/* Adds a user's text with control characters and broken UTF-8 shown as \xNN. */
+/* Adds a user's text with what is not printable, and broken UTF-8, shown as \xNN or \uNNNN. */
 void text_printable(buffer *out, const char *text, size_t size);
-/* Adds one word so that a POSIX shell reads it back as it is. */
+/* Adds one word so that a POSIX shell reads it back as it is. The result is printable. */
 void text_shell_word(buffer *out, const char *word);
+/* The same for a path, which no command will take for a flag. */
+void text_shell_path(buffer *out, const char *path);
 
 /* The shortest form that reads back exactly, with a full stop whatever the locale. */
 void text_number(buffer *out, double value);
@@ -32,17 +34,18 @@ void text_float(buffer *out, float value);
 void text_rounded_up(buffer *out, double value);
 /* Reads a whole string as a number, whatever the locale. */
 bool text_to_number(const char *text, long double *out);
-/* Between these two calls, printf on this thread writes numbers with a full stop. */
+/* vsnprintf with a full stop whatever the locale. Buffers, arenas, errors and logs all use it. */
+int text_format(char *out, size_t size, const char *format, va_list args);
+/* Between these two calls, the C library on this thread reads and writes numbers so too. */
 void *text_locale_enter(void);
 void text_locale_leave(void *previous);
-
-/* A small text file's lines that are not blank, without a byte order mark or their line ends. */
-plumb_error *text_read_lines(arena *pool, const char *path, name_list *out);
 
 #define UTF8_INVALID UINT32_MAX
 /* Takes one character off a span that is not empty, or one byte of a broken sequence. */
 uint32_t utf8_next(span *text);
 void utf8_add(buffer *out, uint32_t code_point);
 bool utf8_is_valid(span text);
+/* Not a control character, nor one that ends a line, turns text around or cannot be seen. */
+bool utf8_is_printable(uint32_t code_point);
 
 #endif

@@ -220,6 +220,15 @@ const char *args_any_of(arguments *args, const flag_group *group)
     return NULL;
 }
 
+void flag_use_text(buffer *out, const flag_use *use)
+{
+    buffer_printf(out, " %.*s", (int)strcspn(use->flag->names, "|"), use->flag->names);
+    for (size_t i = 0; i < use->values.count; i++) {
+        buffer_puts(out, looks_like_flag(use->values.items[i]) ? "=" : " ");
+        text_shell_word(out, use->values.items[i]);
+    }
+}
+
 plumb_error *args_check_target(const arguments *args, const char *path)
 {
     for (size_t i = 0; i <= args->uses.count; i++) {

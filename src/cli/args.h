@@ -4,6 +4,8 @@
 
 #include "base/arena.h"
 
+#include "base/buffer.h"
+
 enum { EXIT_COULD_NOT_RUN = 2 };
 
 typedef enum {
@@ -73,6 +75,8 @@ plumb_names args_values(const arguments *args, const char *name);
 const char *args_text(const arguments *args, const char *name);
 /* The first name of a flag of the group that was used, or NULL. */
 const char *args_any_of(arguments *args, const flag_group *group);
+/* Adds a space, the flag and its values, as a shell and then args_parse will read them back. */
+void flag_use_text(buffer *out, const flag_use *use);
 
 /* Refuses a file to be written that the command line also names for something else. */
 plumb_error *args_check_target(const arguments *args, const char *path);

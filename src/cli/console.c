@@ -106,16 +106,25 @@ static void clear_progress(void)
     console.progress = false;
 }
 
+static const struct {
+    const char *colour;
+    int verbosity; /* The least at which it is shown. */
+} tones[] = {
+    [TONE_GOOD] = {"\033[32m"},
+    [TONE_WARNING] = {"\033[33m", -1},
+    [TONE_BAD] = {"\033[31m", -2},
+};
+
 /* A name in a model cannot send the terminal a command, nor start a line that looks like ours. */
-static void print_line(FILE *stream, const char *prefix, const char *colour, const char *text,
+static void print_line(FILE *stream, const char *prefix, line_tone tone, const char *text,
                        size_t size)
 {
-    const char *unwanted = getenv("NO_COLOR");
+    const char *unwanted = getenv("NO_COLOR"), *colour = tones[tone].colour;
     buffer shown = {0};
     if (colour && (console.no_colour || (unwanted && *unwanted) || !is_terminal(stream)))
         colour = NULL;
     clear_progress();
-    text_printable(&shown, text, size);
+    line_printable(&shown, tone, text, size);
     console.lost |= shown.failed;
     fprintf(stream, "%s%s", colour ? colour : "", prefix);
     if (*prefix == '[' && console.timestamps) {
@@ -128,25 +137,16 @@ static void print_line(FILE *stream, const char *prefix, const char *colour, con
     buffer_free(&shown);
 }
 
-static void print_message(FILE *stream, const char *prefix, const char *colour, const char *text)
+static void print_message(FILE *stream, const char *prefix, line_tone tone, const char *text)
 {
     do {
         size_t size = strcspn(text, "\n");
-        print_line(stream, prefix, colour, text, size);
+        print_line(stream, prefix, tone, text, size);
         text += size + (text[size] != 0);
         prefix = "    ";
     } while (*text);
     fflush(stream);
 }
-
-static const struct {
-    const char *colour;
-    int verbosity; /* The least at which it is shown. */
-} tones[] = {
-    [TONE_GOOD] = {"\033[32m"},
-    [TONE_WARNING] = {"\033[33m", -1},
-    [TONE_BAD] = {"\033[31m", -2},
-};
 
 static FILE *output(void)
 {
@@ -157,14 +157,14 @@ static void show_line(void *context, line_tone tone, const char *text, size_t si
 {
     (void)context;
     if (tone == TONE_PLAIN && console.reserved) {
-        print_line(stdout, "", NULL, text, size);
+        print_line(stdout, "", tone, text, size);
         console.lost |= fflush(stdout) != 0;
         return;
     }
     if (tone != TONE_PLAIN)
         console.hiding = console.verbosity < tones[tone].verbosity;
     if (!console.hiding)
-        print_line(output(), tone_prefix(tone), tones[tone].colour, text, size);
+        print_line(output(), tone_prefix(tone), tone, text, size);
 }
 
 page console_page(void)
@@ -196,7 +196,7 @@ static void show_message(void *context, plumb_log_level level, const char *messa
     bool detail = level == PLUMB_LOG_DETAIL;
     (void)context;
     if (console.verbosity >= tones[tone].verbosity + detail)
-        print_message(output(), detail ? "[V] " : tone_prefix(tone), tones[tone].colour, message);
+        print_message(output(), detail ? "[V] " : tone_prefix(tone), tone, message);
 }
 
 /* A terminal gets one line that is redrawn, and a log a new line now and then. */
@@ -235,9 +235,9 @@ void console_verdict(bool passed)
 void console_fail(plumb_error *err)
 {
     fflush(stdout);
-    print_message(stderr, "[!] ", tones[TONE_BAD].colour, plumb_error_message(err));
+    print_message(stderr, "[!] ", TONE_BAD, plumb_error_message(err));
     if (console.file)
-        print_message(console.file, "[!] ", NULL, plumb_error_message(err));
+        print_message(console.file, "[!] ", TONE_PLAIN, plumb_error_message(err));
     plumb_error_free(err);
 }
 

@@ -126,11 +126,7 @@ static void add_shared_flags(buffer *text, const arguments *args)
         for (size_t i = 0; i < COUNT_OF(others); i++)
             shared |= flag_is(use->flag, others[i]);
         if (shared)
-            buffer_printf(text, " %.*s", (int)strcspn(use->flag->names, "|"), use->flag->names);
-        for (size_t i = 0; shared && i < use->values.count; i++) {
-            buffer_puts(text, " ");
-            text_shell_word(text, use->values.items[i]);
-        }
+            flag_use_text(text, use);
     }
     if (args_has(args, "--bf16") || args_has(args, "--fp16") || args_has(args, "--tf32"))
         buffer_printf(text, " --rounding %s", args_has(args, "--bf16") ? "bf16" : "fp16");
@@ -153,7 +149,7 @@ plumb_error *suggest_blame(arguments *args, const plumb_run_options *options, pl
         return NULL;
     bool swapped = trust_in(second) >= trust_in(first);
     buffer_puts(&text, "To name the faulty node: plumb debug blame ");
-    text_shell_word(&text, options->model);
+    text_shell_path(&text, options->model);
     add_runner(&text, swapped ? second : first);
     add_runner(&text, swapped ? first : second);
     add_shared_flags(&text, args);

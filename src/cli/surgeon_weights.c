@@ -1,5 +1,6 @@
 /* `plumb surgeon`: the commands that change weights. */
 #include "base/text.h"
+#include "base/text_file.h"
 #include "cli/rewrite.h"
 
 static const flag_group weight_flags = {
@@ -19,7 +20,7 @@ static plumb_error *change_weights(arguments *args, weight_pass *pass, int *exit
     rewrite job;
     (void)exit_code;
     if (list)
-        TRY(plumb_error_wrap(text_read_lines(&args->pool, list, &excluded), "reading %s", list));
+        TRY(plumb_error_wrap(text_read_entries(&args->pool, list, &excluded), "reading %s", list));
     TRY(rewrite_begin(args, NULL, &job));
     plumb_weight_options options = {sizeof options, names_of(&excluded), &console_observer};
     return rewrite_end(&job, pass(job.original, &options, &job.rewritten));

@@ -156,13 +156,8 @@ static void show_outcome(const arguments *args, const plumb_study *study, page *
         if (!flag_is_in(use->flag, &load_flags) && !flag_is_in(use->flag, &input_flags) &&
             !flag_is(use->flag, "--input-shapes"))
             continue;
-        if (flag_is(use->flag, "--infer-inputs"))
-            continue;
-        buffer_printf(&words, " %.*s", (int)strcspn(use->flag->names, "|"), use->flag->names);
-        for (size_t i = 0; i < use->values.count; i++) {
-            buffer_puts(&words, " ");
-            text_shell_word(&words, use->values.items[i]);
-        }
+        if (!flag_is(use->flag, "--infer-inputs"))
+            flag_use_text(&words, use);
     }
     tune_show_outcome(study, buffer_text(&words), out);
     out->failed |= words.failed;

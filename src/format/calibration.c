@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/text_file.h"
 #include "base/writer.h"
 
 static plumb_error *read_heading(const char *line, calibration_cache *out)
@@ -23,10 +24,11 @@ static plumb_error *read_heading(const char *line, calibration_cache *out)
 static plumb_error *read_entry(arena *pool, char *line, calibration_cache *out)
 {
     char *colon = strrchr(line, ':'), *end = NULL;
-    uint32_t bits = colon ? (uint32_t)strtoul(colon + 1, &end, 16) : 0;
+    unsigned long bits = colon ? strtoul(colon + 1, &end, 16) : 0;
     float scale;
-    memcpy(&scale, &bits, sizeof scale);
-    if (!colon || end[strspn(end, " ")] || !(scale > 0 && isfinite(scale)))
+    memcpy(&scale, &(uint32_t){(uint32_t)bits}, sizeof scale);
+    /* A decimal number, such as 12 or 1e3, would be the bits of a subnormal one. */
+    if (!colon || *end || bits > INT32_MAX || !isnormal(scale))
         return error_invalid("it is not a name, a colon and the hexadecimal bits of a scale; "
                              "remove the file to calibrate again");
     *colon = 0;
@@ -38,7 +40,7 @@ plumb_error *calibration_read(arena *pool, const char *path, calibration_cache *
 {
     name_list lines = {0};
     *out = (calibration_cache){0};
-    TRY(text_read_lines(pool, path, &lines));
+    TRY(text_read_entries(pool, path, &lines));
     TRY(read_heading(lines.count ? lines.items[0] : "", out));
     for (size_t i = 1; i < lines.count; i++)
         TRY(plumb_error_wrap(read_entry(pool, (char *)lines.items[i], out), "entry %zu", i));

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/text_file.h"
 
 enum { MAX_DEPTH = 64 };
 
@@ -259,51 +260,12 @@ static plumb_error *parse_value(parser *p, int depth, json *out)
     return NULL;
 }
 
-static bool is_utf16(span text)
-{
-    return span_starts(text, "\xff\xfe") || span_starts(text, "\xfe\xff");
-}
-
-/* PowerShell's `>` saves text this way. */
-static plumb_error *recode_utf16(arena *pool, span *whole)
-{
-    buffer text = {0};
-    const uint8_t *bytes = whole->data;
-    size_t low_byte = bytes[0] == 0xfe;
-    for (size_t i = 2; i + 2 <= whole->size; i += 2) {
-        uint32_t unit = bytes[i + low_byte] | (uint32_t)bytes[i + 1 - low_byte] << 8, next = 0;
-        if (i + 4 <= whole->size)
-            next = bytes[i + 2 + low_byte] | (uint32_t)bytes[i + 3 - low_byte] << 8;
-        if (is_surrogate_pair(unit, next)) {
-            unit = join_surrogates(unit, next);
-            i += 2;
-        }
-        utf8_add(&text, unit);
-    }
-    whole->size = text.size;
-    whole->data = (const uint8_t *)buffer_finish(&text, pool);
-    return whole->data ? NULL : error_no_memory();
-}
-
-static span without_mark(span text)
-{
-    return span_starts(text, "\xef\xbb\xbf") ? span_from(text, 3) : text;
-}
-
-plumb_error *json_recode(arena *pool, span *text)
-{
-    if (is_utf16(*text))
-        TRY(recode_utf16(pool, text));
-    *text = without_mark(*text);
-    return NULL;
-}
-
 plumb_error *json_parse(arena *pool, span text, const json_options *options, json **out)
 {
     parser p = {pool, options ? *options : (json_options){0}, text};
-    if (is_utf16(text))
+    if (text_is_utf16(text))
         p.options.owner = NULL;
-    TRY(json_recode(pool, &p.whole));
+    TRY(text_decode(pool, &p.whole));
     p.rest = p.whole;
     TRY(ARENA_NEW(pool, *out, 1));
     TRY(parse_value(&p, 0, *out));
@@ -313,9 +275,9 @@ plumb_error *json_parse(arena *pool, span text, const json_options *options, jso
 
 bool json_is_likely(span text)
 {
-    span rest = without_mark(text);
+    span rest = text_without_mark(text);
     skip_space(&rest);
-    return is_utf16(text) || span_starts(rest, "[") || span_starts(rest, "{");
+    return text_is_utf16(text) || span_starts(rest, "[") || span_starts(rest, "{");
 }
 
 const json *json_get(const json *object, const char *key, json_type type)

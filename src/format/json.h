@@ -30,11 +30,8 @@ typedef struct {
     size_t most_values; /* 0 for no limit. */
 } json_options;
 
-/* Takes UTF-8 or UTF-16, a byte order mark, and Python's NaN and Infinity. `options` may be NULL.
- */
+/* Takes what text_decode does, and Python's NaN and Infinity. `options` may be NULL. */
 plumb_error *json_parse(arena *pool, span text, const json_options *options, json **out);
-/* UTF-8 without a byte order mark, from that or from UTF-16. It may be in the arena. */
-plumb_error *json_recode(arena *pool, span *text);
 /* Whether text starts as a JSON array or object does. */
 bool json_is_likely(span text);
 

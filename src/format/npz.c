@@ -78,6 +78,13 @@ static plumb_error *read_member(arena *pool, const zip_member *member, plumb_dat
     return tensors_take(tensors, name, tensor);
 }
 
+/* Archivers add an entry for each folder, and that of macOS some files of its own. */
+static bool is_clutter(const char *name)
+{
+    return !*path_name(name) || strcmp(path_name(name), ".DS_Store") == 0 ||
+           span_starts(span_of(name), "__MACOSX/");
+}
+
 plumb_error *npz_read(arena *pool, blob *file, plumb_data *data)
 {
     zip_archive archive;
@@ -89,7 +96,8 @@ plumb_error *npz_read(arena *pool, blob *file, plumb_data *data)
             return plumb_error_new(PLUMB_UNSUPPORTED,
                                    "it is a PyTorch file, which Plumb does not run; save the "
                                    "tensors with numpy.savez or safetensors");
-        TRY(plumb_error_wrap(read_member(pool, member, data), "array '%s'", member->name));
+        if (!is_clutter(member->name))
+            TRY(plumb_error_wrap(read_member(pool, member, data), "array '%s'", member->name));
     }
     return NULL;
 }

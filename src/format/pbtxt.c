@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/text_file.h"
 #include "format/protobuf_text.h"
 
 enum { MAX_DEPTH = 64 };
@@ -25,8 +26,8 @@ static int peek(parser *p)
 {
     for (bool comment = false; p->rest.size; p->rest = span_from(p->rest, 1)) {
         uint8_t c = *p->rest.data;
-        p->line += c == '\n';
-        comment = c == '#' || (comment && c != '\n');
+        p->line += c == '\n' || (c == '\r' && !span_starts(p->rest, "\r\n"));
+        comment = c == '#' || (comment && c != '\n' && c != '\r');
         if (!comment && !isspace(c))
             return c;
     }
@@ -165,7 +166,7 @@ static plumb_error *parse_fields(parser *p, int depth, int end, json *out)
 
 plumb_error *pbtxt_parse(arena *pool, span text, json **out)
 {
-    TRY(json_recode(pool, &text));
+    TRY(text_decode(pool, &text));
     TRY(ARENA_NEW(pool, *out, 1));
     return parse_fields(&(parser){pool, text, 1}, 0, 0, *out);
 }

@@ -4,7 +4,9 @@
 #include <libfyaml.h>
 #include <strings.h>
 
+#include "base/map.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 /* Aliases can make a small file stand for a vast tree. */
 enum { MOST_DEPTH = 64, MOST_VALUES = 10000000 };
@@ -21,7 +23,9 @@ static plumb_error *convert_scalar(converter *c, struct fy_node *node, json *out
     const char *text = arena_text(c->pool, given, given ? size : 0);
     if (!text)
         return error_no_memory();
-    out->text = (span){(const uint8_t *)text, strlen(text)};
+    if (given && strlen(text) != size)
+        return error_invalid("the text that starts '%.80s' holds a zero byte", text);
+    out->text = span_of(text);
     out->type = JSON_STRING;
     if (node && fy_node_get_style(node) != FYNS_PLAIN)
         return NULL;
@@ -45,12 +49,35 @@ static plumb_error *append(converter *c, json *parent, json **last, json **out)
     return NULL;
 }
 
+/* YAML 1.1's `<<: *anchor`, or a list of those. The mapping's own keys win, then the earlier. */
+static plumb_error *merge(converter *c, const json *sources, json **last, json *out)
+{
+    name_map present = {0};
+    json *copy;
+    for (const json *member = out->first; member; member = member->next)
+        TRY(map_set(c->pool, &present, member->key, 0));
+    for (const json *source = sources->type == JSON_ARRAY ? sources->first : sources; source;
+         source = source->next) {
+        if (source->type != JSON_OBJECT && source->type != JSON_NULL)
+            return error_invalid("<<: it must be a mapping, such as *anchor");
+        for (const json *member = source->first; member; member = member->next) {
+            if (map_has(&present, member->key))
+                continue;
+            TRY(map_set(c->pool, &present, member->key, 0));
+            TRY(append(c, out, last, &copy));
+            *copy = *member;
+            copy->next = NULL;
+        }
+    }
+    return NULL;
+}
+
 static plumb_error *convert(converter *c, struct fy_node *node, int depth, json *out)
 {
     struct fy_node_pair *pair;
     struct fy_node *item;
     void *place = NULL;
-    json *last = NULL, *child, key = {0};
+    json *last = NULL, *child, key = {0}, sources = {0};
     if (depth > MOST_DEPTH)
         return plumb_error_new(PLUMB_UNSUPPORTED, "it is nested more than %d deep", MOST_DEPTH);
     if (node && fy_node_is_alias(node))
@@ -65,11 +92,13 @@ static plumb_error *convert(converter *c, struct fy_node *node, int depth, json 
     }
     while (out->type == JSON_OBJECT && (pair = fy_node_mapping_iterate(node, &place))) {
         TRY(convert_scalar(c, fy_node_pair_key(pair), &key));
-        TRY(append(c, out, &last, &child));
+        child = &sources;
+        if (!json_is_text(&key, "<<") || fy_node_get_style(fy_node_pair_key(pair)) != FYNS_PLAIN)
+            TRY(append(c, out, &last, &child));
         child->key = (const char *)key.text.data;
         TRY(convert(c, fy_node_pair_value(pair), depth + 1, child));
     }
-    return NULL;
+    return sources.key ? merge(c, &sources, &last, out) : NULL;
 }
 
 static plumb_error *read_documents(converter *c, struct fy_parser *parser,
@@ -96,10 +125,10 @@ plumb_error *yaml_parse(arena *pool, span text, json **out)
     struct fy_diag_cfg quiet;
     TRY(ARENA_NEW(pool, *out, 1));
     (*out)->type = JSON_ARRAY;
-    text = span_starts(text, "\xef\xbb\xbf") ? span_from(text, 3) : text;
+    TRY(text_decode(pool, &text));
     if (!text.size)
         return NULL;
-    if (memchr(text.data, 0, text.size))
+    if (memchr(text.data, 0, text.size) || !utf8_is_valid(text))
         return error_invalid("it is not UTF-8 text; save it as that");
     fy_diag_cfg_default(&quiet);
     quiet.fp = NULL;
@@ -124,7 +153,7 @@ static bool is_plain(const char *text)
     static const char *const special[] = {"null", "true", "false", "yes", "no", "on", "off"};
     bool plain = isalpha((unsigned char)*text) || *text == '_' || *text == '/';
     for (const char *at = text; *at; at++)
-        plain &= isalnum((unsigned char)*at) || strchr("_./-", *at);
+        plain &= isascii(*at) && (isalnum((unsigned char)*at) || strchr("_./-", *at));
     for (size_t i = 0; i < COUNT_OF(special); i++)
         plain &= strcasecmp(text, special[i]) != 0;
     return plain;
@@ -134,11 +163,15 @@ void yaml_add_string(buffer *out, const char *text)
 {
     const char *quote = is_plain(text) ? "" : "\"";
     buffer_puts(out, quote);
-    for (; *text; text++) {
-        if ((unsigned char)*text < ' ' || *text == 127)
-            buffer_printf(out, "\\x%02x", (unsigned)*text);
+    for (span rest = span_of(text); rest.size;) {
+        const uint8_t *start = rest.data;
+        uint32_t c = utf8_next(&rest);
+        buffer_puts(out, c == '"' || c == '\\' ? "\\" : "");
+        /* An escape stands for a character, so none would read back as a byte that is not UTF-8. */
+        if (c == UTF8_INVALID || utf8_is_printable(c))
+            buffer_add(out, start, (size_t)(rest.data - start));
         else
-            buffer_printf(out, *text == '"' || *text == '\\' ? "\\%c" : "%c", *text);
+            buffer_printf(out, "\\u%04x", c);
     }
     buffer_puts(out, quote);
 }

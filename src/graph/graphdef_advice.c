@@ -29,7 +29,7 @@ plumb_error *model_require_onnx(const plumb_model *model)
                   "and `plumb run --tf` take it as it is; for the rest, convert it with " TF2ONNX
                   "--graphdef ",
                   model->path);
-    text_shell_word(&text, model->path);
+    text_shell_path(&text, model->path);
     add_joined(&text, " --inputs ", &model->input_names);
     add_joined(&text, " --outputs ", &model->declared_outputs);
     buffer_puts(&text, " --output model.onnx`. To compare the two, give `plumb run` the graph and "

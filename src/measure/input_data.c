@@ -4,7 +4,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "format/base64.h"
+#include "format/tree.h"
 #include "measure/samples.h"
 #include "protocol/values.h"
 
@@ -122,6 +124,8 @@ static plumb_error *begin_tensor(const sample_source *from, const wire_tensor *p
 {
     int_list given = {0};
     *out = (wire_tensor){.name = port->name, port->datatype};
+    if (shape && shape->type != JSON_ARRAY)
+        return error_invalid("its \"shape\" must be a list, such as [1, 3]");
     for (const json *size = shape ? shape->first : NULL; size; size = size->next) {
         size_t number;
         if (!json_to_size(size, &number) || shape->count > PLUMB_MAX_RANK)
@@ -136,13 +140,10 @@ static plumb_error *begin_tensor(const sample_source *from, const wire_tensor *p
 static plumb_error *read_tensor(const sample_source *from, const wire_tensor *port,
                                 const json *value, bool is_output, plumb_tensors *into)
 {
-    const json *content = value;
+    const json *inner = tree_member(value, "content"), *content = inner ? inner : value;
     wire_tensor tensor;
     span bytes;
-    for (const json *member = value->type == JSON_OBJECT ? value->first : NULL; member;
-         member = member->next)
-        content = strcmp(member->key, "content") == 0 ? member : content;
-    TRY(begin_tensor(from, port, json_get(value, "shape", JSON_ARRAY), &tensor));
+    TRY(begin_tensor(from, port, tree_member(value, "shape"), &tensor));
     if (content->type == JSON_OBJECT && !json_get(content, "b64", JSON_STRING))
         return error_invalid("it must be a list, or have \"content\" or \"b64\"");
     if (content->type == JSON_OBJECT)
@@ -200,14 +201,19 @@ static plumb_error *read_json(const sample_source *from, span text, sample_set *
     static const char *const keys[] = {"data", "validation_data"};
     json *tree;
     TRY(json_parse(from->pool, text, NULL, &tree));
-    if (!json_get(tree, "data", JSON_ARRAY))
+    if (!tree_member(tree, "data"))
         return error_invalid(
             "it has no list \"data\"; inputs that `plumb run` saved go with --load-inputs");
+    /* Under a misspelt key, the expected outputs would go unchecked. */
+    for (const json *member = tree->first; member; member = member->next)
+        if (!names_match(member->key, keys[0]) && !names_match(member->key, keys[1]) &&
+            text_closest(member->key, (plumb_names){keys + 1, 1}))
+            return error_unknown_name("key", member->key, (plumb_names){keys + 1, 1});
     for (size_t k = 0; k < COUNT_OF(keys); k++) {
-        const json *list = json_get(tree, keys[k], JSON_ARRAY);
         element_list steps = {0};
-        if (list)
-            TRY(flatten(from->pool, list, &steps));
+        for (const json *member = tree->first; member; member = member->next)
+            if (names_match(member->key, keys[k]) && member->type != JSON_NULL)
+                TRY(flatten(from->pool, member, &steps));
         for (size_t i = 0; i < steps.count; i++)
             TRY(plumb_error_wrap(read_step(from, steps.items[i], k, out), "step %zu of %s", i + 1,
                                  keys[k]));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/text_file.h"
 
 const char *const perf_gpu_columns[GPU_COLUMNS] = {"Avg GPU Utilization", "Avg GPU Power Usage",
                                                    "Max GPU Memory Usage", "Total GPU Memory"};
@@ -117,20 +118,12 @@ static plumb_error *finish_level(arena *pool, const perf_level *level)
 
 static plumb_error *split_lines(arena *pool, span text, perf_lines *out)
 {
-    if (text.size && memchr(text.data, 0, text.size))
-        return error_invalid("it is not UTF-8 text, as perf_analyzer's output and CSV are");
-    text = span_starts(text, "\xef\xbb\xbf") ? span_from(text, 3) : text;
-    char *rest = arena_text(pool, text.data, text.size);
-    if (!rest)
-        return error_no_memory();
-    for (size_t number = 1; *rest; number++) {
-        char *start = rest, *end = rest + strcspn(rest, "\r\n");
-        bool is_open = !*end;
-        rest = end + (is_open ? 0 : end[0] == '\r' && end[1] == '\n' ? 2 : 1);
-        *end = 0;
-        start = perf_trim(start);
-        if (*start)
-            TRY(LIST_ADD(pool, out, (perf_line){start, number, is_open}));
+    name_list all = {0};
+    TRY(text_split_lines(pool, text, &all));
+    for (size_t i = 0; i < all.count; i++) {
+        char *line = perf_trim((char *)all.items[i]);
+        if (*line)
+            TRY(LIST_ADD(pool, out, (perf_line){line, i + 1, i + 1 == all.count}));
     }
     return NULL;
 }
@@ -174,9 +167,8 @@ static plumb_error *read_levels(span text, perf_reader *reader)
     TRY(split_lines(&reader->study->pool, text, &lines));
     reader->study->method.batch_size = 1;
     void *locale = text_locale_enter();
-    plumb_error *err = lines.count && perf_is_csv_header(lines.items[0].text)
-                           ? perf_read_csv(reader, &lines)
-                           : perf_read_stdout(reader, &lines);
+    plumb_error *err =
+        perf_is_csv(&lines) ? perf_read_csv(reader, &lines) : perf_read_stdout(reader, &lines);
     text_locale_leave(locale);
     return err ? err : finish_levels(reader);
 }

@@ -53,7 +53,7 @@ const char *perf_number(const char *text, double *out);
 char *perf_trim(char *text);
 
 /* perf_read_csv.c */
-bool perf_is_csv_header(const char *line);
+bool perf_is_csv(const perf_lines *lines);
 plumb_error *perf_read_csv(perf_reader *reader, const perf_lines *lines);
 
 /* perf_read_stdout.c */

@@ -14,15 +14,29 @@ typedef struct {
     bool ends_text; /* Not even a line end follows the cell. */
 } row;
 
-bool perf_is_csv_header(const char *line)
+/* What is between the cells if the line is the header, and else 0. */
+static char header_separator(const char *line)
 {
     const char *name = "Inferences/Second", *found = strcasestr(line, name);
     const char *rest = found ? found + strlen(name) + strspn(found + strlen(name), " \"") : NULL;
-    return rest && (*rest == ',' || (!*rest && strchr(line, ',')));
+    if (rest && !*rest)
+        rest = strpbrk(line, ",;\t");
+    return *(rest && strchr(",;\t", *rest) ? rest : "");
 }
 
-/* A spreadsheet that has saved the file may have put quotes around cells. */
-static plumb_error *split_cells(arena *pool, char *line, cell_list *out)
+/* A title may stand above the header. */
+bool perf_is_csv(const perf_lines *lines)
+{
+    enum { MOST_TITLES = 5 };
+    for (size_t i = 0; i < MIN(lines->count, MOST_TITLES + 1); i++)
+        if (header_separator(lines->items[i].text))
+            return true;
+    return false;
+}
+
+/* A spreadsheet that has saved the file may have put quotes around cells. It writes
+ * semicolons between them where the comma is the decimal sign. */
+static plumb_error *split_cells(arena *pool, char *line, char separator, cell_list *out)
 {
     bool quoted = false;
     char *start = line, *to = line;
@@ -31,12 +45,12 @@ static plumb_error *split_cells(arena *pool, char *line, cell_list *out)
         bool is_last = !*c;
         if (*c == '"') {
             quoted = !quoted;
-        } else if (is_last || (*c == ',' && !quoted)) {
+        } else if (is_last || (*c == separator && !quoted)) {
             *to++ = 0;
             TRY(LIST_ADD(pool, out, perf_trim(start)));
             start = to;
         } else {
-            *to++ = *c;
+            *to++ = *(*c == ',' && separator == ';' ? "." : c);
         }
         if (is_last)
             return NULL;
@@ -142,12 +156,23 @@ static plumb_error *finish_row(const row *r)
     return NULL;
 }
 
+/* Without the empty ones at the end. */
+static size_t count_filled(const cell_list *cells)
+{
+    size_t count = cells->count;
+    while (count && !*cells->items[count - 1])
+        count--;
+    return count;
+}
+
 static plumb_error *read_row(perf_reader *reader, const cell_list *header, cell_list *cells,
                              bool is_open)
 {
     row r = {reader, .server = {"", "", .total_ms = NAN, NAN, NAN, NAN, NAN}, NAN};
-    while (cells->count > header->count && !*cells->items[cells->count - 1])
-        cells->count--;
+    size_t filled = count_filled(cells);
+    if (!filled)
+        return NULL;
+    cells->count = MAX(filled, MIN(cells->count, header->count));
     if (cells->count > header->count || (cells->count < header->count && !is_open))
         return error_invalid("it has %zu cell%s, and the header has %zu", cells->count,
                              text_plural(cells->count), header->count);
@@ -166,13 +191,14 @@ plumb_error *perf_read_csv(perf_reader *reader, const perf_lines *lines)
 {
     arena *pool = &reader->study->pool;
     cell_list header = {0}, cells = {0};
+    char separator = 0;
     for (const perf_line *line = lines->items; line < lines->items + lines->count; line++) {
-        if (perf_is_csv_header(line->text)) {
-            TRY(split_cells(pool, line->text, &header));
-            while (header.count && !*header.items[header.count - 1])
-                header.count--;
-        } else {
-            TRY(split_cells(pool, line->text, &cells));
+        if (header_separator(line->text)) {
+            separator = header_separator(line->text);
+            TRY(split_cells(pool, line->text, separator, &header));
+            header.count = count_filled(&header);
+        } else if (separator) {
+            TRY(split_cells(pool, line->text, separator, &cells));
             TRY(plumb_error_wrap(read_row(reader, &header, &cells, line->is_open), "line %zu",
                                  line->number));
         }

@@ -61,7 +61,8 @@ static plumb_error *read_time(const char *label, const char *value, double *out)
 static plumb_error *read_count(const char *label, const char *value, uint64_t *out)
 {
     double count;
-    if (!perf_number(value, &count) || count > 0x1p63)
+    const char *rest = perf_number(value, &count);
+    if (!rest || *rest == ',' || *rest == '_' || count > 0x1p63)
         return unreadable(label, value, "a count");
     *out = (uint64_t)count;
     return NULL;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/text_file.h"
 
 #define LONGEST_GAP_S 3600
 
@@ -28,7 +29,7 @@ plumb_error *schedule_read(arena *pool, const char *path, schedule *out)
     name_list lines = {0};
     double total = 0;
     *out = (schedule){LOAD_REPLAYED};
-    TRY(text_read_lines(pool, path, &lines));
+    TRY(plumb_error_wrap(text_read_entries(pool, path, &lines), "reading %s", path));
     for (size_t i = 0; i < lines.count; i++) {
         long double us;
         if (!text_to_number(lines.items[i], &us) || !(us >= 0 && us <= LONGEST_GAP_S * 1e6))

@@ -86,8 +86,11 @@ plumb_error *plumb_plugins_save(const plumb_plugins *plugins, const char *path)
 {
     buffer text = {0};
     write_yaml(&plugins->list, &text);
-    plumb_error *err =
-        text.failed ? error_no_memory() : file_save(path, buffer_text(&text), text.size);
+    plumb_error *err = buffer_error(&text);
+    if (!err && !utf8_is_valid(buffer_span(&text)))
+        err = error_invalid("a name in a match is not UTF-8, so YAML cannot hold it; rename it");
+    if (!err)
+        err = file_save(path, buffer_text(&text), text.size);
     buffer_free(&text);
     return err;
 }

@@ -66,7 +66,9 @@ plumb_error *text_part(arena *pool, const char *text, char separator, size_t ind
 
 bool setting_is_off(const char *text)
 {
-    return text && (strcmp(text, "0") == 0 || names_match(text, "false"));
+    long double number;
+    return text && (names_match(text, "false") || names_match(text, "no") ||
+                    names_match(text, "off") || (text_to_number(text, &number) && number == 0));
 }
 
 plumb_error *setting_to_integer(const char *key, const char *text, int64_t least, int64_t most,

@@ -8,6 +8,7 @@
 #include "base/library.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "format/json.h"
 #include "protocol/codec.h"
 
@@ -86,7 +87,7 @@ plumb_error *token_read(arena *pool, const char *path, const char **out)
     name_list lines = {0};
     *out = getenv("PLUMB_TOKEN");
     if (path)
-        TRY(plumb_error_wrap(text_read_lines(pool, path, &lines), "the token"));
+        TRY(plumb_error_wrap(text_read_entries(pool, path, &lines), "the token"));
     if (path)
         *out = lines.count == 1 ? lines.items[0] : "";
     bool sound = !*out || **out;

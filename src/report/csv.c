@@ -8,11 +8,14 @@ void csv_text(buffer *out, const char *text)
 {
     buffer shown = {0};
     text_printable(&shown, text ? text : "", text ? strlen(text) : 0);
-    const char *c = buffer_text(&shown), *first = c + strspn(c, " ");
-    const char *quote = strpbrk(c, ",\"") ? "\"" : "";
-    buffer_printf(out, "%s%s", quote, *first && strchr("=+-@", *first) ? "'" : "");
-    for (; *c; c++)
+    const char *c = buffer_text(&shown), *quote = strpbrk(c, ",\"") ? "\"" : "";
+    buffer_puts(out, quote);
+    /* Where the comma is the decimal sign, a spreadsheet starts a cell at each semicolon. */
+    for (bool starts_cell = true; *c; starts_cell = *c++ == ';') {
+        const char *first = starts_cell ? c + strspn(c, " \"") : "";
+        buffer_puts(out, *first && strchr("=+-@", *first) ? "'" : "");
         buffer_repeat(out, *c, *c == '"' ? 2 : 1);
+    }
     buffer_printf(out, "%s,", quote);
     out->failed |= shown.failed;
     buffer_free(&shown);

@@ -224,7 +224,8 @@ void outline_markdown(const outline *o, buffer *out)
     add_table(out, o);
     add_notes(out, "Warnings", &o->warnings);
     add_notes(out, "Next", &o->hints);
-    if (o->next_command) {
+    /* With its middle cut out, a command might have a name outside its quotes. */
+    if (o->next_command && strlen(o->next_command) <= COMMAND_BYTES) {
         buffer_printf(out, "\n%s:\n", o->next_why);
         add_block(out, "sh", o->next_command, COMMAND_BYTES);
     }

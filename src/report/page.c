@@ -12,10 +12,25 @@ const char *tone_prefix(line_tone tone)
     return prefixes[tone];
 }
 
+void line_printable(buffer *out, line_tone tone, const char *text, size_t size)
+{
+    static const char verdict[] = "PASSED |";
+    const char *end = text + size, *found;
+    size_t skipped = tone == TONE_GOOD && size;
+    while ((found =
+                memmem(text + skipped, (size_t)(end - text) - skipped, verdict, strlen(verdict)))) {
+        text_printable(out, text, (size_t)(found - text));
+        buffer_puts(out, "PASSED \\x7c");
+        text = found + strlen(verdict);
+        skipped = 0;
+    }
+    text_printable(out, text, (size_t)(end - text));
+}
+
 static void add_line(void *out, line_tone tone, const char *text, size_t size)
 {
     buffer_puts(out, tone_prefix(tone));
-    text_printable(out, text, size);
+    line_printable(out, tone, text, size);
     buffer_puts(out, "\n");
 }
 

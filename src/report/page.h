@@ -24,6 +24,9 @@ typedef struct {
 page page_into(buffer *text);
 /* What starts a line of this tone, such as "[W] ". */
 const char *tone_prefix(line_tone tone);
+/* As text_printable. Scripts look for "PASSED |", so that stays only where it starts a line of
+ * TONE_GOOD, and no name can put it anywhere else. */
+void line_printable(buffer *out, line_tone tone, const char *text, size_t size);
 
 /* Shows the line that has been built, and starts the next. */
 void page_end_line(page *out, line_tone tone);

@@ -1,6 +1,7 @@
 /* Loading studies. */
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "report/study_report.h"
 #include "tune/store.h"
 
@@ -32,7 +33,7 @@ static bool is_json_object(span text)
 
 static plumb_error *read_text(arena *scratch, span text, plumb_study *study)
 {
-    TRY(json_recode(scratch, &text));
+    TRY(text_decode(scratch, &text));
     return is_json_object(text) ? read_json(scratch, text, study) : perf_read(text, study);
 }
 

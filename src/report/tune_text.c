@@ -94,13 +94,13 @@ void phrase_serving(buffer *out, const plumb_study *study)
 {
     char repository[PATH_MAX];
     buffer_puts(out, "plumb serve ");
-    text_shell_word(out, servable(study, repository));
+    text_shell_path(out, servable(study, repository));
 }
 
 static void show_bench_command(const plumb_point *point, const char *own, const char *more,
                                page *out)
 {
-    buffer_puts(&out->line, "    plumb bench -m ");
+    buffer_puts(&out->line, *point->model == '-' ? "    plumb bench -m=" : "    plumb bench -m ");
     text_shell_word(&out->line, point->model);
     if (point->batch_size > 1)
         buffer_printf(&out->line, " -b %zu", point->batch_size);

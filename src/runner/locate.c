@@ -9,6 +9,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 static plumb_error *add_text(arena *pool, name_list *list, const char *text)
 {
@@ -169,7 +170,7 @@ static plumb_error *add_base_python(arena *pool, const char *settings, name_list
     name_list lines = {0};
     const char *home = NULL;
     bool shares = false;
-    TRY(text_read_lines(pool, settings, &lines));
+    TRY(text_read_entries(pool, settings, &lines));
     for (size_t i = 0; i < lines.count; i++) {
         shares |= strcmp(lines.items[i], "include-system-site-packages = true") == 0;
         if (span_starts(span_of(lines.items[i]), "home = "))
@@ -186,7 +187,7 @@ static plumb_error *add_linked_sites(arena *pool, const char *site, name_list *o
     for (size_t i = 0; i < files.count; i++) {
         name_list lines = {0};
         /* As Python does, pass over a file that cannot be read. */
-        plumb_error_free(text_read_lines(pool, files.items[i], &lines));
+        plumb_error_free(text_read_entries(pool, files.items[i], &lines));
         for (size_t k = 0; k < lines.count; k++)
             TRY(add_real(pool, *lines.items[k] == '/' ? "" : site, lines.items[k], out));
     }

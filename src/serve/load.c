@@ -22,6 +22,19 @@ typedef struct load {
 static plumb_error *load_model(plumb_server *server, const char *name, const entry_list *parameters,
                                const load *outer);
 
+/* Windows keeps no letter case, and Notepad adds .txt. The model would be served without it. */
+static plumb_error *refuse_misnamed_config(arena *pool, const char *folder)
+{
+    name_list files = {0};
+    TRY(path_glob(pool, folder, "*", &files));
+    for (size_t i = 0; i < files.count; i++) {
+        span name = span_of(path_name(files.items[i]));
+        if (span_is_word(name, "config.pbtxt") || span_is_word(name, "config.pbtxt.txt"))
+            return error_invalid("%s would not be read; name it config.pbtxt", files.items[i]);
+    }
+    return NULL;
+}
+
 plumb_error *source_read_config(arena *pool, model_source *source, span *text)
 {
     const char *path = arena_printf(pool, "%s/config.pbtxt", source->folder);
@@ -30,7 +43,7 @@ plumb_error *source_read_config(arena *pool, model_source *source, span *text)
     if (!path)
         return error_no_memory();
     if (lstat(path, &status) != 0)
-        return NULL;
+        return refuse_misnamed_config(pool, source->folder);
     if (status.st_size > MOST_CONFIG_BYTES)
         return error_invalid("%s is past the limit of %d bytes", path, MOST_CONFIG_BYTES);
     TRY(plumb_error_wrap(blob_open(path, &file), "%s", path));

@@ -1,5 +1,6 @@
 /* A model's inputs and outputs, as its configuration and its graph declare them. */
 #include "base/text.h"
+#include "base/text_file.h"
 #include "serve/model.h"
 #include "tensor/transform.h"
 
@@ -246,15 +247,9 @@ static plumb_error *read_dims(arena *pool, bool batched, const int_list *given, 
 /* An empty line is a class without a label. */
 static plumb_error *read_labels(arena *pool, const char *folder, const char *name, name_list *out)
 {
-    const char *path = arena_printf(pool, "%s/%s", folder, name), *text;
-    blob *file;
-    TRY(path ? plumb_error_wrap(blob_open(path, &file), "%s", path) : error_no_memory());
-    span bytes = blob_span(file);
-    plumb_error *err = json_recode(pool, &bytes);
-    text = err ? NULL : arena_text(pool, bytes.data, bytes.size);
-    blob_free(file);
-    TRY(err);
-    return text ? text_split(pool, text, '\n', out) : error_no_memory();
+    const char *path = arena_printf(pool, "%s/%s", folder, name);
+    return path ? plumb_error_wrap(text_read_lines(pool, path, out), "%s", path)
+                : error_no_memory();
 }
 
 static plumb_error *make_port(service *s, const config_port *given, const char *folder, port *out)

@@ -254,33 +254,13 @@ plumb_error *brief_keys(arena *pool, name_list *scalar_keys, name_list *boolean_
     return NULL;
 }
 
-/* YAML 1.1's `<<: *anchor`, with which models share their keys. A mapping's own keys win. */
-static plumb_error *resolve_merges(arena *pool, json *tree)
-{
-    tree_list sources;
-    for (json *item = tree->first; item; item = item->next)
-        TRY(resolve_merges(pool, item));
-    TRY(tree_items(pool, tree, "<<", &sources));
-    if (sources.count)
-        tree_remove(tree, "<<");
-    for (size_t i = 0; i < sources.count; i++) {
-        TRY(plumb_error_wrap(mapping_check(sources.items[i], "*anchor"), "<<"));
-        for (const json *member = sources.items[i]->first; member; member = member->next)
-            if (!tree_member(tree, member->key))
-                TRY(tree_append(pool, tree, member->key, *member, NULL));
-    }
-    return NULL;
-}
-
 static plumb_error *parse_file(arena *pool, const char *path, json **out)
 {
     blob *file;
     TRY(blob_open(path, &file));
-    span text = blob_span(file);
-    plumb_error *err = text.size > MOST_BYTES
+    plumb_error *err = file->size > MOST_BYTES
                            ? error_invalid("it is past the limit of %d bytes", MOST_BYTES)
-                           : json_recode(pool, &text);
-    err = err ? err : yaml_parse(pool, text, out);
+                           : yaml_parse(pool, blob_span(file), out);
     blob_free(file);
     return err;
 }
@@ -296,7 +276,6 @@ static plumb_error *read_file(brief_reader *r, const char *path, const plumb_opt
     json *top = documents->first;
     if (!top)
         return NULL;
-    TRY(resolve_merges(r->pool, top));
     TRY(mapping_check(top, "{model_repository: models}"));
     for (const json *member = top->first; member; member = member->next) {
         const brief_key *key;

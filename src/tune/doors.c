@@ -18,7 +18,7 @@ static plumb_error *note_bench_words(search *s, const option_list *flags)
             continue;
         buffer_printf(&words, " %s%s", f->key[1] ? "--" : "-", f->key);
         if (strcmp(f->value, "true") != 0) {
-            buffer_puts(&words, " ");
+            buffer_puts(&words, *f->value == '-' ? "=" : " ");
             text_shell_word(&words, f->value);
         }
     }

@@ -84,7 +84,8 @@ static void give_up(plumb_pipe *pipe, pipe_call *call)
         f->request = NULL;
         f->call = NULL;
         pipe->calls++;
-        scheduler_set_alarm(pipe, f->deadline = -1);
+        f->deadline = -1;
+        scheduler_set_alarm(pipe, -1);
     }
     call->flying = NULL;
 }
@@ -291,8 +292,10 @@ void pipe_withdraw(plumb_pipe *pipe, const plumb_request *request)
     pthread_mutex_lock(&pipe->lock);
     for (size_t n = 0; n < pipe->nodes.count; n++) {
         for (job *j = pipe->nodes.items[n]->queue.first; j; j = j->next) {
-            if (j->flight->request == request)
-                scheduler_set_alarm(pipe, j->flight->deadline = -1);
+            if (j->flight->request == request) {
+                j->flight->deadline = -1;
+                scheduler_set_alarm(pipe, -1);
+            }
         }
     }
     pthread_mutex_unlock(&pipe->lock);

@@ -33,6 +33,8 @@ add_module(tiny ${CMAKE_CURRENT_BINARY_DIR}/examples ${PROJECT_SOURCE_DIR}/examp
 target_link_libraries(tiny PRIVATE m)
 add_dependencies(test-programs run_cases example_pipe example_compare tiny)
 
+add_subdirectory(fuzz)
+
 if(TARGET cuda AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_subdirectory(simulator)
 endif()

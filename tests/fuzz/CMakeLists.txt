@@ -1,0 +1,30 @@
+# The targets are linked with a plain main, and in a build for libFuzzer also with that.
+add_module(blank ${CMAKE_CURRENT_BINARY_DIR} blank_device.c)
+target_compile_options(blank PRIVATE -Wno-unused-parameter)
+
+file(GLOB sources CONFIGURE_DEPENDS targets/*.c)
+list(APPEND sources fuzz.c fence.c)
+add_library(fuzz_targets OBJECT ${sources})
+target_include_directories(fuzz_targets PUBLIC .)
+target_include_directories(fuzz_targets SYSTEM PRIVATE ${DEFLATE_INCLUDE} ${EVENT_INCLUDE})
+target_compile_definitions(fuzz_targets PRIVATE BLANK_DEVICE="$<TARGET_FILE:blank>")
+target_compile_options(fuzz_targets PRIVATE -Wno-unused-parameter)
+target_link_libraries(fuzz_targets PUBLIC commands core)
+
+foreach(source fence.c targets/replies.c)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(STRINGS ${source} wrapped REGEX "^WRAP")
+  string(REGEX MATCHALL "[a-z_]+" wrapped "${wrapped}")
+  list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+  target_link_options(fuzz_targets INTERFACE ${wrapped})
+endforeach()
+
+add_executable(fuzz_replay replay.c)
+target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
+add_dependencies(fuzz_replay blank)
+add_dependencies(test-programs fuzz_replay)
+
+add_executable(fuzz libfuzzer.c)
+target_link_libraries(fuzz PRIVATE fuzz_targets)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+add_dependencies(fuzz blank)

@@ -156,40 +156,53 @@ add_runtime_module(openvino openvino ${OPENVINO_INCLUDE})
 # It declares the few functions of TensorFlow that it calls, so it is always built.
 add_runtime_module(tf tensorflow ${PROJECT_SOURCE_DIR}/modules/tensorflow)
 
+# Headers that lack a name which a module uses are too old, and would fail the whole build.
+function(require_declared variable header name)
+  if(EXISTS "${${variable}}/${header}")
+    file(STRINGS "${${variable}}/${header}" found REGEX ${name} LIMIT_COUNT 1)
+  endif()
+  if(NOT found)
+    set(${variable} ${variable}-NOTFOUND PARENT_SCOPE)
+  endif()
+endfunction()
+
 find_package(OpenMP COMPONENTS C)
 find_path(DNNL_INCLUDE oneapi/dnnl/dnnl.h)
+require_declared(DNNL_INCLUDE oneapi/dnnl/dnnl.h dnnl_memory_desc_get_blob)
 find_library(DNNL_LIBRARY dnnl)
 if(DNNL_LIBRARY AND DNNL_INCLUDE AND OpenMP_C_FOUND)
   add_subdirectory(modules/onednn)
 else()
-  message(WARNING "oneDNN or OpenMP was not found, so --cpu is left out")
+  message(WARNING "A recent oneDNN 3 or OpenMP was not found, so --cpu is left out")
 endif()
 
 # Its libraries are loaded when a GPU is asked for, so only their headers are needed here. They are
 # the machine's, or else all are the fetched ones, since two releases do not mix. pip takes the
 # fetched ones, which match its extra, unless CUDA_HOME is set.
-set(cuda_includes "")
 foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h)
   find_path(INCLUDE_${header} ${header} HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
-  list(APPEND cuda_includes ${INCLUDE_${header}})
 endforeach()
+require_declared(INCLUDE_cuda.h cuda.h cuTensorMapEncodeIm2col)
+require_declared(INCLUDE_cudnn.h cudnn_graph.h CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP)
+set(cuda_includes ${INCLUDE_cuda.h} ${INCLUDE_nvrtc.h} ${INCLUDE_cublasLt.h} ${INCLUDE_cudnn.h})
 set(fetched_cuda ${PLUMB_PORTABLE_PREFIX}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
 if(EXISTS ${fetched_cuda}/cuda.h
    AND (cuda_includes MATCHES NOTFOUND OR (SKBUILD AND NOT DEFINED ENV{CUDA_HOME})))
   set(cuda_includes ${fetched_cuda} ${PLUMB_PORTABLE_PREFIX}/include)
 endif()
 if(cuda_includes MATCHES NOTFOUND)
-  message(WARNING "The headers of CUDA or cuDNN were not found, so --cuda is left out")
+  message(WARNING "The headers of CUDA 12 and cuDNN 9, or later, were not found, so --cuda is left out")
 else()
   list(REMOVE_DUPLICATES cuda_includes)
   find_path(NVJPEG_INCLUDE nvjpeg.h HINTS ${cuda_includes}
             PATH_SUFFIXES targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+  require_declared(NVJPEG_INCLUDE nvjpeg.h NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION)
   if(NVJPEG_INCLUDE)
     # Where it lies, it would include the headers of what may be another release of CUDA.
     configure_file(${NVJPEG_INCLUDE}/nvjpeg.h nvjpeg/nvjpeg.h COPYONLY)
     list(APPEND cuda_includes ${CMAKE_BINARY_DIR}/nvjpeg)
   else()
-    message(WARNING "nvjpeg.h was not found, so pipes decode every JPEG on the CPU")
+    message(WARNING "A recent nvjpeg.h was not found, so pipes decode every JPEG on the CPU")
   endif()
   add_subdirectory(modules/cuda)
 endif()

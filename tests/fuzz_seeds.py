@@ -100,7 +100,7 @@ def data():
 
 
 def node_tests(every):
-    """ONNX's, with all inputs but a large first one as weights. Unless `every`, one of each kind."""
+    """ONNX's, with all inputs but a large first one as weights. Without `every`, one a kind."""
     seen = set()
     for case in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
         kind = case.name.split("_")[1]
@@ -207,7 +207,11 @@ def engine(every=False):
 
 def caches():
     yield "tactics", sample("replay-1.json")
-    old = {"implementation": 1, "tactic": -2, "inputs": [["TensorFormat.HWC", "DataType.HALF", [1]]]}
+    old = {
+        "implementation": 1,
+        "tactic": -2,
+        "inputs": [["TensorFormat.HWC", "DataType.HALF", [1]]],
+    }
     yield "tactics", json.dumps({"replay": {"a + b": old}})
     yield "timings", sample("timing-1.json")
     yield "search", sample("state-1.json")
@@ -318,11 +322,14 @@ def http():
     post = b"POST /v2/models/rel%75/versions/1/infer HTTP/1.1\r\nHost: a\r\n"
     yield "stream", post + chunked(body) + post + b"Expect: 100-continue\r\n" + sized(body)
     yield "stream", post + b"Inference-Header-Content-Length: 0\r\n" + sized(bytes(12))
-    for name, packed in ((b"gzip", gzip.compress(body, mtime=0)), (b"deflate", zlib.compress(body))):
+    for name, packed in (
+        (b"gzip", gzip.compress(body, mtime=0)),
+        (b"deflate", zlib.compress(body)),
+    ):
         codings = b"Content-Encoding: %s\r\nAccept-Encoding: br, %s;q=0.5\r\n" % (name, name)
         yield "stream", post + codings + sized(packed)
-    for path in "v2 v2/health/ready v2/models/relu v2/models/pipe/config v2/models/stats".split():
-        yield "stream", f"GET /{path}?a=b HTTP/1.0\r\nConnection: keep-alive\r\nOrigin: a\r\n\r\n"
+    for path in ("", "/health/ready", "/models/relu", "/models/pipe/config", "/models/stats"):
+        yield "stream", f"GET /v2{path}?a=b HTTP/1.0\r\nConnection: keep-alive\r\nOrigin: a\r\n\r\n"
     yield "body", '/v2/repository/index\n{"ready": true}'
     request = {"id": "a", "parameters": {"priority": 0}, "inputs": [x], "outputs": [asked]}
     yield "body", f"/v2/models/relu/infer\n{json.dumps(request)}"
@@ -399,7 +406,10 @@ def replies():
     raw = {"outputs": [tensor("y", "FP32", [3])], "raw_output_contents": ["A" * 16]}
     yield "proto", b"\0" + message("ModelInferResponse", **raw)
     yield "proto", b"\1" + message("ModelMetadataResponse", **METADATA)
-    yield "proto", b"\2" + message("ModelConfigResponse", config=json.loads(config_json(CONFIGS[1])))
+    yield (
+        "proto",
+        b"\2" + message("ModelConfigResponse", config=json.loads(config_json(CONFIGS[1]))),
+    )
     yield "proto", b"\3" + message("ModelStatisticsResponse", **counts)
     fine = b"HTTP/1.1 200 OK\r\n"
     refusal = b"HTTP/1.1 400 Bad\r\nConnection: close\r\n" + sized(b'{"error": "no"}')
@@ -435,7 +445,7 @@ ensemble_scheduling {
   step { model_name: "echo" model_version: 1
     input_map { key: "data" value: "b" } output_map { key: "result" value: "c" } } }
 """,
-    'version_policy { latest { num_versions: 1 } } response_cache { enable: true }',
+    "version_policy { latest { num_versions: 1 } } response_cache { enable: true }",
 ]
 BRIEF = """latency_budget: 20
 run_config_search_mode: brute
@@ -465,7 +475,10 @@ def config():
         yield "json", config_json(text)
     yield "brief", BRIEF
     yield "brief", "profile_models: relu,pipe\nconcurrency: [1, 2]\ngpus: all\nduration_seconds: 1"
-    yield "brief", "report_model_configs: [a]\nplots: {p: {x_axis: perf_throughput, y_axis: cpu_used_ram}}"
+    yield (
+        "brief",
+        "report_model_configs: [a]\nplots: {p: {x_axis: perf_throughput, y_axis: cpu_used_ram}}",
+    )
 
 
 def pipe():
@@ -474,8 +487,10 @@ def pipe():
         "{a: {next: 'b,c'}, b: {next: d, filter: run}, c: {next: d, backend: 'Identity(max=2)'},\n"
         " d: {map: 'b[result:data],c[result:other]'}, batching_timeout: 1}",
         "{a: {backend: Jump, jump: b}, b: {instance_num: 2, queue_size: 4, deadline_ms: 100}}",
-        "{backend: 'S[ResizeMat,CvtColorMat,Mat2CpuTensor]', resize_h: '3|1|', resize_w: 2, color: rgb}",
-        "{backend: 'S[ResizePadMat,(or)PillowResizeMat(resize_h=1,resize_w=1)]', max_h: 3, max_w: 2}",
+        "{backend: 'S[ResizeMat,CvtColorMat,Mat2CpuTensor]',"
+        " resize_h: '3|1|', resize_w: 2, color: rgb}",
+        "{backend: 'S[ResizePadMat,(or)PillowResizeMat(resize_h=1,resize_w=1)]',"
+        " max_h: 3, max_w: 2}",
         f"{{model: {model}, runner: ref, min: '1&1x3', max: '1&2x3', postprocessor: SoftmaxMax}}",
         f"{{model: {model}, runner: cpu, max: '2;4', instance_num: 2, precision: fp16}}",
     ]
@@ -500,7 +515,9 @@ def arguments():
     ]
     for line in lines:
         yield "line", "\n".join(line.split())
-    values = "x:[1,-1,'N']:float32 x,1x3 a:b:[-1e3,inf] 1.5G grpc://[::1]:1/a/v2/models/b%20/versions/2"
+    values = (
+        "x:[1,-1,'N']:float32 x,1x3 a:b:[-1e3,inf] 1.5G grpc://[::1]:1/a/v2/models/b%20/versions/2"
+    )
     for value in [*values.split(), "int(a.b) * -(2 / 3.5) + float(c) >= 1 and 1 != 2 or d < 0"]:
         yield "value", value
     yield "runner", "cpu:threads=2,min=x:1x3,opt=x:2x3,max=x:4x3,tag=a\\,b\\\\"

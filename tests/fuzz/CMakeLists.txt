@@ -24,7 +24,7 @@ target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
 add_dependencies(fuzz_replay blank)
 add_dependencies(test-programs fuzz_replay)
 
-add_executable(fuzz libfuzzer.c)
+add_executable(fuzz libfuzzer.c mutate.c)
 target_link_libraries(fuzz PRIVATE fuzz_targets)
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 add_dependencies(fuzz blank)

@@ -1,4 +1,5 @@
-/* A device with no tactics, so that an engine is built in no time and runs on the reference. */
+/* A device that takes every layer and computes nothing, so that an engine is fused, laid out and
+ * planned in no time. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,6 +24,16 @@ static void let_go(void *object)
 static plumb_error *tactics(void *device, const plumb_layer *layer, plumb_tactic *out,
                             size_t *count)
 {
+    *out = (plumb_tactic){.name = "blank"};
+    *count = 1;
+    return NULL;
+}
+
+static plumb_error *kernel_new(void *device, const plumb_layer *layer, const plumb_tactic *tactic,
+                               void **kernel, size_t *scratch_size)
+{
+    *kernel = (void *)&host;
+    *scratch_size = 0;
     return NULL;
 }
 
@@ -50,16 +61,23 @@ static plumb_error *copy(void *stream, void *to, const void *from, size_t size)
     return NULL;
 }
 
+static plumb_error *launch(void *stream, void *kernel, const plumb_launch *where)
+{
+    return NULL;
+}
+
 static plumb_error *time_launch(void *stream, void *kernel, const plumb_launch *where,
                                 size_t weight_bytes, double *seconds)
 {
-    abort();
+    *seconds = 1;
+    return NULL;
 }
 
 const plumb_device *plumb_device_entry(void)
 {
     static const plumb_device device = {
-        sizeof device, PLUMB_DEVICE_ABI, "blank", open_device, let_go, tactics,
-        .memory_new = memory_new, memory_free, stream_new, let_go, copy, copy, .time = time_launch};
+        sizeof device, PLUMB_DEVICE_ABI, "blank",     open_device, let_go, tactics, kernel_new,
+        let_go,        memory_new,       memory_free, stream_new,  let_go, copy,    copy,
+        launch,        time_launch};
     return &device;
 }

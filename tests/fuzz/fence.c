@@ -2,7 +2,6 @@
  * program, so it gets one folder, no network, no other process, no runtime and little memory.
  * The linker sends each call of NAME here, to __wrap_NAME: CMakeLists.txt finds the names. */
 #include <errno.h>
-#include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -15,6 +14,9 @@
 #include "serve/server.h"
 
 enum { MEMORY = 2 << 20 };
+
+/* NULL in a build without AddressSanitizer. */
+__attribute__((weak)) void __asan_poison_memory_region(const volatile void *start, size_t size);
 
 WRAP(blob_open);
 WRAP(writer_open);
@@ -71,8 +73,8 @@ plumb_error *__wrap_file_save(const char *path, const void *bytes, size_t size)
 void *__wrap_arena_array(arena *pool, size_t count, size_t size)
 {
     char *block = __real_arena_array(pool, count, size);
-    if (block)
-        ASAN_POISON_MEMORY_REGION(block + count * size, pool->next - block - count * size);
+    if (block && __asan_poison_memory_region)
+        __asan_poison_memory_region(block + count * size, pool->next - block - count * size);
     return block;
 }
 

@@ -13,9 +13,9 @@ static const struct {
     const char *name;
     const fuzz_form *forms;
 } targets[] = {
-    {"arguments", arguments_forms}, {"caches", caches_forms}, {"config", config_forms},
-    {"data", data_forms},           {"engine", engine_forms}, {"graphdef", graphdef_forms},
-    {"grpc", grpc_forms},           {"http", http_forms},     {"onnx", onnx_forms},
+    {"arguments", arguments_forms}, {"caches", caches_forms},   {"config", config_forms},
+    {"data", data_forms},           {"engine", engine_forms},   {"graphdef", graphdef_forms},
+    {"grpc", grpc_forms},           {"http", http_forms},       {"onnx", onnx_forms},
     {"pipe", pipe_forms},           {"replies", replies_forms}, {"study", study_forms},
     {"syntax", syntax_forms},
 };

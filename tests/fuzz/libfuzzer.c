@@ -1,11 +1,12 @@
 /* libFuzzer's way in. FUZZ_TARGET names the target, and FUZZ_SECONDS the CPU time to spend. */
-#include <sanitizer/lsan_interface.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "fuzz.h"
+
+void __lsan_do_leak_check(void);
 
 static const fuzz_form *forms;
 static double budget_s;

@@ -116,12 +116,12 @@ static plumb_error *read_attributes(arena *pool, span input)
     while (input.size)
         MUST(LIST_ADD(pool, &words, fuzz_text(pool, fuzz_take(&input, "\n"))));
     MUST(load_relu(pool, &model));
-    const plumb_insert_options options = {sizeof options, "Mine",  "my", NULL, ends[0],
+    const plumb_insert_options options = {sizeof options, "Mine",          "my", NULL, ends[0],
                                           ends[1],        names_of(&words)};
     TRY(plumb_model_insert(model, &options, &made));
     return model_keep(pool, made);
 }
 
-const fuzz_form arguments_forms[] = {{"line", read_line},   {"value", read_value},
-                                     {"runner", read_runner}, {"bench", read_bench},
-                                     {"attributes", read_attributes}, {0}};
+const fuzz_form arguments_forms[] = {
+    {"line", read_line},   {"value", read_value},           {"runner", read_runner},
+    {"bench", read_bench}, {"attributes", read_attributes}, {0}};

@@ -8,7 +8,8 @@ enum { PIECE = 61, LONGEST_TEXT = 126, LONGEST_MESSAGE = 16000 };
 
 static void add_frame(buffer *out, uint8_t type, uint8_t flags, uint8_t stream, span payload)
 {
-    const uint8_t head[FRAME_HEAD] = {0, payload.size >> 8, payload.size, type, flags, [8] = stream};
+    const uint8_t head[FRAME_HEAD] = {0,     payload.size >> 8, payload.size, type,
+                                      flags, [8] = stream};
     buffer_add(out, head, sizeof head);
     buffer_take(out, payload);
 }

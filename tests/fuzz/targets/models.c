@@ -52,7 +52,8 @@ static plumb_error *go_on(void *context, const op_step *step, plumb_error *err)
 
 static plumb_error *run(arena *pool, const op_program *program, const plumb_tensors *inputs)
 {
-    const run_options options = {.most_steps = MOST_STEPS, .outcome = go_on, .around = refuse_large};
+    const run_options options = {
+        .most_steps = MOST_STEPS, .outcome = go_on, .around = refuse_large};
     interpreter machine;
     TRY(interpreter_open(pool, program, &options, &machine));
     for (size_t i = 0; i < program->main->slots.count; i++) {
@@ -71,7 +72,8 @@ bool model_is_cheap(arena *pool, const plumb_model *model, plumb_data **inputs)
     inference *found;
     *inputs = NULL;
     if (!fuzz_went_well(program_read(pool, model, &program)) ||
-        !fuzz_went_well(infer_program(pool, program, &(infer_options){.use_defaults = true}, &found)))
+        !fuzz_went_well(
+            infer_program(pool, program, &(infer_options){.use_defaults = true}, &found)))
         return false;
     for (size_t i = 0; i < program->slots.count; i++) {
         if (is_large(inferred_value(found, program->slots.items[i])))

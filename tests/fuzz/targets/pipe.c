@@ -59,9 +59,9 @@ static plumb_error *read_settings(arena *pool, span input)
         span line = fuzz_take(&input, "\n");
         const char *node = fuzz_text(pool, fuzz_take(&line, " ")),
                    *key = fuzz_text(pool, fuzz_take(&line, " "));
-        MUST(LIST_ADD(pool, &settings,
-                      (plumb_pipe_setting){*node ? node : NULL, *key ? key : NULL,
-                                           fuzz_text(pool, line)}));
+        MUST(LIST_ADD(
+            pool, &settings,
+            (plumb_pipe_setting){*node ? node : NULL, *key ? key : NULL, fuzz_text(pool, line)}));
     }
     return open_pipe(
         &(plumb_pipe_options){sizeof(plumb_pipe_options), settings.items, settings.count});

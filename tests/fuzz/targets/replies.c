@@ -44,8 +44,8 @@ static void check_tensors(arena *pool, const infer_message *given, bool as_json)
 /* The first byte picks the call. Over HTTP, binary data follows a line. */
 static plumb_error *read_message(arena *pool, span input, bool grpc)
 {
-    static const rpc calls[] = {RPC_INFER, RPC_METADATA, RPC_CONFIG, RPC_STATISTICS, RPC_INDEX,
-                                RPC_SERVER_METADATA};
+    static const rpc calls[] = {RPC_INFER,      RPC_METADATA, RPC_CONFIG,
+                                RPC_STATISTICS, RPC_INDEX,    RPC_SERVER_METADATA};
     const message_kind kind = {calls[input.size ? *input.data % COUNT_OF(calls) : 0], grpc, true};
     size_t json_size = ALL_JSON;
     plumb_tensors *outputs;
@@ -61,7 +61,8 @@ static plumb_error *read_message(arena *pool, span input, bool grpc)
     fuzz_went_well(error_of_status(400, grpc, bytes));
     TRY(decode(pool, kind, bytes, json_size, &message));
     if (kind.call != RPC_INFER) {
-        MUST(message_write(pool, (message_kind){kind.call, false, true}, message, &body, &json_size));
+        MUST(message_write(pool, (message_kind){kind.call, false, true}, message, &body,
+                           &json_size));
         expect_json(pool, fuzz_finish(pool, &body));
         return NULL;
     }
@@ -182,5 +183,6 @@ static plumb_error *load_stream(arena *pool, span input)
     return load(pool, input, grpc_link_open, true);
 }
 
-const fuzz_form replies_forms[] = {{"json", read_json}, {"proto", read_proto},   {"http", load_http},
-                                   {"grpc", load_grpc}, {"stream", load_stream}, {0}};
+const fuzz_form replies_forms[] = {{"json", read_json},     {"proto", read_proto},
+                                   {"http", load_http},     {"grpc", load_grpc},
+                                   {"stream", load_stream}, {0}};

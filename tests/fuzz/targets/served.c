@@ -11,7 +11,8 @@
 enum { MOST_WAITS = 100, MOST_REQUEST_BYTES = 128 << 10 };
 
 /* (float[N,3] x) => (float[N,3] y) { y = Relu(x) } */
-#define VALUE(name) "\x14\x0a\x01" name "\x12\x0f\x0a\x0d\x08\x01\x12\x09\x0a\x03\x12\x01N\x0a\x02\x08\x03"
+#define VALUE(name) \
+    "\x14\x0a\x01" name "\x12\x0f\x0a\x0d\x08\x01\x12\x09\x0a\x03\x12\x01N\x0a\x02\x08\x03"
 static const char relu[] = "\x08\x08\x42\x02\x10\x11\x3a\x3a\x0a\x0c\x0a\x01x\x12\x01y\x22\x04Relu"
                            "\x5a" VALUE("x") "\x62" VALUE("y");
 
@@ -41,9 +42,9 @@ void repository_make(void)
 plumb_server *server_get(plumb_model_control control)
 {
     static plumb_server *server;
-    const plumb_server_options options = {sizeof options,     "models",
-                                          .control = control, .map_models = true,
-                                          .runner = "ref",    .max_request_bytes = MOST_REQUEST_BYTES};
+    const plumb_server_options options = {
+        sizeof options,     "models",        .control = control,
+        .map_models = true, .runner = "ref", .max_request_bytes = MOST_REQUEST_BYTES};
     if (!server) {
         repository_make();
         MUST(plumb_server_start(&options, &server));

@@ -85,6 +85,6 @@ static plumb_error *read_input_data(arena *pool, span input)
     return NULL;
 }
 
-const fuzz_form study_forms[] = {{"study", read_study},         {"records", read_records},
-                                 {"gauges", read_gauges},       {"intervals", read_intervals},
+const fuzz_form study_forms[] = {{"study", read_study},           {"records", read_records},
+                                 {"gauges", read_gauges},         {"intervals", read_intervals},
                                  {"input-data", read_input_data}, {0}};

@@ -10,7 +10,7 @@ foreach(path ${kernels})
 endforeach()
 file(CONFIGURE OUTPUT generated/kernel_sources.inc CONTENT "${table}")
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ../common/*.c)
 if(NOT NVJPEG_INCLUDE)
   list(FILTER sources EXCLUDE REGEX "/jpeg\\.c$")
 endif()

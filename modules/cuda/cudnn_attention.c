@@ -2,7 +2,7 @@
  * them in float32 throughout. */
 #include <math.h>
 
-#include "sketch.h"
+#include "op_graph.h"
 
 enum { QUERY, KEY, VALUE };
 
@@ -64,40 +64,40 @@ static bool read_program(const plumb_layer *layer, scoring *out)
     return fits;
 }
 
-static descriptor describe_product(sketch *s, descriptor a, descriptor b, descriptor c)
+static descriptor describe_product(op_graph *g, descriptor a, descriptor b, descriptor c)
 {
-    descriptor how = sketch_start(s, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
-    descriptor d = sketch_start(s, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
-    sketch_set(s, how, CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
-               &(cudnnDataType_t){CUDNN_DATA_FLOAT});
-    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_ADESC, a);
-    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_BDESC, b);
-    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_CDESC, c);
-    sketch_link(s, d, CUDNN_ATTR_OPERATION_MATMUL_DESC, sketch_finish(s, how));
-    sketch_add_operation(s, d);
+    descriptor how = op_graph_start(g, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
+    descriptor d = op_graph_start(g, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
+    op_graph_set(g, how, CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
+                 &(cudnnDataType_t){CUDNN_DATA_FLOAT});
+    op_graph_link(g, d, CUDNN_ATTR_OPERATION_MATMUL_ADESC, a);
+    op_graph_link(g, d, CUDNN_ATTR_OPERATION_MATMUL_BDESC, b);
+    op_graph_link(g, d, CUDNN_ATTR_OPERATION_MATMUL_CDESC, c);
+    op_graph_link(g, d, CUDNN_ATTR_OPERATION_MATMUL_DESC, op_graph_finish(g, how));
+    op_graph_add_operation(g, d);
     return c;
 }
 
-static descriptor describe_reduction(sketch *s, int operation, descriptor x,
+static descriptor describe_reduction(op_graph *g, int operation, descriptor x,
                                      const plumb_operand *rows)
 {
-    descriptor how = sketch_start(s, CUDNN_BACKEND_REDUCTION_DESCRIPTOR),
-               y = sketch_virtual(s, rows, PLUMB_FLOAT32);
-    descriptor d = sketch_start(s, CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR);
-    sketch_set(s, how, CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
-               &(cudnnDataType_t){CUDNN_DATA_FLOAT});
-    sketch_set(s, how, CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, 1,
-               &operation);
-    sketch_link(s, d, CUDNN_ATTR_OPERATION_REDUCTION_DESC, sketch_finish(s, how));
-    sketch_link(s, d, CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x);
-    sketch_link(s, d, CUDNN_ATTR_OPERATION_REDUCTION_YDESC, y);
-    sketch_add_operation(s, d);
+    descriptor how = op_graph_start(g, CUDNN_BACKEND_REDUCTION_DESCRIPTOR),
+               y = op_graph_virtual(g, rows, PLUMB_FLOAT32);
+    descriptor d = op_graph_start(g, CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR);
+    op_graph_set(g, how, CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
+                 &(cudnnDataType_t){CUDNN_DATA_FLOAT});
+    op_graph_set(g, how, CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, 1,
+                 &operation);
+    op_graph_link(g, d, CUDNN_ATTR_OPERATION_REDUCTION_DESC, op_graph_finish(g, how));
+    op_graph_link(g, d, CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x);
+    op_graph_link(g, d, CUDNN_ATTR_OPERATION_REDUCTION_YDESC, y);
+    op_graph_add_operation(g, d);
     return y;
 }
 
 /* Its tensors are the scale, the queries, keys and values, the output, its statistics and the mask.
  */
-static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch *s)
+static void describe(gpu *device, const plumb_layer *layer, scoring how, op_graph *g)
 {
     const plumb_operand *in = layer->inputs, keys = operand_swapped(&in[KEY]);
     plumb_operand shape = in[QUERY];
@@ -105,30 +105,31 @@ static void describe(gpu *device, const plumb_layer *layer, scoring how, sketch 
     const plumb_operand rows = operand_as(&shape, PLUMB_FLOAT32, PLUMB_LINEAR);
     shape.dims[3] = keys.dims[3];
     shape = operand_as(&shape, PLUMB_FLOAT32, PLUMB_LINEAR);
-    *s = (sketch){device, true, true};
+    *g = (op_graph){device, true, true};
     /* The order of a call's arguments is not fixed, and these are numbered as they are made. */
-    descriptor scale = sketch_scalar(s, how.scale), q = sketch_tensor(s, &in[QUERY]);
-    descriptor k = sketch_tensor(s, &keys), v = sketch_tensor(s, &in[VALUE]);
-    descriptor output = sketch_tensor(s, &layer->output), statistics = sketch_tensor(s, &rows);
-    descriptor x = describe_product(s, q, k, sketch_virtual(s, &shape, PLUMB_FLOAT32));
-    x = sketch_pointwise(s, CUDNN_POINTWISE_MUL, x, scale,
-                         sketch_virtual(s, &shape, PLUMB_FLOAT32));
+    descriptor scale = op_graph_scalar(g, how.scale), q = op_graph_tensor(g, &in[QUERY]);
+    descriptor k = op_graph_tensor(g, &keys), v = op_graph_tensor(g, &in[VALUE]);
+    descriptor output = op_graph_tensor(g, &layer->output), statistics = op_graph_tensor(g, &rows);
+    descriptor x = describe_product(g, q, k, op_graph_virtual(g, &shape, PLUMB_FLOAT32));
+    x = op_graph_pointwise(g, CUDNN_POINTWISE_MUL, x, scale,
+                           op_graph_virtual(g, &shape, PLUMB_FLOAT32));
     if (how.mask)
-        x = sketch_pointwise(s, CUDNN_POINTWISE_ADD, x, sketch_tensor(s, &in[how.mask]),
-                             sketch_virtual(s, &shape, PLUMB_FLOAT32));
-    descriptor peaks = describe_reduction(s, CUDNN_REDUCE_TENSOR_MAX, x, &rows);
-    x = sketch_pointwise(s, CUDNN_POINTWISE_SUB, x, peaks,
-                         sketch_virtual(s, &shape, PLUMB_FLOAT32));
-    x = sketch_pointwise(s, CUDNN_POINTWISE_EXP, x, NULL, sketch_virtual(s, &shape, PLUMB_FLOAT32));
-    descriptor sums = describe_reduction(s, CUDNN_REDUCE_TENSOR_ADD, x, &rows);
+        x = op_graph_pointwise(g, CUDNN_POINTWISE_ADD, x, op_graph_tensor(g, &in[how.mask]),
+                               op_graph_virtual(g, &shape, PLUMB_FLOAT32));
+    descriptor peaks = describe_reduction(g, CUDNN_REDUCE_TENSOR_MAX, x, &rows);
+    x = op_graph_pointwise(g, CUDNN_POINTWISE_SUB, x, peaks,
+                           op_graph_virtual(g, &shape, PLUMB_FLOAT32));
+    x = op_graph_pointwise(g, CUDNN_POINTWISE_EXP, x, NULL,
+                           op_graph_virtual(g, &shape, PLUMB_FLOAT32));
+    descriptor sums = describe_reduction(g, CUDNN_REDUCE_TENSOR_ADD, x, &rows);
     /* Nothing reads these, but cuDNN knows its pattern only with the statistics that training
      * needs. */
-    descriptor logs = sketch_pointwise(s, CUDNN_POINTWISE_LOG, sums, NULL,
-                                       sketch_virtual(s, &rows, PLUMB_FLOAT32));
-    sketch_pointwise(s, CUDNN_POINTWISE_ADD, peaks, logs, statistics);
-    x = sketch_pointwise(s, CUDNN_POINTWISE_DIV, x, sums,
-                         sketch_virtual(s, &shape, layer->output.dtype));
-    describe_product(s, x, v, output);
+    descriptor logs = op_graph_pointwise(g, CUDNN_POINTWISE_LOG, sums, NULL,
+                                         op_graph_virtual(g, &rows, PLUMB_FLOAT32));
+    op_graph_pointwise(g, CUDNN_POINTWISE_ADD, peaks, logs, statistics);
+    x = op_graph_pointwise(g, CUDNN_POINTWISE_DIV, x, sums,
+                           op_graph_virtual(g, &shape, layer->output.dtype));
+    describe_product(g, x, v, output);
 }
 
 static plumb_error *attention_offer(gpu *device, const plumb_layer *layer, offers *out)
@@ -136,7 +137,7 @@ static plumb_error *attention_offer(gpu *device, const plumb_layer *layer, offer
     const plumb_tactic like = {
         .name = ", attention", {PLUMB_ROWS, PLUMB_ROWS, PLUMB_ROWS}, PLUMB_HEADS_INSIDE};
     scoring how;
-    sketch s;
+    op_graph g;
     plumb_operand inputs[PLUMB_PROGRAM_INPUTS];
     plumb_layer arranged = *layer;
     if (!device->cudnn || !read_program(layer, &how))
@@ -146,8 +147,8 @@ static plumb_error *attention_offer(gpu *device, const plumb_layer *layer, offer
     for (size_t i = 0; i < layer->input_count; i++)
         inputs[i] = operand_as(&layer->inputs[i], layer->inputs[i].dtype, PLUMB_LINEAR);
     arranged.inputs = inputs;
-    describe(device, &arranged, how, &s);
-    return sketch_offer(&s, 0, 2, &like, out);
+    describe(device, &arranged, how, &g);
+    return op_graph_offer(&g, 0, 2, &like, out);
 }
 
 static plumb_error *attention_prepare(kernel *k, const plumb_layer *layer,
@@ -155,7 +156,7 @@ static plumb_error *attention_prepare(kernel *k, const plumb_layer *layer,
 {
     view in[VALUE + 1], mask;
     scoring how;
-    sketch s;
+    op_graph g;
     if (!read_program(layer, &how))
         return unsuited();
     for (size_t i = QUERY; i <= VALUE; i++) {
@@ -164,9 +165,9 @@ static plumb_error *attention_prepare(kernel *k, const plumb_layer *layer,
         TRY(input_view(k, layer, i, &in[i]));
     }
     TRY(input_view(k, layer, how.mask, &mask));
-    describe(k->device, layer, how, &s);
-    return sketch_add_step(
-        &s, k, tactic->tactic,
+    describe(k->device, layer, how, &g);
+    return op_graph_add_step(
+        &g, k, tactic->tactic,
         (place[]){{NOWHERE},
                   in[QUERY].at,
                   in[KEY].at,

@@ -8,17 +8,15 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "../common/operand.h"
+#include "../common/store.h"
 #include "kernels/arguments.h"
 #include "libraries.h"
 
-#define TRY PLUMB_TRY
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
 /* Calls the driver, and leaves the function with an error if that fails. */
 #define CUDA(call, ...) TRY(driver_error(nv.call(__VA_ARGS__), #call))
 
-enum { STORE_BUCKETS = 1024, BLOCK_THREADS = 256, VECTOR_BYTES = 16 };
+enum { BLOCK_THREADS = 256, VECTOR_BYTES = 16 };
 
 /* What a process knows of one GPU. It stays, since a search opens hundreds of devices. */
 typedef struct {
@@ -36,9 +34,8 @@ typedef struct {
 typedef struct {
     card *card;
     bool tf32, cublas, cudnn;
-    pthread_mutex_t lock; /* Of the store. */
-    struct stored *store[STORE_BUCKETS];
-    struct stream *packing;
+    store store;
+    struct stream *packing; /* Used under the store's lock. */
     char version[160];
     plumb_option kept[2];
 } gpu;
@@ -84,16 +81,10 @@ typedef struct {
     gpu *device;
     step *steps;
     size_t scratch_size;
-    struct holding *held;
+    holding *held;
     void *timed; /* A recording of several launches. */
     int timed_count;
 } kernel;
-
-typedef struct {
-    plumb_tactic *items;
-    size_t count;
-    int64_t implementation;
-} offers;
 
 typedef struct {
     int64_t implementation; /* Replay files hold it. */
@@ -106,26 +97,21 @@ extern const solver cublas_solver, cudnn_convolution_solver, cudnn_attention_sol
 
 /* module.c */
 
-extern plumb_host host;
-
-__attribute__((returns_nonnull)) plumb_error *no_memory(void);
-__attribute__((returns_nonnull)) plumb_error *unsuited(void);
 /* Takes both. Either may be NULL. */
 plumb_error *error_first(plumb_error *first, plumb_error *later);
 /* NULL for success. */
 plumb_error *driver_error(CUresult result, const char *call);
-/* A new tactic with every input in one layout. */
-plumb_tactic *offer(offers *out, int64_t number, plumb_layout in, plumb_layout output,
-                    const char *format, ...) PLUMB_PRINTF(5);
-
-/* Whether the solver at hand has offered that number already. */
-bool is_offered(const offers *out, int64_t number);
 
 /* JSON's readers keep 53 bits. */
 static inline int64_t tactic_number(uint64_t hash)
 {
     return (int64_t)(hash >> 16);
 }
+
+/* options.c */
+
+/* Sets the device's own options, and *ordinal if they name a GPU. */
+plumb_error *options_read(gpu *device, const plumb_device_request *request, int *ordinal);
 
 /* card.c */
 
@@ -152,6 +138,9 @@ void text_define(text *t, const char *name, int64_t value);
 void text_define_type(text *t, const char *name, plumb_dtype dtype);
 /* Empty for a type that the kernels lack. */
 const char *type_name(plumb_dtype dtype);
+
+/* program.c */
+
 /* Whether the kernels can compute with all of a layer's types, and run its program. */
 bool layer_is_computable(const gpu *device, const plumb_layer *layer);
 /* Defines PROGRAM, which reads v0 and so on and gives `result`. With `quick`, the functions of a
@@ -159,7 +148,20 @@ bool layer_is_computable(const gpu *device, const plumb_layer *layer);
 void text_define_program(text *t, const plumb_instruction *program, size_t size, bool quick);
 /* Defines ACTIVATION(x). */
 void text_define_activation(text *t, const plumb_instruction *activation, bool quick);
-uint64_t hash_bytes(uint64_t so_far, const void *bytes, size_t size);
+
+/* cache.c */
+
+typedef struct {
+    char *data;
+    size_t size;
+} binary;
+
+/* `out` has room for PATH_MAX. False if there is to be no cache. */
+bool cache_path(uint64_t hash, char *out);
+/* False for a file that is missing, damaged or for another source. The caller frees out->data. */
+bool cache_read(const char *path, const text *source, binary *out);
+/* A cache that cannot be written only costs time. */
+void cache_write(char *path, const text *source, binary code);
 
 /* compile.c */
 
@@ -191,20 +193,10 @@ void kernel_clear(kernel *k);
 
 /* operand.c */
 
-size_t dtype_size(plumb_dtype dtype);
-bool is_real(plumb_dtype dtype);
-bool is_16_bits(plumb_dtype dtype);
-bool is_int8(plumb_dtype dtype);
-bool is_float8(plumb_dtype dtype);
-int64_t dims_product(const plumb_operand *operand, int from, int to);
-int64_t operand_count(const plumb_operand *operand);
-size_t operand_bytes(const plumb_operand *operand);
 /* Dense, as PLUMB_LINEAR or PLUMB_CHANNELS_LAST. */
 plumb_operand operand_as(const plumb_operand *like, plumb_dtype dtype, plumb_layout layout);
 /* With the last two axes changing places. */
 plumb_operand operand_swapped(const plumb_operand *operand);
-/* The stride of the axis that `back` counts from the end, from 1. 0 where it broadcasts. */
-int64_t stride_from_end(const plumb_operand *operand, int back);
 /* Whether its address and all its strides but that of `axis` are multiples of so many elements. */
 bool is_aligned(const plumb_operand *operand, int axis, int64_t elements);
 /* The most elements, up to a vector's, that divide `count` and that its address is aligned for. */
@@ -223,19 +215,7 @@ static inline int64_t parts_of(int64_t count, int64_t each)
     return (count + each - 1) / each;
 }
 
-/* store.c */
-
-/* What kernels share by a key: made for the first, and freed with the last. */
-typedef struct {
-    const void *key;
-    size_t key_size;
-    plumb_error *(*make)(gpu *device, const void *context, void **out);
-    void (*release)(void *value);
-    const void *context;
-} shared_value;
-
-plumb_error *store_get(kernel *k, const shared_value *wanted, void **out);
-void store_release(kernel *k);
+/* pack.c */
 
 /* A constant in another form, which steps on the card make from it. */
 typedef struct packing {
@@ -256,7 +236,7 @@ plumb_error *stream_upload(stream *s, void *to, const void *from, size_t size);
 plumb_error *stream_download(stream *s, void *to, const void *from, size_t size);
 plumb_error *stream_wait(stream *s, void **culprit);
 
-/* graph.c */
+/* recording.c */
 
 plumb_error *record_begin(stream *s);
 plumb_error *record_end(stream *s, void **out);

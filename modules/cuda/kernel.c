@@ -131,5 +131,5 @@ void kernel_clear(kernel *k)
     recording_free(k->timed);
     for (step *s; (s = k->steps); free(s))
         k->steps = s->next;
-    store_release(k);
+    store_release(&k->device->store, &k->held);
 }

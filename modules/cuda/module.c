@@ -1,13 +1,8 @@
 /* The CUDA device: cuDNN's engines, cuBLASLt's algorithms, and our own kernels where they have none
  * or ours may win. */
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "gpu.h"
-
-plumb_host host;
 
 /* A layer that was not timed takes its first tactic, so the vendors' own choices lead. Their
  * attention does not, since it takes a second to compile. */
@@ -16,16 +11,6 @@ static const solver *const solvers[] = {&cublas_solver,    &cudnn_convolution_so
                                         &attention_solver, &cudnn_attention_solver,
                                         &map_solver,       &lines_solver,
                                         &window_solver,    &gather_solver};
-
-plumb_error *no_memory(void)
-{
-    return host.error(PLUMB_NO_MEMORY, "out of memory");
-}
-
-plumb_error *unsuited(void)
-{
-    return host.error(PLUMB_UNSUPPORTED, "the tactic does not suit these shapes");
-}
 
 plumb_error *error_first(plumb_error *first, plumb_error *later)
 {
@@ -47,57 +32,6 @@ plumb_error *driver_error(CUresult result, const char *call)
                       cause ? cause : "it gives no cause", (int)result);
 }
 
-static plumb_error *read_sources(gpu *device, const char *list)
-{
-    device->cublas = device->cudnn = false;
-    for (size_t size; *list; list += size + (list[size] == '+')) {
-        size = strcspn(list, "+");
-        bool cudnn = size == 5 && strncasecmp(list, "cudnn", size) == 0;
-        bool cublas = (size == 6 || size == 9) && strncasecmp(list, "cublas_lt", size) == 0;
-        if (!cudnn && !cublas && (size != 4 || strncasecmp(list, "none", size) != 0))
-            return host.error(PLUMB_INVALID,
-                              "'%.*s' is no source of tactics; there are cudnn, cublas_lt and none",
-                              (int)size, list);
-        device->cublas |= cublas;
-        device->cudnn |= cudnn;
-    }
-    return NULL;
-}
-
-static plumb_error *read_option(gpu *device, plumb_option option, int *ordinal)
-{
-    bool tf32 = strcmp(option.key, "tf32") == 0;
-    char *end;
-    long number = strtol(option.value, &end, 10);
-    if (strcmp(option.key, "tactic_sources") == 0)
-        return read_sources(device, option.value);
-    if (!tf32 && strcmp(option.key, "gpu") != 0)
-        return host.error(PLUMB_INVALID, "it has no key '%s'; docs/cuda.md lists the keys",
-                          option.key);
-    if (*end || end == option.value || number < 0 || number > (tf32 ? 1 : INT32_MAX))
-        return host.error(PLUMB_INVALID, "%s must be %s, and is '%s'", option.key,
-                          tf32 ? "0 or 1" : "a GPU's number", option.value);
-    if (tf32)
-        device->tf32 = number;
-    else
-        *ordinal = (int)number;
-    return NULL;
-}
-
-static plumb_error *read_request(gpu *device, const plumb_device_request *request, int *ordinal)
-{
-    static const char *const sources[] = {"none", "cublas_lt", "cudnn", "cublas_lt+cudnn"};
-    const char *number = request->memory ? strchr(request->memory, ':') : NULL;
-    device->cublas = device->cudnn = !request->memory;
-    if (number)
-        TRY(read_option(device, (plumb_option){"gpu", number + 1}, ordinal));
-    for (size_t i = 0; i < request->option_count; i++)
-        TRY(read_option(device, request->options[i], ordinal));
-    device->kept[0] = (plumb_option){"tf32", device->tf32 ? "1" : "0"};
-    device->kept[1] = (plumb_option){"tactic_sources", sources[device->cublas + 2 * device->cudnn]};
-    return NULL;
-}
-
 static void gpu_stream_free(void *s)
 {
     plumb_error *err = s ? card_enter(((stream *)s)->device->card) : NULL;
@@ -112,25 +46,21 @@ static void gpu_close(void *state)
 {
     gpu *device = state;
     gpu_stream_free(device->packing);
-    pthread_mutex_destroy(&device->lock);
+    pthread_mutex_destroy(&device->store.lock);
     free(device);
 }
 
 static plumb_error *gpu_open(const plumb_host *given, const plumb_device_request *request,
                              plumb_device_info *info, void **out)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     plumb_error *err = NULL;
     int ordinal = 0;
-    pthread_mutex_lock(&lock);
-    if (!host.size)
-        host = *given;
-    pthread_mutex_unlock(&lock);
+    host_keep(given);
     gpu *device = calloc(1, sizeof *device);
     if (!device)
         return no_memory();
-    pthread_mutex_init(&device->lock, NULL);
-    if ((err = read_request(device, request, &ordinal)) || (err = card_open(device, ordinal))) {
+    pthread_mutex_init(&device->store.lock, NULL);
+    if ((err = options_read(device, request, &ordinal)) || (err = card_open(device, ordinal))) {
         gpu_close(device);
         return err;
     }
@@ -145,30 +75,6 @@ static plumb_error *gpu_open(const plumb_host *given, const plumb_device_request
                                 .card_bound = true};
     *out = device;
     return NULL;
-}
-
-plumb_tactic *offer(offers *out, int64_t number, plumb_layout in, plumb_layout output,
-                    const char *format, ...)
-{
-    out->count += out->count < PLUMB_MOST_TACTICS;
-    plumb_tactic *tactic = &out->items[out->count - 1];
-    va_list args;
-    *tactic = (plumb_tactic){out->implementation, number, .output = output};
-    for (size_t i = 0; i < PLUMB_PROGRAM_INPUTS; i++)
-        tactic->inputs[i] = in;
-    va_start(args, format);
-    vsnprintf(tactic->name, sizeof tactic->name, format, args);
-    va_end(args);
-    return tactic;
-}
-
-bool is_offered(const offers *out, int64_t number)
-{
-    bool found = false;
-    for (size_t i = 0; i < out->count; i++)
-        found |=
-            out->items[i].implementation == out->implementation && out->items[i].tactic == number;
-    return found;
 }
 
 static plumb_error *gpu_tactics(void *state, const plumb_layer *layer, plumb_tactic *out,

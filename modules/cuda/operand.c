@@ -1,52 +1,5 @@
-/* Types, sizes and strides. */
+/* Operands as the kernels and the vendors' libraries take them. */
 #include "gpu.h"
-
-size_t dtype_size(plumb_dtype dtype)
-{
-    if (dtype == PLUMB_INT64 || dtype == PLUMB_UINT64 || dtype == PLUMB_FLOAT64)
-        return 8;
-    if (dtype == PLUMB_FLOAT32 || dtype == PLUMB_INT32 || dtype == PLUMB_UINT32)
-        return 4;
-    return is_16_bits(dtype) || dtype == PLUMB_INT16 || dtype == PLUMB_UINT16 ? 2 : 1;
-}
-
-bool is_16_bits(plumb_dtype dtype)
-{
-    return dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16;
-}
-
-bool is_real(plumb_dtype dtype)
-{
-    return dtype == PLUMB_FLOAT32 || is_16_bits(dtype);
-}
-
-bool is_int8(plumb_dtype dtype)
-{
-    return dtype == PLUMB_INT8 || dtype == PLUMB_UINT8;
-}
-
-bool is_float8(plumb_dtype dtype)
-{
-    return dtype == PLUMB_FLOAT8E4M3FN || dtype == PLUMB_FLOAT8E5M2;
-}
-
-int64_t dims_product(const plumb_operand *operand, int from, int to)
-{
-    int64_t product = 1;
-    for (int axis = from; axis < to; axis++)
-        product *= operand->dims[axis];
-    return product;
-}
-
-int64_t operand_count(const plumb_operand *operand)
-{
-    return dims_product(operand, 0, operand->rank);
-}
-
-size_t operand_bytes(const plumb_operand *operand)
-{
-    return (size_t)operand_count(operand) * dtype_size(operand->dtype);
-}
 
 plumb_operand operand_as(const plumb_operand *like, plumb_dtype dtype, plumb_layout layout)
 {
@@ -69,12 +22,6 @@ plumb_operand operand_swapped(const plumb_operand *operand)
         swapped.strides[operand->rank - back] = operand->strides[operand->rank - 3 + back];
     }
     return swapped;
-}
-
-int64_t stride_from_end(const plumb_operand *operand, int back)
-{
-    int axis = operand->rank - back;
-    return axis >= 0 && operand->dims[axis] > 1 ? operand->strides[axis] : 0;
 }
 
 bool is_aligned(const plumb_operand *operand, int axis, int64_t elements)

@@ -19,15 +19,10 @@ static bool is_wide(plumb_dtype dtype)
     return dtype == PLUMB_INT32 || dtype == PLUMB_INT64;
 }
 
-static bool is_real(plumb_dtype dtype)
-{
-    return dtype == PLUMB_FLOAT32 || dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16;
-}
-
 static bool is_held(plumb_dtype dtype)
 {
-    return is_wide(dtype) || is_real(dtype) || dtype == PLUMB_BOOL || dtype == PLUMB_INT8 ||
-           dtype == PLUMB_UINT8 || dtype == PLUMB_INT16 || dtype == PLUMB_UINT16;
+    return is_wide(dtype) || is_real(dtype) || dtype == PLUMB_BOOL || is_int8(dtype) ||
+           dtype == PLUMB_INT16 || dtype == PLUMB_UINT16;
 }
 
 static bool suits_type(plumb_op op, plumb_dtype dtype)

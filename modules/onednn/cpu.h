@@ -7,34 +7,28 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "../common/operand.h"
+#include "../common/store.h"
 #include "simd.h"
 
-#define TRY PLUMB_TRY
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
+enum { CACHE_LINE = 64 };
 
-enum { STORE_BUCKETS = 4096, CACHE_LINE = 64 };
+/* What is left of a large mapping. Starts as {0}. */
+typedef struct {
+    char *next;
+    size_t size;
+} slab;
 
 typedef struct {
     int threads;
     const simd *simd;
     dnnl_engine_t engine;
-    pthread_mutex_t lock; /* Of the store. */
-    struct stored *store[STORE_BUCKETS];
-    char *slab; /* What is left of the mapping that the store cuts from. */
-    size_t slab_size;
+    store store;
+    slab weights; /* Used under the store's lock. */
     char hardware[128], version[64];
 } cpu;
 
 typedef struct kernel kernel;
-
-typedef struct {
-    plumb_tactic *items;
-    size_t count;
-    int64_t implementation;
-    const char *suffix; /* For their names. */
-} offers;
 
 typedef struct {
     int64_t implementation; /* Replay files hold it. */
@@ -56,10 +50,20 @@ struct kernel {
     plumb_instruction program[PLUMB_PROGRAM_SIZE];
     void *state; /* Freed with the kernel. */
     size_t scratch_size;
-    struct holding *held;
+    holding *held;
     kernel *inner; /* What it wraps, and frees. May be NULL. */
     plumb_operand inputs[];
 };
+
+static inline size_t parts_of(size_t count, size_t each)
+{
+    return (count + each - 1) / each;
+}
+
+static inline size_t round_up(size_t count, size_t each)
+{
+    return parts_of(count, each) * each;
+}
 
 static inline void *input_of(const kernel *k, const plumb_launch *where, size_t input)
 {
@@ -68,24 +72,17 @@ static inline void *input_of(const kernel *k, const plumb_launch *where, size_t 
 
 static inline bool is_quantized(const plumb_layer *layer)
 {
-    return layer->inputs->dtype == PLUMB_INT8 || layer->inputs->dtype == PLUMB_UINT8;
+    return is_int8(layer->inputs->dtype);
 }
 
 /* module.c */
 
-extern plumb_host host;
-
-plumb_error *no_memory(void);
-plumb_error *unsuited(void);
 /* With `widening`, a kernel that converts its operands around the tactic's own. */
 plumb_error *kernel_new(cpu *device, const plumb_layer *layer, const plumb_tactic *tactic,
                         bool widening, kernel **out);
 void kernel_free(kernel *k);
 /* Cleared. */
 plumb_error *kernel_state(kernel *k, size_t size);
-/* A new tactic with every input in one layout. */
-plumb_tactic *offer(offers *out, int64_t number, plumb_layout in, plumb_layout output,
-                    const char *format, ...) PLUMB_PRINTF(5);
 /* The layouts that a tensor could have between convolutions. Returns their number, up to 3. */
 size_t image_layouts(const cpu *device, const plumb_operand *image, plumb_layout *out);
 
@@ -103,11 +100,18 @@ int team_open(int threads);
 plumb_error *team_enter(const cpu *device, team_settings *callers);
 plumb_error *team_leave(team_settings callers, plumb_error *err);
 
-/* store.c */
+/* pages.c */
 
 /* Cleared, and aligned for any vector. */
 void *pages_new(size_t size);
 void pages_free(void *pages, size_t size);
+/* As pages_new. They outlive the slab. */
+void *slab_take(slab *s, size_t size);
+void slab_free(slab *s);
+/* Out of the CPU's caches. */
+void pages_flush(char *pages, size_t size);
+
+/* pack.c */
 
 /* A form of a constant. Kernels that ask for equal ones share the bytes. */
 typedef struct {
@@ -119,11 +123,9 @@ typedef struct {
     const void *context;
 } packing;
 
-plumb_error *store_get(kernel *k, const packing *wanted, const void **out);
-void store_release(kernel *k);
-void store_close(cpu *device);
+plumb_error *store_packed(kernel *k, const packing *what, const void **out);
 /* Takes what the kernel has packed out of the CPU's caches. */
-void store_flush(const kernel *k);
+void kernel_flush(const kernel *k);
 /* An input as dense float32, padded with zeros to a whole panel. NULL if it is no constant. */
 plumb_error *store_floats(kernel *k, size_t input, const float **out);
 /* The weights of a product as dense float32, in the operand's order. With `scaled` they are
@@ -132,27 +134,7 @@ plumb_error *weights_as_floats(const kernel *k, bool scaled, float **out);
 
 /* walk.c */
 
-size_t dtype_size(plumb_dtype dtype);
-size_t dims_product(const plumb_operand *operand, int from, int to);
-
-static inline size_t operand_count(const plumb_operand *operand)
-{
-    return dims_product(operand, 0, operand->rank);
-}
-
-static inline size_t parts_of(size_t count, size_t each)
-{
-    return (count + each - 1) / each;
-}
-
-static inline size_t round_up(size_t count, size_t each)
-{
-    return parts_of(count, each) * each;
-}
-
 void operand_make_linear(plumb_operand *operand);
-/* The stride of the axis that `back` counts from the end, from 1. 0 where it broadcasts. */
-ptrdiff_t stride_from_end(const plumb_operand *operand, int back);
 /* Where the matrix lies that is broadcast to the `index`th matrix of `whole`. */
 ptrdiff_t matrix_offset(const plumb_operand *operand, const plumb_operand *whole, size_t index);
 

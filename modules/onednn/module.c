@@ -1,5 +1,4 @@
 /* The CPU device: oneDNN's primitives, and our own kernels where it has none or they may win. */
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -11,21 +10,9 @@
 /* A tactic that computes narrower types in float32 has this added to its implementation. */
 enum { WIDENED = 100 };
 
-plumb_host host;
-
 static const solver *const solvers[] = {&product_solver, &attention_solver, &chain_solver,
                                         &rows_solver,    &move_solver,      &onednn_solver,
                                         &winograd_solver};
-
-plumb_error *no_memory(void)
-{
-    return host.error(PLUMB_NO_MEMORY, "out of memory");
-}
-
-plumb_error *unsuited(void)
-{
-    return host.error(PLUMB_UNSUPPORTED, "the tactic does not suit these shapes");
-}
 
 static const simd *best_simd(void)
 {
@@ -63,19 +50,15 @@ static void cpu_close(void *state)
     cpu *device = state;
     if (device->engine)
         dnnl_engine_destroy(device->engine);
-    store_close(device);
-    pthread_mutex_destroy(&device->lock);
+    slab_free(&device->weights);
+    pthread_mutex_destroy(&device->store.lock);
     free(device);
 }
 
 static plumb_error *cpu_open(const plumb_host *given, const plumb_device_request *request,
                              plumb_device_info *info, void **out)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    if (!host.size)
-        host = *given;
-    pthread_mutex_unlock(&lock);
+    host_keep(given);
     if (request->option_count)
         return host.error(PLUMB_INVALID, "it has no key '%s'; docs/engines.md lists the keys",
                           request->options[0].key);
@@ -84,7 +67,7 @@ static plumb_error *cpu_open(const plumb_host *given, const plumb_device_request
         return no_memory();
     device->threads = team_open(request->threads);
     device->simd = best_simd();
-    pthread_mutex_init(&device->lock, NULL);
+    pthread_mutex_init(&device->store.lock, NULL);
     if (dnnl_engine_create(&device->engine, dnnl_cpu, 0) != dnnl_success) {
         cpu_close(device);
         return host.error(PLUMB_RUNTIME, "oneDNN cannot open the CPU");
@@ -94,23 +77,6 @@ static plumb_error *cpu_open(const plumb_host *given, const plumb_device_request
     info->version = device->version;
     *out = device;
     return NULL;
-}
-
-plumb_tactic *offer(offers *out, int64_t number, plumb_layout in, plumb_layout output,
-                    const char *format, ...)
-{
-    out->count += out->count < PLUMB_MOST_TACTICS;
-    plumb_tactic *tactic = &out->items[out->count - 1];
-    va_list args;
-    *tactic = (plumb_tactic){out->implementation, number, .output = output};
-    for (size_t i = 0; i < PLUMB_PROGRAM_INPUTS; i++)
-        tactic->inputs[i] = in;
-    va_start(args, format);
-    vsnprintf(tactic->name, sizeof tactic->name, format, args);
-    va_end(args);
-    size_t size = strlen(tactic->name);
-    snprintf(tactic->name + size, sizeof tactic->name - size, "%s", out->suffix);
-    return tactic;
 }
 
 size_t image_layouts(const cpu *device, const plumb_operand *image, plumb_layout *out)
@@ -136,7 +102,7 @@ static plumb_error *cpu_tactics(void *state, const plumb_layer *layer, plumb_tac
     TRY(team_enter(device, &callers));
     for (size_t i = 0; i < COUNT_OF(solvers); i++) {
         list.implementation = solvers[i]->implementation;
-        list.suffix = "";
+        list.suffix = NULL;
         if (plain || solvers[i]->any_type)
             solvers[i]->offer(device, layer, &list);
         list.implementation += WIDENED;
@@ -160,7 +126,7 @@ void kernel_free(kernel *k)
     if (k->state && k->solver->release)
         k->solver->release(k);
     kernel_free(k->inner);
-    store_release(k);
+    store_release(&k->device->store, &k->held);
     free(k->state);
     free(k);
 }
@@ -262,7 +228,7 @@ static plumb_error *cpu_time(void *stream, void *state, const plumb_launch *wher
 {
     /* Else a tactic with larger packed weights would seem to get them for nothing. */
     if (weight_bytes > (size_t)MAX(sysconf(_SC_LEVEL3_CACHE_SIZE), 8 << 20))
-        store_flush(state);
+        kernel_flush(state);
     double start = now();
     plumb_error *err = cpu_launch(stream, state, where);
     *seconds = now() - start;

@@ -25,7 +25,7 @@ static bool is_linear(const plumb_operand *operand)
     bool linear = true;
     for (int axis = 0; axis < operand->rank; axis++)
         linear &= operand->dims[axis] == 1 ||
-                  operand->strides[axis] == (int64_t)dims_product(operand, axis + 1, operand->rank);
+                  operand->strides[axis] == dims_product(operand, axis + 1, operand->rank);
     return linear;
 }
 

@@ -57,14 +57,10 @@ static bool sums_bytes_exactly(const char *name)
 static void offer_layouts(const cpu *device, const plumb_layer *layer, plumb_layout in,
                           plumb_layout layout, bool slow, offers *out)
 {
-    size_t first = out->count;
     problem p;
     for (bool more = problem_new(device, layer, in, layout, &p); more;
          more = dnnl_primitive_desc_next_impl(p.description) == dnnl_success) {
-        bool known = false;
-        for (size_t i = first; i < out->count; i++)
-            known |= out->items[i].tactic == number_of(&p, in, layout);
-        if (!known && (slow || !is_slow(name_of(&p))) &&
+        if (!is_offered(out, number_of(&p, in, layout)) && (slow || !is_slow(name_of(&p))) &&
             (!is_quantized(layer) || sums_bytes_exactly(name_of(&p))))
             offer(out, number_of(&p, in, layout), layout, layout, "oneDNN %s", name_of(&p))
                 ->inputs[PLUMB_SOURCE] = in;
@@ -154,15 +150,12 @@ static plumb_error *add_weights(kernel *k)
                       .size = dnnl_memory_desc_get_size(layout), pack_weights, layout};
     const void *packed = NULL;
     TRY(check(dnnl_memory_desc_get_blob(NULL, &wanted.form_size, layout)));
-    uint8_t *form = calloc(1, wanted.form_size + 1);
+    uint8_t *form = calloc(1, wanted.form_size);
     wanted.form = form;
     plumb_error *err =
         form ? check(dnnl_memory_desc_get_blob(form, &wanted.form_size, layout)) : no_memory();
-    /* A deconvolution reads the same weight the other way round, and may want the same layout. */
-    if (form)
-        form[wanted.form_size++] = (uint8_t)k->layer.kind;
     if (!err)
-        err = store_get(k, &wanted, &packed);
+        err = store_packed(k, &wanted, &packed);
     free(form);
     return err ? err : add_arg(k, DNNL_ARG_WEIGHTS, layout, packed);
 }
@@ -180,7 +173,7 @@ static plumb_error *add_product_args(kernel *k)
         return NULL;
     TRY(store_floats(k, PLUMB_SCALE, &scale));
     TRY(add_vector(k, DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS,
-                   (int64_t)operand_count(&k->inputs[PLUMB_SCALE]), dnnl_f32, scale));
+                   operand_count(&k->inputs[PLUMB_SCALE]), dnnl_f32, scale));
     state->zero_point = k->layer.zero_point;
     return state->zero_point ? add_vector(k, DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, 1, dnnl_s32,
                                           &state->zero_point)

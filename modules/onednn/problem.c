@@ -115,7 +115,7 @@ static plumb_dtype weights_type(const plumb_layer *layer)
 static bool describe_filters(const plumb_layer *layer, problem *p)
 {
     const plumb_operand *weights = &layer->inputs[PLUMB_WEIGHTS];
-    int64_t groups = layer->window.groups, taps = (int64_t)dims_product(weights, 2, weights->rank);
+    int64_t groups = layer->window.groups, taps = dims_product(weights, 2, weights->rank);
     int64_t in = layer->inputs->dims[1] / groups, out = layer->output.dims[1] / groups;
     bool turned = layer->kind == PLUMB_LAYER_DECONVOLUTION;
     int64_t dims[DNNL_MAX_NDIMS + 1] = {groups, out, in};
@@ -124,7 +124,7 @@ static bool describe_filters(const plumb_layer *layer, problem *p)
     int skipped = groups == 1, rank = weights->rank + 1 - skipped;
     for (int axis = 2; axis < weights->rank; axis++) {
         dims[axis + 1] = weights->dims[axis];
-        strides[axis + 1] = (int64_t)dims_product(weights, axis + 1, weights->rank);
+        strides[axis + 1] = dims_product(weights, axis + 1, weights->rank);
     }
     NEED(dnnl_memory_desc_create_with_strides(&p->descriptors[MD_GIVEN], rank, dims + skipped,
                                               dnnl_f32, strides + skipped));
@@ -164,7 +164,7 @@ static bool matmul(const cpu *device, const plumb_layer *layer, problem *p)
     const plumb_operand *weights = &layer->inputs[PLUMB_WEIGHTS];
     dnnl_memory_desc_t *md = p->descriptors;
     int64_t depth = weights->dims[0], columns = weights->dims[1];
-    int64_t rows = (int64_t)dims_product(&layer->output, 0, layer->output.rank - 1);
+    int64_t rows = dims_product(&layer->output, 0, layer->output.rank - 1);
     return weights->constant && weights->rank == 2 &&
            describe_both(layer, 2, (int64_t[]){rows, depth}, (int64_t[]){rows, columns}, p) &&
            describe(&md[MD_GIVEN], 2, weights->dims, PLUMB_FLOAT32, PLUMB_LINEAR) &&
@@ -198,8 +198,8 @@ static bool along_axes(const cpu *device, const plumb_layer *layer, problem *p)
     const plumb_operand *in = layer->inputs;
     dnnl_memory_desc_t *md = p->descriptors;
     int from = __builtin_ctz(layer->axes), to = from + __builtin_popcount(layer->axes);
-    int64_t dims[] = {(int64_t)dims_product(in, 0, from), (int64_t)dims_product(in, from, to),
-                      (int64_t)dims_product(in, to, in->rank)};
+    int64_t dims[] = {dims_product(in, 0, from), dims_product(in, from, to),
+                      dims_product(in, to, in->rank)};
     if (!describe_both(layer, dims[2] > 1 ? 3 : 2, dims, dims, p))
         return false;
     if (layer->kind == PLUMB_LAYER_SOFTMAX)

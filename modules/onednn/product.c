@@ -116,7 +116,7 @@ static plumb_error *product_prepare(kernel *k)
     TRY(kernel_state(k, sizeof(product)));
     product *p = k->state;
     p->columns = (size_t)output->dims[convolves ? 1 : output->rank - 1];
-    p->terms = convolves ? dims_product(weights, 1, weights->rank)
+    p->terms = convolves ? (size_t)dims_product(weights, 1, weights->rank)
                          : (size_t)source->dims[source->rank - 1];
     p->each_cell = is_quantized(&k->layer) ? 2 : 1;
     p->depth = parts_of(p->terms, p->each_cell);
@@ -145,7 +145,7 @@ static plumb_error *product_prepare(kernel *k)
                       p->tasks.panels * s->panel * p->depth * sizeof(float),
                       p->each_cell > 1 ? pack_pairs : pack_floats,
                       p};
-    return packs ? store_get(k, &wanted, (const void **)&p->packed) : NULL;
+    return packs ? store_packed(k, &wanted, (const void **)&p->packed) : NULL;
 }
 
 /* From the source's element `at`, or zeros if that is negative. Returns the end of the copy. */

@@ -5,46 +5,11 @@
 
 enum { PATCHES_A_TASK = 32, TURNED_COLUMNS = 32 };
 
-size_t dtype_size(plumb_dtype dtype)
-{
-    switch (dtype) {
-    case PLUMB_INT64:
-    case PLUMB_UINT64:
-    case PLUMB_FLOAT64:
-        return 8;
-    case PLUMB_FLOAT32:
-    case PLUMB_INT32:
-    case PLUMB_UINT32:
-        return 4;
-    case PLUMB_FLOAT16:
-    case PLUMB_BFLOAT16:
-    case PLUMB_INT16:
-    case PLUMB_UINT16:
-        return 2;
-    default:
-        return 1;
-    }
-}
-
-size_t dims_product(const plumb_operand *operand, int from, int to)
-{
-    size_t count = 1;
-    for (int axis = from; axis < to; axis++)
-        count *= (size_t)operand->dims[axis];
-    return count;
-}
-
 void operand_make_linear(plumb_operand *operand)
 {
     operand->block = 1;
     for (int axis = 0; axis < operand->rank; axis++)
-        operand->strides[axis] = (int64_t)dims_product(operand, axis + 1, operand->rank);
-}
-
-ptrdiff_t stride_from_end(const plumb_operand *operand, int back)
-{
-    int axis = operand->rank - back;
-    return axis < 0 || operand->dims[axis] == 1 ? 0 : operand->strides[axis];
+        operand->strides[axis] = dims_product(operand, axis + 1, operand->rank);
 }
 
 ptrdiff_t matrix_offset(const plumb_operand *operand, const plumb_operand *whole, size_t index)

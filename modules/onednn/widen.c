@@ -22,15 +22,10 @@ bool layer_is_float32(const plumb_layer *layer)
     return plain;
 }
 
-static bool is_half(plumb_dtype dtype)
-{
-    return dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16;
-}
-
 bool layer_widen(const plumb_layer *layer, plumb_operand *inputs, plumb_layer *out)
 {
     plumb_layer_kind kind = layer->kind;
-    bool fits = is_half(layer->output.dtype) || layer->output.dtype == PLUMB_FLOAT32;
+    bool fits = is_real(layer->output.dtype);
     if (kind == PLUMB_LAYER_ELEMENTWISE || kind >= PLUMB_LAYER_GATHER || layer_is_float32(layer))
         return false;
     *out = *layer;
@@ -39,8 +34,7 @@ bool layer_widen(const plumb_layer *layer, plumb_operand *inputs, plumb_layer *o
     out->zero_point = 0;
     for (size_t i = 0; i < computed_inputs(layer); i++) {
         plumb_dtype dtype = inputs[i].dtype;
-        fits &= !dtype || dtype == PLUMB_FLOAT32 || is_half(dtype) ||
-                (kind <= PLUMB_LAYER_MATMUL && (dtype == PLUMB_INT8 || dtype == PLUMB_UINT8));
+        fits &= !dtype || is_real(dtype) || (kind <= PLUMB_LAYER_MATMUL && is_int8(dtype));
         if (dtype && !inputs[i].constant)
             inputs[i].dtype = PLUMB_FLOAT32;
     }

@@ -132,7 +132,7 @@ static plumb_error *winograd_prepare(kernel *k)
                       w->tasks.panels * panel * w->points * w->in * sizeof(float),
                       pack_weights,
                       w};
-    return store_get(k, &wanted, (const void **)&w->packed);
+    return store_packed(k, &wanted, (const void **)&w->packed);
 }
 
 /* Cuts a square of that edge to the image, and gives the offset of its first pixel inside. */

@@ -21,9 +21,6 @@ plumb_error *ort_error(const ort_runtime *runtime, OrtStatus *status)
     if (!status)
         return NULL;
     const char *message = runtime->api->GetErrorMessage(status);
-    size_t size = strlen(message);
-    while (size && strchr(" \n", message[size - 1]))
-        size--;
     /* A build lists a provider whether or not the vendor's libraries are there. */
     const char *provider = strstr(message, "libonnxruntime_providers_");
     plumb_error *err =
@@ -31,15 +28,10 @@ plumb_error *ort_error(const ort_runtime *runtime, OrtStatus *status)
             ? runtime->host->error(PLUMB_NOT_INSTALLED,
                                    "ONNX Runtime cannot load %.*s; install what it needs, and name "
                                    "that folder in LD_LIBRARY_PATH",
-                                   (int)(message + size - provider), provider)
-            : runtime->host->error(PLUMB_RUNTIME, "%.*s", (int)size, message);
+                                   message_size(provider), provider)
+            : runtime->host->error(PLUMB_RUNTIME, "%.*s", message_size(message), message);
     runtime->api->ReleaseStatus(status);
     return err;
-}
-
-plumb_error *ort_no_memory(const ort_runtime *runtime)
-{
-    return runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
 }
 
 static void close_runtime(void *object)
@@ -61,9 +53,8 @@ static plumb_error *start(ort_runtime *runtime)
     TRY(ORT(runtime, GetAvailableProviders, &runtime->providers, &runtime->provider_count));
     for (int i = 0; i < runtime->provider_count; i++) {
         const char *name = runtime->providers[i], *suffix = strstr(name, "ExecutionProvider");
-        size_t used = strlen(runtime->provider_list);
-        snprintf(runtime->provider_list + used, sizeof runtime->provider_list - used, "%s%.*s",
-                 i ? ", " : "", (int)(suffix ? (size_t)(suffix - name) : strlen(name)), name);
+        list_add(runtime->provider_list, sizeof runtime->provider_list, name,
+                 suffix ? (size_t)(suffix - name) : strlen(name));
     }
     return NULL;
 }
@@ -72,14 +63,13 @@ static plumb_error *open_runtime(const plumb_host *host, const char *library,
                                  plumb_runtime_info *info, void **out)
 {
     const OrtApiBase *(*get_base)(void) = NULL;
-    /* Never closed: the library leaves threads and exit handlers behind. */
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL);
+    void *handle = runtime_library_open(library);
     if (handle)
         *(void **)&get_base = dlsym(handle, "OrtGetApiBase");
     if (!get_base)
         return host->error(PLUMB_NOT_INSTALLED, "cannot load ONNX Runtime: %s", dlerror());
     info->version = get_base()->GetVersionString();
-    long minor = strncmp(info->version, "1.", 2) == 0 ? strtol(info->version + 2, NULL, 10) : 99;
+    long minor = starts_with(info->version, "1.") ? strtol(info->version + 2, NULL, 10) : 99;
     const OrtApi *api = minor >= API_VERSION ? get_base()->GetApi(API_VERSION) : NULL;
     if (!api)
         return host->error(PLUMB_UNSUPPORTED, "ONNX Runtime %s is too old; install 1.%d or later",
@@ -90,7 +80,7 @@ static plumb_error *open_runtime(const plumb_host *host, const char *library,
     }
     ort_runtime *runtime = calloc(1, sizeof *runtime);
     if (!runtime)
-        return host->error(PLUMB_NO_MEMORY, "out of memory");
+        return host_no_memory(host);
     *runtime = (ort_runtime){host, api};
     plumb_error *err = start(runtime);
     if (err) {
@@ -124,7 +114,7 @@ static plumb_error *read_names(ort_model *model)
     model->inputs = (char **)calloc(model->input_count + 1, sizeof *model->inputs);
     model->outputs = (char **)calloc(model->output_count + 1, sizeof *model->outputs);
     if (!model->inputs || !model->outputs)
-        return ort_no_memory(runtime);
+        return host_no_memory(runtime->host);
     for (size_t i = 0; i < model->input_count; i++)
         TRY(ORT(runtime, SessionGetInputName, model->session, i, runtime->allocator,
                 &model->inputs[i]));
@@ -153,7 +143,7 @@ static plumb_error *load(void *object, const plumb_load_request *request, void *
     OrtSessionOptions *options = NULL;
     ort_model *model = calloc(1, sizeof *model);
     if (!model)
-        return ort_no_memory(runtime);
+        return host_no_memory(runtime->host);
     model->runtime = runtime;
     plumb_error *err = ORT(runtime, CreateSessionOptions, &options);
     if (!err && !(err = create_session(model, request, options)))
@@ -234,7 +224,7 @@ static plumb_error *run(void *object, const plumb_view *inputs, size_t count, pl
         for (size_t i = 0; i < slots; i++)
             model->runtime->api->ReleaseValue(f.values[i]);
     } else {
-        err = ort_no_memory(model->runtime);
+        err = host_no_memory(model->runtime->host);
     }
     free((void *)f.names);
     free((void *)f.values);

@@ -15,7 +15,7 @@ static plumb_error *set_level(const ort_runtime *runtime, OrtSessionOptions *ses
                   {"basic", ORT_ENABLE_BASIC},
                   {"extended", ORT_ENABLE_EXTENDED},
                   {"all", ORT_ENABLE_ALL}};
-    for (size_t i = 0; i < sizeof levels / sizeof *levels; i++)
+    for (size_t i = 0; i < COUNT_OF(levels); i++)
         if (strcasecmp(value, levels[i].name) == 0)
             return ORT(runtime, SetSessionGraphOptimizationLevel, session, levels[i].level);
     return runtime->host->error(PLUMB_INVALID, "opt=%s is not none, basic, extended or all", value);

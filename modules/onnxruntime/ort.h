@@ -3,11 +3,8 @@
 #define ONNXRUNTIME_ORT_H
 
 #include <onnxruntime_c_api.h>
-#include <string.h>
 
-#include "plumb/module.h"
-
-#define TRY PLUMB_TRY
+#include "../common/runtime.h"
 
 /* Calls a function of ONNX Runtime, and evaluates to NULL or an error. */
 #define ORT(runtime, function, ...) ort_error(runtime, (runtime)->api->function(__VA_ARGS__))
@@ -33,14 +30,8 @@ typedef struct {
     size_t count;
 } ort_providers;
 
-static inline bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* Releases the status. */
 plumb_error *ort_error(const ort_runtime *runtime, OrtStatus *status);
-plumb_error *ort_no_memory(const ort_runtime *runtime);
 
 plumb_error *ort_configure(const ort_runtime *runtime, const plumb_load_request *request,
                            OrtSessionOptions *session);

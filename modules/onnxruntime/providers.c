@@ -108,7 +108,8 @@ static plumb_error *append_tensorrt(const ort_runtime *runtime, OrtSessionOption
         if (!starts_with(o.keys[i], "trt_profile_"))
             continue;
         profiles[i] = malloc(strlen(o.values[i]) + 1);
-        err = profiles[i] ? fit_profile(runtime, o.values[i], profiles[i]) : ort_no_memory(runtime);
+        err = profiles[i] ? fit_profile(runtime, o.values[i], profiles[i])
+                          : host_no_memory(runtime->host);
         o.values[i] = profiles[i];
     }
     err = err ? err : append_provider(runtime, session, name, &o);
@@ -116,7 +117,7 @@ static plumb_error *append_tensorrt(const ort_runtime *runtime, OrtSessionOption
         free(profiles[i]);
     /* It has no option against TF32, and reads this when it builds. */
     if (!err && !o.tf32 && setenv(TF32_VARIABLE, "0", true) != 0)
-        err = ort_no_memory(runtime);
+        err = host_no_memory(runtime->host);
     return err;
 }
 

@@ -42,9 +42,7 @@ static bool creates_by_onnx_numbers(const ort_runtime *runtime)
 plumb_error *ort_value_new(const ort_runtime *runtime, const plumb_view *view, OrtValue **out)
 {
     const plumb_string *strings = view->data;
-    size_t count = 1;
-    for (int i = 0; i < view->rank; i++)
-        count *= (size_t)view->dims[i];
+    size_t count = view_count(view);
     ONNXTensorElementDataType type = type_to_ort(view->dtype);
     if ((int)view->dtype >= FIRST_LATE_TYPE && creates_by_onnx_numbers(runtime))
         type = (ONNXTensorElementDataType)view->dtype;
@@ -72,7 +70,7 @@ static plumb_error *emit_strings(const ort_runtime *runtime, OrtValue *value, si
     plumb_string *strings = calloc(count + 1, sizeof *strings);
     plumb_error *err;
     if (!text || !starts || !strings) {
-        err = ort_no_memory(runtime);
+        err = host_no_memory(runtime->host);
     } else if (!(err = ORT(runtime, GetStringTensorContent, value, text, size, starts, count))) {
         starts[count] = size;
         for (size_t i = 0; i < count; i++)
@@ -98,8 +96,7 @@ static plumb_error *emit_tensor(const ort_runtime *runtime, const char *name, Or
     TRY(ORT(runtime, GetDimensionsCount, info, &rank));
     TRY(ORT(runtime, GetTensorShapeElementCount, info, &count));
     if (rank > PLUMB_MAX_RANK)
-        return runtime->host->error(PLUMB_UNSUPPORTED, "'%s' has rank %zu, past the limit of %d",
-                                    name, rank, PLUMB_MAX_RANK);
+        return rank_error(runtime->host, name, rank);
     TRY(ORT(runtime, GetDimensions, info, dims, rank));
     plumb_view view = {name, type_from_ort(type), (int)rank, dims};
     if (view.dtype == PLUMB_STRING)
@@ -117,7 +114,7 @@ static plumb_error *emit_parts(const ort_runtime *runtime, const char *name, Ort
     char *part_name = malloc(room);
     plumb_error *err = NULL;
     if (!part_name)
-        return ort_no_memory(runtime);
+        return host_no_memory(runtime->host);
     for (size_t i = 0; i < count && !err; i++) {
         OrtValue *part = NULL;
         if (is_map)

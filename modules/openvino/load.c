@@ -61,7 +61,7 @@ static plumb_error *read_settings(const vino_runtime *runtime, const plumb_load_
 static plumb_error *add_name(vino_model *model, const char *name)
 {
     if (!(model->names[model->name_count] = strdup(name)))
-        return model->runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
+        return host_no_memory(model->runtime->host);
     model->name_count++;
     return NULL;
 }
@@ -153,7 +153,7 @@ plumb_error *vino_load(void *object, const plumb_load_request *request, void **o
     size_t most_names = 2 * request->inputs.count + request->outputs.count;
     vino_model *model = calloc(1, sizeof *model + most_names * sizeof *model->names);
     if (!model)
-        return runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
+        return host_no_memory(runtime->host);
     model->runtime = runtime;
     plumb_error *err = compile(model, request);
     if (err)

@@ -16,12 +16,9 @@ plumb_error *vino_error(const vino_runtime *runtime, ov_status_e status)
     const char *last = status == INVALID_C_PARAM ? NULL : runtime->get_last_err_msg();
     const char *message = last ? last : runtime->get_error_info(status);
     /* Each layer that passed the exception on put a line with its source file in front. */
-    while (strncmp(message, "Exception from ", 15) == 0 && strchr(message, '\n'))
+    while (starts_with(message, "Exception from ") && strchr(message, '\n'))
         message = strchr(message, '\n') + 1;
-    size_t size = strlen(message);
-    while (size && message[size - 1] == '\n')
-        size--;
-    plumb_error *err = runtime->host->error(PLUMB_RUNTIME, "%.*s", (int)size, message);
+    plumb_error *err = runtime->host->error(PLUMB_RUNTIME, "%.*s", message_size(message), message);
     runtime->free(last);
     return err;
 }
@@ -54,8 +51,7 @@ static plumb_error *start(vino_runtime *runtime, const char *library)
 {
     ov_version_t version = {0};
     ov_available_devices_t devices = {0};
-    /* Never closed: the library leaves threads and exit handlers behind. */
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL);
+    void *handle = runtime_library_open(library);
 #define FIND(name) &&(*(void **)&runtime->name = dlsym(handle, "ov_" #name))
     if (!(handle FUNCTIONS(FIND)))
         return runtime->host->error(PLUMB_NOT_INSTALLED, "cannot load OpenVINO: %s", dlerror());
@@ -67,11 +63,9 @@ static plumb_error *start(vino_runtime *runtime, const char *library)
     TRY(check_type_numbers(runtime));
     TRY(OV(runtime, core_create, &runtime->core));
     TRY(OV(runtime, core_get_available_devices, runtime->core, &devices));
-    for (size_t i = 0; i < devices.size; i++) {
-        size_t used = strlen(runtime->devices);
-        snprintf(runtime->devices + used, sizeof runtime->devices - used, "%s%s", i ? ", " : "",
-                 devices.devices[i]);
-    }
+    for (size_t i = 0; i < devices.size; i++)
+        list_add(runtime->devices, sizeof runtime->devices, devices.devices[i],
+                 strlen(devices.devices[i]));
     runtime->available_devices_free(&devices);
     return NULL;
 }
@@ -81,7 +75,7 @@ static plumb_error *open_runtime(const plumb_host *host, const char *library,
 {
     vino_runtime *runtime = calloc(1, sizeof *runtime);
     if (!runtime)
-        return host->error(PLUMB_NO_MEMORY, "out of memory");
+        return host_no_memory(host);
     runtime->host = host;
     plumb_error *err = start(runtime, library);
     if (err) {

@@ -19,14 +19,14 @@ static const struct {
     {PLUMB_FLOAT8E5M2, F8E5M3}, /* The header's name for it is a slip. */
     {PLUMB_FLOAT4E2M1, F4E2M1}, {PLUMB_FLOAT8E8M0, F8E8M0},
 };
-enum { TYPE_COUNT = sizeof types / sizeof *types };
+enum { TYPE_COUNT = COUNT_OF(types) };
 
 plumb_error *vino_context_new(void *object, void **out)
 {
     const vino_model *model = object;
     vino_context *context = calloc(1, sizeof *context);
     if (!context)
-        return model->runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
+        return host_no_memory(model->runtime->host);
     context->model = model;
     plumb_error *err =
         OV(model->runtime, compiled_model_create_infer_request, model->compiled, &context->request);

@@ -4,9 +4,7 @@
 
 #include <openvino/c/openvino.h>
 
-#include "plumb/module.h"
-
-#define TRY PLUMB_TRY
+#include "../common/runtime.h"
 
 /* Calls a function of OpenVINO, and evaluates to NULL or an error. */
 #define OV(runtime, function, ...) vino_error(runtime, (runtime)->function(__VA_ARGS__))

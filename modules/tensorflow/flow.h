@@ -2,9 +2,7 @@
 #ifndef TENSORFLOW_FLOW_H
 #define TENSORFLOW_FLOW_H
 
-#include "plumb/module.h"
-
-#define TRY PLUMB_TRY
+#include "../common/runtime.h"
 
 /* TensorFlow's C API as far as it is used here. It has not changed since 2.5, and declaring it
  * spares a build the download of several hundred megabytes. */
@@ -90,7 +88,6 @@ typedef struct {
 
 /* NULL if the call that filled `status` went well. */
 plumb_error *flow_error(const flow_runtime *runtime, const TF_Status *status);
-plumb_error *flow_no_memory(const flow_runtime *runtime);
 /* The tensor "node:index", or a node's first by its name alone. */
 plumb_error *flow_find(const flow_model *model, const char *name, TF_Output *out);
 

@@ -82,7 +82,7 @@ plumb_error *flow_find(const flow_model *model, const char *name, TF_Output *out
     const char *colon = strrchr(name, ':');
     char *node = strndup(name, colon ? (size_t)(colon - name) : strlen(name)), *end = NULL;
     if (!node)
-        return flow_no_memory(runtime);
+        return host_no_memory(runtime->host);
     long index = colon ? strtol(colon + 1, &end, 10) : 0;
     TF_Operation *operation = runtime->GraphOperationByName(model->graph, node);
     free(node);
@@ -114,11 +114,11 @@ static plumb_error *find_outputs(flow_model *model, plumb_names names)
     model->outputs = calloc(names.count + 1, sizeof *model->outputs);
     model->output_names = calloc(names.count + 1, sizeof *model->output_names);
     if (!model->outputs || !model->output_names)
-        return flow_no_memory(model->runtime);
+        return host_no_memory(model->runtime->host);
     for (size_t i = 0; i < names.count; i++) {
         TRY(flow_find(model, names.items[i], &model->outputs[i]));
         if (!(model->output_names[model->output_count++] = strdup(names.items[i])))
-            return flow_no_memory(model->runtime);
+            return host_no_memory(model->runtime->host);
     }
     return NULL;
 }
@@ -141,7 +141,7 @@ plumb_error *flow_load(void *object, const plumb_load_request *request, void **o
     TRY(read_settings(runtime->host, request, &chosen));
     flow_model *model = calloc(1, sizeof *model);
     if (!model)
-        return flow_no_memory(runtime);
+        return host_no_memory(runtime->host);
     model->runtime = runtime;
     TF_Status *status = runtime->NewStatus();
     plumb_error *err = import_graph(model, request, status);

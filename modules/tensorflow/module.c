@@ -12,19 +12,13 @@ plumb_error *flow_error(const flow_runtime *runtime, const TF_Status *status)
                : NULL;
 }
 
-plumb_error *flow_no_memory(const flow_runtime *runtime)
-{
-    return runtime->host->error(PLUMB_NO_MEMORY, "out of memory");
-}
-
 static bool start(flow_runtime *runtime, const char *library)
 {
     /* It reads these only from the environment, where the user's own values stand. Without the
      * second, the first session's count of threads would hold for all later ones. */
     setenv("TF_CPP_MIN_LOG_LEVEL", "3", false);
     setenv("TF_OVERRIDE_GLOBAL_THREADPOOL", "1", false);
-    /* Never closed: the library leaves threads and exit handlers behind. */
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL);
+    void *handle = runtime_library_open(library);
 #define FIND(result, name, ...) &&(*(void **)&runtime->name = dlsym(handle, "TF_" #name))
     return handle FUNCTIONS(FIND);
 }
@@ -34,7 +28,7 @@ static plumb_error *open_runtime(const plumb_host *host, const char *library,
 {
     flow_runtime *runtime = calloc(1, sizeof *runtime);
     if (!runtime)
-        return host->error(PLUMB_NO_MEMORY, "out of memory");
+        return host_no_memory(host);
     runtime->host = host;
     if (!start(runtime, library)) {
         free(runtime);

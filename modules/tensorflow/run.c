@@ -30,7 +30,7 @@ static const element elements[] = {
 static plumb_error *find_element(const flow_runtime *runtime, int type, const char *name,
                                  element *out)
 {
-    *out = (size_t)type < sizeof elements / sizeof *elements ? elements[type] : (element){0};
+    *out = (size_t)type < COUNT_OF(elements) ? elements[type] : (element){0};
     if (!out->ours)
         return runtime->host->error(
             PLUMB_UNSUPPORTED,
@@ -64,7 +64,7 @@ static plumb_error *make_input(const flow_model *model, const plumb_view *input,
                                TF_Tensor **out)
 {
     const flow_runtime *runtime = model->runtime;
-    size_t count = 1;
+    size_t count = view_count(input);
     element type;
     TRY(flow_find(model, input->name, place));
     int theirs = runtime->OperationOutputType(*place);
@@ -74,10 +74,8 @@ static plumb_error *make_input(const flow_model *model, const plumb_view *input,
             PLUMB_INVALID,
             "the input '%s' is not of its placeholder's type, which `plumb inspect model` shows",
             input->name);
-    for (int i = 0; i < input->rank; i++)
-        count *= (size_t)input->dims[i];
     if (!(*out = runtime->AllocateTensor(theirs, input->dims, input->rank, count * type.size)))
-        return flow_no_memory(runtime);
+        return host_no_memory(runtime->host);
     fill(runtime, input, type, count, runtime->TensorData(*out));
     return NULL;
 }
@@ -120,14 +118,13 @@ static plumb_error *emit_output(const flow_runtime *runtime, const char *name,
     plumb_view view = {name, type.ours, runtime->NumDims(tensor), dims,
                        runtime->TensorData(tensor)};
     if (view.rank > PLUMB_MAX_RANK)
-        return runtime->host->error(PLUMB_UNSUPPORTED, "'%s' has rank %d, past the limit of %d",
-                                    name, view.rank, PLUMB_MAX_RANK);
+        return rank_error(runtime->host, name, (size_t)view.rank);
     for (int i = 0; i < view.rank; i++)
         dims[i] = runtime->Dim(tensor, i);
     if (type.bits || type.ours == PLUMB_STRING) {
         size_t count = (size_t)runtime->TensorElementCount(tensor);
         if (!(view.data = own = converted(runtime, type, count, view.data)))
-            return flow_no_memory(runtime);
+            return host_no_memory(runtime->host);
     }
     plumb_error *err = sink->emit(sink, &view);
     free(own);
@@ -158,7 +155,7 @@ plumb_error *flow_run(void *object, const plumb_view *inputs, size_t count, plum
     TF_Output *places = calloc(count + 1, sizeof *places);
     TF_Tensor **tensors = calloc(count + model->output_count + 1, sizeof(TF_Tensor *));
     plumb_error *err = places && tensors ? compute(model, inputs, count, places, tensors, sink)
-                                         : flow_no_memory(runtime);
+                                         : host_no_memory(runtime->host);
     for (size_t i = 0; tensors && i < model->output_count; i++)
         if (tensors[count + i])
             runtime->DeleteTensor(tensors[count + i]);

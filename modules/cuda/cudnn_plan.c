@@ -1,7 +1,7 @@
 /* cuDNN's engine configurations as tactics, and its plans as steps. */
 #include <stdlib.h>
 
-#include "sketch.h"
+#include "op_graph.h"
 
 enum {
     FIRST_CHOICES = 24,
@@ -52,13 +52,13 @@ static int64_t get(descriptor d, cudnnBackendAttributeName_t name, cudnnBackendA
 }
 
 /* Replays must agree bit for bit, and no precision is lowered unasked. */
-static bool is_acceptable(const sketch *s, descriptor engine)
+static bool is_acceptable(const op_graph *g, descriptor engine)
 {
     cudnnBackendNumericalNote_t notes[32];
     cudnnBackendBehaviorNote_t habits[32];
     int64_t count =
         get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, 32, notes);
-    bool fine = count >= 0, keeps_nan = !s->clips;
+    bool fine = count >= 0, keeps_nan = !g->clips;
     for (int64_t i = 0; i < count; i++)
         keeps_nan |= notes[i] == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
     for (int64_t i = 0; i < count; i++)
@@ -66,25 +66,25 @@ static bool is_acceptable(const sketch *s, descriptor engine)
                 notes[i] != CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS &&
                 notes[i] != CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION &&
                 notes[i] != CUDNN_NUMERICAL_NOTE_FFT &&
-                (notes[i] != CUDNN_NUMERICAL_NOTE_TENSOR_CORE || s->tensor_cores);
+                (notes[i] != CUDNN_NUMERICAL_NOTE_TENSOR_CORE || g->tensor_cores);
     count = get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, 32, habits);
     for (int64_t i = 0; i < count; i++)
-        fine &= habits[i] != CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION || s->compiling;
+        fine &= habits[i] != CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION || g->compiling;
     return fine && keeps_nan && count >= 0;
 }
 
 /* Its number comes from the engine and the knobs, in whatever order those are listed. */
-static bool examine(sketch *s, candidate *c)
+static bool examine(op_graph *g, candidate *c)
 {
-    size_t before = s->count;
-    descriptor engine = sketch_start(s, CUDNN_BACKEND_ENGINE_DESCRIPTOR), knobs[MOST_KNOBS];
+    size_t before = g->count;
+    descriptor engine = op_graph_start(g, CUDNN_BACKEND_ENGINE_DESCRIPTOR), knobs[MOST_KNOBS];
     for (size_t i = 0; i < MOST_KNOBS; i++)
-        knobs[i] = sketch_start(s, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
-    bool fine = !s->failed &&
+        knobs[i] = op_graph_start(g, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
+    bool fine = !g->failed &&
                 get(c->configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                     (void *)&engine) == 1 &&
                 get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &c->engine) == 1 &&
-                is_acceptable(s, engine);
+                is_acceptable(g, engine);
     int64_t count = fine ? get(c->configuration, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
                                CUDNN_TYPE_BACKEND_DESCRIPTOR, MOST_KNOBS, (void *)knobs)
                          : -1;
@@ -97,49 +97,49 @@ static bool examine(sketch *s, candidate *c)
         uint64_t one = hash_bytes(0, (int64_t[]){type, value}, 2 * sizeof value);
         hash += hash_bytes(0, &one, sizeof one);
     }
-    c->number = tactic_number(hash) / SKETCH_VARIANTS * SKETCH_VARIANTS;
-    destroy_all(s->all + before, s->count - before);
-    s->count = before;
+    c->number = tactic_number(hash) / OP_GRAPH_VARIANTS * OP_GRAPH_VARIANTS;
+    destroy_all(g->all + before, g->count - before);
+    g->count = before;
     return count >= 0;
 }
 
 /* Those of a heuristic's first choices that are acceptable, the best first. */
-static size_t list_advised(sketch *s, descriptor graph, cudnnBackendHeurMode_t mode, int64_t most,
+static size_t list_advised(op_graph *g, descriptor graph, cudnnBackendHeurMode_t mode, int64_t most,
                            candidate *out)
 {
-    descriptor advice = sketch_start(s, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR),
+    descriptor advice = op_graph_start(g, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR),
                all[MOST_CONFIGURATIONS];
     size_t count = 0;
-    sketch_link(s, advice, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
-    sketch_set(s, advice, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
-    sketch_finish(s, advice);
+    op_graph_link(g, advice, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
+    op_graph_set(g, advice, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
+    op_graph_finish(g, advice);
     for (int64_t i = 0; i < most; i++)
-        all[i] = sketch_start(s, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-    int64_t found = s->failed ? 0
+        all[i] = op_graph_start(g, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    int64_t found = g->failed ? 0
                               : get(advice, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                                     CUDNN_TYPE_BACKEND_DESCRIPTOR, most, (void *)all);
     for (int64_t i = 0; i < found; i++) {
         out[count] = (candidate){all[i]};
-        count += examine(s, &out[count]);
+        count += examine(g, &out[count]);
     }
     return count;
 }
 
-static size_t list_candidates(sketch *s, candidate *out)
+static size_t list_candidates(op_graph *g, candidate *out)
 {
-    descriptor graph = sketch_start(s, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-               (int64_t)s->operation_count, (const void *)s->operations);
-    sketch_set(s, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1,
-               (const void *)&s->device->card->cudnn);
-    graph = sketch_finish(s, graph);
+    descriptor graph = op_graph_start(g, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+    op_graph_set(g, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                 (int64_t)g->operation_count, (const void *)g->operations);
+    op_graph_set(g, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1,
+                 (const void *)&g->device->card->cudnn);
+    graph = op_graph_finish(g, graph);
     /* Further down the list of a fused graph are engines that drop a NaN, whatever their notes. */
-    if (s->tensor_cores || s->operation_count > 1)
-        return list_advised(s, graph, CUDNN_HEUR_MODE_A, FIRST_CHOICES, out);
+    if (g->tensor_cores || g->operation_count > 1)
+        return list_advised(g, graph, CUDNN_HEUR_MODE_A, FIRST_CHOICES, out);
     /* In float32 the first choices are often all TF32, so the rest of the list is needed. */
     size_t count =
-        list_advised(s, graph, CUDNN_HEUR_MODE_A, MOST_CONFIGURATIONS - FIRST_CHOICES, out);
-    return count ? count : list_advised(s, graph, CUDNN_HEUR_MODE_FALLBACK, FIRST_CHOICES, out);
+        list_advised(g, graph, CUDNN_HEUR_MODE_A, MOST_CONFIGURATIONS - FIRST_CHOICES, out);
+    return count ? count : list_advised(g, graph, CUDNN_HEUR_MODE_FALLBACK, FIRST_CHOICES, out);
 }
 
 /* On success the caller holds the card's lock. */
@@ -154,15 +154,15 @@ static plumb_error *start_planning(card *c)
     return cudnn_error(status);
 }
 
-plumb_error *sketch_offer(sketch *s, int variant, size_t most, const plumb_tactic *like,
-                          offers *out)
+plumb_error *op_graph_offer(op_graph *g, int variant, size_t most, const plumb_tactic *like,
+                            offers *out)
 {
     candidate found[MOST_CONFIGURATIONS];
     size_t end = out->count + most, count = 0;
-    plumb_error *err = start_planning(s->device->card);
+    plumb_error *err = start_planning(g->device->card);
     if (!err) {
-        count = list_candidates(s, found);
-        pthread_mutex_unlock(&s->device->card->vendor_lock);
+        count = list_candidates(g, found);
+        pthread_mutex_unlock(&g->device->card->vendor_lock);
     }
     for (size_t i = 0; i < count && out->count < end; i++) {
         int64_t number = found[i].number + variant;
@@ -172,7 +172,7 @@ plumb_error *sketch_offer(sketch *s, int variant, size_t most, const plumb_tacti
                        ->inputs,
                    like->inputs, sizeof like->inputs);
     }
-    destroy_all(s->all, s->count);
+    destroy_all(g->all, g->count);
     return err;
 }
 
@@ -183,37 +183,38 @@ static void release_plan(void *value)
 }
 
 typedef struct {
-    sketch *s;
+    op_graph *g;
     int64_t number;
 } plan_request;
 
-static plumb_error *make_plan(gpu *device, const void *context, void **out)
+static plumb_error *make_plan(void *context, void **out)
 {
     const plan_request *asked = context;
     candidate found[MOST_CONFIGURATIONS], *chosen = found;
-    sketch *s = asked->s;
+    op_graph *g = asked->g;
+    gpu *device = g->device;
     int64_t workspace_size;
     TRY(start_planning(device->card));
-    size_t count = list_candidates(s, found);
+    size_t count = list_candidates(g, found);
     while (chosen < found + count && chosen->number != asked->number)
         chosen++;
-    s->failed |= chosen == found + count;
-    descriptor whole = sketch_start(s, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-    sketch_set(s, whole, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1,
-               (const void *)&device->card->cudnn);
-    sketch_link(s, whole, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
-                s->failed ? NULL : chosen->configuration);
-    sketch_finish(s, whole);
+    g->failed |= chosen == found + count;
+    descriptor whole = op_graph_start(g, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    op_graph_set(g, whole, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1,
+                 (const void *)&device->card->cudnn);
+    op_graph_link(g, whole, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
+                  g->failed ? NULL : chosen->configuration);
+    op_graph_finish(g, whole);
     pthread_mutex_unlock(&device->card->vendor_lock);
-    if (s->failed || get(whole, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
+    if (g->failed || get(whole, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
                          &workspace_size) != 1)
         return unsuited();
     plan *made = *out = malloc(sizeof *made);
     if (!made)
         return no_memory();
-    *made = (plan){.whole = whole, s->count, workspace_size};
-    memcpy((void *)made->all, (const void *)s->all, sizeof made->all);
-    s->count = 0;
+    *made = (plan){.whole = whole, g->count, workspace_size};
+    memcpy((void *)made->all, (const void *)g->all, sizeof made->all);
+    g->count = 0;
     return NULL;
 }
 
@@ -258,24 +259,22 @@ static plumb_error *run_plan(const step *s, stream *on, void *const *addresses)
     return cudnn_error(status);
 }
 
-plumb_error *sketch_add_step(sketch *s, kernel *k, int64_t tactic, const place *places)
+plumb_error *op_graph_add_step(op_graph *g, kernel *k, int64_t tactic, const place *places)
 {
-    plan_request asked = {s, tactic / SKETCH_VARIANTS * SKETCH_VARIANTS};
-    char key[sizeof tactic + SKETCH_KEY_BYTES];
+    plan_request asked = {g, tactic / OP_GRAPH_VARIANTS * OP_GRAPH_VARIANTS};
+    char key[sizeof tactic + OP_GRAPH_KEY_BYTES];
     plan *made = NULL;
     step *added;
     memcpy(key, &tactic, sizeof tactic);
-    memcpy(key + sizeof tactic, s->key, s->key_size);
-    plumb_error *err = s->failed ? unsuited()
-                                 : store_get(k,
-                                             &(shared_value){key, sizeof tactic + s->key_size,
-                                                             make_plan, release_plan, &asked},
-                                             (void **)&made);
-    destroy_all(s->all, s->count);
+    memcpy(key + sizeof tactic, g->key, g->key_size);
+    shared_value wanted = {key, sizeof tactic + g->key_size, make_plan, release_plan, &asked};
+    plumb_error *err =
+        g->failed ? unsuited() : store_get(&k->device->store, &k->held, &wanted, (void **)&made);
+    destroy_all(g->all, g->count);
     TRY(err);
     TRY(step_new(k, sizeof(plan_state), &added));
-    *(plan_state *)added->state = (plan_state){made, s->tensor_count, s->has_scalar, s->scalar};
-    memcpy(added->places, places, s->tensor_count * sizeof *places);
+    *(plan_state *)added->state = (plan_state){made, g->tensor_count, g->has_scalar, g->scalar};
+    memcpy(added->places, places, g->tensor_count * sizeof *places);
     added->places[OF_WORKSPACE] = scratch_place(k, (size_t)made->workspace_size);
     added->run = run_plan;
     return NULL;

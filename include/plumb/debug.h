@@ -137,6 +137,26 @@ PLUMB_API plumb_error *plumb_debug_build(const plumb_model *model,
                                          plumb_diagnosis **out);
 
 typedef struct {
+    size_t size;
+    /* Only its runners, their options, `jobs`, `stop` and `observer` apply. One runner alone is
+     * held against "ref", and with none those that are installed are. May be NULL. */
+    const plumb_search_options *search;
+    size_t seed;                  /* Of the first graph. Each further one has the next. */
+    size_t graphs;                /* Default: 1,000, or with a time limit as many as that allows. */
+    double time_limit_s;          /* Default: none. */
+    size_t nodes;                 /* A graph has from half as many to about as many. Default: 12. */
+    plumb_names ops, exclude_ops; /* Default: all that can be generated. */
+    plumb_names types, exclude_types; /* Of inputs and results, such as "float32". */
+    /* "cleanup", "fold", "shapes", "extract", "fp16", "bf16", "int8" or "none". Default: all. */
+    plumb_names passes;
+    const char *save_graphs; /* A folder for every graph and its inputs. May be NULL. */
+} plumb_fuzz_options;
+
+/* Runs random graphs. It passes if all that differs is rounding or a refusal, and each runner was
+ * compared on at least half of them. The named nodes are the culprits. */
+PLUMB_API plumb_error *plumb_debug_fuzz(const plumb_fuzz_options *options, plumb_diagnosis **out);
+
+typedef struct {
     const char *node; /* Its name, or if it has none its first output's. */
     const char *op;
     size_t fault; /* For a culprit. Nodes with one number are wrong only together. */

@@ -85,7 +85,7 @@ plumb_error *plumb_check_batch(const plumb_model *model, const plumb_check_optio
 plumb_error *plumb_debug_blame(const plumb_model *model, const plumb_blame_options *options,
                                plumb_diagnosis **out)
 {
-    return blame_with(&built_in_runners, model, options, out);
+    return blame_between(&built_in_runners, model, model, options, out);
 }
 
 plumb_error *plumb_debug_precision(const plumb_model *model,
@@ -110,6 +110,11 @@ plumb_error *plumb_debug_build(const plumb_model *model, const plumb_build_searc
 plumb_error *plumb_debug_repeat(const plumb_repeat_options *options, plumb_diagnosis **out)
 {
     return repeat_with(&built_in_runners, options, out);
+}
+
+plumb_error *plumb_debug_fuzz(const plumb_fuzz_options *options, plumb_diagnosis **out)
+{
+    return fuzz_with(&built_in_runners, options, out);
 }
 
 plumb_error *plumb_site_run(plumb_site *site, const plumb_site_options *options)

@@ -9,6 +9,7 @@ const command *const commands[] = {
     &reduce_command,
     &repeat_command,
     &build_command,
+    &fuzz_command,
     &inspect_model_command,
     &inspect_data_command,
     &inspect_engine_command,

@@ -10,8 +10,9 @@ extern const command run_command, inspect_model_command, inspect_data_command, t
     lint_command, batch_command, sanitize_command, extract_command, insert_command, prune_command,
     strip_command, reconstruct_command, convert_command, plugin_list_command, plugin_match_command,
     plugin_replace_command, blame_command, precision_command, reduce_command, repeat_command,
-    build_command, inspect_engine_command, inspect_tactics_command, inspect_differences_command,
-    serve_command, bench_command, tune_command, report_command, completion_command, manual_command;
+    build_command, fuzz_command, inspect_engine_command, inspect_tactics_command,
+    inspect_differences_command, serve_command, bench_command, tune_command, report_command,
+    completion_command, manual_command;
 
 #define WHAT_PLUMB_CHECKS "that an ONNX model gives the same answers wherever it runs"
 

@@ -157,7 +157,6 @@ static plumb_error *read_state(debugging *job, bool checked)
     const arguments *args = job->args;
     const char *both = args_text(args, "--state"),
                *save = both ? both : args_text(args, "--save-debug-replay");
-    size_t jobs = 0;
     if (both && (args_has(args, "--load-debug-replay") || args_has(args, "--save-debug-replay")))
         return error_invalid(
             "--state both loads and saves; drop it, or the flags for a debug replay");
@@ -167,8 +166,6 @@ static plumb_error *read_state(debugging *job, bool checked)
     job->search.save_only_if_stopped = !save && !checked;
     if (save && !(job->search.load_state && path_same_file(save, job->search.load_state)))
         TRY(args_check_target(args, save));
-    TRY(flag_count(args, "--jobs", 1, 4096, &jobs));
-    job->search.jobs = (int)jobs;
     return NULL;
 }
 
@@ -193,13 +190,17 @@ static plumb_error *read_model(debugging *job)
 
 plumb_error *debug_begin(arguments *args, bool checked, debugging *out)
 {
+    size_t jobs = 0;
     *out = (debugging){args, .search = {sizeof out->search}, .saving = {sizeof out->saving}};
     TRY(list_reports(args, &out->reports));
     if (args->operands.count)
         TRY(read_model(out));
     if (checked)
         TRY(read_check(out));
-    TRY(read_state(out, checked));
+    if (args_offers(args, &search_flags))
+        TRY(read_state(out, checked));
+    TRY(flag_count(args, "--jobs", 1, 4096, &jobs));
+    out->search.jobs = (int)jobs;
     out->search.observer = &console_observer;
     out->search.stop = &stopped_by;
     catch_signals();
@@ -216,6 +217,19 @@ plumb_error *debug_check_target(const debugging *job, const char *path)
     path_folder(path, folder);
     TRY(path_make_folders(folder));
     return file_check_writable(path);
+}
+
+plumb_error *debug_check_folder(const arguments *args, const char *folder)
+{
+    static const char *const names[] = {"model.onnx", "inputs.npz", "expected.npz"};
+    char path[PATH_MAX + 16];
+    if (!*folder || (access(folder, F_OK) == 0 && !path_is_folder(folder)))
+        return error_invalid("-o takes a folder for the bug report, and '%s' is none", folder);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        snprintf(path, sizeof path, "%s/%s", folder, names[i]);
+        TRY(args_check_target(args, path));
+    }
+    return NULL;
 }
 
 static void release_diagnosis(void *diagnosis)
@@ -239,6 +253,17 @@ plumb_error *debug_save_model(const debugging *job, const plumb_model *model, co
         return NULL;
     TRY(plumb_model_save(model, path, &job->saving));
     console_printf(TONE_INFO, "Saved %s", path);
+    return NULL;
+}
+
+plumb_error *debug_save_faults(const debugging *job, const char *folder)
+{
+    if (folder && job->found->faults.count) {
+        TRY(plumb_diagnosis_save_faults(job->found, folder));
+        console_printf(TONE_INFO, "Saved the bug report to %s", folder);
+    } else if (job->found->faults.count) {
+        console_printf(TONE_INFO, "-o DIR writes a bug report that stands alone");
+    }
     return NULL;
 }
 

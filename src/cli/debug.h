@@ -11,7 +11,7 @@ extern const flag_group search_flags, check_command_flags, candidate_flags;
 
 typedef struct {
     arguments *args;
-    plumb_model *model; /* NULL for `repeat`. */
+    plumb_model *model; /* NULL for `repeat` and `fuzz`. */
     plumb_search_options search;
     plumb_debug_check check;
     plumb_save_options saving;
@@ -24,10 +24,14 @@ typedef struct {
 plumb_error *debug_begin(arguments *args, bool checked, debugging *out);
 /* Refuses now a file that could not be written after the search. Accepts NULL. */
 plumb_error *debug_check_target(const debugging *job, const char *path);
+/* The same for the folder of a bug report. */
+plumb_error *debug_check_folder(const arguments *args, const char *folder);
 /* Takes the outcome of the call that set `found`, and prints that. */
 plumb_error *debug_show(debugging *job, plumb_error *err);
 /* Both may be NULL. */
 plumb_error *debug_save_model(const debugging *job, const plumb_model *model, const char *path);
+/* Without a folder, it only says that one can be given. */
+plumb_error *debug_save_faults(const debugging *job, const char *folder);
 /* Saves the reports, and prints the last line. */
 plumb_error *debug_end(debugging *job, int *exit_code);
 

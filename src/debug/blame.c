@@ -34,16 +34,22 @@ static plumb_error *choose_sides(blaming *b, const plumb_model *model)
     if (s->options.runners.count != 2)
         return error_invalid(
             "blame takes two runners, the trusted one first, such as --ref --onnxrt");
+    if (b->models[SUSPECT] == model &&
+        strcmp(s->options.runners.items[TRUSTED], s->options.runners.items[SUSPECT]) == 0)
+        observe_log(s->observer, PLUMB_LOG_WARNING,
+                    "%s is compared with itself, which shows only that it repeats",
+                    s->options.runners.items[SUSPECT]);
     if (b->options.rounding && unit_roundoff(b->options.rounding) == 0)
         return error_invalid("the rounding must be that of a floating-point type");
     TRY(search_inputs(s, model, false, &inputs));
+    const plumb_model *other = b->models[SUSPECT] == model ? NULL : b->models[SUSPECT];
     if (b->options.marks) {
         TRY(model_copy_in(&s->pool, model, (plumb_model **)&model));
         TRY(plumb_model_mark_outputs((plumb_model *)model, b->options.marks));
     }
     for (int side = 0; side < 2; side++) {
         runner_spec spec;
-        b->models[side] = model;
+        b->models[side] = side == SUSPECT && other ? other : model;
         b->inputs[side] = inputs;
         TRY(spec_parse(&s->pool, s->options.runners.items[side], &spec));
         TRY(runner_lower_model(&s->pool, s->registry, &spec, inputs, &s->running,
@@ -431,9 +437,10 @@ static plumb_error *blame(blaming *b, const plumb_model *model)
     return conclude(b);
 }
 
-static plumb_error *blame_body(search *s, const plumb_model *model, const void *options)
+static plumb_error *blame_body(search *s, const plumb_model *model, const void *start)
 {
-    blaming b = {{.s = s}, *(const plumb_blame_options *)options};
+    blaming b = *(const blaming *)start;
+    b.h.s = s;
     b.h.rounding = b.options.rounding;
     s->d->verdict = "unexplained";
     plumb_error *err = blame(&b, model);
@@ -441,11 +448,12 @@ static plumb_error *blame_body(search *s, const plumb_model *model, const void *
     return err;
 }
 
-plumb_error *blame_with(const runner_registry *registry, const plumb_model *model,
-                        const plumb_blame_options *options, plumb_diagnosis **out)
+plumb_error *blame_between(const runner_registry *registry, const plumb_model *trusted,
+                           const plumb_model *suspect, const plumb_blame_options *options,
+                           plumb_diagnosis **out)
 {
-    plumb_blame_options ours;
+    blaming start = {.models = {trusted, suspect}};
     *out = NULL;
-    TRY(options_copy(&ours, sizeof ours, options));
-    return search_run(registry, "blame", ours.search, blame_body, model, &ours, out);
+    TRY(options_copy(&start.options, sizeof start.options, options));
+    return search_run(registry, "blame", start.options.search, blame_body, trusted, &start, out);
 }

@@ -5,7 +5,9 @@
 #include "debug/blame.h"
 
 enum {
-    MARGIN = 4,        /* Over the noise, which is one draw. */
+    MARGIN = 4, /* Over the noise, which is one draw. */
+    MOST_DRAWS = 6,
+    FEW = 64,
     BLIND_MARGIN = 32, /* Over plain rounding, where the reference cannot measure the noise. */
 };
 
@@ -118,6 +120,7 @@ typedef struct {
     size_t depth;
     bool blind; /* Chance, or a value that could not be fed. */
     bool quantizes;
+    bool jumps; /* A small change in a value can make a large one. */
     bool mixes; /* An element's error may come from others that are larger. */
 } cone;
 
@@ -146,7 +149,8 @@ static plumb_error *find_cones(arena *pool, const hunt *h, const fed_part *f, co
     TRY(ARENA_NEW(pool, *out, source->program->slots.count));
     for (size_t i = 0; i < f->p.steps.count; i++) {
         const op_step *step = f->p.steps.items[i];
-        cone own = {.blind = step->flags & OP_RANDOM, .quantizes = step_quantizes(step)};
+        cone own = {
+            .blind = step->flags & OP_RANDOM, .quantizes = step_quantizes(step), step_jumps(step)};
         for (size_t k = 0; k < step_read_count(step); k++) {
             const op_slot *slot = step_read(step, k);
             if (!slot)
@@ -155,6 +159,7 @@ static plumb_error *find_cones(arena *pool, const hunt *h, const fed_part *f, co
             own.coarsest = coarser(h, coarser(h, own.coarsest, before.coarsest),
                                    inferred_value(source->found, slot)->dtype);
             own.depth = MAX(own.depth, before.depth);
+            own.jumps |= before.jumps;
             own.blind |= before.blind || f->unfit[slot->index];
             own.quantizes |= before.quantizes || (slot_is_constant(slot) && slot->producer &&
                                                   step_quantizes(slot->producer));
@@ -246,19 +251,29 @@ static bool is_past(deviation error, deviation allowed)
     return error.worst > allowed.worst || error.mean > allowed.mean;
 }
 
-/* Raises what is allowed, for the outputs that are past plain rounding, to what noise does to them.
- */
-static plumb_error *allow_for_noise(judging *j)
+/* One draw of noise may miss a tie, and says little of a few elements. */
+static bool is_chancy(const judging *j, size_t output, bool only_ties)
+{
+    const plumb_tensor *found = plumb_tensors_find(j->found, j->f.built.outputs.items[output]);
+    return j->cones[j->f.p.outputs.items[output]->index].jumps ||
+           (!only_ties && found && found->count < FEW);
+}
+
+/* Raises what is allowed, for the outputs that are past it, to what noise does to them. *again is
+ * whether another draw could tell more. */
+static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
 {
     const hunt *h = j->h;
     const slot_list *outputs = &j->f.p.outputs;
-    noise_options options = {h->rounding, narrows(h), h->quantized, h->s->running};
+    noise_options options = {h->rounding,   narrows(h), h->quantized,
+                             h->s->running, draw,       draw == MOST_DRAWS - 1};
     options.running.observer = NULL;
     slot_list doubtful = {0};
     plumb_tensors *shaken[2];
     fed_part f;
+    *again = false;
     for (size_t i = 0; i < outputs->count; i++)
-        if (is_past(j->errors[i], j->allowed[i]))
+        if (is_past(j->errors[i], j->allowed[i]) && (!draw || is_chancy(j, i, options.rounds)))
             TRY(LIST_ADD(&j->lane->scratch, &doubtful, outputs->items[i]));
     for (size_t i = 0; j->hasty && i < outputs->count; i++)
         if (j->errors[i].worst > BLIND_MARGIN * j->allowed[i].worst)
@@ -271,8 +286,9 @@ static plumb_error *allow_for_noise(judging *j)
         return err;
     bool measured = !err;
     plumb_error_free(err);
+    *again = measured;
     for (size_t i = 0, k = 0; i < outputs->count && k < doubtful.count; i++) {
-        deviation *allowed = &j->allowed[i], noise = {NAN, NAN, NAN};
+        deviation *allowed = &j->allowed[i], before = *allowed, noise = {NAN, NAN, NAN};
         if (outputs->items[i] != doubtful.items[k])
             continue;
         if (measured)
@@ -281,6 +297,8 @@ static plumb_error *allow_for_noise(judging *j)
         k++;
         /* Noise that changes a shape explains another shape, and nothing else. */
         bool usable = measured && isnan(noise.largest) == isnan(j->errors[i].largest);
+        if (draw && !usable)
+            continue;
         allowed->worst =
             usable ? MAX(allowed->worst, MARGIN * noise.worst) : BLIND_MARGIN * allowed->worst;
         allowed->mean =
@@ -291,9 +309,10 @@ static plumb_error *allow_for_noise(judging *j)
         /* That noise is not played up, and is steady over many elements and few nodes. Calibration
          * clips the worst ones. */
         const plumb_tensor *found = plumb_tensors_find(j->found, j->f.built.outputs.items[i]);
-        bool steady = found && found->count >= 64 && j->cones[outputs->items[i]->index].depth <= 8;
+        bool steady = found && found->count >= FEW && j->cones[outputs->items[i]->index].depth <= 8;
         allowed->worst = INFINITY;
         allowed->mean = usable ? allowed->mean * (steady ? 0.4 : 0.8) : BLIND_QUANTIZING;
+        allowed->mean = MAX(allowed->mean, draw ? before.mean : 0);
     }
     return NULL;
 }
@@ -373,7 +392,9 @@ static plumb_error *judge_outputs(judging *j)
         if (!behind->blind)
             TRY(deviation_in(j, slot, j->f.built.outputs.items[i], j->found, NULL, &j->errors[i]));
     }
-    TRY(allow_for_noise(j));
+    bool again = true;
+    for (unsigned draw = 0; again && draw < MOST_DRAWS; draw++)
+        TRY(allow_for_noise(j, draw, &again));
     for (size_t i = 0; i < outputs->count; i++)
         TRY(add_verdict(j, i));
     return NULL;

@@ -15,6 +15,31 @@ typedef struct {
 
 typedef LIST(sketch_node) sketch;
 
+/* How a runner or a pass did on a random graph. */
+typedef enum {
+    GRADE_AGREED,
+    GRADE_ROUNDING,
+    GRADE_REFUSED,
+    GRADE_UNEXPLAINED,
+    GRADE_FAULT,
+    GRADE_COUNT,
+} fuzz_grade;
+
+typedef struct {
+    const char *name, *runtime; /* A runner's spec, or a pass, which has no runtime. */
+    size_t models[GRADE_COUNT];
+    size_t compared; /* The graphs of which it gave elements. */
+} fuzz_tally;
+
+/* Where random graphs have shown a fault. */
+typedef struct {
+    const fuzz_tally *tally;
+    fuzz_grade grade;
+    const char *pass; /* That the first had been through, or NULL. */
+    const char *replay;
+    LIST(uint64_t) seeds;
+} fuzz_origin;
+
 /* A group of nodes that is wrong together, and no smaller one is. */
 typedef struct {
     trial_outcome outcome;
@@ -28,7 +53,14 @@ typedef struct {
     plumb_model *model;
     plumb_tensors *inputs, *expected;
     double atol, rtol;
+    fuzz_origin *origin; /* NULL but for `debug fuzz`, whose faults may have no nodes. */
 } fault;
+
+/* A runtime may lack an operator that a random graph has. */
+static inline bool fault_fails(const fault *f)
+{
+    return !f->origin || f->origin->grade != GRADE_REFUSED;
+}
 
 /* A tensor in the charts. What is not known is NaN. */
 typedef struct {
@@ -63,6 +95,8 @@ struct plumb_diagnosis {
     LIST(tensor_point) points;
     plumb_dtype limits; /* The type that the ranges are held against. */
     LIST(trial_row) log;
+    size_t graphs;
+    LIST(fuzz_tally) tallies;
     plumb_model *result, *good;
     plumb_data *inputs;
 };

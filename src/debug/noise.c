@@ -43,6 +43,13 @@ static const char *const exact_ops[] = {
     "Where",
 };
 
+static const char *const jumping_ops[] = {
+    "ArgMax",  "ArgMin",         "CastLike", "Ceil", "Equal",           "Floor",
+    "Greater", "GreaterOrEqual", "Hardmax",  "Less", "LessOrEqual",     "Mod",
+    "NonZero", "Round",          "Shrink",   "Sign", "ThresholdedRelu", "TopK",
+    "Unique",
+};
+
 /* These are approximated to within a distance, however small the result is. */
 static const char *const approximated_ops[] = {
     "Acos", "Asinh",      "Atanh",    "BiasGelu",  "Celu",        "Cos",       "Elu",
@@ -102,7 +109,7 @@ static plumb_error *shake(noise *n, op_value *value, size_t terms, bool approxim
         return NULL;
     TRY(make_own(value));
     for (double *x = value->f64; x < value->f64 + value->count; x++) {
-        double by = draw(n);
+        double by = n->options->draw ? copysign(1, draw(n)) : draw(n);
         /* A few whole numbers are a shape, which is computed exactly. */
         if (isfinite(*x) && (value->count > OP_MAX_RANK || approximated || *x != rint(*x)))
             *x += by * (share * fabs(*x) + distance);
@@ -156,6 +163,13 @@ bool step_quantizes(const op_step *step)
             ((op[0] == 'Q' && op[1] >= 'A' && op[1] <= 'Z') || strstr(op, "Quantize")));
 }
 
+bool step_jumps(const op_step *step)
+{
+    const onnx_attribute *to = step_is(step, "Cast") ? onnx_find_attribute(step->node, "to") : NULL;
+    return is_among(step->node->op, jumping_ops, COUNT_OF(jumping_ops)) || step->bodies.count ||
+           (to && dtype_of(onnx_dtype(to->integer))->kind != KIND_FLOAT);
+}
+
 static double root_mean_square(const op_value *value)
 {
     double sum = 0;
@@ -185,6 +199,20 @@ static plumb_error *quantizing(noise *n, op_call *c, bool after)
     return coarsen(n, c->out, NAN, restores || strstr(c->node->op, "NBits") ? 7 : 31);
 }
 
+/* Overflow is no rounding, so it is left undone. */
+static plumb_error *round_really(const noise *n, op_value *value)
+{
+    if (!has_elements(value) || !value_is_float(value))
+        return NULL;
+    TRY(make_own(value));
+    for (double *x = value->f64; x < value->f64 + value->count; x++) {
+        double rounded = *x;
+        doubles_round(real_type(n, value), &rounded, 1);
+        *x = isfinite(rounded) ? rounded : *x;
+    }
+    return NULL;
+}
+
 static plumb_error *around(void *context, op_frame *frame, op_call *c, bool after)
 {
     (void)frame;
@@ -192,6 +220,11 @@ static plumb_error *around(void *context, op_frame *frame, op_call *c, bool afte
     const op_step *step = c->step;
     const char *op = c->node->op;
     bool cast = strncmp(op, "Cast", 4) == 0;
+    if (n->options->rounds && n->sign > 0) {
+        for (size_t i = 0; after && i < c->outputs; i++)
+            TRY(round_really(n, &c->out[i]));
+        return NULL;
+    }
     for (size_t i = 0; !after && n->options->narrowed && i < step->in.count; i++)
         if (step->in.items[i] && !step->in.items[i]->producer && !step->in.items[i]->block->owner &&
             dtype_of(real_type(n, &c->in[i]))->bits < 32)
@@ -219,7 +252,7 @@ plumb_error *rounding_noise(arena *pool, const plumb_model *model, const plumb_t
     for (int side = 0; side < 2; side++) {
         TRY(tensors_new_in(pool, &out[side]));
         TRY(run_watched(program, inputs, &options->running, around,
-                        &(noise){options, side ? -1 : 1, 1}, out[side]));
+                        &(noise){options, side ? -1 : 1, 1 + options->draw}, out[side]));
     }
     return NULL;
 }

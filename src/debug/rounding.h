@@ -37,12 +37,17 @@ double plain_rounding(plumb_dtype dtype, size_t depth);
 plumb_dtype coarser_type(plumb_dtype dtype, plumb_dtype assumed);
 /* Also knows those of other domains that the table lacks. */
 bool step_quantizes(const op_step *step);
+/* Whether its result can jump at a tie, as Floor's does. */
+bool step_jumps(const op_step *step);
 
 typedef struct {
     plumb_dtype assumed; /* What wider types are really computed in, or PLUMB_UNDEFINED. */
     bool narrowed;       /* The truth was computed in wider types. */
     bool quantized;      /* And without quantizing. */
     plumb_runner_options running;
+    unsigned draw; /* Each number shakes in another way. From 1 on, always by the most. */
+    bool rounds;   /* The first run really rounds instead, which makes values equal as no shaking
+                      does. */
 } noise_options;
 
 /* Runs a model twice on the reference, with each node's rounding errors played up at random, and in

@@ -48,8 +48,12 @@ plumb_error *search_judge(arena *pool, const plumb_judge_options *options, const
 void digest_add_model(digest *hash, const plumb_model *model);
 plumb_error *digest_add_tensors(digest *hash, const plumb_tensors *tensors);
 
-plumb_error *blame_with(const runner_registry *registry, const plumb_model *model,
-                        const plumb_blame_options *options, plumb_diagnosis **out);
+/* The suspect runs a model that was made from the trusted runner's, or that one itself. */
+plumb_error *blame_between(const runner_registry *registry, const plumb_model *trusted,
+                           const plumb_model *suspect, const plumb_blame_options *options,
+                           plumb_diagnosis **out);
+plumb_error *fuzz_with(const runner_registry *registry, const plumb_fuzz_options *options,
+                       plumb_diagnosis **out);
 plumb_error *precision_with(const runner_registry *registry, const plumb_model *model,
                             const plumb_precision_search_options *options, plumb_diagnosis **out);
 plumb_error *reduce_with(const runner_registry *registry, const plumb_model *model,

@@ -39,7 +39,9 @@ plumb_error *trials_open(trial_loop *loop, const runner_registry *registry,
     loop->lane_count = count;
     for (trial_lane *lane = loop->lanes; lane < loop->lanes + count; lane++) {
         lane->registry = *registry;
-        lane->registry.kept = &lane->kept;
+        /* A search inside a search borrows the runtime that is open. */
+        if (lane > loop->lanes || !registry->kept)
+            lane->registry.kept = &lane->kept;
         lane->options = *options;
         lane->elsewhere = loop->elsewhere;
     }

@@ -78,7 +78,8 @@ typedef struct {
     const plumb_input_options *drawing; /* For inputs that are generated. May be NULL. */
     size_t profile;                     /* One more than the only one to use, or 0. */
     bool afresh;                        /* Take no tactic from an engine file. */
-    bool isolates;                      /* ONNX Runtime, where that stands in for the reference. */
+    int tactic_seed; /* If it is not 0, tactics are drawn by it, and none is timed. */
+    bool isolates;   /* ONNX Runtime, where that stands in for the reference. */
 } build_hints;
 
 struct plumb_engine {

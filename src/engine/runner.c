@@ -102,6 +102,7 @@ plumb_error *engine_request_read(arena *pool, runner_spec *given, const plumb_mo
     TRY(spec_take_number(&spec, "threads", 1, &o->threads));
     TRY(spec_take_number(&spec, "profile", 0, &profile));
     TRY(spec_take_number(&spec, "rows", 1, &out->hints.rows));
+    TRY(spec_take_number(&spec, "tactic_seed", 0, &out->hints.tactic_seed));
     TRY(spec_take_number(&spec, "verify_tactics", 0, &verifies));
     TRY(spec_take_number(&spec, "must_be_cached", 0, &cached));
     TRY(take_profiles(pool, &spec, o));

@@ -37,13 +37,41 @@ static plumb_error *list_offers(tuning *t, layer *l, arena *scratch, known_offer
     return NULL;
 }
 
-static plumb_error *time_layer(tuning *t, const layer *l, arena *scratch)
+/* The one that is drawn, or if the device cannot make that the next. */
+static plumb_error *draw_tactic(tuning *t, layer *l, arena *scratch)
+{
+    layer_choice *choice = &l->choices[t->profile];
+    digest hash = {0};
+    digest_add_number(&hash, (uint64_t)t->e->hints.tactic_seed);
+    digest_add_text(&hash, l->name);
+    for (size_t i = 0; i < choice->count && !choice->chosen; i++) {
+        size_t place = ((hash.halves[1] >> 32) + i) % choice->count, room;
+        plumb_layer described;
+        void *kernel;
+        bool fits;
+        if (isinf(choice->seconds[place]))
+            continue;
+        TRY(layer_describe(l, &t->found->frame, scratch, &described, &fits));
+        layer_lay_out(&described, &choice->offered[place]);
+        plumb_error *err =
+            device_kernel(t->e, scratch, &described, &choice->offered[place], &kernel, &room);
+        if (err && plumb_error_code(err) != PLUMB_UNSUPPORTED)
+            return plumb_error_wrap(err, "layer '%s'", l->name);
+        choice->chosen = err ? NULL : &choice->offered[place];
+        plumb_error_free(err);
+    }
+    return NULL;
+}
+
+static plumb_error *time_layer(tuning *t, layer *l, arena *scratch)
 {
     const layer_choice *choice = &l->choices[t->profile];
     plumb_layer described;
     bool fits;
     if (choice->chosen || !choice->count)
         return NULL;
+    if (t->e->hints.tactic_seed)
+        return draw_tactic(t, l, scratch);
     TRY(layer_describe(l, &t->found->frame, scratch, &described, &fits));
     return plumb_error_wrap(
         time_tactics(t, &described, choice->offered, choice->count, choice->seconds), "layer '%s'",
@@ -101,7 +129,7 @@ static plumb_error *tune_profile(tuning *t, const tactic_replay *replay, bool st
     if (!open)
         return NULL;
     TRY(for_layers(t, NULL));
-    return choose_tactics(t);
+    return e->hints.tactic_seed ? NULL : choose_tactics(t);
 }
 
 static void say_what_changed(const plumb_engine *e, const engine_record *saved, size_t anew)

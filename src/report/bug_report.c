@@ -88,18 +88,27 @@ static void add_script(buffer *out, const fault *f, const runner_spec *suspect)
         openvino ? openvino_function : onnxruntime_function, script_end);
 }
 
-static bool suspect_is_engine(const plumb_diagnosis *d)
+typedef struct {
+    const char *spec, *runtime;
+    bool is_engine, is_pass;
+} suspect_info;
+
+static suspect_info suspect_in(const plumb_diagnosis *d, const fault *f)
 {
-    return d->runtimes[1] && strstr(d->runtimes[1], " engine");
+    const char *runtime = f->origin ? f->origin->tally->runtime : d->runtimes[1];
+    return (suspect_info){f->origin ? f->origin->tally->name : d->specs[1],
+                          runtime ? runtime : "A pass of Plumb's",
+                          runtime && strstr(runtime, " engine"), !runtime};
 }
 
 static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
 {
     const fault *f = &d->faults.items[index];
+    suspect_info suspect = suspect_in(d, f);
     struct utsname machine = {0};
     buffer text = {0};
     uname(&machine);
-    buffer_printf(&text, "%s is wrong in ", d->runtimes[1]);
+    buffer_printf(&text, "%s is wrong in ", suspect.runtime);
     phrase_culprits(&text, d, index);
     buffer_printf(&text, ".\n\nOn inputs.npz, %s.\n", f->finding);
     phrase_optimizer(&text, f);
@@ -107,14 +116,17 @@ static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
                   "%s\nTo see it: %s\n\nmodel.onnx    cut from %s\ninputs.npz    "
                   "what those nodes are given there\nexpected.npz  what they give on %s\n\n",
                   f->level ? ".\n" : "",
-                  suspect_is_engine(d) ? "plumb debug build model.onnx --load-inputs inputs.npz, "
-                                         "with --runner for a device other than the CPU"
-                                       : "python reproduce.py",
-                  path_name(d->model), d->runtimes[0]);
+                  f->origin && (suspect.is_engine || suspect.is_pass) ? f->origin->replay
+                  : suspect.is_engine ? "plumb debug build model.onnx --load-inputs inputs.npz, "
+                                        "with --runner for a device other than the CPU"
+                                      : "python reproduce.py",
+                  path_name(f->origin ? f->model->path : d->model), d->runtimes[0]);
+    if (f->origin)
+        buffer_printf(&text, "Found by      %s\n", f->origin->replay);
     buffer_printf(&text,
                   "Suspect       %s (%s)\nTrusted       %s (%s)\nSystem        %s %s %s\nMade by   "
                   "    Plumb " PLUMB_VERSION "\n",
-                  d->runtimes[1], d->specs[1], d->runtimes[0], d->specs[0], machine.sysname,
+                  suspect.runtime, suspect.spec, d->runtimes[0], d->specs[0], machine.sysname,
                   machine.release, machine.machine);
     for (const char *line = buffer_text(&text); *line; line += strcspn(line, "\n") + 1) {
         text_printable(out, line, strcspn(line, "\n"));
@@ -139,7 +151,8 @@ static plumb_error *save_fault(arena *pool, const plumb_diagnosis *d, size_t ind
                                         "README.txt"};
     const fault *f = &d->faults.items[index];
     const char *paths[COUNT_OF(names)];
-    runner_spec suspect;
+    suspect_info suspect = suspect_in(d, f);
+    runner_spec spec;
     if (index && !(folder = arena_printf(pool, "%s/fault-%zu", folder, index + 1)))
         return error_no_memory();
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -148,16 +161,16 @@ static plumb_error *save_fault(arena *pool, const plumb_diagnosis *d, size_t ind
         if (model_uses_file(f->model, paths[i]) || path_same_file(d->model, paths[i]))
             return error_invalid("the bug report would replace %s; name another folder", paths[i]);
     }
-    TRY(spec_parse(pool, d->specs[1], &suspect));
+    TRY(spec_parse(pool, suspect.spec, &spec));
     TRY(path_make_folders(folder));
     TRY(plumb_model_save(f->model, paths[0], NULL));
     TRY(save_tensors(pool, f->inputs, paths[1]));
     TRY(save_tensors(pool, f->expected, paths[2]));
     /* No script can run an engine without Plumb. */
-    for (size_t i = suspect_is_engine(d) ? 4 : 3; i < COUNT_OF(names); i++) {
+    for (size_t i = suspect.is_engine || suspect.is_pass ? 4 : 3; i < COUNT_OF(names); i++) {
         buffer text = {0};
         if (i == 3)
-            add_script(&text, f, &suspect);
+            add_script(&text, f, &spec);
         else
             add_notes(&text, d, index);
         const char *whole = buffer_finish(&text, pool);

@@ -15,11 +15,19 @@ static bool is_command(const plumb_diagnosis *d, const char *command)
     return strcmp(d->command, command) == 0;
 }
 
+static bool names_culprits(const plumb_diagnosis *d)
+{
+    return is_command(d, "blame") || is_command(d, "fuzz");
+}
+
 void phrase_culprits(buffer *out, const plumb_diagnosis *d, size_t index)
 {
+    const fuzz_origin *origin = d->faults.items[index].origin;
     size_t count = 0, listed = 0;
     for (size_t i = 0; i < d->nodes.count; i++)
         count += d->nodes.items[i].fault == index;
+    if (!count)
+        buffer_puts(out, "the whole graph");
     for (size_t i = 0; i < d->nodes.count && listed < FEW_NODES; i++) {
         const plumb_named_node *node = &d->nodes.items[i];
         if (node->fault != index)
@@ -32,6 +40,23 @@ void phrase_culprits(buffer *out, const plumb_diagnosis *d, size_t index)
         buffer_printf(out, " and %zu more", count - listed);
     if (d->faults.items[index].inside)
         buffer_printf(out, ", in %s", d->faults.items[index].inside);
+    if (origin)
+        buffer_printf(out, ", %s %s%s%s", origin->tally->runtime ? "on" : "in the pass",
+                      origin->tally->name, origin->pass ? " after the pass " : "",
+                      origin->pass ? origin->pass : "");
+}
+
+void phrase_origin(buffer *out, const fault *f)
+{
+    if (f->origin)
+        buffer_printf(out, "In %zu graph%s. To see it again: %s", f->origin->seeds.count,
+                      text_plural(f->origin->seeds.count), f->origin->replay);
+}
+
+const char *fault_title(const fault *f)
+{
+    fuzz_grade grade = f->origin ? f->origin->grade : GRADE_FAULT;
+    return grade == GRADE_FAULT ? "Fault" : grade == GRADE_REFUSED ? "Refusal" : "Unexplained";
 }
 
 void phrase_finding(buffer *out, const fault *f)
@@ -87,18 +112,22 @@ static void show_faults(const plumb_diagnosis *d, size_t most, page *out)
 {
     for (size_t i = 0; i < MIN(d->faults.count, most); i++) {
         const fault *f = &d->faults.items[i];
-        buffer_printf(&out->line, "Fault %zu | ", i + 1);
+        buffer_printf(&out->line, "%s %zu | ", fault_title(f), i + 1);
         phrase_culprits(&out->line, d, i);
-        page_end_line(out, TONE_BAD);
+        page_end_line(out, fault_fails(f) ? TONE_BAD : TONE_WARNING);
         buffer_puts(&out->line, "    ");
         phrase_finding(&out->line, f);
         page_end_line(out, TONE_PLAIN);
         buffer_puts(&out->line, "    ");
         phrase_optimizer(&out->line, f);
         end_if_any(out, TONE_PLAIN, 4);
+        buffer_puts(&out->line, "    ");
+        phrase_origin(&out->line, f);
+        end_if_any(out, TONE_PLAIN, 4);
     }
     if (d->faults.count > most)
-        page_printf(out, TONE_BAD, "%zu more; -v lists them", d->faults.count - most);
+        page_printf(out, fault_fails(&d->faults.items[most]) ? TONE_BAD : TONE_WARNING,
+                    "%zu more; -v lists them", d->faults.count - most);
 }
 
 static void show_nodes(const plumb_diagnosis *d, size_t most, page *out)
@@ -119,10 +148,10 @@ void diagnosis_terminal(const plumb_diagnosis *d, int verbosity, page *out)
     line_tone tone = d->passed ? TONE_GOOD : TONE_BAD;
     show_faults(d, verbosity > 0 ? SIZE_MAX : FEW_FAULTS, out);
     buffer_puts(&out->line, d->summary);
-    if (d->trials && !is_command(d, "repeat"))
+    if (d->trials && !is_command(d, "repeat") && !is_command(d, "fuzz"))
         buffer_printf(&out->line, " | %zu trial%s", d->trials, text_plural(d->trials));
     page_end_line(out, d->stopped ? TONE_WARNING : tone);
-    if (!is_command(d, "blame"))
+    if (!names_culprits(d))
         show_nodes(d, verbosity > 0 ? SIZE_MAX : FEW_NODES, out);
     phrase_remedy(&out->line, d);
     end_if_any(out, TONE_INFO, 0);
@@ -168,6 +197,38 @@ static void add_nodes(const plumb_diagnosis *d, const char *key, buffer *out)
     buffer_puts(out, "]");
 }
 
+static const char *const grades[GRADE_COUNT] = {"agreed", "rounding", "refused", "unexplained",
+                                                "fault"};
+
+static void add_origin(const fuzz_origin *origin, buffer *out)
+{
+    add_text(out, ",\n   ", "kind", grades[origin->grade]);
+    add_text(out, ", ", "suspect", origin->tally->name);
+    add_text(out, ", ", "after_pass", origin->pass);
+    add_text(out, ", ", "replay", origin->replay);
+    buffer_puts(out, ", \"seeds\": [");
+    for (size_t i = 0; i < origin->seeds.count; i++) {
+        buffer_puts(out, i ? ", " : "");
+        buffer_integer(out, origin->seeds.items[i], false);
+    }
+    buffer_puts(out, "]");
+}
+
+static void add_tallies(const plumb_diagnosis *d, buffer *out)
+{
+    buffer_printf(out, ",\n \"graphs\": %zu, \"suspects\": [", d->graphs);
+    for (size_t i = 0; i < d->tallies.count; i++) {
+        const fuzz_tally *t = &d->tallies.items[i];
+        add_text(out, i ? ",\n  {" : "\n  {", "name", t->name);
+        add_text(out, ", ", "runtime", t->runtime);
+        add_number(out, "compared", (double)t->compared);
+        for (int grade = 0; grade < GRADE_COUNT; grade++)
+            add_number(out, grades[grade], (double)t->models[grade]);
+        buffer_puts(out, "}");
+    }
+    buffer_puts(out, "]");
+}
+
 static void add_faults(const plumb_diagnosis *d, buffer *out)
 {
     add_nodes(d, "culprits", out);
@@ -180,6 +241,8 @@ static void add_faults(const plumb_diagnosis *d, buffer *out)
         add_number(out, "iteration", (double)f->iteration);
         add_text(out, ", ", "optimization_level", f->level);
         add_texts(out, ", ", "optimizers", &f->optimizers);
+        if (f->origin)
+            add_origin(f->origin, out);
         buffer_puts(out, "}");
     }
     buffer_puts(out, "]");
@@ -227,7 +290,9 @@ void diagnosis_json(const plumb_diagnosis *d, buffer *out)
         }
         buffer_puts(out, "]");
     }
-    if (is_command(d, "blame"))
+    if (is_command(d, "fuzz"))
+        add_tallies(d, out);
+    if (names_culprits(d))
         add_faults(d, out);
     else
         add_nodes(d, "nodes", out);

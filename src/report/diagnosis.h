@@ -14,6 +14,10 @@ void diagnosis_html(const plumb_diagnosis *d, buffer *out);
 void phrase_culprits(buffer *out, const plumb_diagnosis *d, size_t index);
 /* "Fed the trusted runner's values, ..." */
 void phrase_finding(buffer *out, const fault *f);
+/* How many random graphs show it, and the command. Adds nothing for another search's fault. */
+void phrase_origin(buffer *out, const fault *f);
+/* "Fault", "Refusal" or "Unexplained". */
+const char *fault_title(const fault *f);
 /* What brings a fault into ONNX Runtime. Adds nothing if that is not known. */
 void phrase_optimizer(buffer *out, const fault *f);
 /* "It would pass with --atol 0.01". Adds nothing unless only rounding is to blame. */

@@ -98,14 +98,17 @@ static void add_fault(buffer *out, const plumb_diagnosis *d, size_t index)
 {
     const fault *f = &d->faults.items[index];
     buffer text = {0};
-    buffer_printf(&text, "Fault %zu: ", index + 1);
+    buffer_printf(&text, "%s %zu: ", fault_title(f), index + 1);
     phrase_culprits(&text, d, index);
     html_phrase(out, "<h2>", &text, "</h2>\n");
     html_element(out, "<p>On the trusted runner's values: ", f->finding, ".</p>\n");
     phrase_optimizer(&text, f);
     if (text.size)
         html_phrase(out, "<p>", &text, ".</p>\n");
-    if (index < MOST_DRAWN)
+    phrase_origin(&text, f);
+    if (text.size)
+        html_phrase(out, "<p>", &text, "</p>\n");
+    if (index < MOST_DRAWN && f->around.count)
         draw_sketch(out, &f->around);
 }
 
@@ -212,7 +215,10 @@ void diagnosis_html(const plumb_diagnosis *d, buffer *out)
     static const char *const sides[] = {"<dt>Trusted</dt><dd>", "<dt>Suspect</dt><dd>",
                                         "<dt>Candidates</dt><dd>"};
     buffer text = {0};
-    html_begin(out, d->passed, *d->model ? d->model : "a check");
+    html_begin(out, d->passed,
+               *d->model          ? d->model
+               : d->tallies.count ? "random graphs"
+                                  : "a check");
     html_element(out, "<p>", d->summary, ".</p>\n");
     phrase_remedy(&text, d);
     if (text.size)

@@ -34,12 +34,15 @@ void outline_findings(const plumb_findings *findings, outline *o)
 static void add_fault(const plumb_diagnosis *d, size_t index, outline *o)
 {
     const fault *f = &d->faults.items[index];
-    outline_case c = {.verdict = VERDICT_FAILED};
+    outline_case c = {.verdict = fault_fails(f) ? VERDICT_FAILED : VERDICT_NONE};
     phrase_culprits(&o->text, d, index);
     c.name = outline_take(o);
     phrase_finding(&o->text, f);
     c.message = outline_take(o);
     phrase_optimizer(&o->text, f);
+    if (f->origin && o->text.size)
+        buffer_puts(&o->text, ". ");
+    phrase_origin(&o->text, f);
     if (o->text.size) {
         outline_detail(o, NULL, outline_take(o));
         c.details = outline_take(o);

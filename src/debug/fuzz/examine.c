@@ -1,0 +1,380 @@
+/* One graph: every pass on the reference, and every runner on the graph and on one pass's result.
+ * Whatever is past plain rounding goes to `debug blame`. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/memory.h"
+#include "debug/fuzz/fuzz.h"
+#include "debug/rounding.h"
+#include "engine/naming.h"
+
+/* The reference that judges the passes, where a runner's number may stand. */
+#define REFERENCE SIZE_MAX
+
+typedef struct {
+    const fuzzing *f;
+    trial_lane *lane;
+    arena *pool;
+    uint64_t seed;
+    examination *e;
+    random_graph graph;
+} examiner;
+
+/* One side of a comparison. */
+typedef struct {
+    size_t runner;
+    const plumb_model *model;
+    const char *spec;
+    plumb_data *outputs;
+    const char *runtime;
+    trial ended; /* How it failed, if it did. */
+} side;
+
+static runner_registry registry_for(const examiner *x, size_t runner)
+{
+    runner_registry registry = x->lane->registry;
+    size_t lane = (size_t)(x->lane - x->f->s->loop.lanes);
+    registry.tactics = NULL;
+    registry.kept = runner == REFERENCE ? NULL : &x->f->kept[lane * x->f->runners.count + runner];
+    return registry;
+}
+
+/* Starting threads, or timing tactics, would take longer than all else. Drawn tactics also reach
+ * those that never win. */
+static plumb_error *write_spec(const examiner *x, side *s)
+{
+    runner_spec spec;
+    bool engine;
+    TRY(spec_parse(x->pool, s->runner == REFERENCE ? "ref" : x->f->runners.items[s->runner],
+                   &spec));
+    TRY(runner_is_engine(x->pool, spec.name, &engine));
+    if (strcmp(spec.name, "ref") != 0)
+        TRY(spec_add_number(x->pool, &spec, "threads", 1));
+    if (engine)
+        TRY(spec_add_number(x->pool, &spec, "tactic_seed", 1 + (int64_t)(x->seed % 1000000000)));
+    return (s->spec = spec_text(x->pool, &spec)) ? NULL : error_no_memory();
+}
+
+static plumb_error *run_side(const examiner *x, const plumb_data *inputs, side *s)
+{
+    runner_registry registry = registry_for(x, s->runner);
+    plumb_runner *runner;
+    TRY(write_spec(x, s));
+    TRY(data_new_in(x->pool, PLUMB_DATA_RESULTS, &s->outputs));
+    TRY(runner_open_in(x->pool, &registry, s->spec, s->model, &x->lane->options, &runner));
+    if (!(runner->capabilities & PLUMB_CAN_RUN_GRAPHS))
+        return error_invalid("it does not compute whatever graph it is given");
+    plumb_error *err = plumb_runner_collect(runner, inputs, 0, s->spec, s->outputs);
+    s->runtime = runner->runtime;
+    return err;
+}
+
+static plumb_error *try_side(const examiner *x, const plumb_data *inputs, side *s)
+{
+    plumb_error *err = run_side(x, inputs, s);
+    return err ? trial_failed(&s->ended, x->lane, err) : NULL;
+}
+
+typedef struct {
+    side trusted, suspect;
+    plumb_data *inputs;
+    plumb_dtype lowered_to;
+    showing *shown;
+} duel;
+
+/* Runtimes compute float64 in float32, which would make every node of such a graph a fault. */
+static plumb_dtype least_rounding(const examiner *x, const duel *u)
+{
+    const plumb_tensors *values = plumb_data_iteration(x->graph.values, 0, 0);
+    for (size_t i = 0; u->suspect.runner != REFERENCE && i < values->values.count; i++)
+        if (values->values.items[i]->dtype == PLUMB_FLOAT64)
+            return PLUMB_FLOAT32;
+    return PLUMB_UNDEFINED;
+}
+
+static plumb_error *is_close(const examiner *x, const duel *u, bool *close)
+{
+    const plumb_data *found = u->suspect.outputs, *expected = u->trusted.outputs;
+    plumb_dtype assumed = u->lowered_to ? u->lowered_to : least_rounding(x, u);
+    *close = true;
+    for (size_t s = 0; s < plumb_data_iteration_count(expected, 0); s++) {
+        const plumb_tensors *all = plumb_data_iteration(expected, 0, s);
+        for (size_t i = 0; i < all->names.count; i++) {
+            const plumb_tensor *truth = all->values.items[i];
+            const plumb_tensor *value =
+                plumb_tensors_find(plumb_data_iteration(found, 0, s), all->names.items[i]);
+            deviation error = {INFINITY};
+            if (value && value->dtype == truth->dtype)
+                TRY(deviation_of(value, truth, truth, (measuring){0}, &error));
+            *close &= error.worst <= plain_rounding(coarser_type(truth->dtype, assumed), 1);
+            u->shown->counts |= truth->count > 0;
+        }
+    }
+    return NULL;
+}
+
+static void release_showing(void *object)
+{
+    plumb_diagnosis_free(((showing *)object)->found);
+}
+
+static plumb_error *showing_new(const examiner *x, size_t tally, const char *pass, showing **out)
+{
+    TRY(ARENA_NEW(&x->e->pool, *out, 1));
+    **out = (showing){tally, .pass = pass};
+    TRY(arena_own(&x->e->pool, release_showing, *out));
+    return LIST_ADD(&x->e->pool, &x->e->showings, *out);
+}
+
+/* Where no node can be named, the whole model stands for the fault. */
+static plumb_error *add_whole(const duel *u, fuzz_grade grade, const char *finding)
+{
+    plumb_diagnosis *d = memory_zeroed(1, sizeof *d), *blamed = u->shown->found;
+    trial_outcome outcome = outcome_of(&u->suspect.ended);
+    fault f = {outcome ? outcome : TRIAL_BAD};
+    plumb_error *err = d ? diagnosis_say(d, &f.finding, "%s", finding) : error_no_memory();
+    plumb_diagnosis_free(blamed);
+    u->shown->found = d;
+    u->shown->grade = grade;
+    TRY(err);
+    TRY(model_copy_in(&d->pool, u->suspect.model, &f.model));
+    TRY(tensors_new_in(&d->pool, &f.inputs));
+    TRY(tensors_new_in(&d->pool, &f.expected));
+    TRY(tensors_merge(f.inputs, plumb_data_iteration(u->inputs, 0, 0)));
+    TRY(tensors_merge(f.expected, plumb_data_iteration(u->trusted.outputs, 0, 0)));
+    f.atol = f.rtol = plain_rounding(PLUMB_FLOAT32, 1);
+    return LIST_ADD(&d->pool, &d->faults, f);
+}
+
+static void release_criteria(void *criteria)
+{
+    plumb_criteria_free(criteria);
+}
+
+static plumb_error *call_blame(const examiner *x, const duel *u)
+{
+    runner_registry registry = registry_for(x, u->suspect.runner);
+    plumb_criteria *exact;
+    TRY(plumb_criteria_new(&exact));
+    TRY(arena_own(x->pool, release_criteria, exact));
+    TRY(plumb_criteria_set(exact, NULL, PLUMB_ATOL, 0));
+    TRY(plumb_criteria_set(exact, NULL, PLUMB_RTOL, 0));
+    const plumb_search_options one = {
+        sizeof one,
+        {(const char *[]){u->trusted.spec, u->suspect.spec}, 2},
+        &x->lane->options,
+        u->inputs,
+        .judge_options = &(plumb_judge_options){sizeof(plumb_judge_options), exact},
+        .jobs = 1,
+        x->lane->options.stop};
+    return blame_between(
+        &registry, u->trusted.model, u->suspect.model,
+        &(plumb_blame_options){sizeof(plumb_blame_options), &one, least_rounding(x, u)},
+        &u->shown->found);
+}
+
+/* Blame names the nodes whose values are too small for float16, and they are no fault of a pass. */
+static plumb_error *excuse_underflow(plumb_diagnosis *d)
+{
+    for (size_t i = 0; i < d->faults.count; i++) {
+        const plumb_tensors *ends[] = {d->faults.items[i].inputs, d->faults.items[i].expected};
+        double least, most, smallest = INFINITY;
+        for (size_t end = 0; end < COUNT_OF(ends); end++) {
+            for (size_t k = 0; k < ends[end]->values.count; k++) {
+                TRY(tensor_magnitudes(ends[end]->values.items[k], &least, &most));
+                smallest = fmin(smallest, least);
+            }
+        }
+        if (smallest >= 0x1p-14)
+            return NULL;
+    }
+    d->verdict = d->faults.count ? "rounding" : d->verdict;
+    d->faults.count = 0;
+    return NULL;
+}
+
+static fuzz_grade grade_of(const plumb_diagnosis *d)
+{
+    bool refused = true;
+    for (size_t i = 0; i < d->faults.count; i++)
+        refused &= d->faults.items[i].outcome == TRIAL_REFUSED;
+    return !d->faults.count ? GRADE_ROUNDING : refused ? GRADE_REFUSED : GRADE_FAULT;
+}
+
+static plumb_error *explain(const examiner *x, const duel *u)
+{
+    trial blaming = {0};
+    const trial *ended = &u->suspect.ended;
+    if (outcome_of(ended) == TRIAL_REFUSED) {
+        u->shown->grade = GRADE_REFUSED;
+        if (!(u->shown->refusal = refusal_key(&x->e->pool, u->shown->tally, ended->result.note)))
+            return error_no_memory();
+        /* Cutting each one down would take most of the time, and show nothing new. */
+        if (map_has(&x->f->known, u->shown->refusal))
+            return NULL;
+    }
+    plumb_error *err = call_blame(x, u);
+    TRY(err ? trial_failed(&blaming, x->lane, err) : error_if_stopped(x->lane->options.stop));
+    plumb_diagnosis *d = u->shown->found;
+    if (d && u->lowered_to == PLUMB_FLOAT16)
+        TRY(excuse_underflow(d));
+    if (d && (d->faults.count || (!outcome_of(ended) && strcmp(d->verdict, "rounding") == 0))) {
+        u->shown->grade = grade_of(d);
+        return NULL;
+    }
+    if (outcome_of(ended))
+        return add_whole(u, outcome_of(ended) == TRIAL_REFUSED ? GRADE_REFUSED : GRADE_UNEXPLAINED,
+                         ended->result.note);
+    return add_whole(u, GRADE_UNEXPLAINED,
+                     !d          ? blaming.result.note
+                     : d->passed ? "an output differed, and did not in a second run"
+                                 : d->summary);
+}
+
+/* The trusted side has run. */
+static plumb_error *compare(const examiner *x, duel *u, bool *close)
+{
+    *close = false;
+    TRY(try_side(x, u->inputs, &u->suspect));
+    return outcome_of(&u->suspect.ended) ? NULL : is_close(x, u, close);
+}
+
+static plumb_error *save_graph(const examiner *x, const char *pass, const plumb_model *model,
+                               const plumb_data *inputs)
+{
+    const char *folder = x->f->options.save_graphs;
+    for (int data = 0; folder && data < 2; data++) {
+        const char *path = arena_printf(x->pool, "%s/%" PRIu64 "%s%s.%s", folder, x->seed,
+                                        pass ? "-" : "", pass ? pass : "", data ? "npz" : "onnx");
+        TRY(!path  ? error_no_memory()
+            : data ? plumb_data_save(inputs, path)
+                   : plumb_model_save(model, path, NULL));
+    }
+    return NULL;
+}
+
+static plumb_error *apply_pass(const examiner *x, size_t pass, rewritten *after, duel *u)
+{
+    const random_graph *graph = &x->graph;
+    TRY(pass_apply(x->pool, pass, graph, x->seed, after));
+    if (!after->model)
+        return NULL;
+    TRY(values_named(x->pool, graph, plumb_model_inputs(after->model), after->samples, &u->inputs));
+    TRY(values_named(x->pool, graph, plumb_model_outputs(after->model), after->samples,
+                     &u->trusted.outputs));
+    u->suspect.model = after->model;
+    u->lowered_to = after->lowered_to;
+    return check_declarations(x->pool, graph, after);
+}
+
+/* `whole` is the reference on the graph itself. Leaves no model unless the pass has done well. */
+static plumb_error *examine_pass(const examiner *x, size_t place, const duel *whole,
+                                 rewritten *after)
+{
+    size_t pass = x->f->passes.items[place];
+    duel u = {whole->trusted, whole->trusted, whole->inputs};
+    trial applied = {0};
+    bool close;
+    plumb_error *err = apply_pass(x, pass, after, &u);
+    TRY(err ? trial_failed(&applied, x->lane, err) : NULL);
+    if (!err && !after->model)
+        return NULL;
+    TRY(showing_new(x, x->f->runners.count - 1 + place, NULL, &u.shown));
+    if (outcome_of(&applied)) {
+        after->model = NULL;
+        return add_whole(&u, GRADE_FAULT, applied.result.note);
+    }
+    TRY(save_graph(x, pass_name(pass), after->model, u.inputs));
+    TRY(compare(x, &u, &close));
+    if (!close && after->lowered_to && !outcome_of(&u.suspect.ended))
+        TRY(explain(x, &u));
+    else if (!close)
+        TRY(add_whole(&u, GRADE_FAULT,
+                      outcome_of(&u.suspect.ended) ? u.suspect.ended.result.note
+                                                   : "an output has changed"));
+    after->model = u.shown->grade <= GRADE_ROUNDING ? after->model : NULL;
+    return NULL;
+}
+
+/* A runner that is not `sound` is left out, since it would show the same again. */
+static plumb_error *examine_runners(const examiner *x, const char *pass, const rewritten *given,
+                                    bool *sound)
+{
+    duel u = {{0, given->model}};
+    TRY(values_named(x->pool, &x->graph, plumb_model_inputs(given->model), given->samples,
+                     &u.inputs));
+    TRY(try_side(x, u.inputs, &u.trusted));
+    for (size_t i = 1; i < x->f->runners.count && !outcome_of(&u.trusted.ended); i++) {
+        bool close;
+        if (pass && !sound[i])
+            continue;
+        u.suspect = (side){i, given->model};
+        TRY(showing_new(x, i - 1, pass, &u.shown));
+        TRY(compare(x, &u, &close));
+        TRY(close ? NULL : explain(x, &u));
+        u.shown->counts &= !pass;
+        sound[i] = u.shown->grade <= GRADE_ROUNDING;
+    }
+    return NULL;
+}
+
+static plumb_error *examine(examiner *x)
+{
+    const fuzzing *f = x->f;
+    const random_graph *graph = &x->graph;
+    uint64_t stream = x->seed;
+    rewritten results[PASS_COUNT];
+    size_t chosen = 0, usable = 0;
+    bool *sound;
+    TRY(graph_generate(x->pool, x->seed, &f->drawing, &x->graph));
+    rewritten itself = {graph->model, plumb_data_iteration_count(graph->values, 0)};
+    duel whole = {{REFERENCE, graph->model, "ref"}};
+    TRY(values_named(x->pool, graph, plumb_model_inputs(graph->model), itself.samples,
+                     &whole.inputs));
+    TRY(values_named(x->pool, graph, plumb_model_outputs(graph->model), itself.samples,
+                     &whole.trusted.outputs));
+    TRY(save_graph(x, NULL, graph->model, whole.inputs));
+    for (size_t i = 0; i < f->passes.count; i++) {
+        TRY(examine_pass(x, i, &whole, &results[i]));
+        chosen = results[i].model && draw_bits(&stream) % ++usable == 0 ? i : chosen;
+    }
+    if (f->runners.count == 1)
+        return NULL;
+    TRY(ARENA_NEW(x->pool, sound, f->runners.count));
+    TRY(examine_runners(x, NULL, &itself, sound));
+    /* That costs as much again, and shows less. */
+    return usable && x->seed % 2
+               ? examine_runners(x, pass_name(f->passes.items[chosen]), &results[chosen], sound)
+               : NULL;
+}
+
+plumb_error *examine_graph(trial *t, trial_lane *lane)
+{
+    examination *e = (examination *)t->subject;
+    lane->options.observer = NULL;
+    return plumb_error_wrap(examine(&(examiner){e->f, lane, &lane->scratch, e->seed, e}),
+                            "seed %" PRIu64, e->seed);
+}
+
+static plumb_error *run_control(examiner *x, side *s)
+{
+    graph_options options = {1, .types = 1 << PLUMB_FLOAT32};
+    plumb_data *inputs;
+    TRY(map_set(x->pool, &options.ops, "Neg", 0));
+    TRY(graph_generate(x->pool, 0, &options, &x->graph));
+    TRY(values_named(x->pool, &x->graph, plumb_model_inputs(x->graph.model), 1, &inputs));
+    s->model = x->graph.model;
+    return run_side(x, inputs, s);
+}
+
+plumb_error *examine_runner(fuzzing *f, size_t runner, const char **runtime)
+{
+    trial_lane *lane = f->s->loop.lanes;
+    side s = {runner};
+    lane->options.observer = NULL;
+    plumb_error *err = run_control(&(examiner){f, lane, &lane->scratch}, &s);
+    if (!err)
+        err = diagnosis_say(f->s->d, runtime, "%s", s.runtime);
+    arena_free(&lane->scratch);
+    return plumb_error_wrap(err, "%s", f->runners.items[runner]);
+}

@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/fault.h"
+#include "base/mappings.h"
 #include "base/memory.h"
 
 enum {
@@ -43,9 +44,11 @@ plumb_error *blob_new(size_t size, blob **out)
         void *data = memory_zeroed(1, size);
         return data ? blob_adopt(BLOB_HEAP, data, size, out) : error_no_memory();
     }
-    if (size > memory_total())
-        return plumb_error_new(PLUMB_NO_MEMORY, "%.1f GB are needed, and the machine has %.1f GB",
-                               (double)size / 1e9, (double)memory_total() / 1e9);
+    /* The kernel would grant it, and then kill the process when it is filled. */
+    if (size >= 256 << 20 && size > memory_available())
+        return plumb_error_new(PLUMB_NO_MEMORY,
+                               "%.1f GB are needed, and the machine has %.1f GB free",
+                               (double)size / 1e9, (double)memory_available() / 1e9);
     if (fault_strikes(FAULT_ALLOC))
         return error_no_memory();
     void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -77,7 +80,25 @@ static plumb_error *blob_read(int fd, blob **out)
     return err;
 }
 
-plumb_error *blob_from_fd(int fd, blob **out)
+static plumb_error *blob_map(int fd, const char *path, const struct stat *status, blob **out)
+{
+    size_t size = (size_t)status->st_size;
+    mapping *noted = NULL;
+    void *data = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+    if (data == MAP_FAILED)
+        return error_errno("cannot map it");
+    plumb_error *err = path ? mapping_note(path, status, (span){data, size}, &noted) : NULL;
+    if (err)
+        munmap(data, size);
+    else if ((err = blob_adopt(BLOB_FILE, data, size, out)))
+        mapping_forget(noted);
+    else
+        (*out)->owner = noted;
+    return err;
+}
+
+/* `path` is NULL for a file that has none. */
+static plumb_error *blob_load(int fd, const char *path, blob **out)
 {
     struct stat status;
     *out = NULL;
@@ -93,10 +114,12 @@ plumb_error *blob_from_fd(int fd, blob **out)
         lseek(fd, 0, SEEK_SET);
         return blob_read(fd, out);
     }
-    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, fd, 0);
-    if (data == MAP_FAILED)
-        return error_errno("cannot map it");
-    return blob_adopt(BLOB_FILE, data, (size_t)status.st_size, out);
+    return blob_map(fd, path, &status, out);
+}
+
+plumb_error *blob_from_fd(int fd, blob **out)
+{
+    return blob_load(fd, NULL, out);
 }
 
 plumb_error *blob_open(const char *path, blob **out)
@@ -105,7 +128,7 @@ plumb_error *blob_open(const char *path, blob **out)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return error_errno("cannot open it");
-    plumb_error *err = blob_from_fd(fd, out);
+    plumb_error *err = blob_load(fd, path, out);
     close(fd);
     return err;
 }
@@ -130,6 +153,8 @@ void blob_free(blob *bytes)
 {
     if (!bytes || --bytes->references > 0)
         return;
+    if (bytes->kind == BLOB_FILE)
+        mapping_forget(bytes->owner);
     if (bytes->kind != BLOB_LENT)
         release_bytes(bytes->kind, bytes->data, bytes->size);
     else if (bytes->release)

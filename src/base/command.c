@@ -26,8 +26,33 @@ static plumb_error *start(const char *const *argv, const int printed[2], pid_t *
     return failure ? error_errno("cannot start '%s'", argv[0]) : NULL;
 }
 
-/* It is reaped only after the kill, so that its number cannot have gone to another group. */
-static void wait_for(pid_t pid, double timeout_s, const volatile int *stop, command_end *out)
+/* SIGKILL gives this process no time to end the command's group. So a shell in that group waits
+ * for the end of a pipe, which comes however this process ends. Returns the pipe, or -1. */
+static int start_guard(pid_t group, pid_t *out)
+{
+    static const char *const argv[] = {"sh", "-c", "read line; kill -s KILL 0", NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return -1;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[0], STDIN_FILENO);
+    process_attributes_init(&attributes, POSIX_SPAWN_SETPGROUP);
+    posix_spawnattr_setpgroup(&attributes, group);
+    int failure = posix_spawn(out, "/bin/sh", &actions, &attributes, (char *const *)argv,
+                              (char *const[]){NULL});
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    close(ends[0]);
+    if (failure)
+        close(ends[1]);
+    return failure ? -1 : ends[1];
+}
+
+/* It is reaped only after the kill, so that its number cannot have gone to another group.
+ * Returns whether its exit code could be had. */
+static bool wait_for(pid_t pid, double timeout_s, const volatile int *stop, command_end *out)
 {
     double began = clock_seconds();
     int status = 0;
@@ -42,8 +67,9 @@ static void wait_for(pid_t pid, double timeout_s, const volatile int *stop, comm
         clock_sleep(MIN(0.0005 + waited / 50, 0.05));
     }
     kill(-pid, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+    bool known = TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid;
     out->code = WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
+    return known;
 }
 
 static plumb_error *read_printed(arena *pool, int fd, span *out)
@@ -59,12 +85,23 @@ static plumb_error *read_printed(arena *pool, int fd, span *out)
 static plumb_error *run_into(arena *pool, const char *const *argv, const int printed[2],
                              double timeout_s, const volatile int *stop, command_end *out)
 {
-    pid_t pid;
+    pid_t pid, guard;
     if (printed[0] < 0 || printed[1] < 0)
         return error_errno("cannot start '%s'", argv[0]);
     TRY(start(argv, printed, &pid));
-    wait_for(pid, timeout_s, stop, out);
+    int lifeline = start_guard(pid, &guard);
+    bool known = wait_for(pid, timeout_s, stop, out);
+    if (lifeline >= 0) {
+        close(lifeline);
+        TEMP_FAILURE_RETRY(waitpid(guard, NULL, 0));
+    }
     TRY(error_if_stopped(stop));
+    if (!known)
+        return plumb_error_new(
+            PLUMB_IO,
+            "the exit code of '%s' is lost, since this program ignores SIGCHLD or "
+            "waits for all its children; set that signal to its default",
+            argv[0]);
     TRY(read_printed(pool, printed[0], &out->out));
     return read_printed(pool, printed[1], &out->err);
 }

@@ -1,4 +1,5 @@
-/* Every allocation and every write asks here first, so that a test can make any one fail. */
+/* Every allocation and every write asks here first, so that a test can make any one fail. Only code
+ * that is linked with the library's objects can reach this: no flag, variable or export does. */
 #ifndef BASE_FAULT_H
 #define BASE_FAULT_H
 
@@ -7,17 +8,19 @@
 
 typedef enum { FAULT_ALLOC, FAULT_WRITE, FAULT_KINDS } fault_kind;
 
+/* Says whether an operation is to fail. Any thread may call it. */
+typedef bool fault_chooser(fault_kind kind);
+extern fault_chooser *_Atomic fault_choice;
+
 /* Makes the nth operation of this kind from now fail, once. */
 void fault_arm(fault_kind kind, long nth);
 /* Returns whether the fault was reached. */
 bool fault_disarm(fault_kind kind);
 
-extern atomic_long fault_countdown[FAULT_KINDS];
-
 static inline bool fault_strikes(fault_kind kind)
 {
-    return atomic_load_explicit(&fault_countdown[kind], memory_order_relaxed) > 0 &&
-           atomic_fetch_sub(&fault_countdown[kind], 1) == 1;
+    fault_chooser *chooses = atomic_load_explicit(&fault_choice, memory_order_relaxed);
+    return chooses && chooses(kind);
 }
 
 #endif

@@ -25,7 +25,16 @@ plumb_error *path_make_folders(const char *path);
 /* The paths that match, in version order (2 before 10). `folder` is taken literally. */
 plumb_error *path_glob(arena *pool, const char *folder, const char *pattern, name_list *out);
 
-/* Makes a folder, which is removed with all that it holds when the arena is freed. */
+/* A temporary file or folder is locked while `fd` is open, so what a killed process left can be
+ * told from what is in use. False if `path` was taken for abandoned just before. */
+bool path_hold(int fd, const char *path);
+/* Removes such a file or folder if it is this user's and nobody holds it. */
+bool path_remove_abandoned(const char *path);
+/* For the name of one, since a lock may not reach the other machines that share a file system. */
+unsigned path_machine_tag(void);
+
+/* Makes a folder, which is removed with all that it holds when the arena is freed, or after SIGKILL
+ * by the next process that makes one. */
 plumb_error *scratch_new(arena *pool, const char **out);
 /* For a signal handler that ends the process. */
 void scratch_remove_all(void);

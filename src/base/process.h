@@ -21,7 +21,7 @@ typedef struct {
 double clock_seconds(void);
 void clock_sleep(double seconds);
 
-/* With those flags, and no signal blocked, as all are on the pool's threads. */
+/* With those flags, and with signals as a shell would leave them, whatever this thread blocks. */
 void process_attributes_init(posix_spawnattr_t *attributes, short flags);
 /* Looks argv[0] up in PATH. With `capture`, the child's output is kept from the terminal.
  * `variable`, if not NULL, is a NAME=VALUE that the child gets unless NAME is already set. */

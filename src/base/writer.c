@@ -4,17 +4,19 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/fs.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/digest.h"
 #include "base/fault.h"
+#include "base/mappings.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/path.h"
@@ -27,12 +29,13 @@ enum { FILE_BUFFER = 2 << 20, FD_BUFFER = 64 << 10 };
 #define MADV_POPULATE_WRITE 23 /* A kernel before 5.14 refuses it. */
 #endif
 
-enum { LARGEST_PAGE = 64 << 10, SMALLEST_SHARED = 1 << 20 };
+enum { LARGEST_PAGE = 64 << 10, SMALLEST_SHARED = 1 << 20, MOST_TEMPORARIES = 10000 };
 
 struct writer {
     int fd;
     int failure; /* An errno. */
     enum { TO_FD, TO_DEVICE, TO_UNNAMED, TO_TEMPORARY } target;
+    const char *source; /* A finished file that is to get another name. */
     uint64_t written, reserved;
     size_t held, capacity;
     char path[PATH_MAX], temporary[PATH_MAX + 64];
@@ -55,21 +58,58 @@ plumb_error *writer_on_fd(int fd, writer **out)
     return NULL;
 }
 
+static bool create_held(writer *file)
+{
+    file->fd = open(file->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
+    if (file->fd < 0 || path_hold(file->fd, file->temporary))
+        return file->fd >= 0;
+    close(file->fd);
+    file->fd = -1;
+    errno = EEXIST;
+    return false;
+}
+
+/* Links `source`, the open file, or creates one if that is NULL. The name follows from the
+ * target's, so a save that is tried again finds and removes what SIGKILL left of the last. */
+static bool name_temporarily(writer *file, const char *source)
+{
+    char folder[PATH_MAX];
+    digest hash = {0};
+    path_folder(file->path, folder);
+    digest_add_text(&hash, path_name(file->path));
+    unsigned tag = path_machine_tag() ^ (unsigned)hash.halves[0];
+    if (source)
+        flock(file->fd, LOCK_EX | LOCK_NB);
+    for (int number = 0; number < MOST_TEMPORARIES;) {
+        snprintf(file->temporary, sizeof file->temporary, "%s/.plumb-%08x-%d.tmp", folder, tag,
+                 number);
+        if (source ? linkat(AT_FDCWD, source, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) == 0
+                   : create_held(file)) {
+            file->target = TO_TEMPORARY;
+            return true;
+        }
+        if (errno != EEXIST)
+            return false;
+        number += !path_remove_abandoned(file->temporary);
+    }
+    errno = EEXIST;
+    return false;
+}
+
 /* An unnamed file leaves nothing behind even after SIGKILL. Not every file system has them. */
 static void open_replacement(writer *file)
 {
-    static atomic_uint serial;
     char folder[PATH_MAX];
     path_folder(file->path, folder);
-    snprintf(file->temporary, sizeof file->temporary, "%s/.plumb-%d-%u.tmp", folder, getpid(),
-             serial++);
     file->target = TO_UNNAMED;
+    if (file->source) {
+        file->fd = open(file->source, O_RDWR | O_CLOEXEC);
+        return;
+    }
     if (access("/proc/self/fd", X_OK) == 0)
         file->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-    if (file->fd < 0) {
-        file->target = TO_TEMPORARY;
-        file->fd = open(file->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
-    }
+    if (file->fd < 0)
+        name_temporarily(file, NULL);
 }
 
 static plumb_error *writer_start(writer *file, const char *path)
@@ -110,9 +150,9 @@ void writer_free(writer *file)
     if (!file)
         return;
     if (file->target != TO_FD && file->fd >= 0) {
-        close(file->fd);
         if (file->target == TO_TEMPORARY)
             unlink(file->temporary);
+        close(file->fd);
     }
     memory_free(file);
 }
@@ -141,10 +181,12 @@ plumb_error *file_copy(const char *from, const char *to)
     while (step > 0)
         step = sendfile(target, source, NULL, 1 << 30);
     plumb_error *err = step ? error_errno("cannot copy %s to %s", from, to) : NULL;
+    if (target >= 0 && close(target) != 0 && !err)
+        err = error_errno("cannot copy %s to %s", from, to);
+    if (target >= 0 && err)
+        unlink(to);
     if (source >= 0)
         close(source);
-    if (target >= 0)
-        close(target);
     return err;
 }
 
@@ -268,25 +310,49 @@ plumb_error *writer_flush(writer *file)
 
 plumb_error *writer_commit(writer *file)
 {
+    char self[64];
+    TRY(mappings_check());
     TRY(writer_flush(file));
     if (file->reserved > file->written && ftruncate(file->fd, (off_t)file->written) != 0)
         return error_errno("cannot write it");
-    if (file->target == TO_UNNAMED) {
-        char self[64];
-        snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);
-        if (linkat(AT_FDCWD, self, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) != 0)
-            return error_errno("cannot name it");
-        file->target = TO_TEMPORARY;
-    }
-    if (file->target != TO_TEMPORARY)
+    if (file->target == TO_FD || file->target == TO_DEVICE)
         return NULL;
-    /* A network file system reports a full disk only on close. */
-    int closed = close(file->fd);
+    /* A network file system reports a full disk only on a close. That of a copy keeps the lock. */
+    int copy = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0 || close(copy) != 0)
+        return error_errno("cannot write it");
+    snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);
+    if (file->target == TO_UNNAMED && !name_temporarily(file, file->source ? file->source : self))
+        return error_errno("cannot name it");
+    if (rename(file->temporary, file->path) != 0)
+        return error_errno("cannot put it in place");
+    close(file->fd);
     file->fd = -1;
-    if (closed == 0 && rename(file->temporary, file->path) == 0)
+    return NULL;
+}
+
+static plumb_error *link_in_place(const char *from, const char *to, bool *linked)
+{
+    writer *file;
+    TRY(writer_new(0, &file));
+    file->source = from;
+    plumb_error *err = writer_start(file, to);
+    *linked = !err && file->target == TO_UNNAMED && !(err = writer_commit(file));
+    plumb_error_free(err);
+    writer_free(file);
+    return NULL;
+}
+
+plumb_error *file_link(const char *from, const char *to)
+{
+    blob *bytes;
+    bool linked;
+    TRY(link_in_place(from, to, &linked));
+    if (linked)
         return NULL;
-    plumb_error *err = error_errno("cannot put it in place");
-    unlink(file->temporary);
+    TRY(plumb_error_wrap(blob_open(from, &bytes), "%s", from));
+    plumb_error *err = file_save(to, bytes->data, bytes->size);
+    blob_free(bytes);
     return err;
 }
 

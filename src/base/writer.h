@@ -28,6 +28,8 @@ plumb_error *writer_flush(writer *file);
 plumb_error *writer_commit(writer *file);
 
 plumb_error *file_save(const char *path, const void *bytes, size_t size);
+/* Makes `to` another name of `from`, or else a copy of it, in the place of any old file. */
+plumb_error *file_link(const char *from, const char *to);
 /* To a new file, sharing its blocks where the file system can. */
 plumb_error *file_copy(const char *from, const char *to);
 /* Overwrites a part of an open file, or makes it longer. */

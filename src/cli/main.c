@@ -1,7 +1,10 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/mappings.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -32,19 +35,25 @@ static void print_overview(FILE *stream, const char *group)
           stream);
 }
 
-static void warn_of_repeats(const arguments *args)
+static plumb_error *warn_of_repeats(const arguments *args)
 {
     for (size_t i = 0; i < args->uses.count; i++) {
         const flag_use *use = &args->uses.items[i];
         bool replaced = false;
         for (size_t later = i + 1; use->values.count && later < args->uses.count; later++)
             replaced |= args->uses.items[later].flag == use->flag;
-        if (replaced && use->flag->kind != TAKES_ONE_EACH && use->flag->kind != TAKES_SOME_EACH)
+        bool lost =
+            replaced && use->flag->kind != TAKES_ONE_EACH && use->flag->kind != TAKES_SOME_EACH;
+        if (lost && args_has(args, "--strict"))
+            return error_invalid("%.*s is repeated, and only the last would count; give it once",
+                                 (int)strcspn(use->flag->names, "|"), use->flag->names);
+        if (lost)
             console_printf(
                 TONE_WARNING, "%.*s %s is not used: of a repeated flag only the last counts%s",
                 (int)strcspn(use->flag->names, "|"), use->flag->names, use->values.items[0],
                 use->flag->kind == TAKES_SOME ? ", so list all values after one" : "");
     }
+    return NULL;
 }
 
 static plumb_error *run_chosen(const command *chosen, plumb_names words, arguments *args,
@@ -62,7 +71,7 @@ static plumb_error *run_chosen(const command *chosen, plumb_names words, argumen
                              args->operands.items[chosen->most_operands], chosen->name,
                              chosen->operands);
     TRY(console_configure(args));
-    warn_of_repeats(args);
+    TRY(warn_of_repeats(args));
     save_trouble(args, "The command was ended before it had a result, or is still running.");
     return chosen->run(args, exit_code);
 }
@@ -122,16 +131,48 @@ static void end_on_signal(int number)
     raise(number);
 }
 
-int main(int argc, char **argv)
+/* Reading a mapped file past its new end raises this, deep in a loop that cannot be left. */
+static void end_on_cut_file(int number, siginfo_t *fault, void *context)
+{
+    static atomic_flag entered = ATOMIC_FLAG_INIT;
+    (void)context;
+    while (atomic_flag_test_and_set(&entered))
+        pause();
+    const char *path = fault->si_code == BUS_ADRERR ? mappings_blame(fault->si_addr) : NULL;
+    if (!path) {
+        end_on_signal(number);
+        return;
+    }
+    scratch_remove_all();
+    char line[PATH_MAX + 256];
+    snprintf(line, sizeof line, "[!] %s %s\n", path, mapping_complaint);
+    fputs(line, stderr);
+    _exit(EXIT_COULD_NOT_RUN);
+}
+
+static void set_signals(void)
 {
     const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-    plumb_names words = {(const char *const *)argv, (size_t)argc};
-    arguments args = {0};
-    int exit_code = 0;
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         if (signal(endings[i], end_on_signal) == SIG_IGN)
             signal(endings[i], SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails like any other. */
+    signal(SIGCHLD, SIG_DFL); /* If it came ignored, no child's exit code could be had. */
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = end_on_cut_file, .sa_flags = SA_SIGINFO},
+              NULL);
+}
+
+int main(int argc, char **argv)
+{
+    plumb_names words = {(const char *const *)argv, (size_t)argc};
+    arguments args = {0};
+    int exit_code = 0;
+    /* Else a socket or a file would take the place of a closed stream, and get what is printed. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+    set_signals();
+    mappings_watch();
     /* By default an engine's threads spin for milliseconds after each layer, and beside any other
      * busy process each layer then waits out a time slice. OpenMP reads this as it is loaded. */
     if (!getenv("OMP_WAIT_POLICY"))
@@ -139,6 +180,9 @@ int main(int argc, char **argv)
     console_start(words);
     plumb_error *err =
         dispatch((plumb_names){words.items + 1, MAX(words.count, 1) - 1}, &args, &exit_code);
+    /* Any other error may be no more than an effect of that. */
+    err = error_first(mappings_check(), err);
+    mappings_settle();
     if (err || (err = console_close())) {
         save_trouble(&args, plumb_error_message(err));
         console_fail(err);

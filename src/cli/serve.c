@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/mappings.h"
 #include "base/path.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -230,6 +231,8 @@ static plumb_error *serve(arguments *args, int *exit_code)
     (void)exit_code;
     TRY(read_options(args, &options));
     raise_descriptor_limit();
+    /* A repository's files may change at any time, and one must not spoil every later load. */
+    mappings_settle();
     signal(SIGPIPE, SIG_IGN);
     sigemptyset(&signals);
     sigaddset(&signals, SIGHUP);

@@ -29,6 +29,8 @@ int main(int argc, char **argv)
         fputs("plumb-worker is started by plumb; see `plumb --help`\n", stderr);
         return 2;
     }
+    signal(SIGXFSZ, SIG_IGN); /* `ulimit -f` holds for shared memory too. */
+    signal(SIGPIPE, SIG_IGN);
     setvbuf(stdout, NULL, _IOLBF, 0);
     pthread_create(&watcher, NULL, watch_parent, NULL);
     if (argc > 1 && strcmp(argv[1], "tune") == 0) {

@@ -2,6 +2,7 @@
  * touches no data until it needs it. Strings are stored as a length and the bytes. */
 #include "runner/parcel.h"
 
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,6 +14,12 @@ typedef struct {
     uint64_t offset, size, name_size;
     int32_t dtype, rank;
 } index_entry;
+
+/* A packet with no descriptor. */
+typedef struct {
+    parcel_header header;
+    char message[256];
+} excuse;
 
 static plumb_error *parcel_start(parcel *out)
 {
@@ -99,6 +106,13 @@ plumb_error *parcel_send(parcel *out, int channel, parcel_header header)
     return err;
 }
 
+void parcel_send_excuse(int channel, const plumb_error *err)
+{
+    excuse packet = {{PARCEL_FAILED, plumb_error_code(err)}};
+    snprintf(packet.message, sizeof packet.message, "%s", plumb_error_message(err));
+    channel_send(channel, &packet, sizeof packet, -1);
+}
+
 plumb_error *parcel_save(parcel *out, const char *path)
 {
     blob *memory = NULL;
@@ -167,9 +181,13 @@ static plumb_error *unpack(blob *memory, plumb_tensors *tensors)
 plumb_error *parcel_receive(int channel, parcel_header *header, plumb_tensors *tensors)
 {
     blob *memory = NULL;
+    excuse packet = {0};
     int fd;
-    size_t size = channel_receive(channel, header, sizeof *header, &fd);
+    size_t size = channel_receive(channel, &packet, sizeof packet, &fd);
+    *header = packet.header;
     plumb_error *err = size ? NULL : plumb_error_new(PLUMB_CRASHED, "the other process has gone");
+    if (size == sizeof packet)
+        err = plumb_error_new(header->code, "%.*s", (int)sizeof packet.message, packet.message);
     if (!err)
         err = size == sizeof *header && fd >= 0 ? blob_from_fd(fd, &memory) : garbled();
     if (!err)

@@ -41,6 +41,8 @@ void parcel_free(parcel *out);
 plumb_error *parcel_save(parcel *out, const char *path);
 plumb_error *parcel_load(const char *path, plumb_tensors *tensors);
 
+/* For when no parcel can be made, since it needs no memory. The receiver gets that error. */
+void parcel_send_excuse(int channel, const plumb_error *err);
 /* Fills `tensors` with views of the shared memory. PLUMB_CRASHED if the other side has gone. */
 plumb_error *parcel_receive(int channel, parcel_header *header, plumb_tensors *tensors);
 /* The strings of one tensor, which lends them. None if there is no such tensor. */

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/mappings.h"
 #include "base/process.h"
 #include "runner/locate.h"
 #include "runner/parcel.h"
@@ -25,6 +26,7 @@ static plumb_error *report_end(worker *child, plumb_code code, const char *task)
         clock_sleep(0.005);
     process_stop(&child->process);
     TRY(error_if_stopped(child->options.stop));
+    TRY(mappings_check());
     if (code == PLUMB_TIMED_OUT) {
         buffer_printf(
             &text, "the runtime was stopped after %g s of %s; raise --timeout if it needs longer",
@@ -81,6 +83,7 @@ static plumb_error *ask(worker *child, parcel_kind kind, parcel *request, plumb_
     reply->seconds = header.seconds;
     if (header.kind == PARCEL_DONE)
         return NULL;
+    TRY(mappings_check());
     const char *message = parcel_text(reply, "message");
     return message ? plumb_error_new(header.code, "%s", message) : error_no_memory();
 }

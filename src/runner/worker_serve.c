@@ -1,6 +1,7 @@
 #include <malloc.h>
 #include <math.h>
 
+#include "base/process.h"
 #include "runner/parcel.h"
 #include "runner/worker.h"
 
@@ -89,14 +90,18 @@ void worker_serve(int channel)
         plumb_error *err = plumb_tensors_new(&request), *unsent = NULL;
         if (!err)
             err = serve_one(&s, channel, request, &reply);
+        else if (!channel_receive(channel, &(char){0}, 1, NULL)) /* Each reply takes a request. */
+            open = false;
         parcel_free(&reply);
-        open = !err || plumb_error_code(err) != PLUMB_CRASHED;
+        open &= !err || plumb_error_code(err) != PLUMB_CRASHED;
         if (err && open) {
             parcel_add_text(&reply, "message", plumb_error_message(err));
             unsent =
                 parcel_send(&reply, channel, (parcel_header){PARCEL_FAILED, plumb_error_code(err)});
-            open = !unsent;
         }
+        /* To end instead would pass for a crash of the runtime, and so for a fault of the model. */
+        if (unsent)
+            parcel_send_excuse(channel, unsent);
         plumb_error_free(unsent);
         plumb_error_free(err);
         plumb_tensors_free(request);

@@ -8,6 +8,7 @@
 
 #include "base/fault.h"
 #include "base/library.h"
+#include "base/mappings.h"
 #include "base/path.h"
 
 #define FUNCTIONS(X) \
@@ -193,6 +194,7 @@ static plumb_error *fetch(const store *s, const char *text, plumb_names values, 
 
 static plumb_error *change(const store *s, const char *text, plumb_names values)
 {
+    TRY(mappings_check());
     return plumb_error_wrap(fault_strikes(FAULT_WRITE) ? failure(s, SQLITE_FULL)
                                                        : query(s, text, values, NULL, NULL),
                             "writing to the store %s", s->path);

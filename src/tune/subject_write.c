@@ -1,5 +1,6 @@
 /* Putting models into a repository. Each folder is made under a hidden name, and then moved in. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -178,6 +179,12 @@ static plumb_error *is_spare(writing *w, const package *p, bool *out)
     return NULL;
 }
 
+/* A server finds one folder or the other there at all times, if the file system can do that. */
+static bool exchange(const char *a, const char *b)
+{
+    return renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0;
+}
+
 static plumb_error *move_in(writing *w, const package *p, const char *staged)
 {
     const char *old = NULL;
@@ -187,13 +194,18 @@ static plumb_error *move_in(writing *w, const package *p, const char *staged)
     if (errno != ENOTEMPTY && errno != EEXIST)
         return error_errno("cannot make %s", p->folder);
     TRY(is_spare(w, p, &spare));
+    if (spare && exchange(staged, p->folder))
+        return NULL;
     for (int number = 1; !old || lstat(old, &(struct stat){0}) == 0; number++)
         if (!(old = arena_printf(w->pool, "%s/.%s.old-%d", w->root, p->member->name, number)))
             return error_no_memory();
     if (rename(p->folder, old) != 0)
         return error_errno("cannot replace %s", p->folder);
-    if (rename(staged, p->folder) != 0)
-        return error_errno("cannot make %s; what was there is in %s", p->folder, old);
+    if (rename(staged, p->folder) != 0) {
+        plumb_error *err = error_errno("cannot make %s", p->folder);
+        return rename(old, p->folder) == 0 ? err
+                                           : plumb_error_wrap(err, "what was there is in %s", old);
+    }
     if (spare)
         path_remove_folder(old);
     return NULL;

@@ -3,12 +3,13 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/cgroup.h"
+#include "base/error.h"
 #include "base/fault.h"
 
 void *memory_alloc(size_t size)
@@ -41,35 +42,41 @@ void memory_give_back(void)
     pthread_mutex_unlock(&lock);
 }
 
-size_t memory_total(void)
+size_t memory_installed(void)
 {
     return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
 }
 
-/* The number on the first line that starts with `label`, or `otherwise`. */
-static size_t number_in(const char *path, const char *label, size_t otherwise)
+static size_t total;
+
+static void find_total(void)
 {
-    char line[128], *end;
-    FILE *file = fopen(path, "re");
-    while (file && fgets(line, sizeof line, file)) {
-        if (strncmp(line, label, strlen(label)) != 0)
-            continue;
-        size_t number = strtoull(line + strlen(label), &end, 10);
-        otherwise = end > line + strlen(label) ? number : otherwise;
-        break;
-    }
-    if (file)
-        fclose(file);
-    return otherwise;
+    size_t installed = memory_installed(), allowed = cgroup_memory("");
+    total = MIN(allowed, installed);
+}
+
+size_t memory_total(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_total);
+    return total;
+}
+
+/* The least of `left` and what a `ulimit` leaves. `label` starts the line that tells the use. */
+static size_t left_under(int resource, const char *label, size_t left)
+{
+    struct rlimit cap;
+    if (getrlimit(resource, &cap) != 0 || cap.rlim_cur == RLIM_INFINITY)
+        return left;
+    size_t used = kernel_number("/proc/self/status", label, 0) * 1024;
+    return MIN(cap.rlim_cur > used ? cap.rlim_cur - used : 0, left);
 }
 
 size_t memory_available(void)
 {
-    size_t left = number_in("/proc/meminfo", "MemAvailable:", memory_total() / 1024) * 1024;
-    size_t limit = number_in("/sys/fs/cgroup/memory.max", "", SIZE_MAX);
-    size_t used = number_in("/sys/fs/cgroup/memory.stat", "anon ", 0);
-    size_t allowed = limit > used ? limit - used : 0;
-    return allowed < left ? allowed : left;
+    size_t left = kernel_number("/proc/meminfo", "MemAvailable:", memory_total() / 1024) * 1024;
+    size_t allowed = cgroup_memory_left("");
+    return left_under(RLIMIT_AS, "VmSize:", left_under(RLIMIT_DATA, "VmData:", MIN(allowed, left)));
 }
 
 void memory_prefer_huge_pages(void *block, size_t size)

@@ -13,9 +13,10 @@ void memory_prefer_huge_pages(void *block, size_t size);
 /* Returns to the system what has been freed, which the allocator would keep. */
 void memory_give_back(void);
 /* The machine's physical memory, in bytes. */
+size_t memory_installed(void);
+/* The same, or the limit of this process's cgroup if that is less. */
 size_t memory_total(void);
-
-/* What this process could still get: the least that the kernel and its cgroup leave. */
+/* What this process could still get: the least that the kernel, its cgroup and `ulimit` leave. */
 size_t memory_available(void);
 
 #endif

@@ -4,10 +4,12 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/cgroup.h"
 #include "base/error.h"
+
+enum { MOST_CPUS = 8192 };
 
 typedef struct {
     void (*body)(void *, size_t, int);
@@ -28,21 +30,6 @@ static struct {
           .idle = PTHREAD_COND_INITIALIZER};
 
 static int cores;
-
-/* Up to two numbers from a file; those missing stay as they were. */
-static void read_numbers(const char *path, long *first, long *second)
-{
-    char line[64], *end;
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return;
-    if (fgets(line, sizeof line, file)) {
-        *first = strtol(line, &end, 10);
-        if (second)
-            *second = strtol(end, NULL, 10);
-    }
-    fclose(file);
-}
 
 static void before_fork(void)
 {
@@ -66,17 +53,15 @@ static void in_child(void)
 
 static void set_up(void)
 {
-    cpu_set_t allowed;
-    long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    long quota = 0, period = 0;
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &quota, NULL);
-    read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &period, NULL);
-    read_numbers("/sys/fs/cgroup/cpu.max", &quota, &period);
-    if (quota > 0 && period > 0)
-        count = MIN(count, (quota + period - 1) / period);
+    /* The kernel refuses a set that is smaller than its own. */
+    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
+    bool known = sched_getaffinity(0, sizeof allowed, allowed) == 0;
+    size_t count = known ? (size_t)CPU_COUNT_S(sizeof allowed, allowed) : 1,
+           quota = cgroup_cores("");
     const char *chosen = getenv("PLUMB_THREADS");
     long wanted = chosen ? strtol(chosen, NULL, 10) : 0;
-    cores = (int)(wanted > 0 ? MIN(wanted, CPU_SETSIZE) : count);
+    cores =
+        (int)(wanted > 0 ? MIN((size_t)wanted, CPU_SETSIZE) : MIN(MIN(count, quota), CPU_SETSIZE));
     pthread_atfork(before_fork, in_parent, in_child);
 }
 

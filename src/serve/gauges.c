@@ -45,7 +45,7 @@ plumb_error *gauges_new(arena *pool, struct gauges **out)
 
 static void add_cpu(struct gauges *g, cpu_ticks now, buffer *out)
 {
-    size_t total = memory_total();
+    size_t total = memory_installed();
     if (now.all >= g->before.all + LEAST_TICKS && now.busy >= g->before.busy) {
         g->utilization =
             MIN((double)(now.busy - g->before.busy) / (double)(now.all - g->before.all), 1);

@@ -4,6 +4,7 @@ import json
 import pickle
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -133,7 +134,7 @@ def test_ctrl_c_stops_what_would_never_end(verb):
     model("""(int64 n, float x) => (float y) {
         y = Loop(n, , x) <body = step (int64 i, bool go, float a) => (bool on, float b) {
             on = Identity(go)  b = Neg(a) }> }""")
-    brief, endless = ({"n": np.array(n), "x": np.array(2, np.float32)} for n in (1, 10**15))
+    brief, endless = ({"n": np.array(n), "x": np.array(2, np.float32)} for n in (1, 2 * 10**9))
     engine = build(inputs=brief)
     pressing = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
@@ -143,3 +144,28 @@ def test_ctrl_c_stops_what_would_never_end(verb):
         else:
             getattr(plumb, verb)("model.onnx", runner="ref", inputs=endless)
     assert engine.run(brief)["y"] == -2
+
+
+def test_ctrl_c_spares_another_threads_run():
+    model("""(int64 n, float x) => (float y) {
+        y = Loop(n, , x) <body = step (int64 i, bool go, float a) => (bool on, float b) {
+            on = Identity(go)  b = Neg(a) }> }""")
+    brief, long, endless = (
+        {"n": np.array(n), "x": np.array(2, np.float32)} for n in (1, 20_000, 2 * 10**9)
+    )
+    engine, over = build(inputs=brief), threading.Event()
+
+    def keep_running():
+        while not over.is_set():
+            assert engine.run(long)["y"] == 2
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(keep_running)
+        try:
+            for _ in range(5):
+                with pytest.raises(KeyboardInterrupt):
+                    threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
+                    engine.run(endless)
+        finally:
+            over.set()
+        other.result()

@@ -95,7 +95,7 @@ def test_ctrl_c_stops_a_long_call_and_spares_open_runners():
     relu()
     model(
         """(float[N, 3] x) => (float[N, 3] y) {
-            n = Constant<value = int64 {1000000000000000}>()
+            n = Constant<value = int64 {2000000000}>()
             z = Loop(n, , x) <body = step (int64 i, bool go, float[N, 3] a)
                 => (bool on, float[N, 3] b) { on = Identity(go)  b = Neg(a) }>
             w = Constant<value = float[3, 3] {1, 2, 3, 4, 5, 6, 7, 8, 9}>()  y = MatMul(z, w) }""",

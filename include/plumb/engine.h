@@ -81,6 +81,9 @@ PLUMB_API plumb_names plumb_engine_wrong_tactics(const plumb_engine *engine);
 
 PLUMB_API plumb_error *plumb_execution_new(plumb_engine *engine, plumb_execution **out);
 PLUMB_API void plumb_execution_free(plumb_execution *execution);
+/* Its runs then watch this flag in the place of the engine's, so one thread's can be stopped alone.
+ * The flag must outlive them, and may be NULL. */
+PLUMB_API void plumb_execution_set_stop(plumb_execution *execution, const volatile int *stop);
 /* As plumb_context_run. The first profile that holds the shapes is used. */
 PLUMB_API plumb_error *plumb_execution_run(plumb_execution *execution, const plumb_tensors *inputs,
                                            plumb_tensors **out);

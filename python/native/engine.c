@@ -70,6 +70,8 @@ PyObject *execution_new(PyObject *module, PyObject *handle)
     call *c = call_new();
     bool fine = c && call_use(c, handle, &engine_kind, (void *)&engine) &&
                 CALL(c, plumb_execution_new(engine, &out));
+    if (fine)
+        plumb_execution_set_stop(out, &c->stop);
     return call_end(c, handle_new(fine, &execution_kind, out, c));
 }
 
@@ -99,7 +101,7 @@ PyObject *execution_run(PyObject *module, PyObject *args)
                 call_use(c, handle, &engine_kind, (void *)&engine) &&
                 call_use(c, own, &execution_kind, (void *)&execution);
     if (fine)
-        call_inherit_stop(c, handle);
+        call_inherit_stop(c, own);
     fine = fine && CALL(c, run_fitted(engine, execution, given, &c->observer, &out));
     PyObject *dict = fine ? tensors_to_dict(out) : NULL;
     plumb_tensors_free(out);

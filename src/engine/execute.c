@@ -2,10 +2,19 @@
 #include "engine/run.h"
 #include "runner/exchange.h"
 
+static const volatile int *stop_of(const engine_run *r)
+{
+    return r->x ? r->x->stop : r->e->options.stop;
+}
+
 static plumb_error *host_frame(engine_run *r, op_frame **out)
 {
     *out = &r->machine.frame;
-    return (*out)->values ? NULL : engine_open_interpreter(r->e, &r->pool, &r->machine);
+    if ((*out)->values)
+        return NULL;
+    TRY(engine_open_interpreter(r->e, &r->pool, &r->machine));
+    r->machine.options.stop = stop_of(r);
+    return NULL;
 }
 
 static plumb_error *feed_host(engine_run *r, const op_slot *slot, op_value *out)
@@ -113,7 +122,7 @@ plumb_error *launch_all(const engine_run *r, const stage *s, size_t first, size_
     for (const action *a = s->actions.items + first; a < s->actions.items + end; a++) {
         if (a->kind != DO_LAUNCH)
             continue;
-        TRY(error_if_stopped(r->e->options.stop));
+        TRY(error_if_stopped(stop_of(r)));
         for (size_t i = 0; i < a->input_count; i++)
             a->pointers[i] = pointer_of(a->inputs[i]);
         plumb_launch where = {a->pointers, pointer_of(a->at), pointer_of(a->scratch)};
@@ -128,7 +137,7 @@ static plumb_error *do_actions(engine_run *r, stage *s)
     const action *all = s->actions.items;
     for (size_t i = 0, end; i < s->actions.count; i = end) {
         end = i + 1;
-        TRY(error_if_stopped(r->e->options.stop));
+        TRY(error_if_stopped(stop_of(r)));
         if (all[i].silent)
             continue;
         switch (all[i].kind) {

@@ -318,6 +318,7 @@ plumb_error *plumb_execution_new(plumb_engine *engine, plumb_execution **out)
     if (!(*out = memory_zeroed(1, sizeof **out)))
         return error_no_memory();
     (*out)->e = engine;
+    (*out)->stop = engine->options.stop;
     (*out)->only_profile = engine->hints.profile;
     plumb_error *err = open_execution(*out);
     if (err) {
@@ -325,6 +326,11 @@ plumb_error *plumb_execution_new(plumb_engine *engine, plumb_execution **out)
         *out = NULL;
     }
     return err;
+}
+
+void plumb_execution_set_stop(plumb_execution *x, const volatile int *stop)
+{
+    x->stop = stop;
 }
 
 void plumb_execution_free(plumb_execution *x)

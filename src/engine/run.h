@@ -18,6 +18,7 @@ struct plumb_execution {
     arena pool;
     plumb_engine *e;
     void *stream;
+    const volatile int *stop;
     size_t only_profile;      /* One more than it, or 0. */
     stage *plans[MOST_PLANS]; /* The one that was used last comes first. */
     arena memory_pool;

@@ -9,7 +9,8 @@
 extern "C" {
 #endif
 
-/* A runtime with a model loaded. Threads may share a runner, each with a context of its own. */
+/* A runtime with a model loaded. Threads may share a runner, each with a context of its own. A
+ * child of fork() must open its own. */
 typedef struct plumb_runner plumb_runner;
 typedef struct plumb_context plumb_context;
 

@@ -71,7 +71,8 @@ PLUMB_API int plumb_server_port(const plumb_server *server, plumb_service which)
 /* Has it load the models whose files have changed, and returns at once. One that then fails is
  * logged, and its old version goes on. */
 PLUMB_API void plumb_server_reload(plumb_server *server);
-/* Takes no more connections, answers what has been asked, and frees it. Accepts NULL. */
+/* Takes no more connections, answers what has been asked, and frees it. Accepts NULL. In a child of
+ * fork(), this and the one before do nothing. */
 PLUMB_API void plumb_server_stop(plumb_server *server);
 
 #ifdef __cplusplus

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/process.h"
@@ -38,7 +39,7 @@ struct plumb_monitor {
     bool skips_cpu, skips_gpus, page_hangs;
     name_list chosen; /* The UUIDs of the page's GPUs that count. None for all. */
 
-    pid_t owner; /* The process that has the thread, or 0. */
+    unsigned generation; /* Of the process that has the thread, or 0. */
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -108,8 +109,9 @@ static plumb_error *add_page(plumb_monitor *m, const gauge_page *page)
         return NULL;
     /* The page does not count its cores. The same memory to the byte tells that they are ours, as
      * "localhost" would not through a tunnel. */
-    double cores =
-        page->total_bytes == (double)memory_total() ? (double)sysconf(_SC_NPROCESSORS_ONLN) : NAN;
+    double cores = page->total_bytes == (double)memory_installed()
+                       ? (double)sysconf(_SC_NPROCESSORS_ONLN)
+                       : NAN;
     TRY(add(m, RECORD_CPU_USED_RAM, page->used_bytes / 1e6, NULL));
     TRY(add(m, RECORD_CPU_AVAILABLE_RAM, (page->total_bytes - page->used_bytes) / 1e6, NULL));
     return add(m, RECORD_CPU_UTILIZATION, page->cpu_busy * 100 * cores, NULL);
@@ -186,7 +188,7 @@ static void *watch(void *monitor)
 
 static void end_thread(plumb_monitor *m)
 {
-    if (m->owner != getpid())
+    if (m->generation != fork_generation())
         return;
     pthread_mutex_lock(&m->lock);
     m->stopping = true;
@@ -194,7 +196,7 @@ static void end_thread(plumb_monitor *m)
     pthread_mutex_unlock(&m->lock);
     pthread_join(m->thread, NULL);
     pthread_cond_destroy(&m->wake);
-    m->owner = 0;
+    m->generation = 0;
 }
 
 static plumb_error *start_thread(plumb_monitor *m)
@@ -206,7 +208,7 @@ static plumb_error *start_thread(plumb_monitor *m)
     pthread_condattr_destroy(&attributes);
     if (!thread_start("plumb-monitor", watch, m, &m->thread))
         return plumb_error_new(PLUMB_NO_MEMORY, "cannot start the monitor's thread");
-    m->owner = getpid();
+    m->generation = fork_generation();
     return NULL;
 }
 
@@ -309,7 +311,7 @@ static plumb_error *monitor_new(const watch_list *watched, bool skips_cpu, bool 
 
 void plumb_monitor_free(plumb_monitor *monitor)
 {
-    if (!monitor)
+    if (!monitor || fork_came_after(monitor->generation))
         return;
     end_thread(monitor);
     if (monitor->statm >= 0)
@@ -322,8 +324,7 @@ void plumb_monitor_free(plumb_monitor *monitor)
 
 static plumb_error *stop(plumb_monitor *m)
 {
-    if (m->owner && m->owner != getpid())
-        return error_invalid("a monitor cannot be used after a fork; start one in the new process");
+    TRY(error_if_forked(m->generation, "monitor"));
     end_thread(m);
     if (!m->stopped) {
         m->stopped = true;

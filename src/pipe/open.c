@@ -1,6 +1,7 @@
 /* Opening and closing a pipe. */
 #include <math.h>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "base/process.h"
 #include "pipe/pipe.h"
@@ -16,23 +17,9 @@ static const char *const node_keys[] = {"backend",          "instance_num",
                                         "deadline_ms",      "Interpreter::backend",
                                         "scheduler",        NULL};
 
-static unsigned generation;
-
-static void count_fork(void)
-{
-    generation++;
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, count_fork);
-}
-
 plumb_error *pipe_check_process(const plumb_pipe *pipe)
 {
-    return pipe->generation == generation
-               ? NULL
-               : error_refused("the pipe was opened before a fork; open one in this process");
+    return error_if_forked(pipe->generation, "pipe");
 }
 
 static bool is_among(const char *key, const char *const *keys)
@@ -255,13 +242,11 @@ static plumb_error *open_pipe(plumb_pipe *pipe, const plumb_pipe_options *option
 plumb_error *pipe_open_with(const runner_registry *registry, const plumb_pipe_options *options,
                             plumb_pipe **out)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     plumb_pipe *pipe = *out = memory_alloc(sizeof *pipe);
     if (!pipe)
         return error_no_memory();
     *pipe = (plumb_pipe){.registry = registry,
-                         .generation = generation,
+                         .generation = fork_generation(),
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .alarm = INFINITY};
     condition_init(&pipe->tick);

@@ -1,5 +1,6 @@
 #include "runner/runner.h"
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "passes/passes.h"
@@ -84,6 +85,7 @@ plumb_error *runner_open(const runner_registry *registry, runner_spec *spec,
 {
     if (!(*out = memory_zeroed(1, sizeof **out)))
         return error_no_memory();
+    (*out)->generation = fork_generation();
     plumb_error *err = options_copy(&(*out)->options, sizeof *options, options);
     if (!err)
         err = open_kind(registry, spec, model, *out);
@@ -96,8 +98,9 @@ plumb_error *runner_open(const runner_registry *registry, runner_spec *spec,
 
 void plumb_runner_free(plumb_runner *runner)
 {
-    if (runner)
-        arena_free(&runner->pool);
+    if (!runner || fork_came_after(runner->generation))
+        return;
+    arena_free(&runner->pool);
     memory_free(runner);
 }
 
@@ -139,6 +142,8 @@ unsigned plumb_runner_capabilities(const plumb_runner *runner)
 
 plumb_error *plumb_context_new(plumb_runner *runner, plumb_context **out)
 {
+    *out = NULL;
+    TRY(error_if_forked(runner->generation, "runner"));
     if (!(*out = memory_alloc(sizeof **out)))
         return error_no_memory();
     **out = (plumb_context){runner, runner->state};
@@ -154,7 +159,9 @@ plumb_error *plumb_context_new(plumb_runner *runner, plumb_context **out)
 
 void plumb_context_free(plumb_context *context)
 {
-    if (context && context->runner->methods->context_free)
+    if (!context || fork_came_after(context->runner->generation))
+        return;
+    if (context->runner->methods->context_free)
         context->runner->methods->context_free(context->state);
     memory_free(context);
 }
@@ -163,6 +170,7 @@ plumb_error *plumb_context_run(plumb_context *context, const plumb_tensors *inpu
                                plumb_tensors **out)
 {
     *out = NULL;
+    TRY(error_if_forked(context->runner->generation, "runner"));
     TRY(error_if_stopped(context->runner->options.stop));
     TRY(plumb_tensors_new(out));
     plumb_error *err = context->runner->methods->run(context->state, inputs, *out);

@@ -27,10 +27,12 @@ struct plumb_runner {
     const runner_methods *methods;
     void *state;
     const char *runtime;
-    unsigned capabilities;
+    unsigned capabilities, generation;
     bool warms_up; /* Though it runs no graph, a first run may be slower than the rest. */
     bool tf32;     /* It was asked to round float32 products' factors to float16's digits. */
     name_list handed_over; /* The nodes that it has had ONNX Runtime compute for it. */
+    size_t
+        on_reference; /* How many nodes an engine has no kernel for, and leaves to the reference. */
     plumb_runner_options options;
     kept_runtime *kept; /* These two may be NULL. */
     struct tactic_memory *tactics;

@@ -24,6 +24,12 @@ bool wait_is_over(const client_wait *wait, const plumb_server *server)
            server->now > MIN(earned, wait->moved_at) + server->options.client_timeout_s;
 }
 
+void socket_close(int fd)
+{
+    shutdown(fd, SHUT_RDWR);
+    close(fd);
+}
+
 void connection_touch(connection *c)
 {
     if (c->is_touched)
@@ -131,7 +137,7 @@ static void connection_free(connection *c)
         libevent.event_free(c->reading);
     if (c->writing)
         libevent.event_free(c->writing);
-    close(c->fd);
+    socket_close(c->fd);
     buffer_free(&c->out);
     memory_free(c);
 }

@@ -126,7 +126,7 @@ void listener_close(listener *l)
         libevent.event_free(l->accepting);
     }
     if (l->fd >= 0)
-        close(l->fd);
+        socket_close(l->fd);
     l->accepting = NULL;
     l->fd = -1;
 }

@@ -1,6 +1,7 @@
 /* Starting a server, keeping its time, and draining it. */
 #include <sys/resource.h>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/process.h"
@@ -37,6 +38,8 @@ static void post_scan(plumb_server *server)
 
 void plumb_server_reload(plumb_server *server)
 {
+    if (fork_came_after(server->generation))
+        return;
     server->rescan.asked = true;
     post_scan(server);
 }
@@ -173,6 +176,7 @@ plumb_error *server_start_with(const runner_registry *registry, const plumb_serv
     if (!server)
         return error_no_memory();
     server->registry = registry;
+    server->generation = fork_generation();
     server->observer = (plumb_observer){tell, NULL, server};
     server->rescan.server = server;
     server->loop.after_round = after_round;
@@ -209,7 +213,7 @@ int plumb_server_port(const plumb_server *server, plumb_service which)
 
 void plumb_server_stop(plumb_server *server)
 {
-    if (!server)
+    if (!server || fork_came_after(server->generation))
         return;
     server->draining = true;
     if (server->loop.started) {

@@ -35,6 +35,7 @@ struct plumb_server {
     plumb_server_options options; /* With the defaults filled in. */
     plumb_pipe_options pipes;
     const runner_registry *registry;
+    unsigned generation;
     plumb_observer observer;
     pthread_mutex_t telling;
     event_loop loop;
@@ -69,6 +70,9 @@ enum { INBOX_SIZE = 256 << 10 };
 
 plumb_error *server_start_with(const runner_registry *registry, const plumb_server_options *options,
                                plumb_server **out);
+
+/* connection.c. It ends the socket even if a child of fork() still has it. */
+void socket_close(int fd);
 
 /* listener.c. Binding comes first, so that a port that is taken fails before a long load. */
 plumb_error *listener_bind(listener *l, plumb_listener where);

@@ -402,6 +402,17 @@ pipe.submit({"data": 0}).add_done_callback(lambda future: print("result" in futu
     assert run_python(code) == "True\n"
 
 
+def test_a_process_that_a_stage_starts_can_be_ended():
+    def terminated(data):
+        with subprocess.Popen(["sleep", "5"]) as child:
+            child.terminate()
+        return child.returncode
+
+    stage(terminated, "starter")
+    with plumb.pipe({"backend": "Python[starter]"}) as pipe:
+        assert pipe.submit({"data": 0}).result(PATIENCE)["result"] == -signal.SIGTERM
+
+
 def test_a_child_of_a_fork_is_told_to_open_its_own():
     code = """
 import os, pathlib

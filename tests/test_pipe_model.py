@@ -301,6 +301,10 @@ def test_arrays_are_exchanged_without_a_copy():
     tensor = ask(plumb.pipe(PEERS, tensors="dlpack"), np.ones(3, ">f4"))["result"]
     assert (tensor.shape, tensor.dtype, tensor.__dlpack_device__()) == ((1, 3), "float32", (1, 0))
     assert np.shares_memory(np.from_dlpack(tensor), np.from_dlpack(tensor))
+    copy = np.from_dlpack(tensor, copy=True, device="cpu")
+    assert copy.tolist() == [[2, 2, 2]] and not np.shares_memory(copy, np.from_dlpack(tensor))
+    with pytest.raises(BufferError):
+        tensor.__dlpack__(dl_device=(2, 0))
     assert answer(PEERS, tensor).tolist() == [[4, 4, 4]]
 
 

@@ -202,13 +202,18 @@ static bool share_array(PyObject *name, PyObject *object, plumb_tensor **out)
     return fine;
 }
 
+plumb_error *tensor_copy(const plumb_tensor *tensor, plumb_tensor **out)
+{
+    const void *data;
+    PLUMB_TRY(plumb_tensor_data(tensor, &data));
+    return plumb_tensor_new(plumb_tensor_dtype(tensor), plumb_tensor_rank(tensor),
+                            plumb_tensor_dims(tensor), data, out);
+}
+
 static plumb_error *set_copy(plumb_tensors *tensors, const char *name, const plumb_tensor *tensor)
 {
     plumb_tensor *copy;
-    const void *data;
-    PLUMB_TRY(plumb_tensor_data(tensor, &data));
-    PLUMB_TRY(plumb_tensor_new(plumb_tensor_dtype(tensor), plumb_tensor_rank(tensor),
-                               plumb_tensor_dims(tensor), data, &copy));
+    PLUMB_TRY(tensor_copy(tensor, &copy));
     plumb_error *err = plumb_tensors_set(tensors, name, copy);
     plumb_tensor_free(copy);
     return err;

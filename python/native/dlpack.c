@@ -177,7 +177,7 @@ static void drop_if_unused(PyObject *capsule)
         release_versioned(PyCapsule_GetPointer(capsule, versioned));
 }
 
-static PyObject *capsule_of(const plumb_tensor *tensor, bool with_version)
+static PyObject *capsule_of(const plumb_tensor *tensor, bool with_version, uint64_t flags)
 {
     const plumb_device_buffer *buffer = plumb_tensor_device_buffer(tensor);
     const void *data = buffer ? plumb_device_buffer_view(buffer).data : NULL;
@@ -200,13 +200,24 @@ static PyObject *capsule_of(const plumb_tensor *tensor, bool with_version)
                   (int64_t *)plumb_tensor_dims(tensor),
                   e->strides};
     *e = (export){
-        {t, e, delete_plain}, {{1, 0}, e, delete_versioned, 0, t}, plumb_tensor_retain(tensor)};
+        {t, e, delete_plain}, {{1, 0}, e, delete_versioned, flags, t}, plumb_tensor_retain(tensor)};
     for (int64_t axis = rank, stride = 1; axis-- > 0; stride *= t.shape[axis] ? t.shape[axis] : 1)
         e->strides[axis] = stride;
     PyObject *capsule = with_version ? PyCapsule_New(&e->versioned, versioned, drop_if_unused)
                                      : PyCapsule_New(&e->plain, plain, drop_if_unused);
     if (!capsule)
         export_free(e);
+    return capsule;
+}
+
+/* In the host's memory, wherever the tensor is. */
+static PyObject *capsule_of_copy(const plumb_tensor *tensor, bool with_version)
+{
+    plumb_tensor *copy = NULL;
+    PyObject *capsule = check(tensor_copy(tensor, &copy), false)
+                            ? capsule_of(copy, with_version, DLPACK_FLAG_BITMASK_IS_COPIED)
+                            : NULL;
+    plumb_tensor_free(copy);
     return capsule;
 }
 
@@ -226,12 +237,18 @@ static PyObject *tensor_dlpack(PyObject *self, PyObject *args, PyObject *keyword
     int major = 0, minor, type = (int)own.device_type, number = own.device_id;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOO", names, &stream, &version, &device,
                                      &copy) ||
-        (version != Py_None && !PyArg_ParseTuple(version, "ii", &major, &minor)) ||
-        (device != Py_None && !PyArg_ParseTuple(device, "ii", &type, &number)))
+        (version != Py_None && !PyArg_Parse(version, "(ii)", &major, &minor)) ||
+        (device != Py_None && !PyArg_Parse(device, "(ii)", &type, &number)))
         return NULL;
-    if (copy == Py_True || type != (int)own.device_type || number != own.device_id)
-        return PyErr_Format(PyExc_BufferError, "it can only be shared where it is; copy the array");
-    return capsule_of(tensor_of(self), major >= 1);
+    bool moves = type != (int)own.device_type || number != own.device_id;
+    int copies = copy == Py_None ? moves : PyObject_IsTrue(copy);
+    if (copies < 0)
+        return NULL;
+    if (copies ? type != kDLCPU || number : moves)
+        return PyErr_Format(PyExc_BufferError,
+                            "it can be shared where it is, or copied to the host, and no more");
+    return copies ? capsule_of_copy(tensor_of(self), major >= 1)
+                  : capsule_of(tensor_of(self), major >= 1, 0);
 }
 
 static PyObject *tensor_shape(PyObject *self, void *unused)

@@ -140,7 +140,7 @@ static PyObject *handle_close(PyObject *self, PyObject *unused)
 {
     (void)unused;
     Py_CLEAR(((handle_object *)self)->capsule);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None); /* From 3.12 on, Py_RETURN_NONE takes no reference. */
 }
 
 static PyObject *handle_closed(PyObject *self, void *unused)

@@ -146,6 +146,7 @@ PyObject *tensor_elements(const plumb_tensor *tensor);
 PyObject *tensor_to_array(const plumb_tensor *tensor);
 PyObject *tensors_to_dict(const plumb_tensors *tensors);
 PyObject *data_to_list(const plumb_data *data); /* [(name, [dict, ...]), ...] */
+plumb_error *tensor_copy(const plumb_tensor *tensor, plumb_tensor **out); /* To the host. */
 size_t bytes_for(plumb_dtype dtype, size_t count);
 /* For a plain row-major NumPy array, which takes no Python code. *out is left for any other. */
 bool share_ndarray(PyObject *object, plumb_tensor **out);

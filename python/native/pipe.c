@@ -1,6 +1,7 @@
 /* The base class of plumb.pipe. */
 #include "native.h"
 
+#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -27,11 +28,16 @@ static void tell(void *context, plumb_log_level level, const char *message)
     PyGILState_Release(state);
 }
 
-/* Otherwise each batch would make a thread state, and lose its thread-local data. */
+/* Those that were blocked where a pipe was last opened. */
+static sigset_t blocked_signals;
+
+/* Otherwise each batch would make a thread state, and lose its thread-local data. The library's
+ * threads block all signals, and so would any process that a stage starts. */
 static void *thread_start(void)
 {
     is_pipe_thread = true;
     PyGILState_Ensure();
+    pthread_sigmask(SIG_SETMASK, &blocked_signals, NULL);
     return PyEval_SaveThread();
 }
 
@@ -85,6 +91,7 @@ static PyObject *pipe_open(PyObject *object, PyObject *args)
     call *c = call_new();
     if (!c || !(self->kept = PyTuple_Pack(2, args, c->self)))
         return call_end(c, NULL);
+    pthread_sigmask(SIG_SETMASK, NULL, &blocked_signals);
     o.stop = &c->stop;
     self->wrap = wrap;
     o.file = PyBytes_Size(file) ? PyBytes_AsString(file) : NULL;

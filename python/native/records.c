@@ -97,19 +97,11 @@ static PyObject *row_of(const plumb_record *record)
                : Py_NewRef(Py_None));
 }
 
-/* Takes the item. On failure it frees the list and sets it to NULL. */
-static void append(PyObject **list, PyObject *item)
-{
-    if (!item || PyList_Append(*list, item) < 0)
-        Py_CLEAR(*list);
-    Py_XDECREF(item);
-}
-
 static PyObject *rows_of(const plumb_record *records, size_t count)
 {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < count; i++)
-        append(&list, row_of(&records[i]));
+        list_add(&list, row_of(&records[i]));
     return list;
 }
 
@@ -135,9 +127,9 @@ FUNCTION(record_types)
     PyObject *list = PyArg_ParseTuple(args, "") ? PyList_New(0) : NULL;
     const plumb_record_type *type;
     for (size_t i = 0; list && (type = plumb_record_type_at(i)); i++)
-        append(&list, Py_BuildValue("ssNii", type->tag, type->header,
-                                    PyBool_FromLong(type->higher_is_better), (int)type->aggregate,
-                                    (int)type->merge));
+        list_add(&list, Py_BuildValue("ssNii", type->tag, type->header,
+                                      PyBool_FromLong(type->higher_is_better), (int)type->aggregate,
+                                      (int)type->merge));
     return list;
 }
 
@@ -211,7 +203,7 @@ FUNCTION(records_tags)
     const plumb_record_type *type;
     PyObject *list = PyArg_ParseTuple(args, "O&", to_records, &records) ? PyList_New(0) : NULL;
     for (size_t i = 0; list && (type = plumb_records_type(records, i)); i++)
-        append(&list, PyUnicode_FromString(type->tag));
+        list_add(&list, PyUnicode_FromString(type->tag));
     return list;
 }
 
@@ -313,7 +305,7 @@ FUNCTION(records_group)
                                       own.function == Py_None ? NULL : &reducer, &groups)))
         list = PyList_New(0);
     for (size_t i = 0; list && (group = plumb_groups_at(groups, i)); i++)
-        append(&list, Py_BuildValue("LN", (long long)group->key.number, row_of(&group->record)));
+        list_add(&list, Py_BuildValue("LN", (long long)group->key.number, row_of(&group->record)));
     plumb_groups_free(groups);
     Py_XDECREF(own.kept);
     return list;

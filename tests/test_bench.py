@@ -206,6 +206,7 @@ def test_a_server_that_refuses_all_hangs_or_talks_nonsense(plumb):
         "has answered nothing for 0.3 s": lambda h, n: (
             h.answer() if n < 3 else h.server.over.wait()
         ),
+        "HTTP status 204": lambda h, _: h.raw("HTTP/1.1 204 No Content\r\n\r\n"),
         "not an HTTP/1.1 reply": lambda h, _: h.raw("SSH-2.0\r\n\r\n"),
         "every request to 'mock' fails": lambda h, _: h.reset(),
     }

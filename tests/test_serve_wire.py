@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import os
 import queue
 import random
 import select
 import socket
 import struct
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +35,7 @@ def server(request, tmp_path_factory):
     add("relu", RELU, root=folder / "models")
     for kind in ("int8", "bool", "string", "float16"):
         add(kind, f"({kind}[N] x) => ({kind}[N] y) {{ y = Identity(x) }}", root=folder / "models")
+    add("row", "(int8[N, K] x) => (int8[N, K] y) { y = Identity(x) }", root=folder / "models")
     with Server(Plumb(request.param), "models --max-request-bytes 1M", folder) as running:
         yield running
 
@@ -68,6 +71,14 @@ UNUSUAL = {
     "binary": binary(),
     "gzip": request(INFER, gzip.compress(GOOD), "Content-Encoding: GZIP"),
     "chunked": chunked(GOOD[:7], GOOD[7:], end=b"0\r\nTrailer: yes\r\n\r\n"),
+    "gzip in members": request(
+        INFER,
+        b"".join(map(gzip.compress, (GOOD[:1], b"", b" " * 9000, GOOD[1:]))),
+        "Content-Encoding: gzip",
+    ),
+    "no coding": request(INFER, GOOD, "Content-Encoding:"),
+    "space before an extension": chunked(GOOD).replace(b";note", b" ;note"),
+    "whole URL": request(f"https://plumb:1{INFER}", GOOD),
     "bare line feeds": request(INFER, GOOD).replace(b"\r\n", b"\n"),
     "HTTP/1.0": request(INFER, GOOD).replace(b"HTTP/1.1", b"HTTP/1.0"),
     "encoded name and query": request("/v2/models/r%65lu/versions/1/infer?a=b", GOOD),
@@ -90,6 +101,12 @@ def test_a_bare_tensor_is_answered_in_binary(server):
     size = int(server.headers["Inference-Header-Content-Length"])
     assert status == 200 and body[size:] == f32(*Y[1]).tobytes()
     assert json.loads(body[:size])["outputs"][0]["parameters"] == {"binary_data_size": 12}
+
+
+def test_a_bare_tensor_has_the_rows_of_every_gzip_member(server):
+    headers = {"Inference_Header_Content_Length": "0", "Content_Encoding": "gzip"}
+    status, body = server.ask("/v2/models/row/infer", gzip.compress(b"ab") * 2, **headers)
+    assert status == 200 and body.endswith(b"}abab")
 
 
 def typed(kind, datatype, data, shape=(1,)):
@@ -139,6 +156,16 @@ MALFORMED = {
         "999",
     ),
     "not gzip": (request(INFER, GOOD, "Content-Encoding: gzip"), 400, "not valid gzip"),
+    "more after the end": (
+        request(INFER, zlib.compress(GOOD) * 2, "Content-Encoding: deflate"),
+        400,
+        "not valid deflate",
+    ),
+    "two codings": (
+        request(INFER, gzip.compress(gzip.compress(GOOD)), *["Content-Encoding: gzip"] * 2),
+        415,
+        "gzip",
+    ),
     "expands too far": (
         request(INFER, gzip.compress(bytes(2 << 20)), "Content-Encoding: gzip"),
         400,
@@ -177,6 +204,7 @@ UNFRAMED = {
     "negative length": (request(INFER, b"").replace(b"Length: 0", b"Length: -1"), 400),
     "long headers": (request(INFER, GOOD, "A: " + "b" * 40000), 431),
     "bad chunk": (chunked(end=b"zz\r\n"), 400),
+    "bare return in a chunk's line": (chunked(GOOD).replace(b";note", b";no\rte"), 400),
     "huge chunk": (chunked(end=b"ffffffffffffffffff\r\n"), 400),
     "chunks past the limit": (chunked(*[bytes(400_000)] * 3), 400),
     "announced past the limit": (
@@ -209,6 +237,17 @@ def test_requests_in_a_row_are_answered_in_order(server):
     assert [(r["id"], r["outputs"][0]["data"][0]) for r in found] == [
         (f"<{i}>", i) for i in range(1000)
     ]
+
+
+def test_a_wish_to_close_is_not_taken_back(server):
+    with server.connect() as connection:
+        connection.sendall(request(INFER, GOOD, "Connection: close", "Connection: keep-alive"))
+        assert b"\r\nConnection: close\r\n" in connection.recv(1 << 16)
+
+
+def test_a_wrong_method_is_told_the_right_ones(server):
+    assert server.ask("/v2", GOOD)[0] == 405 and server.headers["Allow"] == "GET, HEAD"
+    assert server.ask(INFER)[0] == 405 and server.headers["Allow"] == "POST"
 
 
 def test_a_client_that_asks_is_told_to_go_on(server):
@@ -251,7 +290,7 @@ class Session:
     def status(self):
         while data := self.socket.recv(1 << 16):
             for event in self.h2.receive_data(data):
-                headers = dict(getattr(event, "headers", ()))
+                headers = self.headers = dict(getattr(event, "headers", ()))
                 if b"grpc-status" in headers:
                     return int(headers[b"grpc-status"]), headers.get(b"grpc-message", b"").decode()
             self.socket.sendall(self.h2.data_to_send())
@@ -283,6 +322,9 @@ CALLS = {
         8,
         "too many fields",
     ),
+    "open group": (framed(infer_message() + b"\xa3\x06\x08\1"), {}, 3, "protobuf"),
+    "another group's end": (framed(infer_message() + b"\xa3\x06\xac\x06"), {}, 3, "protobuf"),
+    "unknown groups": (framed(b"\xa3\x06\x0b\x0a\1\x0c\x0c\xa4\x06" + infer_message()), {}, 0, ""),
     "health": (framed(b""), {"path": "/grpc.health.v1.Health/Check"}, 0, ""),
 }
 
@@ -296,6 +338,24 @@ def test_a_malformed_call_is_refused_and_its_connection_goes_on(server, case):
     session.start(framed(infer_message()))
     assert session.status() == (0, "")
     session.socket.close()
+
+
+def test_an_unknown_coding_is_told_the_known_ones(server):
+    session = Session(server)
+    session.start(framed(b"", 1), grpc_encoding="snappy")
+    assert session.status()[0] == 12
+    assert session.headers[b"grpc-accept-encoding"] == b"identity,deflate,gzip"
+
+
+def test_odd_names_and_tags_spoil_no_listing(plumb):
+    tags = {"a.b": "first", "a-b": "last", "a": "own"}
+    config = "".join(f'metric_tags {{ key: "{k}" value: "{v}" }}' for k, v in tags.items())
+    add("relu", RELU, config)
+    add(os.fsdecode(b"caf\xe9 \xc3\xa9"))
+    with Server(plumb, "models --model-control-mode explicit --load-model relu") as server:
+        index = server.client("grpc").api.get_model_repository_index()
+        assert [row.name for row in index.models] == ["caf? é", "relu"]
+        assert b'nv_inference_count{_a_b="last",_a="own",model=' in server.ask("/metrics")[1]
 
 
 def test_damaged_bytes_harm_no_one_else(server):

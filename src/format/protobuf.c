@@ -1,6 +1,15 @@
 #include "format/protobuf.h"
 
-enum { WIRE_VARINT = 0, WIRE_64 = 1, WIRE_SIZED = 2, WIRE_32 = 5 };
+#include "base/text.h"
+
+enum {
+    WIRE_VARINT = 0,
+    WIRE_64 = 1,
+    WIRE_SIZED = 2,
+    WIRE_GROUP = 3,
+    WIRE_GROUP_END = 4,
+    WIRE_32 = 5
+};
 enum { MAX_DEPTH = 100 }; /* Protobuf's own limit. */
 
 typedef LIST(char) any_list;
@@ -57,6 +66,23 @@ static plumb_error *take_payload(span *rest, unsigned wire, span *out)
     *out = (span){rest->data, size};
     *rest = span_from(*rest, size);
     return NULL;
+}
+
+/* No table has a group, so one is only ever kept whole. */
+static plumb_error *pass_group(span *rest, uint64_t number)
+{
+    uint64_t tag = 0;
+    for (size_t open = 1; open;) {
+        if (!pb_varint(rest, &tag) || tag >> 3 == 0)
+            return error_invalid("its bytes are not protobuf");
+        if ((tag & 7) == WIRE_GROUP)
+            open++;
+        else if ((tag & 7) == WIRE_GROUP_END)
+            open--;
+        else
+            TRY(take_payload(rest, tag & 7, &(span){0}));
+    }
+    return tag >> 3 == number ? NULL : error_invalid("its bytes are not protobuf");
 }
 
 /* With its size known, the usual case needs no call. */
@@ -180,10 +206,11 @@ static plumb_error *decode(const pb_decoder *decoder, const pb_schema *schema, s
     while (bytes.size) {
         const uint8_t *start = bytes.data;
         uint64_t tag;
-        span payload;
+        span payload = {0};
         if (!pb_varint(&bytes, &tag) || tag >> 3 == 0)
             return error_invalid("its bytes are not protobuf");
-        TRY(take_payload(&bytes, tag & 7, &payload));
+        TRY((tag & 7) == WIRE_GROUP ? pass_group(&bytes, tag >> 3)
+                                    : take_payload(&bytes, tag & 7, &payload));
         span whole = {start, (size_t)(bytes.data - start)};
         const pb_field *field = find_field(schema, tag >> 3, tag & 7);
         TRY(field ? decode_field(decoder, field, tag & 7, payload, depth, head)
@@ -268,6 +295,18 @@ static uint64_t put_nested(const pb_encoder *encoder, const pb_schema *schema, c
     return prefix + size;
 }
 
+static uint64_t put_utf8(const pb_encoder *encoder, span text)
+{
+    if (!encoder->take || utf8_is_valid(text))
+        return put(encoder, text.data, text.size);
+    for (span rest = text; rest.size;) {
+        const uint8_t *start = rest.data;
+        bool valid = utf8_next(&rest) != UTF8_INVALID;
+        put(encoder, valid ? start : (const uint8_t *)"?", (size_t)(rest.data - start));
+    }
+    return text.size;
+}
+
 static uint64_t put_value(const pb_encoder *encoder, const pb_field *field, pb_value value)
 {
     uint64_t size = put_varint(encoder, field->number << 3 | types[field->type].wire);
@@ -279,6 +318,8 @@ static uint64_t put_value(const pb_encoder *encoder, const pb_field *field, pb_v
         return size + put_nested(encoder, field->schema, value.message);
     span bytes = field->type == PB_STRING ? span_of(value.text ? value.text : "") : value.bytes;
     size += put_varint(encoder, bytes.size);
+    if (field->type == PB_STRING && encoder->proto3)
+        return size + put_utf8(encoder, bytes);
     return size + put(encoder, bytes.data, bytes.size);
 }
 

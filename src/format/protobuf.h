@@ -111,6 +111,7 @@ typedef struct {
     /* Gives the message to write in place of a nested one. May be NULL. */
     const void *(*replace)(void *context, const pb_schema *schema, const void *message);
     void *context;
+    bool proto3; /* Its readers refuse a string that is not UTF-8, so each such byte becomes '?'. */
 } pb_encoder;
 
 /* Returns the size. */

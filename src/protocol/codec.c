@@ -261,7 +261,8 @@ static plumb_error *write_grpc(message_kind kind, const void *message, buffer *o
 {
     size_t start = out->size;
     buffer_repeat(out, 0, GRPC_PREFIX);
-    uint64_t size = pb_encode(&(pb_encoder){buffer_take, out}, schema_of(kind), message);
+    uint64_t size =
+        pb_encode(&(pb_encoder){buffer_take, out, .proto3 = true}, schema_of(kind), message);
     TRY(buffer_error(out));
     if (size > INT32_MAX)
         return plumb_error_new(PLUMB_TOO_LARGE, "a gRPC message can have up to 2 GB");

@@ -27,17 +27,36 @@ static plumb_error *replace(buffer *bytes, buffer *made, size_t size, plumb_erro
     return err;
 }
 
+/* A gzip body is any number of members, and the library stops after one. This goes on from those
+ * that `used` and `size` have counted. */
+static enum libdeflate_result expand_members(struct libdeflate_decompressor *inflater, coding how,
+                                             const buffer *packed, size_t *used, buffer *plain,
+                                             size_t *size)
+{
+    do {
+        size_t taken, made;
+        enum libdeflate_result result =
+            (how == CODING_GZIP ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex)(
+                inflater, buffer_text(packed) + *used, packed->size - *used, plain->data + *size,
+                plain->size - *size, &taken, &made);
+        if (result != LIBDEFLATE_SUCCESS)
+            return result;
+        *used += taken;
+        *size += made;
+    } while (how == CODING_GZIP && *used < packed->size);
+    return *used < packed->size ? LIBDEFLATE_BAD_DATA : LIBDEFLATE_SUCCESS;
+}
+
 plumb_error *coding_expand(coding how, size_t most, buffer *bytes)
 {
     struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
     enum libdeflate_result result = LIBDEFLATE_INSUFFICIENT_SPACE;
     buffer plain = {.failed = !inflater};
-    size_t size = 0;
+    size_t size = 0, used = 0;
     /* The library needs all the room at once, and nothing says truly how much that is. */
     while (result == LIBDEFLATE_INSUFFICIENT_SPACE && plain.size < most &&
            buffer_extend(&plain, MIN(3 * MAX(plain.size, bytes->size) + 1024, most - plain.size)))
-        result = (how == CODING_GZIP ? libdeflate_gzip_decompress : libdeflate_zlib_decompress)(
-            inflater, buffer_text(bytes), bytes->size, plain.data, plain.size, &size);
+        result = expand_members(inflater, how, bytes, &used, &plain, &size);
     libdeflate_free_decompressor(inflater);
     return replace(
         bytes, &plain, size,

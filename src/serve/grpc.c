@@ -39,6 +39,8 @@ enum {
     MOST_MESSAGE_BYTES = 2000, /* Clients refuse headers past 8 KB, and encoding may triple it. */
 };
 
+#define CODINGS "identity,deflate,gzip"
+
 typedef struct {
     connection base;
     nghttp2_session *session;
@@ -167,15 +169,19 @@ static int submit_status(nghttp2_session *session, grpc_stream *s)
     if (s->failure) {
         snprintf(number, sizeof number, "%d", grpc_status_of(s->failure));
         snprintf(cause, sizeof cause, "%s", plumb_error_message(s->failure));
+        /* HTTP/2 has a value that ends in a space refused. */
+        for (size_t size = strlen(cause); size && cause[size - 1] == ' ';)
+            cause[--size] = 0;
         percent_encode(&text, cause, " '\"(),;:[]/`");
     }
     const nghttp2_nv headers[] = {
         header(":status", s->is_grpc ? "200" : "415"), header("content-type", "application/grpc"),
-        header("grpc-status", number), header("grpc-message", buffer_text(&text))};
+        header("grpc-accept-encoding", CODINGS), header("grpc-status", number),
+        header("grpc-message", buffer_text(&text))};
     size_t count = COUNT_OF(headers) - !s->failure;
     int failure = s->state == STREAM_SILENT
                       ? lib.nghttp2_submit_response(session, s->id, headers, count, NULL)
-                      : lib.nghttp2_submit_trailer(session, s->id, headers + 2, count - 2);
+                      : lib.nghttp2_submit_trailer(session, s->id, headers + 3, count - 3);
     s->state = STREAM_FINISHED;
     if (!s->ended)
         wait_note(&s->receiving, s->connection->server, 0);
@@ -201,7 +207,7 @@ static bool advance(nghttp2_session *session, grpc_stream *s)
 {
     const nghttp2_nv headers[] = {header(":status", "200"),
                                   header("content-type", "application/grpc"),
-                                  header("grpc-accept-encoding", "identity,deflate,gzip")};
+                                  header("grpc-accept-encoding", CODINGS)};
     reopen_window(session, s);
     if (s->state == STREAM_REPLYING)
         lib.nghttp2_session_resume_data(session, s->id);

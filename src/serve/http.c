@@ -18,6 +18,7 @@ typedef struct {
      * go on. */
     plumb_error *refusal;
     int status;
+    rpc call;
 } http_connection;
 
 static const char *status_line(int status)
@@ -50,6 +51,8 @@ static void add_head(http_connection *h, int status, const char *type, size_t si
     h->closes |= h->base.server->draining;
     buffer_puts(out, "HTTP/1.1 ");
     buffer_puts(out, status_line(status));
+    if (status == 405)
+        buffer_puts(out, *rpcs[h->call].verb == 'G' ? "\r\nAllow: GET, HEAD" : "\r\nAllow: POST");
     buffer_puts(out, h->closes   ? "\r\nConnection: close"
                      : h->is_old ? "\r\nConnection: keep-alive"
                                  : "");
@@ -129,8 +132,8 @@ static plumb_error *open_exchange(http_connection *h, const http_head *head)
 {
     plumb_server *server = h->base.server;
     span name, version;
-    rpc call;
-    TRY(http_route(head, &call, &name, &version, &h->status));
+    TRY(http_route(head, &h->call, &name, &version, &h->status));
+    rpc call = h->call;
     if (h->base.service == PLUMB_METRICS && call != RPC_METRICS)
         return plumb_error_new(PLUMB_NOT_FOUND, "Not Found; this port has only /metrics");
     TRY(check_token(server, call, head->authorization));
@@ -208,11 +211,10 @@ static size_t read_chunk_line(http_connection *h, span bytes)
     if (!end && bytes.size < MOST_CHUNK_LINE)
         return 0;
     span line = {bytes.data, end && end > bytes.data ? (size_t)(end - bytes.data) - 1 : 0};
-    const uint8_t *extension = memchr(line.data, ';', line.size);
-    span digits = {line.data, extension ? (size_t)(extension - line.data) : line.size};
     plumb_error *err = NULL;
-    if (!end || line.data[line.size] != '\r' || (h->state == CHUNK_END && line.size) ||
-        (h->state == CHUNK_SIZE && !span_to_size(digits, 16, &h->missing)))
+    if (!end || memchr(line.data, '\r', line.size + 1) != line.data + line.size ||
+        (h->state == CHUNK_END && line.size) ||
+        (h->state == CHUNK_SIZE && !chunk_line_size(line, &h->missing)))
         err = error_invalid("the body's chunks are not valid");
     else if (h->state == CHUNK_SIZE)
         err = exchange_expect(h->x, h->missing);
@@ -269,6 +271,7 @@ static void forget_request(http_connection *h)
     h->x = NULL;
     h->refusal = NULL;
     h->status = 0;
+    h->head_only = false;
     h->state = HEAD;
 }
 

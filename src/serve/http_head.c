@@ -56,6 +56,16 @@ static bool take_line(span *rest, span *out)
     return !memchr(out->data, '\r', out->size);
 }
 
+bool chunk_line_size(span line, size_t *out)
+{
+    span digits = take_until(&(span){line.data, line.size}, ';');
+    bool has_extension = digits.size < line.size;
+    /* Space may come before an extension, and nowhere else. */
+    if (has_extension && trimmed(digits).data == digits.data)
+        digits = trimmed(digits);
+    return span_to_size(digits, 16, out);
+}
+
 static bool lists(span list, const char *word)
 {
     bool found = false;
@@ -99,9 +109,12 @@ static plumb_error *read_header(span name, span value, http_head *out)
             return plumb_error_new(PLUMB_UNSUPPORTED, "the only Transfer-Encoding is chunked");
         out->chunked = true;
     } else if (span_is_word(name, "Connection")) {
-        out->closes = lists(value, "close") || (out->closes && !lists(value, "keep-alive"));
+        out->says_close |= lists(value, "close");
+        out->closes = out->says_close || (out->closes && !lists(value, "keep-alive"));
     } else if (span_is_word(name, "Content-Encoding")) {
-        out->body_coding = coding_named(value);
+        coding how = value.size ? coding_named(value) : CODING_NONE;
+        if (how)
+            out->body_coding = out->body_coding ? CODING_UNKNOWN : how;
     } else if (span_is_word(name, "Accept-Encoding")) {
         out->reply_coding = preferred_coding(value);
     } else if (span_is_word(name, "Authorization")) {
@@ -123,8 +136,9 @@ static plumb_error *read_first_line(span line, http_head *out)
     if (!span_is_word(line, "HTTP/1.1") && !span_is_word(line, "HTTP/1.0"))
         return error_invalid("this is not an HTTP/1.1 request");
     out->closes = out->is_old = span_is_word(line, "HTTP/1.0");
-    if (span_starts(target, "http://")) {
-        target = span_from(target, strlen("http://"));
+    if (span_starts(target, "http://") || span_starts(target, "https://")) {
+        take_until(&target, '/');
+        take_until(&target, '/');
         while (target.size && *target.data != '/')
             target = span_from(target, 1);
     }
@@ -164,7 +178,13 @@ static plumb_error *read_head(span text, plumb_error *(*read_first)(span, http_h
 
 plumb_error *http_reply_parse(span text, http_head *out)
 {
-    return read_head(text, read_status_line, out);
+    TRY(read_head(text, read_status_line, out));
+    /* These end with their head, whatever that says. */
+    if (out->status == 204 || out->status == 304) {
+        out->body_size = 0;
+        out->chunked = false;
+    }
+    return NULL;
 }
 
 plumb_error *http_head_parse(span text, http_head *out)

@@ -11,7 +11,7 @@ typedef struct {
     span verb, path, authorization;
     size_t body_size, json_size;
     coding body_coding, reply_coding;
-    bool chunked, expects_continue, closes, is_old, is_foreign;
+    bool chunked, expects_continue, closes, says_close, is_old, is_foreign;
     size_t status; /* Of a reply. */
 } http_head;
 
@@ -23,6 +23,8 @@ plumb_error *http_head_parse(span text, http_head *out);
 plumb_error *http_reply_parse(span text, http_head *out);
 /* Sets *status if the error's own is not the right one. The name and version are still encoded. */
 plumb_error *http_route(const http_head *head, rpc *call, span *name, span *version, int *status);
+/* The size that the line before a chunk gives, if it is valid. */
+bool chunk_line_size(span line, size_t *out);
 /* False unless it is all digits, and fits. */
 bool span_to_size(span digits, unsigned base, size_t *out);
 

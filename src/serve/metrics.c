@@ -24,15 +24,35 @@ static void add_value(buffer *out, const char *text)
     buffer_puts(out, "\"");
 }
 
+static char in_label(char c)
+{
+    return (char)(c > 0 && isalnum(c) ? c : '_');
+}
+
+/* A label that comes twice makes Prometheus drop the whole page. As in any map, the last counts. */
+static bool comes_again(const entry_list *tags, size_t index)
+{
+    for (size_t later = index + 1; later < tags->count; later++) {
+        const char *a = tags->items[index]->key, *b = tags->items[later]->key;
+        while (*a && *b && in_label(*a) == in_label(*b))
+            a++, b++;
+        if (!*a && !*b)
+            return true;
+    }
+    return false;
+}
+
 static void add_sample(buffer *out, const char *name, const service *s, const char *reason,
                        int64_t value)
 {
     buffer_printf(out, "%s{", name);
     for (size_t i = 0; i < s->config->metric_tags.count; i++) {
         const map_entry *tag = s->config->metric_tags.items[i];
+        if (comes_again(&s->config->metric_tags, i))
+            continue;
         buffer_puts(out, "_");
         for (const char *c = tag->key; *c; c++)
-            buffer_add(out, *c > 0 && isalnum(*c) ? c : "_", 1);
+            buffer_repeat(out, in_label(*c), 1);
         add_value(out, tag->text);
         buffer_puts(out, ",");
     }

@@ -7,7 +7,7 @@ add_executable(injected-worker worker.c $<TARGET_OBJECTS:plumb-worker>)
 target_link_libraries(injected-worker PRIVATE injection)
 
 add_executable(injected-plumb program.c $<TARGET_OBJECTS:cli>)
-target_link_libraries(injected-plumb PRIVATE injection)
+target_link_libraries(injected-plumb PRIVATE injection commands)
 target_link_options(injected-plumb PRIVATE LINKER:--wrap=main,--wrap=worker_locate)
 target_compile_definitions(injected-plumb PRIVATE INJECTED_WORKER="$<TARGET_FILE:injected-worker>")
 

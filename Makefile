@@ -1,6 +1,7 @@
 # Every target sets up what it needs under .deps, without root. See docs/development.md.
 PREFIX ?= $(HOME)/.local
 DIST ?= dist
+FUZZ_SECONDS ?= 600
 MODEL ?= examples/digits.onnx
 DEPS := $(CURDIR)/.deps
 ENV := $(DEPS)/env
@@ -19,7 +20,7 @@ COUNTING := -Og --coverage -fprofile-update=atomic -fprofile-filter-files=^$(CUR
 # There is a worker more than there are cores, since many tests wait.
 PYTEST := $(PYTHON) -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadgroup
 
-.PHONY: all demo test coverage promises bench lint models install wheel dist clean sanitized \
+.PHONY: all demo test coverage fuzz promises bench lint models install wheel dist clean sanitized \
 	gpu-bundle test-gpu bench-gpu
 
 all: build/build.ninja
@@ -41,6 +42,10 @@ coverage: all build-coverage/build.ninja $(ENV)/tests.stamp $(ENV)/lint.stamp $(
 		--ignore tests/test_real_models.py -k 'not thread_races and not under_python' $(ARGS)
 	$(ENV)/bin/gcovr -j "$$(nproc)" --filter src/ --print-summary --fail-under-line 90 \
 		--fail-under-branch 80 --html-nested build-coverage/report/ build-coverage
+
+fuzz: build-fuzz/build.ninja $(ENV)/tests.stamp
+	@$(CMAKE) --build build-fuzz --target fuzz
+	PATH="$(ENV)/bin:$$PATH" scripts/fuzz $(FUZZ_SECONDS) $(ONLY)
 
 promises: all $(ENV)/tests.stamp
 	$(PYTHON) tests/promises.py
@@ -88,6 +93,9 @@ build-sanitize/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
 
 build-coverage/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
 	$(CONFIGURE) -B build-coverage -DPLUMB_WERROR=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="$(COUNTING)"
+
+build-fuzz/build.ninja: $(ENV)/runtimes.stamp $(DEPS)/portable/stamp
+	$(CONFIGURE) -B build-fuzz -DPLUMB_WERROR=OFF -DCMAKE_C_COMPILER=clang -DPLUMB_SANITIZE=ON -DPLUMB_FUZZ=ON
 
 build-threads/build.ninja: $(ENV)/runtimes.stamp
 	$(CONFIGURE) -B build-threads -DPLUMB_SANITIZE_THREADS=ON

@@ -62,7 +62,7 @@ static plumb_error *read_count(const char *label, const char *value, uint64_t *o
 {
     double count;
     const char *rest = perf_number(value, &count);
-    if (!rest || *rest == ',' || *rest == '_' || count > 0x1p63)
+    if (!rest || *rest == ',' || *rest == '_' || count > 0x1p62)
         return unreadable(label, value, "a count");
     *out = (uint64_t)count;
     return NULL;

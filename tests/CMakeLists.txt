@@ -34,6 +34,7 @@ target_link_libraries(tiny PRIVATE m)
 add_dependencies(test-programs run_cases example_pipe example_compare tiny)
 
 add_subdirectory(fuzz)
+add_subdirectory(injector)
 
 if(TARGET cuda AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_subdirectory(simulator)

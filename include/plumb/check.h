@@ -20,6 +20,9 @@ typedef struct {
     const plumb_input_options *input_options;
     const plumb_criteria *criteria; /* For the batch check. Default: what rounding explains. */
     const plumb_observer *observer;
+    /* A node that lint cannot run is a fault, and an output that the batch check cannot judge an
+     * error. */
+    bool strict;
 } plumb_check_options;
 
 typedef enum { PLUMB_FINDING_INFO, PLUMB_FINDING_WARNING, PLUMB_FINDING_FAULT } plumb_finding_level;

@@ -41,6 +41,9 @@ typedef struct {
     const plumb_observer *observer;
     /* Once it is not 0, the call ends with PLUMB_STOPPED. In a run, the default is the runners'. */
     const volatile int *stop;
+    /* Integers of 32 and 64 bits must be within the absolute tolerance, and a pass that leaves
+     * anything unchecked is PLUMB_INVALID. */
+    bool strict;
 } plumb_judge_options;
 
 typedef struct plumb_result plumb_result;
@@ -98,6 +101,7 @@ PLUMB_API const plumb_data *plumb_result_inputs(const plumb_result *result);
 PLUMB_API const plumb_data *plumb_result_outputs(const plumb_result *result);
 /* Why the verdict may say less than it seems to. Borrowed. */
 PLUMB_API plumb_names plumb_result_warnings(const plumb_result *result);
+
 /* Writes a .json, .html, .xml (JUnit) or .md report. */
 PLUMB_API plumb_error *plumb_result_save(const plumb_result *result, const char *path);
 

@@ -153,7 +153,7 @@ static const form pair_form = PLAIN_FORM(SIZE(a), SIZE(b));
 const form judge_form =
     FORM(CRITERIA(criteria), ARRAY(pairs, pair_count, pair_form), BOOL(check_nan), BOOL(check_inf),
          BOOL(fail_fast), BOOL(exact_names), DOUBLE(min_pass_rate), CUSTOM(compare, read_compare),
-         OBSERVER(observer), STOP(stop));
+         OBSERVER(observer), STOP(stop), BOOL(strict));
 #undef T
 
 #define T plumb_marks

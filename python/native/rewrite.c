@@ -78,7 +78,7 @@ static const form checking_form = FORM(NESTED(verify_options, verify_form), BOOL
 static const form check_form =
     FORM(NESTED(model_options, model_form), TEXT(runner), NESTED(runner_options, runner_form),
          DATA(inputs), PATHS(load_inputs), NESTED(input_options, input_form), CRITERIA(criteria),
-         OBSERVER(observer));
+         OBSERVER(observer), BOOL(strict));
 #undef T
 
 #define T plumb_plugin_options

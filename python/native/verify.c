@@ -68,8 +68,7 @@ static bool is_constant(const plumb_tensor *tensor)
 }
 
 /* Whether two small NumPy arrays of finite values are within two tolerances, at a third of the cost
- * of `judge`. False says nothing: `judge` then gives the verdict, the error, or its warning about
- * a constant array. */
+ * of `judge`. False says nothing: `judge` then gives the verdict, the error, or its warnings. */
 static PyObject *agree(PyObject *module, PyObject *args)
 {
     enum { MOST_ELEMENTS = 1 << 15 };
@@ -85,6 +84,9 @@ static PyObject *agree(PyObject *module, PyObject *args)
                     set_tolerance(&criteria, PLUMB_ATOL, atol) &&
                     set_tolerance(&criteria, PLUMB_RTOL, rtol) &&
                     check(plumb_tensor_compare(a, b, criteria, NULL, &diff), true);
+    /* Integers that are only near get a warning. */
+    compared = compared &&
+               (diff.max_abs_diff == 0 || strstr(plumb_dtype_name(plumb_tensor_dtype(a)), "float"));
     plumb_criteria_free(criteria);
     plumb_tensor_free(a);
     plumb_tensor_free(b);

@@ -18,12 +18,13 @@ from ._options import (
     criteria,
     input_fields,
     runner_options,
+    switch,
 )
 from ._report import Report
 
 
 class LintKeywords(InputKeywords, RunnerKeywords, total=False):
-    pass
+    strict: bool | None
 
 
 class BatchKeywords(LintKeywords, CriteriaKeywords, total=False):
@@ -72,7 +73,12 @@ class Findings(Report):
 
 
 def _fields(runner: str | None, options: Keywords) -> dict[str, Any]:
-    return {"runner": runner, "runner_options": runner_options(options), **input_fields(options)}
+    return {
+        "runner": runner,
+        "runner_options": runner_options(options),
+        "strict": switch(options, "strict"),
+        **input_fields(options),
+    }
 
 
 @lists(LintKeywords)

@@ -72,6 +72,8 @@ def run_beside(
         raise
     if not any(array.size for side in result.outputs for one in side for array in one.values()):
         raise OutputsDiffer("every output is empty, so nothing was compared; give other inputs")
+    if result and own.left_out and options.get("strict"):
+        raise OutputsDiffer(f"the model lacks {', '.join(own.left_out)}, which would go unchecked")
     return runner or "onnxrt", result
 
 

@@ -46,13 +46,15 @@ class CriteriaKeywords(TypedDict, total=False):
 @group
 class JudgeKeywords(CriteriaKeywords, total=False):
     """`validate` also fails on NaN and infinities. `compare_func` takes two dicts of arrays, and
-    gives one verdict or a dict of them."""
+    gives one verdict or a dict of them. With `strict`, a pass that leaves anything unchecked is
+    an error, and ids get no relative tolerance."""
 
     validate: bool | None
     check_nan: bool | None
     check_inf: bool | None
     fail_fast: bool | None
     exact_names: bool | None
+    strict: bool | None
     min_pass_rate: float | None
     compare_func: Callable[[Arrays, Arrays], bool | Mapping[str, bool]] | None
 
@@ -191,6 +193,7 @@ def judge_options(options: Keywords) -> dict[str, Any]:
         "check_inf": switch(options, "validate") or switch(options, "check_inf"),
         "fail_fast": options.get("fail_fast"),
         "exact_names": options.get("exact_names"),
+        "strict": switch(options, "strict"),
         "min_pass_rate": rate,
         "compare": None if function is None else _verdicts(function),
     }

@@ -77,6 +77,11 @@ class Result(Report, HasOutputs):
         """Why the verdict may say less than it seems to."""
         return list(self.report["warnings"])
 
+    @property
+    def unchecked(self) -> list[str]:
+        """What the verdict does not cover. `strict=True` gives no pass beside any of it."""
+        return list(self.report["unchecked"])
+
     def _data(self, inputs: bool) -> list[Series]:
         return [] if self._handle is None else series_of(_native.result_data(self._handle, inputs))
 

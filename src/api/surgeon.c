@@ -22,9 +22,11 @@ typedef struct {
 typedef struct {
     arena pool;
     const plumb_model *original; /* What the new model is checked against. */
+    bool capped;                 /* It has been given the caps of the new model. */
     plumb_checking checking;
     plumb_verify_options verifying;
     plumb_runner_options running;
+    plumb_judge_options judging;
     plumb_rewritten *made;
 } operation;
 
@@ -67,6 +69,10 @@ static void describe_comparison(const plumb_rewritten *made, const char *subject
     buffer_printf(out, " %zu output%s", count, text_plural(count));
     if (measured)
         buffer_printf(out, "; the largest difference is %.3g", largest);
+    if (result->passed && result->unchecked.count) {
+        buffer_puts(out, ". Not checked: ");
+        result_tell_unchecked(result, out);
+    }
 }
 
 static plumb_error *verify(operation *o, buffer *verdict)
@@ -83,9 +89,12 @@ static plumb_error *verify(operation *o, buffer *verdict)
     if (!cause) {
         made->outcome = made->result->passed ? PLUMB_CHECK_PASSED : PLUMB_CHECK_DIFFERS;
         describe_comparison(made, subject, verdict);
+        buffer_puts(verdict, o->capped ? ". The original was given the same caps" : "");
         return NULL;
     }
     bool impossible = plumb_error_code(cause) == PLUMB_UNSUPPORTED;
+    if (impossible && o->judging.strict)
+        return plumb_error_wrap(cause, "the %s is not verified, which --strict forbids", subject);
     if (!impossible && plumb_error_code(cause) != PLUMB_RUNTIME)
         return plumb_error_wrap(cause, "verifying (--no-verify skips that)");
     made->outcome = impossible ? PLUMB_CHECK_IMPOSSIBLE : PLUMB_CHECK_BROKEN;
@@ -107,6 +116,9 @@ static plumb_error *make_and_verify(operation *o, maker *make, const void *optio
     TRY(options_copy(&o->checking, sizeof o->checking, checking));
     TRY(options_copy(&o->verifying, sizeof o->verifying, o->checking.verify_options));
     TRY(options_copy(&o->running, sizeof o->running, o->verifying.runner_options));
+    TRY(options_copy(&o->judging, sizeof o->judging, o->verifying.judge_options));
+    if (o->judging.strict && o->checking.skip_verify)
+        return error_invalid("--strict asks for a whole check, and --no-verify for none; drop one");
     if (o->checking.load_inputs.count)
         TRY(inputs_load(&o->pool, o->checking.load_inputs, o->original,
                         (plumb_data **)&o->verifying.inputs));
@@ -167,6 +179,7 @@ static plumb_error *sanitize(operation *o, const void *given)
         TRY(plumb_model_sanitize(o->original, &caps, &capped));
         TRY(model_keep(&o->pool, capped));
         o->original = capped;
+        o->capped = true;
         options.bound_count = 0;
     }
     TRY(plumb_model_sanitize(o->original, &options, &o->made->model));

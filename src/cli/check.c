@@ -20,6 +20,7 @@ static const flag_group lint_flags = {
     "For scripts",
     (const flag[]){
         {"--output|-o", TAKES_ONE, "FILE", "The findings, as Polygraphy's JSON."},
+        {"--strict", TAKES_NONE, NULL, "A node that cannot be run here is a fault."},
         {0},
     },
 };
@@ -41,7 +42,8 @@ static plumb_error *read_check(arguments *args, const char *usual, plumb_check_o
                                      run.load_inputs,
                                      run.input_options,
                                      run.judge_options ? run.judge_options->criteria : NULL,
-                                     &console_observer};
+                                     &console_observer,
+                                     args_has(args, "--strict")};
     return the_one_runner(&run, &options->runner);
 }
 
@@ -108,6 +110,13 @@ static plumb_error *batch(arguments *args, int *exit_code)
     plumb_findings *findings;
     plumb_model *model;
     name_list reports = {0};
+    static const char *const unused[] = {"--min-pass-rate", "--compare-func-script", "--validate",
+                                         "--check-nan", "--check-inf"};
+    for (size_t i = 0; i < COUNT_OF(unused); i++)
+        if (args_has(args, unused[i]))
+            return error_invalid("the batch check takes tolerances and measures, and not %s; give "
+                                 "that to `plumb run`",
+                                 unused[i]);
     TRY(read_check(args, "ref", &options, &reports));
     TRY(load_model_by_flags(args, args->operands.items[0], &model));
     TRY(plumb_error_wrap(plumb_check_batch(model, &options, &findings), "%s", model->path));

@@ -3,12 +3,14 @@
 
 #include "cli/debug.h"
 #include "cli/values.h"
+#include "debug/diagnosis.h"
 #include "runner/spec.h"
 
 static const flag_group repeat_flags = {
     "Repeating",
     (const flag[]){
         {"--until", TAKES_ONE, "N|good|bad", "That many iterations, or up to the first such."},
+        {"--strict", TAKES_NONE, NULL, "Exit with 1 if any iteration is bad."},
         {0},
     },
 };
@@ -29,7 +31,8 @@ static plumb_error *read_until(const arguments *args, size_t *iterations, bool *
 static plumb_error *repeat(arguments *args, int *exit_code)
 {
     debugging job;
-    plumb_repeat_options options = {sizeof options, &job.search};
+    plumb_repeat_options options = {sizeof options, &job.search,
+                                    .fail_if_bad = args_has(args, "--strict")};
     if (!args_has(args, "--until"))
         return error_invalid("say how long to repeat, with --until N, --until good or --until bad");
     TRY(read_until(args, &options.iterations, &options.until_good, &options.until_bad));
@@ -91,15 +94,19 @@ static plumb_error *build(arguments *args, int *exit_code)
             return error_invalid(
                 "without --check nothing makes the artifact %s; the replays are sorted anyway",
                 artifacts.items[i]);
-    if (checked && args_any_of(args, &compare_flags))
-        return error_invalid(
-            "a check judges the builds, so %s would not be used; give it to the check",
-            args_any_of(args, &compare_flags));
+    for (const flag_use *use = args->uses.items;
+         checked && use < args->uses.items + args->uses.count; use++)
+        if (flag_is_in(use->flag, &compare_flags) && !flag_is(use->flag, "--strict"))
+            return error_invalid(
+                "a check judges the builds, so %.*s would not be used; give it to the check",
+                (int)strcspn(use->flag->names, "|"), use->flag->names);
     TRY(read_until(args, &options.iterations, &options.until_good, &options.until_bad));
     TRY(debug_begin(args, checked, &job));
     job.search.save_state = NULL;
     TRY(put_engine_last(args, job.search.runners));
     TRY(debug_show(&job, plumb_debug_build(job.model, &options, &job.found)));
+    /* With a check the exit code is Polygraphy's, which says only that the builds were made. */
+    job.found->passed |= checked && !job.found->stopped && !args_has(args, "--strict");
     return debug_end(&job, exit_code);
 }
 

@@ -34,6 +34,8 @@ const flag_group compare_flags = {
          "Transpose or reshape outputs to fit."},
         {"--exact-names", TAKES_NONE, NULL,
          "Never pair outputs by part of a name, or by position."},
+        {"--strict", TAKES_NONE, NULL,
+         "Give no pass that leaves anything unchecked, and no relative tolerance to ids."},
         {"--fail-fast", TAKES_NONE, NULL, "Stop at the first mismatch."},
         {"--validate", TAKES_NONE, NULL, "Fail on any NaN or infinity, even with one runner."},
         {"--check-nan", TAKES_NONE, NULL, "Fail on any NaN, and allow infinities."},
@@ -164,6 +166,7 @@ plumb_error *read_judging(arguments *args, plumb_run_options *out)
         .check_inf = args_has(args, "--validate") || args_has(args, "--check-inf"),
         .fail_fast = args_has(args, "--fail-fast"),
         .exact_names = args_has(args, "--exact-names"),
+        .strict = args_has(args, "--strict"),
     };
     out->judge_options = options;
     TRY(read_pass_rate(args, &options->min_pass_rate));

@@ -21,8 +21,8 @@ static plumb_error *take_top_k(arena *pool, tensor_diff *diff, int *axis)
         plumb_tensor *indices;
         non_finite_count odd;
         *axis = (int)diff->rules.value[PLUMB_TOP_K_AXIS];
-        TRY(tensor_top_k(*sides[i], (size_t)diff->rules.value[PLUMB_TOP_K], axis, &indices));
         TRY(tensor_count_non_finite(*sides[i], &odd));
+        TRY(tensor_top_k(*sides[i], (size_t)diff->rules.value[PLUMB_TOP_K], axis, &indices));
         diff->ranked_nans += odd.nans;
         diff->candidates[1 - i] = (*sides[i])->dims[*axis];
         TRY(swap_in(pool, sides[i], indices));
@@ -113,6 +113,21 @@ plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
     return plumb_error_wrap(prepare(pool, out), "comparing '%s'", name);
 }
 
+bool tensors_hold_ids(const plumb_tensor *a, const plumb_tensor *b)
+{
+    return dtype_is_integer(a->dtype) && dtype_is_integer(b->dtype) &&
+           MIN(dtype_of(a->dtype)->bits, dtype_of(b->dtype)->bits) >= 32;
+}
+
+void rules_pin_ids(match_rules *rules, const plumb_tensor *a, const plumb_tensor *b)
+{
+    if (!tensors_hold_ids(a, b))
+        return;
+    rules->value[PLUMB_RTOL] = 0;
+    rules->value[PLUMB_STAT] = PLUMB_STAT_ELEMWISE;
+    rules->given |= 1U << PLUMB_RTOL;
+}
+
 bool diff_has_no_choice(const tensor_diff *diff)
 {
     return diff->candidates[0] == 1 && diff->candidates[1] == 1;
@@ -189,6 +204,7 @@ static plumb_error *give_verdict(arena *pool, const plumb_sums *sums, tensor_dif
     const match_rules *rules = &diff->rules;
     plumb_diff *figures = &diff->figures;
     fill_figures(sums, figures);
+    diff->mean_square = sums->sum_bb / (double)MAX(figures->count, 1);
     TRY(statistic(diff, false, &diff->stat_abs));
     TRY(statistic(diff, true, &diff->stat_rel));
     bool outside = figures->mismatches > 0;
@@ -303,15 +319,14 @@ plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
     return err;
 }
 
-plumb_error *plumb_tensor_compare(const plumb_tensor *a, const plumb_tensor *b,
-                                  const plumb_criteria *criteria, const char *name, plumb_diff *out)
+static plumb_error *compare_by(const plumb_tensor *a, const plumb_tensor *b,
+                               const match_rules *rules, const char *name, plumb_diff *out)
 {
     arena pool = {0};
     tensor_diff diff, *list = &diff;
-    match_rules rules = criteria_rules(criteria, name);
     if (out->size <= sizeof out->size)
         return error_invalid("the plumb_diff's `size` is not set; set it to the struct's sizeof");
-    plumb_error *err = diff_prepare(&pool, name ? name : "the tensors", a, b, &rules, &diff);
+    plumb_error *err = diff_prepare(&pool, name ? name : "the tensors", a, b, rules, &diff);
     if (!err && diff_has_no_choice(&diff))
         err = error_no_choice();
     if (!err)
@@ -321,4 +336,20 @@ plumb_error *plumb_tensor_compare(const plumb_tensor *a, const plumb_tensor *b,
     memcpy(out, &diff.figures, diff.figures.size);
     arena_free(&pool);
     return err;
+}
+
+plumb_error *plumb_tensor_compare(const plumb_tensor *a, const plumb_tensor *b,
+                                  const plumb_criteria *criteria, const char *name, plumb_diff *out)
+{
+    match_rules rules = criteria_rules(criteria, name);
+    return compare_by(a, b, &rules, name, out);
+}
+
+plumb_error *tensor_compare_strictly(const plumb_tensor *a, const plumb_tensor *b,
+                                     const plumb_criteria *criteria, const char *name,
+                                     plumb_diff *out)
+{
+    match_rules rules = criteria_rules(criteria, name);
+    rules_pin_ids(&rules, a, b);
+    return compare_by(a, b, &rules, name, out);
 }

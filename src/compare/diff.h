@@ -28,6 +28,7 @@ typedef struct {
     unsigned failed;
     double stat_abs, stat_rel; /* The chosen statistic; elementwise, the maxima. */
     diff_detail *detail;       /* NULL until it is needed. */
+    double mean_square;        /* Of b. */
     /* For DIFF_RANKINGS, and without the rows for DIFF_STRINGS. */
     ranking_diff ranking;
     /* With top-K: how many values it chose from in a and in b, and the NaNs in both. */
@@ -42,6 +43,15 @@ plumb_error *diff_prepare(arena *pool, const char *name, const plumb_tensor *a,
  * how many threads there are. */
 plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
                        const plumb_observer *observer, const volatile int *stop);
+/* Integers of 32 and 64 bits are ids, indices and counts, for which a near miss is a miss. */
+bool tensors_hold_ids(const plumb_tensor *a, const plumb_tensor *b);
+/* For such tensors, holds each element to the absolute tolerance, whatever else the rules say. */
+void rules_pin_ids(match_rules *rules, const plumb_tensor *a, const plumb_tensor *b);
+/* plumb_tensor_compare under such rules. */
+plumb_error *tensor_compare_strictly(const plumb_tensor *a, const plumb_tensor *b,
+                                     const plumb_criteria *criteria, const char *name,
+                                     plumb_diff *out);
+
 /* Whether top-K had one value to choose from, and so cannot fail. */
 bool diff_has_no_choice(const tensor_diff *diff);
 __attribute__((returns_nonnull)) plumb_error *error_no_choice(void);

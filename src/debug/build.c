@@ -215,8 +215,7 @@ static plumb_error *conclude(const rebuilding *b, size_t builds)
     plumb_diagnosis *d = b->s->d;
     const char *finding =
         b->good ? "A tactic is at fault" : "No build is good, so no tactic is named";
-    /* With a check the exit code is Polygraphy's, which says only that the builds were made. */
-    d->passed = !b->bad.count || b->s->options.check;
+    d->passed = !b->bad.count;
     d->verdict = b->good ? "fault" : "unexplained";
     if (!b->bad.count) {
         d->verdict = "sound";

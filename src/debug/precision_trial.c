@@ -132,11 +132,30 @@ static plumb_error *get_expected(mixer *m, const plumb_model *original)
     return NULL;
 }
 
+static plumb_error *choose_usual_criteria(mixer *m)
+{
+    double snr_db = usual_snr(m->lowering.dtype);
+    const plumb_tensors *outputs;
+    plumb_criteria *usual;
+    TRY(criteria_new_in(&m->s->pool, &usual));
+    TRY(plumb_criteria_set(usual, NULL, PLUMB_MIN_SNR_DB, snr_db));
+    TRY(plumb_criteria_set(usual, NULL, PLUMB_INFINITIES_EQUAL, 1));
+    for (size_t i = 0; (outputs = plumb_data_iteration(m->expected, 0, i)); i++)
+        for (size_t k = 0; k < outputs->names.count; k++)
+            if (model_declaration(m->model, outputs->names.items[k]))
+                TRY(criteria_by_snr(usual, outputs->names.items[k], outputs->values.items[k],
+                                    snr_db));
+    m->judging.criteria = usual;
+    observe_log(m->s->observer, PLUMB_LOG_INFO,
+                "No tolerance is given, so each output needs a signal-to-noise ratio of %g dB",
+                snr_db);
+    return NULL;
+}
+
 static plumb_error *choose_judge(mixer *m, const plumb_model *original)
 {
     search *s = m->s;
     plumb_names runners = s->options.runners;
-    plumb_criteria *usual;
     runner_spec spec;
     if (runners.count > 2)
         return error_invalid("the search takes at most two runners: one for the original, and one "
@@ -147,22 +166,13 @@ static plumb_error *choose_judge(mixer *m, const plumb_model *original)
         return error_invalid(
             "the last runner is given each candidate, so it takes neither model= nor precision=");
     TRY(spec_require_any_model(&s->pool, m->spec));
-    if (strcmp(spec.name, "onnxrt") == 0 && !spec_get(&spec, "providers") &&
-        m->lowering.dtype == PLUMB_FLOAT16)
+    if (spec_widens_float16(&spec) && m->lowering.dtype == PLUMB_FLOAT16)
         observe_log(s->observer, PLUMB_LOG_WARNING,
                     "ONNX Runtime's CPU provider computes float16 in float32 and can hide an "
                     "overflow; --ref does not");
     TRY(options_copy(&m->judging, sizeof m->judging, s->options.judge_options));
-    if (!m->judging.criteria && !m->judging.compare) {
-        TRY(criteria_new_in(&s->pool, &usual));
-        TRY(plumb_criteria_set(usual, NULL, PLUMB_MIN_SNR_DB, usual_snr(m->lowering.dtype)));
-        TRY(plumb_criteria_set(usual, NULL, PLUMB_INFINITIES_EQUAL, 1));
-        m->judging.criteria = usual;
-        observe_log(s->observer, PLUMB_LOG_INFO,
-                    "No tolerance is given, so each output needs a signal-to-noise ratio of %g dB",
-                    usual_snr(m->lowering.dtype));
-    }
-    return get_expected(m, original);
+    TRY(get_expected(m, original));
+    return m->judging.criteria || m->judging.compare ? NULL : choose_usual_criteria(m);
 }
 
 /* All that a trial's outcome depends on. Nothing tells one function of a caller's from another. */
@@ -190,7 +200,8 @@ static plumb_error *add_identity(mixer *m)
         digest_add_number(hash, rules.given);
     }
     const double settings[] = {m->lowering.dtype, m->options.keep_in_float16, j->check_nan,
-                               j->check_inf,      j->min_pass_rate,           j->compare != NULL};
+                               j->check_inf,      j->min_pass_rate,           j->compare != NULL,
+                               j->strict};
     digest_take(hash, (span){(const uint8_t *)settings, sizeof settings});
     digest_take(hash,
                 (span){(const uint8_t *)check->fail_codes, check->fail_code_count * sizeof(int)});

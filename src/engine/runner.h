@@ -50,6 +50,8 @@ plumb_error *tour_plan(arena *pool, plumb_engine *e, const plumb_input_options *
 /* For those inputs only, in their order. It owns nothing. */
 plumb_runner tour_runner(engine_tour *tour);
 
+/* Those that the device has no kernel for, and that the reference therefore cannot check. */
+size_t engine_nodes_on_reference(const plumb_engine *e);
 plumb_error *engine_verify_with(const runner_registry *registry, plumb_engine *e,
                                 const plumb_model *original, const plumb_verify_options *options,
                                 plumb_result **out);

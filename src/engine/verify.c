@@ -68,25 +68,38 @@ plumb_runner tour_runner(engine_tour *tour)
     return (plumb_runner){.methods = &methods, tour, .tf32 = tour->e->info.tf32};
 }
 
+size_t engine_nodes_on_reference(const plumb_engine *e)
+{
+    const plumb_engine_layer *l;
+    size_t count = 0;
+    for (size_t i = 0; (l = plumb_engine_layer_at(e, 0, i)); i++)
+        count += strcmp(l->kind, "reference") == 0 ? l->nodes.count : 0;
+    return count;
+}
+
 static plumb_error *note_verified(plumb_engine *e, size_t sets, plumb_result *result)
 {
     const char *against = result->series.items[1].runtime;
-    size_t unchecked = 0;
+    size_t unchecked = engine_nodes_on_reference(e), shared = e->helper.handed_over.count;
     buffer text = {0};
     for (size_t i = 0; i < e->wrong_tactics.count; i++) {
         const char *warning = arena_string(&result->pool, e->wrong_tactics.items[i]);
         TRY(warning ? LIST_ADD(&result->pool, &result->warnings, warning) : error_no_memory());
     }
-    const plumb_engine_layer *l;
-    for (size_t i = 0; (l = plumb_engine_layer_at(e, 0, i)); i++)
-        unchecked += strcmp(l->kind, "reference") == 0 ? l->nodes.count : 0;
+
     e->record.verified = NULL;
     if (!result->passed || !against)
         return against ? NULL : error_no_memory();
     buffer_printf(&text, "on %zu set%s of inputs, against %s", sets, text_plural(sets), against);
-    if (unchecked && strstr(against, "reference"))
+    if (shared && strstr(against, "ONNX Runtime"))
+        result_leave_unchecked(result, "%zu node%s that ONNX Runtime computed for both sides",
+                               shared, text_plural(shared));
+    if (unchecked && strstr(against, "reference")) {
+        result_leave_unchecked(result, "%zu node%s that the reference computed for both sides",
+                               unchecked, text_plural(unchecked));
         buffer_printf(&text, ", but for the %zu node%s that run%s on it", unchecked,
                       text_plural(unchecked), unchecked == 1 ? "s" : "");
+    }
     return (e->record.verified = buffer_finish(&text, &e->pool)) ? NULL : error_no_memory();
 }
 
@@ -104,7 +117,9 @@ static plumb_error *verify(arena *pool, const runner_registry *registry, plumb_e
         return error_no_memory();
     options.inputs = tour.inputs;
     TRY(verify_runner(registry, original, e->source, &runner, &options, out));
-    return result_finish(note_verified(e, tour.profiles.count, *out), out);
+    plumb_error *err = result_finish(note_verified(e, tour.profiles.count, *out), out);
+    e->record.verified = err ? NULL : e->record.verified;
+    return err;
 }
 
 plumb_error *engine_verify_with(const runner_registry *registry, plumb_engine *e,

@@ -212,6 +212,8 @@ static plumb_error *make_workload(bench *b)
             "the inputs have validation_data, which replies are checked against; drop --check");
     if (o->check && !w->is_flat)
         TRY(plumb_error_wrap(expect(b, &single), "--check"));
+    if (b->requests.criteria && !single.outputs.count)
+        return error_invalid("a tolerance is given, and no reply would be checked; add --check");
     if (single.outputs.count && !(w->criteria = b->requests.criteria))
         TRY(plumb_error_wrap(
             expect_criteria(&b->pool, &single.outputs, b->graph, PLUMB_UNDEFINED, &w->criteria),

@@ -1,6 +1,7 @@
 /* What the replies to a load should be, and whether one is that. */
 #include <math.h>
 
+#include "compare/diff.h"
 #include "measure/workload.h"
 #include "tensor/transform.h"
 #include "verify/feed.h"
@@ -137,7 +138,7 @@ plumb_error *expect_compare(const plumb_tensors *given, const plumb_tensors *exp
         if (is_flat ? found->count == wanted->count : differ_only_in_ones(found, wanted))
             TRY(tensor_reshape(wanted, found->rank, found->dims, &fitted));
         plumb_error *err =
-            plumb_tensor_compare(found, fitted ? fitted : wanted, criteria, name, &diff);
+            tensor_compare_strictly(found, fitted ? fitted : wanted, criteria, name, &diff);
         if (!err && !diff.passed)
             describe(fault, name, found, fitted ? fitted : wanted, &diff);
         plumb_tensor_free(fitted);

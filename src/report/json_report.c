@@ -153,6 +153,11 @@ static void add_warning(buffer *out, const plumb_result *result, size_t index)
     json_add_string(out, result->warnings.items[index]);
 }
 
+static void add_unchecked(buffer *out, const plumb_result *result, size_t index)
+{
+    json_add_string(out, result->unchecked.items[index]);
+}
+
 /* An item to a line, so that reports can be read and diffed. */
 static void add_list(buffer *out, const char *name, const plumb_result *result, size_t count,
                      void (*add)(buffer *, const plumb_result *, size_t))
@@ -179,6 +184,7 @@ void report_json(const plumb_result *result, buffer *out)
     add_list(out, "runners", result, result->series.count, add_runner);
     add_list(out, "pairs", result, result->pairs.count, add_pair);
     add_list(out, "warnings", result, result->warnings.count, add_warning);
+    add_list(out, "unchecked", result, result->unchecked.count, add_unchecked);
     add_list(out, "tensors", result, result->tensors.count, add_tensor);
     buffer_puts(out, "}\n");
 }

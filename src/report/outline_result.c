@@ -91,6 +91,11 @@ static const char *summarize(const plumb_result *result, const tensor_row *worst
     if (is_validated(result))
         buffer_printf(&o->text, " Tensors with %s: %zu of %zu.", phrase_forbidden(result), invalid,
                       result->tensors.count);
+    if (result->passed && result->unchecked.count) {
+        buffer_puts(&o->text, " Not checked: ");
+        result_tell_unchecked(result, &o->text);
+        buffer_puts(&o->text, ".");
+    }
     return outline_take(o);
 }
 
@@ -138,6 +143,9 @@ plumb_error *outline_result(const plumb_result *result, outline *o)
                                    figure(o, row, row->summary.max_abs_diff),
                                    figure(o, row, row->summary.max_rel_diff)}});
     }
+    for (size_t i = 0; result->passed && i < result->unchecked.count; i++)
+        OUTLINE_ADD(o, cases,
+                    (outline_case){"not checked", VERDICT_NONE, result->unchecked.items[i]});
     outline_add_warnings(o, names_of(&result->warnings));
     add_hints(result, o);
     return NULL;

@@ -3,7 +3,8 @@
 #include <sys/stat.h>
 
 #include "base/path.h"
-#include "compare/criteria.h"
+#include "base/text.h"
+#include "compare/diff.h"
 #include "protocol/values.h"
 #include "serve/model.h"
 #include "verify/feed.h"
@@ -206,12 +207,30 @@ static plumb_error *compare_once(arena *pool, service *s, const plumb_tensors *i
         if (is_kept_back(s, name))
             continue;
         TRY(port_find(s, false, name, &place));
-        TRY(plumb_tensor_compare(i->outputs[place], saved->values.items[k], criteria, name, &diff));
+        TRY(tensor_compare_strictly(i->outputs[place], saved->values.items[k], criteria, name,
+                                    &diff));
         if (!diff.passed)
             return mismatch(name, i->outputs[place], saved->values.items[k], &diff);
         elements += saved->values.items[k]->count;
     }
     return elements ? NULL : error_invalid("it holds no element of any output that is served");
+}
+
+static plumb_error *tell_match(arena *pool, const service *s, const plumb_tensors *saved,
+                               const char *path)
+{
+    name_list left = {0};
+    buffer text = {0};
+    for (size_t i = 0; i < s->outputs.count; i++)
+        if (!plumb_tensors_find(saved, s->outputs.items[i].name))
+            TRY(LIST_ADD(pool, &left, s->outputs.items[i].name));
+    text_list(&text, names_of(&left), 3);
+    observe_log(&s->server->observer, left.count ? PLUMB_LOG_WARNING : PLUMB_LOG_INFO,
+                "'%s', version %s, matches %s%s%s", s->name, s->version, path,
+                left.count ? ". Not checked, as that file lacks them, are the outputs " : "",
+                buffer_text(&text));
+    buffer_free(&text);
+    return NULL;
 }
 
 static plumb_error *compare(arena *pool, service *s, const char *inputs_path,
@@ -235,9 +254,7 @@ static plumb_error *compare(arena *pool, service *s, const char *inputs_path,
         arena_free(&scratch);
         TRY(count > 1 ? plumb_error_wrap(err, "iteration %zu", k) : err);
     }
-    observe_log(&s->server->observer, PLUMB_LOG_INFO, "'%s', version %s, matches %s", s->name,
-                s->version, outputs_path);
-    return NULL;
+    return tell_match(pool, s, plumb_data_iteration(saved, 0, 0), outputs_path);
 }
 
 plumb_error *trial_compare(service *s)

@@ -6,6 +6,8 @@
 #include "passes/declare.h"
 #include "runner/spec.h"
 
+enum { MOST_FAULTS = 100 };
+
 static onnx_dim *first_dim(const onnx_value *input)
 {
     const onnx_tensor_type *type = input->type ? input->type->tensor : NULL;
@@ -148,11 +150,20 @@ static void find_pooled(const pooling *p, const op_block *block)
             for (size_t k = 0; k < MIN(body->outputs.count, step->out.count); k++)
                 pass_on(p, body->outputs.items[k], step->out.items[k]);
         }
+        bool from_samples = false;
+        const op_slot *pooled = NULL;
+        for (size_t r = 0; r < reads; r++) {
+            const op_slot *read = step_read(step, r);
+            from_samples |= read && p->from_samples[read->index];
+            pooled = pooled || !read ? pooled : p->pooled[read->index];
+        }
         for (size_t k = 0; k < step->out.count; k++) {
             const op_slot *slot = step->out.items[k];
-            for (size_t r = 0; r < reads; r++)
-                pass_on(p, step_read(step, r), slot);
-            if (!slot || !p->from_samples[slot->index] || p->pooled[slot->index])
+            if (!slot)
+                continue;
+            p->from_samples[slot->index] |= from_samples;
+            p->pooled[slot->index] = p->pooled[slot->index] ? p->pooled[slot->index] : pooled;
+            if (!p->from_samples[slot->index] || p->pooled[slot->index])
                 continue;
             const op_value *one = inferred_value(p->one, slot),
                            *many = inferred_value(p->many, slot);
@@ -194,7 +205,9 @@ static plumb_error *check(batch_check *b, const plumb_model *model)
     TRY(choose_batched(b, &fixed));
     TRY(program_build(&b->pool, b->model, &b->program));
     TRY(infer_program(&b->pool, b->program, &(infer_options){.use_defaults = true}, &found));
-    for (size_t i = 0; i < b->program->main->outputs.count; i++)
+    /* Each fault costs a walk back through the graph. */
+    for (size_t i = 0; i < b->program->main->outputs.count && b->findings->list.count < MOST_FAULTS;
+         i++)
         TRY(check_output(b, found, b->program->main->outputs.items[i],
                          dim_symbol(&found->frame.dims, "batch")));
     if (plumb_findings_passed(b->findings))

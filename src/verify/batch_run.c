@@ -1,8 +1,9 @@
 /* The batch check's runs: a batch, and each of its samples alone. */
 #include <math.h>
 
+#include "base/port.h"
 #include "base/text.h"
-#include "compare/criteria.h"
+#include "compare/diff.h"
 #include "ops/rows/common.h"
 #include "verify/batch.h"
 #include "verify/rewrite.h"
@@ -240,7 +241,7 @@ static plumb_error *judge_output(const batch_run *r, const char *name, output_ve
         plumb_diff diff = {sizeof diff};
         plumb_tensor *row;
         TRY(row_of(&r->b->pool, all, k, &row));
-        TRY(plumb_tensor_compare(row, alone, criteria ? criteria : usual, name, &diff));
+        TRY(tensor_compare_strictly(row, alone, criteria ? criteria : usual, name, &diff));
         out->differs |= !diff.passed;
         out->distance = fmax(out->distance, diff.max_abs_diff);
         TRY(plumb_tensor_compare(plumb_tensors_find(r->outputs[0], name), alone, usual, name,
@@ -285,11 +286,48 @@ static plumb_error *blame(const batch_run *inside, const op_slot *output, output
     return err;
 }
 
+static plumb_error *samples_differ(const batch_run *r, bool *out)
+{
+    const plumb_tensors *first = r->inputs[0];
+    plumb_criteria *exact;
+    TRY(criteria_new_in(&r->b->pool, &exact));
+    TRY(criteria_accept_non_finite(exact));
+    TRY(plumb_criteria_set(exact, NULL, PLUMB_ATOL, 0));
+    *out = false;
+    for (size_t k = 1; k < r->count; k++) {
+        for (size_t i = 0; i < first->names.count && !*out; i++) {
+            plumb_diff diff = {sizeof diff};
+            TRY(tensor_compare_strictly(plumb_tensors_find(r->inputs[k], first->names.items[i]),
+                                        first->values.items[i], exact, NULL, &diff));
+            *out = !diff.passed;
+        }
+    }
+    return NULL;
+}
+
+static plumb_error *tell_of_mute_outputs(batch_check *b, const name_list *mute)
+{
+    buffer text = {0};
+    if (!mute->count)
+        return NULL;
+    text_list(&text, names_of(mute), 3);
+    buffer_puts(&text, " came out the same for every sample, so mixing would not show there; give "
+                       "real inputs with --load-inputs");
+    if (b->options.strict)
+        return buffer_to_error(&text, PLUMB_INVALID);
+    plumb_error *err =
+        findings_add(b->findings, PLUMB_FINDING_WARNING, "run", NULL, "%s", buffer_text(&text));
+    buffer_free(&text);
+    return err;
+}
+
 static plumb_error *judge_outputs(batch_run *r)
 {
     batch_check *b = r->b;
     batch_run inside = {0};
-    size_t telling = 0;
+    name_list mute = {0};
+    bool distinct;
+    TRY(samples_differ(r, &distinct));
     for (size_t i = 0; i < b->program->main->outputs.count; i++) {
         const op_slot *output = b->program->main->outputs.items[i];
         const plumb_tensor *first = plumb_tensors_find(r->outputs[0], output->name);
@@ -301,7 +339,8 @@ static plumb_error *judge_outputs(batch_run *r)
                                    output->name, first ? "random" : "no tensor");
         TRY(judge_output(r, output->name, &verdict));
         bool coarse = dtype_of(first->dtype)->kind != KIND_FLOAT;
-        telling += verdict.varies || verdict.differs || coarse;
+        if (!verdict.varies && !verdict.differs && !(coarse && distinct))
+            TRY(LIST_ADD(&b->pool, &mute, output->name));
         if (!inside.b && (verdict.differs || coarse)) {
             inside = *r;
             TRY(run_inside(&inside));
@@ -319,19 +358,33 @@ static plumb_error *judge_outputs(batch_run *r)
                                 "'%s' depends on that, though it came out the same on these inputs",
                                 pooled->name, output->name);
     }
-    if (!telling)
+    if (mute.count == b->program->main->outputs.count && plumb_findings_passed(b->findings))
         return error_invalid("every sample gets the same answer, so mixing would not show; give "
                              "real inputs with --load-inputs");
     if (!plumb_findings_passed(b->findings))
         return NULL;
+    TRY(tell_of_mute_outputs(b, &mute));
     return findings_add(b->findings, PLUMB_FINDING_INFO, "run", NULL,
                         "a batch of %zu gives each sample the answer that it gets alone", r->count);
+}
+
+static plumb_error *check_criteria_names(batch_check *b)
+{
+    plumb_names named = criteria_outputs(b->options.criteria);
+    name_map outputs = {0};
+    for (size_t i = 0; i < b->model->output_names.count; i++)
+        TRY(map_set(&b->pool, &outputs, b->model->output_names.items[i], i));
+    for (size_t i = 0; i < named.count; i++)
+        if (map_get_any_port(&outputs, named.items[i]) == NOT_FOUND)
+            return error_unknown_name("output", named.items[i], plumb_model_outputs(b->model));
+    return NULL;
 }
 
 plumb_error *batch_compare(batch_check *b)
 {
     batch_run r = {b};
     plumb_error *refusal = NULL;
+    TRY(check_criteria_names(b));
     TRY(make_samples(&r));
     TRY(batch_check_sizes(b, r.inputs[0]));
     if (!plumb_findings_passed(b->findings))

@@ -81,10 +81,14 @@ static plumb_error *judge_pair(judge *j, size_t index)
     pair_row *pair = &j->result->pairs.items[index];
     const series_row *a = &j->result->series.items[pair->a], *b = &j->result->series.items[pair->b];
     size_t count = MIN(a->iterations, b->iterations);
-    if (a->iterations != b->iterations)
+    if (a->iterations != b->iterations) {
+        const series_row *longer = a->iterations > count ? a : b;
+        result_leave_unchecked(j->result, "%zu of the %zu iterations of %s",
+                               longer->iterations - count, longer->iterations, longer->name);
         observe_log(&j->result->observer, PLUMB_LOG_WARNING,
                     "Only the first %zu iteration%s compared: %s has %zu, and %s has %zu", count,
                     count == 1 ? " is" : "s are", a->name, a->iterations, b->name, b->iterations);
+    }
     for (size_t i = 0; i < count && !j->result->stopped_early; i++) {
         arena scratch = {0};
         plumb_error *err = judge_iteration(j, &scratch, index, i);
@@ -160,6 +164,8 @@ static plumb_error *check_criteria_names(judge *j)
         if (own_measure)
             return error_unknown_name("compared output", name, names_of(&known));
         text_hint(&hint, name, names_of(&known));
+        result_leave_unchecked(j->result, "the settings for '%s', which is no compared output",
+                               name);
         observe_log(&j->result->observer, PLUMB_LOG_WARNING,
                     "No compared output is named '%s', so its settings are unused; %s", name,
                     buffer_text(&hint));
@@ -217,13 +223,15 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
         TRY(validate(j));
     if (result->passed && j->ranked_one_value && !j->compared_values)
         return error_no_choice();
-    if (result->pairs.count && result->passed && !j->compared_values)
+    if (result->pairs.count && result->passed && !j->compared_values) {
+        result_leave_unchecked(result, "any value, as every output is empty" ON_THESE_INPUTS);
         observe_log(&result->observer, PLUMB_LOG_WARNING,
                     "Every output is empty, so only shapes were compared; choose other inputs with "
                     "--input-shapes or --val-range");
+    }
     if (result->pairs.count)
         TRY(check_criteria_names(j));
-    TRY(warn_of_flat_outputs(j->results, model, &result->observer));
+    TRY(warn_of_flat_outputs(j->results, model, j->compared_values, result));
     result_sort_tensors(result);
     return look_closer(result);
 }
@@ -235,6 +243,7 @@ plumb_error *judge_into(plumb_result *result, const plumb_data *results, const p
     TRY(options_copy(&j.options, sizeof j.options, options));
     result->passed = true;
     result->min_pass_rate = j.options.min_pass_rate;
+    result->strict = j.options.strict;
     plumb_error *err = judge_all(&j, model, lone_run);
     arena_free(&j.pool);
     return err;

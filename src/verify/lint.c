@@ -22,6 +22,11 @@ typedef struct {
     const char *refusal; /* The runtime's, of the whole model. */
 } lint_run;
 
+static plumb_finding_level level_of_unrun(const linter *l)
+{
+    return l->options.strict ? PLUMB_FINDING_FAULT : PLUMB_FINDING_WARNING;
+}
+
 static plumb_error *get_inputs(lint_run *r)
 {
     linter *l = r->l;
@@ -32,7 +37,7 @@ static plumb_error *get_inputs(lint_run *r)
         (plumb_error_code(cause) != PLUMB_UNSUPPORTED && plumb_findings_passed(l->findings)))
         return cause;
     r->inputs = NULL;
-    plumb_error *err = findings_add(l->findings, PLUMB_FINDING_WARNING, BY_RUNNING, NULL,
+    plumb_error *err = findings_add(l->findings, level_of_unrun(l), BY_RUNNING, NULL,
                                     "the model was not run: %s", plumb_error_message(cause));
     plumb_error_free(cause);
     return err;
@@ -97,7 +102,7 @@ static plumb_error *note_outcome(void *context, const op_step *step, plumb_error
     if (cause && is_unregistered(step, cause)) {
         r->met_custom_op = true;
         err =
-            findings_add(l->findings, PLUMB_FINDING_WARNING, BY_RUNNING, step,
+            findings_add(l->findings, level_of_unrun(l), BY_RUNNING, step,
                          "nothing at hand can run it, so what reads it is checked only by its "
                          "shapes; for an operator of your own, give its library with --custom-ops");
     } else if (cause && (was_unseen || *outcome != NODE_FAILED)) {

@@ -1,25 +1,64 @@
 #include "verify/result.h"
 
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
 
+/* False if the text has been noted before. */
+static bool note_once(plumb_result *result, name_list *list, const char *text)
+{
+    if (map_has(&result->warned, text))
+        return false;
+    const char *copy = arena_string(&result->pool, text);
+    plumb_error *err = copy ? LIST_ADD(&result->pool, list, copy) : error_no_memory();
+    if (!err)
+        err = map_set(&result->pool, &result->warned, copy, 0);
+    result->lost_warning |= err != NULL;
+    plumb_error_free(err);
+    return true;
+}
+
 static void note_message(void *context, plumb_log_level level, const char *message)
 {
     plumb_result *result = context;
-    if (level == PLUMB_LOG_WARNING) {
-        if (map_has(&result->warned, message))
-            return;
-        const char *copy = arena_string(&result->pool, message);
-        plumb_error *err =
-            copy ? LIST_ADD(&result->pool, &result->warnings, copy) : error_no_memory();
-        if (!err)
-            err = map_set(&result->pool, &result->warned, copy, 0);
-        result->lost_warning |= err != NULL;
-        plumb_error_free(err);
-    }
-    observe_log(result->outer, level, "%s", message);
+    if (level != PLUMB_LOG_WARNING || note_once(result, &result->warnings, message))
+        observe_log(result->outer, level, "%s", message);
+}
+
+void result_leave_unchecked(plumb_result *result, const char *format, ...)
+{
+    buffer text = {0};
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&text, format, args);
+    va_end(args);
+    result->lost_warning |= text.failed;
+    note_once(result, &result->unchecked, buffer_text(&text));
+    buffer_free(&text);
+}
+
+void result_tell_unchecked(const plumb_result *result, buffer *out)
+{
+    enum { MOST_TOLD = 4 };
+    size_t count = result->unchecked.count;
+    for (size_t i = 0; i < MIN(count, MOST_TOLD); i++)
+        buffer_printf(out, "%s%s", i ? "; " : "", result->unchecked.items[i]);
+    if (count > MOST_TOLD)
+        buffer_printf(out, "; and %zu more", count - MOST_TOLD);
+}
+
+static plumb_error *check_whole(const plumb_result *result)
+{
+    buffer text = {0};
+    if (result->lost_warning)
+        return error_no_memory();
+    if (!result->strict || !result->passed || !result->unchecked.count)
+        return NULL;
+    buffer_puts(&text, "nothing differs, but --strict gives no pass while this is not checked: ");
+    result_tell_unchecked(result, &text);
+    return buffer_to_error(&text, PLUMB_INVALID);
 }
 
 static void pass_progress(void *context, const char *task, size_t done, size_t total)
@@ -38,8 +77,8 @@ plumb_error *result_new(const plumb_observer *outer, plumb_result **out)
 
 plumb_error *result_finish(plumb_error *err, plumb_result **result)
 {
-    if (!err && (*result)->lost_warning)
-        err = error_no_memory();
+    if (!err)
+        err = check_whole(*result);
     (*result)->outer = NULL;
     if (err) {
         plumb_result_free(*result);

@@ -68,6 +68,10 @@ struct plumb_result {
     double passing_atol, passing_rtol;
     name_list warnings, hints; /* Hints say what to try next. */
     name_map warned;
+    /* What the verdict does not cover, as phrases such as "the output 'y', which is random". With
+     * `strict` there is no pass beside any. */
+    name_list unchecked;
+    bool strict;
     /* Notes warnings here, once each, and passes everything on to `outer`. */
     plumb_observer observer;
     const plumb_observer *outer;
@@ -76,6 +80,12 @@ struct plumb_result {
 };
 
 plumb_error *result_new(const plumb_observer *outer, plumb_result **out);
+/* Ends a phrase that other inputs may disprove. */
+#define ON_THESE_INPUTS " on these inputs"
+/* Adds a phrase to `unchecked`, unless it is there. result_finish tells of a failure. */
+void result_leave_unchecked(plumb_result *result, const char *format, ...) PLUMB_PRINTF(2);
+/* Those phrases, as one. */
+void result_tell_unchecked(const plumb_result *result, buffer *out);
 /* Gives the caller the result, or if there is an error frees it. */
 plumb_error *result_finish(plumb_error *err, plumb_result **result);
 void result_sort_tensors(plumb_result *result);

@@ -231,17 +231,53 @@ static plumb_error *run_rewritten(trial *t, plumb_data **out)
                      "the original runs, and the new model does not");
 }
 
-static plumb_error *compared_outputs(const trial *t, const outlook *view, name_map *out)
+static plumb_error *compared_outputs(const trial *t, const outlook *view, plumb_result *result,
+                                     name_map *out)
 {
     plumb_names names = plumb_model_outputs(t->rewritten);
     for (size_t i = 0; i < names.count; i++) {
-        if (map_has(&view->random, names.items[i]))
-            observe_log(t->options.observer, PLUMB_LOG_WARNING,
-                        "The output '%s' is random, and so is not verified", names.items[i]);
-        else
+        if (!map_has(&view->random, names.items[i])) {
             TRY(map_set(t->pool, out, names.items[i], i));
+            continue;
+        }
+        result_leave_unchecked(result, "'%s', which is random", names.items[i]);
+        observe_log(t->options.observer, PLUMB_LOG_WARNING,
+                    "The output '%s' is random, and so is not verified", names.items[i]);
     }
     return out->count ? NULL : plumb_error_new(PLUMB_UNSUPPORTED, "every output is random");
+}
+
+static plumb_dtype declared_dtype(const plumb_model *model, const char *name)
+{
+    const onnx_value *value = model_declaration(model, name);
+    return value && value->type && value->type->tensor ? onnx_dtype(value->type->tensor->dtype)
+                                                       : PLUMB_UNDEFINED;
+}
+
+/* The reference and the engines run a model that misstates a type, and other runtimes refuse it. */
+static plumb_error *check_declared_types(const trial *t, const plumb_model *original,
+                                         const plumb_tensors *outputs)
+{
+    for (size_t i = 0; outputs && i < outputs->names.count; i++) {
+        const char *name = outputs->names.items[i];
+        plumb_dtype declared = declared_dtype(t->rewritten, name),
+                    found = outputs->values.items[i]->dtype;
+        if (declared && declared != found && declared != declared_dtype(original, name))
+            return plumb_error_new(PLUMB_RUNTIME,
+                                   "its output '%s' is declared %s, and comes out as %s", name,
+                                   plumb_dtype_name(declared), plumb_dtype_name(found));
+    }
+    return NULL;
+}
+
+static plumb_error *note_hidden_overflows(const trial *t, plumb_result *result)
+{
+    runner_spec spec;
+    TRY(spec_parse(t->pool, t->runner, &spec));
+    if (t->options.lowered_to == PLUMB_FLOAT16 && !t->own && spec_widens_float16(&spec))
+        result_leave_unchecked(
+            result, "overflow, which ONNX Runtime's CPU provider can hide and --ref does not");
+    return NULL;
 }
 
 static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *both,
@@ -270,8 +306,9 @@ static plumb_error *judge_both(trial *t, const outlook *view, const plumb_data *
     /* That the user's function fails says nothing about either model. */
     TRY(judging.compare ? with_code(PLUMB_INVALID, err, "the outputs cannot be judged") : err);
     for (size_t i = 0; i < result->series.count; i++)
-        result->series.items[i].runtime =
-            arena_string(&result->pool, t->own && !i ? t->own->runtime : t->runtime);
+        if (!(result->series.items[i].runtime =
+                  arena_string(&result->pool, t->own && !i ? t->own->runtime : t->runtime)))
+            return error_no_memory();
     return result->passed ? check_something_counts(both) : NULL;
 }
 
@@ -295,9 +332,11 @@ static plumb_error *verify(trial *t, const plumb_model *original,
     TRY(spec_require_any_model(t->pool, t->own ? NULL : t->options.runner));
     t->options.observer = &result->observer;
     TRY(outlook_of(t->pool, t->base, t->rewritten, t->options.lowered_to, t->own, &view));
-    TRY(compared_outputs(t, &view, &compared));
+    TRY(compared_outputs(t, &view, result, &compared));
     TRY(feed_and_run_base(t));
     TRY(run_rewritten(t, &theirs));
+    TRY(check_declared_types(t, original, plumb_data_iteration(theirs, 0, 0)));
+    TRY(note_hidden_overflows(t, result));
     TRY(data_new_in(t->pool, PLUMB_DATA_RESULTS, &both));
     TRY(add_filtered(both, t->own ? "engine" : "rewritten", theirs, &compared));
     TRY(add_filtered(both, "original", t->seen, &compared));

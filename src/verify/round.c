@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "verify/tolerance.h"
 
 static plumb_error *keep_diff(arena *pool, const match *found, tensor_row *row)
 {
@@ -61,6 +62,47 @@ static void warn_about(const round_state *r, const match *found)
                     found->name, diff->figures.non_finite, text_plural(diff->figures.non_finite));
 }
 
+/* Cosine and SNR weigh each element by its square, so a mask's stand-ins for infinity decide them.
+ */
+static plumb_error *note_drowned(plumb_result *result, const tensor_diff *diff)
+{
+    const match_rules *rules = &diff->rules;
+    bool has_stand_ins = false;
+    double scale = 0;
+    if (diff->kind == DIFF_VALUES && diff->figures.passed && diff->mean_square > 100 &&
+        dtype_of(diff->pair.b->dtype)->kind == KIND_FLOAT && !rules_check_tolerance(rules) &&
+        !rules_have(rules, PLUMB_MAX_ULPS))
+        TRY(tensor_measure(diff->pair.b, &scale, &has_stand_ins));
+    if (has_stand_ins && scale > 0 && diff->figures.max_abs_diff > 0.01 * scale)
+        result_leave_unchecked(result, "the small values of '%s', whose errors its mask outweighs",
+                               diff->name);
+    return NULL;
+}
+
+static void note_unchecked(plumb_result *result, const tensor_diff *diff)
+{
+    const char *name = diff->name;
+    double largest = diff->figures.max_abs_diff;
+    if (diff->kind == DIFF_RANKINGS && rules_have_measure(&diff->rules))
+        result_leave_unchecked(
+            result, "the cosine, SNR or ULPs of '%s', which is judged by its indices", name);
+    if (diff_has_no_choice(diff))
+        result_leave_unchecked(result, "'%s', in which top-K has one value to choose from", name);
+    if (!diff->figures.passed || diff->kind != DIFF_VALUES)
+        return;
+    if (isinf(largest))
+        result_leave_unchecked(result, "the infinities of '%s', which differ and are outvoted",
+                               name);
+    if (largest > diff->pair.atol && tensors_hold_ids(diff->pair.a, diff->pair.b)) {
+        result_leave_unchecked(result, "that the integers of '%s' are equal, which they are not",
+                               name);
+        observe_log(&result->observer, PLUMB_LOG_WARNING,
+                    "The integers of '%s' differ, and pass only for being near; if they are ids or "
+                    "labels, --strict fails that",
+                    name);
+    }
+}
+
 static plumb_error *record(round_state *r, const match *found)
 {
     plumb_result *result = r->judge->result;
@@ -95,7 +137,8 @@ static plumb_error *record(round_state *r, const match *found)
     r->totals->inexcusable |= !figures->passed && (diff->kind == DIFF_SHAPES ||
                                                    diff->kind == DIFF_TYPES || diff->rules.fixed);
     warn_about(r, found);
-    return NULL;
+    note_unchecked(result, diff);
+    return note_drowned(result, diff);
 }
 
 /* The rows that every ranking has, or 0. */
@@ -154,9 +197,12 @@ static plumb_error *compare_matches(round_state *r)
         bool length_a = is_length(r->a, m->name), length_b = is_length(r->b, m->partner);
         match_rules rules =
             length_a || length_b ? rules_exact() : criteria_rules(options->criteria, m->name);
+        const plumb_tensor *a = plumb_tensors_find(r->a, m->name),
+                           *b = plumb_tensors_find(r->b, m->partner);
+        if (options->strict)
+            rules_pin_ids(&rules, a, b);
         TRY(error_if_stopped(options->stop));
-        TRY(diff_prepare(r->scratch, m->name, plumb_tensors_find(r->a, m->name),
-                         plumb_tensors_find(r->b, m->partner), &rules, diffs[i] = &m->diff));
+        TRY(diff_prepare(r->scratch, m->name, a, b, &rules, diffs[i] = &m->diff));
         if (length_a != length_b)
             m->diff.kind = DIFF_TYPES;
     }
@@ -173,6 +219,7 @@ struct plumb_verdicts {
     round_state *round;
     size_t count;
     bool passed;
+    name_map judged;
 };
 
 plumb_error *plumb_verdicts_add(plumb_verdicts *verdicts, const char *name, bool passed)
@@ -189,6 +236,23 @@ plumb_error *plumb_verdicts_add(plumb_verdicts *verdicts, const char *name, bool
     row->comparisons++;
     row->failures += !passed;
     row->summary.passed &= passed;
+    return map_set(r->scratch, &verdicts->judged, row->summary.name, 0);
+}
+
+/* Verdicts under names of the function's own may cover any output. */
+static plumb_error *note_unjudged(round_state *r, const name_map *judged)
+{
+    name_list left = {0};
+    buffer text = {0};
+    for (size_t i = 0; i < r->a->names.count; i++)
+        if (!map_has(judged, r->a->names.items[i]))
+            TRY(LIST_ADD(r->scratch, &left, r->a->names.items[i]));
+    text_list(&text, names_of(&left), 3);
+    if (left.count && left.count + judged->count == r->a->names.count)
+        result_leave_unchecked(r->judge->result,
+                               "%s, on which the compare function gives no verdict",
+                               buffer_text(&text));
+    buffer_free(&text);
     return NULL;
 }
 
@@ -202,7 +266,7 @@ static plumb_error *compare_by_callback(round_state *r)
     j->compared_values = true;
     j->result->passing_atol = j->result->passing_rtol = NAN;
     count_samples(r, verdicts.passed);
-    return NULL;
+    return note_unjudged(r, &verdicts.judged);
 }
 
 plumb_error *judge_iteration(judge *j, arena *scratch, size_t pair, size_t iteration)

@@ -22,10 +22,13 @@ static void warn_left_out(const round_state *r, const name_list *names, size_t s
 {
     buffer text = {0};
     text_list(&text, names_of(names), 3);
-    if (names->count)
+    if (names->count) {
+        result_leave_unchecked(r->judge->result, "%s, which only %s has", buffer_text(&text),
+                               series_name(r, series));
         observe_log(&r->judge->result->observer, PLUMB_LOG_WARNING,
                     "Not compared, since only %s has %s: %s", series_name(r, series),
                     names->count == 1 ? "it" : "them", buffer_text(&text));
+    }
     buffer_free(&text);
 }
 

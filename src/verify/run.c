@@ -114,9 +114,11 @@ static plumb_error *plan_runner(job *j, size_t index)
         return error_invalid(
             "there is no model to run; name one, as in `plumb run model.onnx --onnxrt`");
     runner->label = arena_printf(&j->pool, "%s-runner-N%zu", runner->spec.name, index);
-    if (index && are_alike(runner - 1, runner))
+    if (index && are_alike(runner - 1, runner)) {
+        result_leave_unchecked(j->result, "%s, which is compared with itself", text);
         observe_log(j->observer, PLUMB_LOG_WARNING,
                     "%s is compared with itself, which shows only that it repeats", text);
+    }
     return runner->label ? NULL : error_no_memory();
 }
 
@@ -138,9 +140,11 @@ static plumb_error *load_saved(job *j)
         TRY(data_load_in(&j->pool, paths.items[i], PLUMB_DATA_RESULTS, &file));
         if (!file->series.count)
             return error_invalid("%s holds no results, so nothing can be compared", paths.items[i]);
-        if (i && path_same_file(paths.items[i - 1], paths.items[i]))
+        if (i && path_same_file(paths.items[i - 1], paths.items[i])) {
+            result_leave_unchecked(j->result, "%s, which is compared with itself", paths.items[i]);
             observe_log(j->observer, PLUMB_LOG_WARNING, "%s is compared with itself",
                         paths.items[i]);
+        }
         for (size_t s = 0; s < file->series.count; s++) {
             /* Runners' names repeat from file to file, so the file's is the one that tells. */
             const char *name =
@@ -248,6 +252,10 @@ static void warn_of_fallbacks(job *j)
     for (const runner_job *runner = j->runners; runner < j->runners + j->options.runners.count;
          runner++) {
         size_t count = runner->handed_over.count;
+        if (count && any_runner(j, "onnxrt", &other))
+            result_leave_unchecked(j->result,
+                                   "%zu node%s that ONNX Runtime computed for both sides", count,
+                                   text_plural(count));
         if (count)
             observe_log(
                 j->observer, PLUMB_LOG_WARNING,
@@ -375,10 +383,13 @@ static plumb_error *check_request(job *j)
         return error_invalid("there is nothing to run; add runners, such as --onnxrt --openvino");
     if (!o->runners.count && o->save_inputs)
         return error_invalid("inputs are made only for a runner; add one, such as --onnxrt");
-    if (asked && o->runners.count == 1 && !saved) {
+    if ((asked || j->judging.strict) && o->runners.count == 1 && !saved) {
         if (!o->save_outputs && !j->judging.check_nan && !j->judging.check_inf)
             return error_invalid("a comparison is asked for, but one runner has nothing to be "
                                  "compared with; add another, or --load-outputs");
+        if (!asked)
+            return NULL;
+        result_leave_unchecked(j->result, "the settings for comparing, as there is one runner");
         observe_log(
             j->observer, PLUMB_LOG_WARNING,
             "One runner has nothing to be compared with, so the settings for comparing are unused");

@@ -37,6 +37,7 @@ static plumb_error *save_shard(arena *pool, const plumb_result *result, const ch
     letter_put(&l, "result", result, sizeof *result);
     letter_put_names(&l, "warnings", names_of(&result->warnings));
     letter_put_names(&l, "hints", names_of(&result->hints));
+    letter_put_names(&l, "unchecked", names_of(&result->unchecked));
     for (size_t i = 0; i < result->series.count; i++) {
         const series_row *series = &result->series.items[i];
         letter_enter(&l, "series", i);
@@ -258,7 +259,7 @@ static plumb_error *merge_row(merging *m, size_t index)
 static bool is_about_all_inputs(const char *warning)
 {
     return strstr(warning, "so these inputs test little") ||
-           strstr(warning, "Every output is empty");
+           strstr(warning, "Every output is empty") || strstr(warning, ON_THESE_INPUTS);
 }
 
 /* A warning that counts a mask's rows counts those of one shard, and the first such will do. */
@@ -271,17 +272,26 @@ static bool repeats_a_count(const plumb_result *whole, const char *warning)
     return false;
 }
 
+static void drop_disproved(name_list *so_far, const name_list *own)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < so_far->count; i++)
+        if (!is_about_all_inputs(so_far->items[i]) || is_among(so_far->items[i], own))
+            so_far->items[kept++] = so_far->items[i];
+    so_far->count = kept;
+}
+
 static plumb_error *merge_texts(merging *m)
 {
     plumb_result *whole = m->whole;
     name_list warnings = letter_names(&m->l, "warnings", &m->pool),
               hints = letter_names(&m->l, "hints", &m->pool);
-    size_t kept = 0;
-    for (size_t i = 0; i < whole->warnings.count; i++)
-        if (!is_about_all_inputs(whole->warnings.items[i]) ||
-            is_among(whole->warnings.items[i], &warnings))
-            whole->warnings.items[kept++] = whole->warnings.items[i];
-    whole->warnings.count = kept;
+    name_list unchecked = letter_names(&m->l, "unchecked", &m->pool);
+    drop_disproved(&whole->warnings, &warnings);
+    drop_disproved(&whole->unchecked, &unchecked);
+    for (size_t i = 0; i < unchecked.count; i++)
+        if (!(m->before && is_about_all_inputs(unchecked.items[i])))
+            result_leave_unchecked(whole, "%s", unchecked.items[i]);
     for (size_t i = 0; i < warnings.count; i++)
         if (!(m->before && is_about_all_inputs(warnings.items[i])) &&
             !repeats_a_count(whole, warnings.items[i]))

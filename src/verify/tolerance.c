@@ -83,17 +83,19 @@ plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_mo
 }
 
 /* A mask's stand-in for an infinity would excuse any error beside it. So values from 1e4 up count
- * only if they are positive and differ from each other, as the results of a computation do. */
-plumb_error *tensor_scale(const plumb_tensor *tensor, double *out)
+ * only if they differ from each other, as the results of a computation do. Those below -9e3, such
+ * as a score less 1e4, never do. */
+plumb_error *tensor_measure(const plumb_tensor *tensor, double *out, bool *has_stand_ins)
 {
-    double values[TENSOR_BLOCK], least = INFINITY, most = 0;
+    double values[TENSOR_BLOCK], least = INFINITY, most = 0, largest = 0;
     *out = 0;
     for (size_t done = 0; done < tensor->count; done += TENSOR_BLOCK) {
         size_t count = MIN(tensor->count - done, TENSOR_BLOCK);
         if (!tensor_block_doubles(tensor, done, count, values))
             return error_damaged_tensor();
         for (size_t i = 0; i < count; i++) {
-            if (fabs(values[i]) < 1e4) {
+            largest = isfinite(values[i]) ? MAX(largest, fabs(values[i])) : largest;
+            if (values[i] > -9e3 && values[i] < 1e4) {
                 *out = MAX(*out, fabs(values[i]));
             } else if (values[i] > 0 && values[i] < 1e30) {
                 least = MIN(least, values[i]);
@@ -102,7 +104,13 @@ plumb_error *tensor_scale(const plumb_tensor *tensor, double *out)
         }
     }
     *out = most > 1.01 * least ? most : *out;
+    *has_stand_ins = largest > *out;
     return NULL;
+}
+
+plumb_error *tensor_scale(const plumb_tensor *tensor, double *out)
+{
+    return tensor_measure(tensor, out, &(bool){false});
 }
 
 plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
@@ -117,6 +125,23 @@ plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
         criteria, name, PLUMB_ATOL,
         fmax(share * scale, rules_have(&rules, PLUMB_ATOL) ? rules.value[PLUMB_ATOL] : 0)));
     return plumb_criteria_set(criteria, name, PLUMB_RTOL, share);
+}
+
+plumb_error *criteria_by_snr(plumb_criteria *criteria, const char *name, const plumb_tensor *tensor,
+                             double snr_db)
+{
+    bool has_stand_ins = false;
+    if (dtype_of(tensor->dtype)->kind == KIND_FLOAT)
+        TRY(tensor_measure(tensor, &(double){0}, &has_stand_ins));
+    /* Noise and signal peak alike, so twice their ratio leaves room for chance. */
+    if (has_stand_ins)
+        TRY(criteria_by_scale(criteria, name, tensor, 2 * pow(10, -snr_db / 20)));
+    return plumb_criteria_set(criteria, name, PLUMB_MIN_SNR_DB, snr_db);
+}
+
+bool spec_widens_float16(const runner_spec *spec)
+{
+    return strcmp(spec->name, "onnxrt") == 0 && !spec_get(spec, "providers");
 }
 
 plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,
@@ -138,7 +163,7 @@ plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data
             scaled |= snr == NOT_FOUND;
             TRY(snr == NOT_FOUND
                     ? criteria_by_scale(criteria, name, tensors->values.items[k], view->share)
-                    : plumb_criteria_set(criteria, name, PLUMB_MIN_SNR_DB, (double)snr));
+                    : criteria_by_snr(criteria, name, tensors->values.items[k], (double)snr));
         }
     }
     if (least != NOT_FOUND)

@@ -4,6 +4,7 @@
 
 #include "graph/model.h"
 #include "plumb/compare.h"
+#include "runner/spec.h"
 
 /* What reading the graphs tells about comparing them. */
 typedef struct {
@@ -24,11 +25,19 @@ plumb_error *check_something_counts(const plumb_data *results);
 
 /* The size of a tensor's values that an error is held against. */
 plumb_error *tensor_scale(const plumb_tensor *tensor, double *out);
+/* The same, and whether it also holds a mask's finite stand-ins for infinity. */
+plumb_error *tensor_measure(const plumb_tensor *tensor, double *out, bool *has_stand_ins);
 /* Sets an absolute tolerance of `share` times that, if it has floats, and a relative one of
  * `share`.
  */
 plumb_error *criteria_by_scale(plumb_criteria *criteria, const char *name,
                                const plumb_tensor *tensor, double share);
+/* Asks for that ratio. A mask's stand-ins for infinity would drown any noise, so beside those each
+ * element gets a limit too. */
+plumb_error *criteria_by_snr(plumb_criteria *criteria, const char *name, const plumb_tensor *tensor,
+                             double snr_db);
+/* Whether a runner computes float16 in float32, and so can hide an overflow. */
+bool spec_widens_float16(const runner_spec *spec);
 /* In dB: what a model in that precision is asked for, unless the user says otherwise. */
 double usual_snr(plumb_dtype dtype);
 

@@ -77,9 +77,12 @@ static plumb_error *flatness(const data_series *series, const char *name, const 
         non_finite_count odd = {0};
         bool constant = false;
         double first = 0;
+        if (tensor && !tensor->count) {
+            *out = *out ? *out : "empty";
+            continue;
+        }
         *out = NULL;
-        if (!tensor || !tensor->count || !dtype_is_real(tensor->dtype) ||
-            varies_on_its_device(tensor))
+        if (!tensor || !dtype_is_real(tensor->dtype) || varies_on_its_device(tensor))
             return NULL;
         if (tensor_block_doubles(tensor, 0, 1, &first) && isnan(first))
             TRY(tensor_count_non_finite(tensor, &odd));
@@ -92,7 +95,7 @@ static plumb_error *flatness(const data_series *series, const char *name, const 
 }
 
 plumb_error *warn_of_flat_outputs(const plumb_data *results, const plumb_model *model,
-                                  const plumb_observer *observer)
+                                  bool any_value, plumb_result *result)
 {
     enum { MOST_LIKELY_OUTPUTS = 16 };
     const plumb_tensors *first = plumb_data_iteration(results, 0, 0);
@@ -108,11 +111,15 @@ plumb_error *warn_of_flat_outputs(const plumb_data *results, const plumb_model *
         const char *how;
         TRY(plumb_error_wrap(flatness(&results->series.items[0], names.items[i], &how),
                              "tensor '%s'", names.items[i]));
-        if (how)
-            observe_log(observer, PLUMB_LOG_WARNING,
-                        "Output '%s' is %s, so these inputs test little; choose others with "
-                        "--val-range, --input-shapes or --load-inputs",
-                        names.items[i], how);
+        if (!how || (!any_value && strcmp(how, "empty") == 0))
+            continue;
+        if (result->pairs.count)
+            result_leave_unchecked(result, "what computes '%s', which is %s" ON_THESE_INPUTS,
+                                   names.items[i], how);
+        observe_log(&result->observer, PLUMB_LOG_WARNING,
+                    "Output '%s' is %s, so these inputs test little; choose others with "
+                    "--val-range, --input-shapes or --load-inputs",
+                    names.items[i], how);
     }
     return NULL;
 }

@@ -3,10 +3,12 @@
 #define VERIFY_VACUOUS_H
 
 #include "graph/model.h"
+#include "verify/result.h"
 
 plumb_error *warn_of_empty_masks(const plumb_data *inputs, const plumb_observer *observer);
-/* Looks at the outputs that the model declares, or without a model at the likely ones. */
+/* Looks at the outputs that the model declares, or without a model at the likely ones. Unless
+ * `any_value` was compared, that they are empty has been said. */
 plumb_error *warn_of_flat_outputs(const plumb_data *results, const plumb_model *model,
-                                  const plumb_observer *observer);
+                                  bool any_value, plumb_result *result);
 
 #endif

@@ -1,6 +1,7 @@
 """Pipes of several nodes: next, map, filters and jumps."""
 
 import threading
+import time
 
 import pytest
 from piping import PATIENCE, answer, ask, from_threads, plumb, refused, stage
@@ -188,6 +189,15 @@ def test_map_reduce_batches_the_elements_and_fails_with_any():
 
 
 JUMP = {"backend": "Jump"}
+
+
+def test_a_jump_keeps_the_deadline_of_its_request():
+    stage(lambda data: time.sleep(0.3) or data, "slow")
+    later = stage(lambda data: data, "later")
+    nodes = {"a": {"backend": "S[slow,Jump]", "jump": "r"}, "r": {"backend": "later"}}
+    with pytest.raises(TimeoutError):
+        ask(plumb.pipe(nodes), 1, node_name="a", deadline_ms=200)
+    assert not later
 
 
 def test_a_jump_does_not_wait_for_the_room_that_its_own_request_takes():

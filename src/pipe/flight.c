@@ -82,6 +82,7 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         job *j = &f->jobs[at->index - entry->index];
         j->flight = f;
         j->at = at;
+        j->request.terms.deadline = deadline;
         for (size_t k = 0; k < at->next.count; k++)
             f->jobs[at->next.items[k]->index - entry->index].pending++;
     }
@@ -92,6 +93,7 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         return err;
     }
     f->jobs->request.terms = request->terms;
+    f->jobs->request.terms.deadline = deadline;
     f->jobs->reached = true;
     find_group(f->jobs);
     f->jobs->group += request->terms.group;

@@ -9,6 +9,9 @@
     "precision::fp32", "precision::fp16", "precision::output::fp32", "precision::output::fp16"
 #define EDITING_KEYS "mean", "std", "precision", HOLDING_KEYS, "calibrate_input", "calibrate_cache"
 
+/* The checks give open sizes this, and if the model cannot run so, the largest of the range. */
+enum { CHECKED_SIZE = 32 };
+
 typedef struct {
     const char *name;
     plumb_dtype dtype;
@@ -65,6 +68,10 @@ static inline const char *served_option(const served_model *s, const char *key)
 plumb_error *ranges_read(served_model *s);
 /* The smallest that holds them all. */
 plumb_error *ranges_join(const served_model *s, model_range *out);
+/* For the least batch of a range, or for one row, with the other sizes as near to `size` as it
+ * allows. */
+plumb_error *range_drawing(arena *pool, const model_range *all, int64_t size, bool one_row,
+                           plumb_input_options *out);
 /* Refuses a model whose samples would not get their own answers in a batch. */
 plumb_error *ranges_check_batch(const served_model *s);
 /* In its place where check_batch is `try`: such a model gets batches of 1. No cache saves this. */
@@ -77,7 +84,8 @@ plumb_error *range_check_batch(const served_model *s, const model_range *all, co
 /* model_edit.c */
 /* What the keys ask for, or NULL for the model's own. */
 plumb_error *served_precision(const served_model *s, const char **out);
-/* The model with `mean` and `std` in front, in the precision that the keys ask for. */
+/* The model with `mean` and `std` in front, in the precision that the keys ask for. A lowered
+ * one that is too far from the original is refused. */
 plumb_error *model_edit(const served_model *s, const plumb_model **out);
 
 /* model_runner.c */

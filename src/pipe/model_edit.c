@@ -7,6 +7,10 @@
 #include "pipe/model.h"
 #include "tensor/transform.h"
 #include "verify/calibrate.h"
+#include "verify/feed.h"
+#include "verify/result.h"
+#include "verify/rewrite.h"
+#include "verify/stopped.h"
 
 enum { CHANNELS = 3 };
 
@@ -223,6 +227,89 @@ plumb_error *served_precision(const served_model *s, const char **out)
     return NULL;
 }
 
+/* The key's inputs, or else a few of those for calibrating, or else NULL. */
+static plumb_error *choose_real_inputs(const served_model *s, const plumb_model *model,
+                                       const plumb_data *samples, plumb_data **out)
+{
+    enum { MOST_SAMPLES = 4 };
+    const char *path = served_option(s, "load_inputs");
+    *out = NULL;
+    if (path || !samples)
+        return path ? inputs_load(s->pool, (plumb_names){&path, 1}, model, out) : NULL;
+    TRY(data_new_in(s->pool, PLUMB_DATA_INPUTS, out));
+    for (size_t i = 0; i < MIN(plumb_data_iteration_count(samples, 0), MOST_SAMPLES); i++)
+        TRY(plumb_data_add_iteration(*out, plumb_data_iteration(samples, 0, i)));
+    return NULL;
+}
+
+static plumb_error *compare_lowered(const served_model *s, const plumb_model *exact,
+                                    const plumb_model *lowered, plumb_verify_options options,
+                                    int64_t size, plumb_result **out)
+{
+    const plumb_input_range pixels = {NULL, 0, 255};
+    plumb_input_options drawing;
+    model_range all;
+    TRY(ranges_join(s, &all));
+    if (exact != s->model)
+        all.inputs->name = exact->input_names.items[0];
+    TRY(range_drawing(s->pool, &all, size, false, &drawing));
+    drawing.float_range = exact != s->model ? &pixels : NULL;
+    options.input_options = &drawing;
+    return verify_runner(s->registry, exact, lowered, NULL, &options, out);
+}
+
+static plumb_error *judge_lowered(const served_model *s, const plumb_result *result,
+                                  const char *type, bool real)
+{
+    const tensor_row *row = result_first_mismatch(result);
+    buffer text = {0};
+    if (row)
+        return error_refused("in %s the output '%s' is off by up to %.3g on %s inputs, which is "
+                             "too far from the original's. %s"
+                             "`plumb debug precision` finds the nodes for precision::fp32, and "
+                             "verify=0 goes without this check",
+                             type, row->summary.name, row->summary.max_abs_diff,
+                             real ? "the given" : "random",
+                             real ? "" : "Real ones go in load_inputs; ");
+    result_tell_unchecked(result, &text);
+    observe_log(s->setup->observer, text.size ? PLUMB_LOG_WARNING : PLUMB_LOG_INFO,
+                "%s is lowered to %s, and verified on %s inputs%s%s", s->model->path, type,
+                real ? "the given" : "random", text.size ? ". Not checked: " : "",
+                buffer_text(&text));
+    buffer_free(&text);
+    return NULL;
+}
+
+/* As `plumb convert` does, on the reference. */
+static plumb_error *verify_lowered(const served_model *s, const plumb_model *exact,
+                                   const plumb_model *lowered, const char *type,
+                                   const plumb_data *samples)
+{
+    plumb_runner_options running = {sizeof running, .stop = s->stop};
+    plumb_verify_options options = {sizeof options, .runner_options = &running,
+                                    .lowered_to = strcmp(type, "int8") == 0   ? PLUMB_INT8
+                                                  : strcmp(type, "bf16") == 0 ? PLUMB_BFLOAT16
+                                                                              : PLUMB_FLOAT16};
+    plumb_result *result = NULL;
+    TRY(choose_real_inputs(s, exact, samples, (plumb_data **)&options.inputs));
+    plumb_error *err = compare_lowered(s, exact, lowered, options, CHECKED_SIZE, &result);
+    if (err && !error_ends_check(err) && !options.inputs) {
+        plumb_error_free(err);
+        err = compare_lowered(s, exact, lowered, options, INT32_MAX, &result);
+    }
+    if (err && plumb_error_code(err) == PLUMB_UNSUPPORTED) {
+        observe_log(s->setup->observer, PLUMB_LOG_WARNING,
+                    "%s is lowered to %s and not verified: %s", s->model->path, type,
+                    plumb_error_message(err));
+        plumb_error_free(err);
+        return NULL;
+    }
+    TRY(plumb_error_wrap(err, "verifying it in %s (verify=0 skips that)", type));
+    err = judge_lowered(s, result, type, options.inputs);
+    plumb_result_free(result);
+    return err;
+}
+
 plumb_error *model_edit(const served_model *s, const plumb_model **out)
 {
     static const char *const holding[] = {HOLDING_KEYS};
@@ -235,15 +322,17 @@ plumb_error *model_edit(const served_model *s, const plumb_model **out)
     TRY(served_precision(s, &precision));
     for (size_t i = 0; i < COUNT_OF(holding); i++)
         TRY(hold_nodes(s, holding[i], &spec));
-    if (precision) {
+    if (precision)
         TRY(spec_add_default(s->pool, &spec, "precision", precision));
-        observe_log(s->setup->observer, PLUMB_LOG_INFO,
-                    "%s is lowered to %s and not verified; `plumb convert --%s` checks that",
-                    s->model->path, precision, precision);
-    }
     if (precision && strcmp(precision, "int8") == 0)
         TRY(read_calibration(s, *out, &samples));
     if (cache)
         TRY(spec_add_default(s->pool, &spec, "calibration_cache", cache));
-    return runner_lower_model(s->pool, s->registry, &spec, samples, &running, out);
+    const plumb_model *exact = *out;
+    TRY(runner_lower_model(s->pool, s->registry, &spec, samples, &running, out));
+    bool lowers = precision || served_option(s, "precision::fp16") ||
+                  served_option(s, "precision::output::fp16");
+    if (!lowers || setting_is_off(served_option(s, "verify")))
+        return NULL;
+    return verify_lowered(s, exact, *out, precision ? precision : "fp16", samples);
 }

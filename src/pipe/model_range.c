@@ -5,7 +5,6 @@
 #include "verify/findings.h"
 
 /* The batch check first tries open sizes of this, since it runs on the reference. */
-enum { CHECKED_SIZE = 32 };
 
 static plumb_error *declare_input(arena *pool, const onnx_value *value, model_input *out)
 {
@@ -211,20 +210,30 @@ plumb_error *ranges_join(const served_model *s, model_range *out)
     return NULL;
 }
 
-static plumb_error *check_at(const served_model *s, const model_range *all, const char *given,
-                             int64_t size, plumb_findings **out)
+plumb_error *range_drawing(arena *pool, const model_range *all, int64_t size, bool one_row,
+                           plumb_input_options *out)
 {
     plumb_input_shape *shapes;
-    TRY(ARENA_NEW(s->pool, shapes, all->count));
+    TRY(ARENA_NEW(pool, shapes, all->count));
     for (size_t i = 0; i < all->count; i++) {
         const model_input *input = &all->inputs[i];
         int64_t *dims;
-        TRY(ARENA_NEW(s->pool, dims, (size_t)input->rank));
+        TRY(ARENA_NEW(pool, dims, (size_t)input->rank));
         for (int axis = 0; axis < input->rank; axis++)
-            dims[axis] = axis ? MIN(MAX(size, input->min[axis]), input->max[axis]) : 1;
+            dims[axis] = !axis && one_row
+                             ? 1
+                             : MIN(MAX(axis ? size : 1, input->min[axis]), input->max[axis]);
         shapes[i] = (plumb_input_shape){input->name, input->rank, dims};
     }
-    plumb_input_options drawing = {sizeof drawing, .shapes = shapes, all->count, .infer = true};
+    *out = (plumb_input_options){sizeof *out, .shapes = shapes, all->count, .infer = true};
+    return NULL;
+}
+
+static plumb_error *check_at(const served_model *s, const model_range *all, const char *given,
+                             int64_t size, plumb_findings **out)
+{
+    plumb_input_options drawing;
+    TRY(range_drawing(s->pool, all, size, true, &drawing));
     plumb_runner_options running = {sizeof running, .stop = s->stop};
     plumb_check_options options = {sizeof options, .runner_options = &running,
                                    .input_options = &drawing};

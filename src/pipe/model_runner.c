@@ -200,6 +200,8 @@ static plumb_error *make_tag(const served_model *s, const runner_choice *choice,
     digest_add_text(&keys, served_option(s, "max"));
     if (choice) {
         digest_add_text(&rest, spec_text(s->pool, &choice->spec));
+        digest_add_number(&rest, setting_is_off(served_option(s, "verify")));
+        TRY(digest_files(s->pool, &rest, served_option(s, "load_inputs")));
         digest_add_text(&rest, choice->site.hardware);
         digest_add_text(&rest, choice->site.version);
         digest_take(&rest, blob_span(s->model->file.bytes));

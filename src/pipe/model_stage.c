@@ -245,13 +245,21 @@ static plumb_error *model_run(void *state, plumb_request *const *requests, size_
     return err;
 }
 
-static const char *const model_keys[] = {"model",         "min",
-                                         "max",           "runner",
-                                         "threads",       "device_id",
-                                         "postprocessor", "load_inputs",
-                                         "model::cache",  "model::timingcache",
-                                         "check_batch",   "max_batch_size",
-                                         EDITING_KEYS,    NULL};
+static const char *const model_keys[] = {"model",
+                                         "min",
+                                         "max",
+                                         "runner",
+                                         "threads",
+                                         "device_id",
+                                         "postprocessor",
+                                         "load_inputs",
+                                         "model::cache",
+                                         "model::timingcache",
+                                         "check_batch",
+                                         "verify",
+                                         "max_batch_size",
+                                         EDITING_KEYS,
+                                         NULL};
 
 const plumb_stage model_stages[] = {
     {0, "TensorrtTensor", model_keys, .open = model_open, .run = model_run},

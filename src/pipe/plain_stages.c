@@ -82,6 +82,7 @@ static plumb_error *make_part(const jump *j, const plumb_request *whole, size_t 
                               plumb_request *out)
 {
     TRY(request_update(out, whole, NULL));
+    out->terms.deadline = whole->terms.deadline;
     for (size_t i = 0; i < j->split.count; i++) {
         const plumb_value *item =
             plumb_value_at(plumb_request_get(whole, j->split.items[i]), index);

@@ -176,6 +176,31 @@ def test_budget_goes_by_the_upper_end_and_by_sound_points(plumb):
     assert plumb.report("report in.json --latency-budget 35")["best"]["concurrency"] == 4
 
 
+def test_the_constraints_of_a_yaml_judge_too(plumb):
+    def judged(yaml, code=0, more=""):
+        Path("c.yaml").write_text(yaml)
+        return plumb.report(f"report in.json -f c.yaml {more}", code)["best"]
+
+    save(search())
+    save(search("other"), "more.json")
+    assert judged("latency_budget: 35")["concurrency"] == 16
+    assert judged("latency_budget: 35", more="--latency-budget 10")["concurrency"] == 4
+    assert judged("constraints: {perf_throughput: {min: 300}}", 1) is None
+    own = "profile_models: {m: {constraints: {perf_latency_p99: {max: 1}}}}"
+    assert judged(own, 1) is None
+    plumb("report in.json more.json -f c.yaml", 1)
+    Path("c.yaml").write_text(own.replace("{m:", "{n:"))
+    plumb.refuses("report in.json -f c.yaml", "constraints", "'n'")
+
+
+def test_a_search_that_confirmed_nothing_gets_no_winner_under_its_own_budget(plumb):
+    study = search() | {"passed": False, "written": []}
+    study["searches"][0] |= {"best_index": None, "nearest_index": 3}
+    save(study)
+    assert plumb.report("report in.json --latency-budget 10", 1)["best"] is None
+    assert plumb.report("report in.json --latency-budget 35")["best"]["concurrency"] == 16
+
+
 def test_files_of_perf_analyzer_become_series_with_no_verdict(plumb):
     Path("a.csv").write_text(PERF_CSV)
     Path("b.csv").write_text(PERF_CSV.replace("4,300", "4,350"), "utf-16", newline="\r\n")

@@ -23,7 +23,8 @@ static const flag_group report_flags = {
 static const flag_group analyzer_flags = {
     "As in Model Analyzer",
     (const flag[]){
-        {"--config-file|-f", TAKES_ONE, "FILE", "Its YAML, for these keys and for `plots`."},
+        {"--config-file|-f", TAKES_ONE, "FILE",
+         "Its YAML, for these keys, `plots`, and the constraints to judge by."},
         {"--report-model-configs|-n", TAKES_ONE, "NAME,...",
          "Show only these configs, beside the winner and the default."},
         {"--checkpoint-directory|-s", TAKES_ONE, "FOLDER",
@@ -91,7 +92,8 @@ static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit
         TRY(args_check_target(args, "report.html"));
         TRY(LIST_ADD(&args->pool, &outputs, "report.html"));
     }
-    for (size_t i = 0; options.latency_budget_ms > 0 && i < MAX((*study)->searches.count, 1); i++)
+    bool judged = study_has_limits(&brief, options.latency_budget_ms);
+    for (size_t i = 0; judged && i < MAX((*study)->searches.count, 1); i++)
         *exit_code |= !plumb_study_best(*study, i);
     TRY(save_reports(args, outputs, (report_source){.study = *study, .brief = &brief}, *exit_code));
     TRY(analyzer_export(*study, &brief));

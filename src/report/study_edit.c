@@ -58,22 +58,65 @@ plumb_error *study_absorb(plumb_study *study, plumb_study *other, const char *la
     return NULL;
 }
 
-/* Lowers *tightest_ms to the limit that the goal had. */
-static plumb_error *set_budget(arena *pool, plumb_goal *goal, double budget_ms, double *tightest_ms)
+/* Puts a limit in the place of the goal's own on that figure. Sets *looser if it lets more pass. */
+static plumb_error *set_limit(arena *pool, plumb_goal *goal, plumb_constraint limit, bool *looser)
 {
-    const plumb_record_type *p99 = record_type(RECORD_LATENCY_P99), *type;
+    const plumb_record_type *limited, *type;
     LIST(plumb_constraint) constraints = {0};
-    for (size_t i = 0; i < goal->constraint_count; i++) {
-        TRY(plumb_record_type_find(goal->constraints[i].tag, &type));
-        if (type == p99)
-            *tightest_ms = fmin(*tightest_ms, goal->constraints[i].max);
+    TRY(plumb_record_type_find(limit.tag, &limited));
+    for (const plumb_constraint *c = goal->constraints;
+         c && c < goal->constraints + goal->constraint_count; c++) {
+        TRY(plumb_record_type_find(c->tag, &type));
+        if (type == limited)
+            *looser |= limit.max > c->max || limit.min < c->min;
         else
-            TRY(LIST_ADD(pool, &constraints, goal->constraints[i]));
+            TRY(LIST_ADD(pool, &constraints, *c));
     }
-    TRY(LIST_ADD(pool, &constraints, (plumb_constraint){p99->tag, -INFINITY, budget_ms}));
+    TRY(LIST_ADD(pool, &constraints, (plumb_constraint){limited->tag, limit.min, limit.max}));
     goal->constraints = constraints.items;
     goal->constraint_count = constraints.count;
     return goal_check(goal);
+}
+
+/* The model that one goal of a search is for, without the label of its file. */
+static const char *model_of(const plumb_study *study, const search_outcome *search, size_t goal)
+{
+    const char *name = search->name;
+    for (size_t i = 0; i < study->points.count; i++) {
+        const plumb_point *point = study->points.items[i];
+        if (goal < point->part_count && search_of(study, point) == search)
+            return point->parts[goal]->model;
+    }
+    for (const char *label; (label = strstr(name, ": "));)
+        name = label + strlen(": ");
+    return name;
+}
+
+static plumb_error *set_limits(plumb_study *study, search_outcome *search, const tune_brief *brief,
+                               double budget_ms, bool *looser)
+{
+    const plumb_record_type *p99 = record_type(RECORD_LATENCY_P99);
+    if (!search->goals.count)
+        TRY(LIST_ADD(&study->pool, &search->goals, (plumb_goal){sizeof(plumb_goal)}));
+    for (size_t i = 0; i < search->goals.count; i++) {
+        const plumb_goal *asked = &brief_of(brief, model_of(study, search, i))->goal;
+        plumb_goal *goal = &search->goals.items[i];
+        for (size_t k = 0; k < asked->constraint_count; k++) {
+            plumb_constraint limit = asked->constraints[k];
+            /* A figure may be bounded more than once. */
+            for (const plumb_constraint *c = asked->constraints;
+                 c < asked->constraints + asked->constraint_count; c++)
+                if (strcmp(c->tag, limit.tag) == 0)
+                    limit = (plumb_constraint){c->tag, fmax(limit.min, c->min),
+                                               fmin(limit.max, c->max)};
+            if (!(budget_ms > 0 && strcmp(limit.tag, p99->tag) == 0))
+                TRY(set_limit(&study->pool, goal, limit, looser));
+        }
+        if (budget_ms > 0)
+            TRY(set_limit(&study->pool, goal, (plumb_constraint){p99->tag, -INFINITY, budget_ms},
+                          looser));
+    }
+    return NULL;
 }
 
 static const char *config_name(const plumb_point *point)
@@ -113,14 +156,12 @@ static const plumb_point *better(const plumb_point *so_far, const plumb_point *p
                                                                                       : so_far;
 }
 
-static plumb_error *judge_search(plumb_study *study, search_outcome *search, double budget_ms)
+static plumb_error *judge_search(plumb_study *study, search_outcome *search,
+                                 const tune_brief *brief, double budget_ms)
 {
     const plumb_point *top = NULL, *usual = NULL;
-    double old_ms = INFINITY;
-    if (!search->goals.count)
-        TRY(LIST_ADD(&study->pool, &search->goals, (plumb_goal){sizeof(plumb_goal)}));
-    for (size_t i = 0; i < search->goals.count; i++)
-        TRY(set_budget(&study->pool, &search->goals.items[i], budget_ms, &old_ms));
+    bool looser = false, found_none = search->goals.count && search->nearest;
+    TRY(set_limits(study, search, brief, budget_ms, &looser));
     for (size_t i = 0; i < study->points.count; i++) {
         plumb_point *point = study->points.items[i];
         if (search_of(study, point) != search)
@@ -133,19 +174,52 @@ static plumb_error *judge_search(plumb_study *study, search_outcome *search, dou
             usual = better(usual, point);
     }
     /* What won among more candidates, and was confirmed, does not lose to a lucky short run. */
-    if (budget_ms <= old_ms && search->best && search->best->standing.passed)
+    if (!looser && search->best && search->best->standing.passed)
         top = search->best;
-    if (budget_ms <= old_ms && search->baseline && search->baseline->standing.passed)
+    if (!looser && search->baseline && search->baseline->standing.passed)
         usual = search->baseline;
     if (top != search->best || (top && !top->standing.passed))
         study->written.count = 0;
-    search->best = top && top->standing.passed ? top : NULL;
+    /* Nor does such a run win where the search could confirm none. */
+    search->best = top && top->standing.passed && (looser || !found_none) ? top : NULL;
     search->nearest = search->best ? NULL : top;
     search->baseline = usual;
     return NULL;
 }
 
-plumb_error *study_apply_budget(plumb_study *study, double budget_ms)
+static bool is_among(const char *name, plumb_names names)
+{
+    for (size_t i = 0; i < names.count; i++)
+        if (strcmp(names.items[i], name) == 0)
+            return true;
+    return false;
+}
+
+bool study_has_limits(const tune_brief *brief, double budget_ms)
+{
+    bool any = budget_ms > 0 || brief->usual.goal.constraint_count;
+    for (size_t i = 0; i < brief->models.count; i++)
+        any |= brief->models.items[i].goal.constraint_count > 0;
+    return any;
+}
+
+/* Constraints under a name that no measurement has would otherwise be met by all. */
+static plumb_error *check_limited_models(plumb_study *study, const tune_brief *brief)
+{
+    name_list measured = {0};
+    for (size_t i = 0; i < study->searches.count; i++)
+        for (size_t k = 0; k < MAX(study->searches.items[i]->goals.count, 1); k++)
+            TRY(LIST_ADD(&study->pool, &measured, model_of(study, study->searches.items[i], k)));
+    for (const model_brief *m = brief->models.items;
+         m && m < brief->models.items + brief->models.count; m++)
+        if (m->goal.constraint_count && !is_among(m->name, names_of(&measured)))
+            return plumb_error_wrap(
+                error_unknown_name("measured model", m->name, names_of(&measured)),
+                "applying the YAML's constraints");
+    return NULL;
+}
+
+plumb_error *study_apply_limits(plumb_study *study, const tune_brief *brief, double budget_ms)
 {
     size_t written = study->written.count;
     for (size_t i = 0; i < study->points.count; i++) {
@@ -156,26 +230,19 @@ plumb_error *study_apply_budget(plumb_study *study, double budget_ms)
         search->name = study->points.items[i]->model;
         TRY(LIST_ADD(&study->pool, &study->searches, search));
     }
+    TRY(check_limited_models(study, brief));
     /* A `bench` that failed for its own reasons stays failed. */
     study->passed |= study->kind == STUDY_TUNE && !study->unfinished;
     study->passed &= study->searches.count > 0;
     for (size_t i = 0; i < study->searches.count; i++) {
-        TRY(judge_search(study, study->searches.items[i], budget_ms));
+        TRY(judge_search(study, study->searches.items[i], brief, budget_ms));
         study->passed &= study->searches.items[i]->best != NULL;
     }
     if (written == study->written.count)
         return NULL;
     return LIST_ADD(&study->pool, &study->warnings,
-                    "The files that `plumb tune` wrote are for another budget; run it with this "
-                    "one to replace them");
-}
-
-static bool is_among(const char *name, plumb_names names)
-{
-    for (size_t i = 0; i < names.count; i++)
-        if (strcmp(names.items[i], name) == 0)
-            return true;
-    return false;
+                    "The files that `plumb tune` wrote are for other limits; run it with these "
+                    "to replace them");
 }
 
 plumb_error *study_keep_configs(plumb_study *study, plumb_names configs)

@@ -50,8 +50,8 @@ plumb_error *study_gather(arena *pool, const plumb_gather_options *o, tune_brief
     for (size_t i = 0; i < brief->warnings.count; i++)
         observe_log(o->observer, PLUMB_LOG_WARNING, "%s", brief->warnings.items[i]);
     TRY(load(o, brief, out));
-    if (o->latency_budget_ms > 0)
-        TRY(study_apply_budget(*out, o->latency_budget_ms));
+    if (study_has_limits(brief, o->latency_budget_ms))
+        TRY(study_apply_limits(*out, brief, o->latency_budget_ms));
     return study_keep_configs(*out, brief->report_configs);
 }
 

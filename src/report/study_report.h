@@ -9,8 +9,11 @@
 /* study_edit.c */
 /* Takes `other`, even on failure, and adds all that it holds under a label. */
 plumb_error *study_absorb(plumb_study *study, plumb_study *other, const char *label);
-/* Judges every point again with this limit on p99, in the place of any other. */
-plumb_error *study_apply_budget(plumb_study *study, double budget_ms);
+/* Whether the brief has a constraint, or the budget is not 0. */
+bool study_has_limits(const tune_brief *brief, double budget_ms);
+/* Judges every point again by those, each in the place of any other limit on its figure. The
+ * budget is on p99, and wins over the brief. */
+plumb_error *study_apply_limits(plumb_study *study, const tune_brief *brief, double budget_ms);
 /* Drops the points of all other configs, but for the winners, the nearest and the defaults. */
 plumb_error *study_keep_configs(plumb_study *study, plumb_names configs);
 

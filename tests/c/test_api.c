@@ -338,6 +338,9 @@ TEST(a_search_gives_its_winner_or_the_nearest)
     assert_true(!plumb_study_passed(study) && !plumb_study_best(study, 0) &&
                 plumb_study_point(study, 0)->reused);
     plumb_study_free(study);
+    options.lowered_to = PLUMB_INT8;
+    refused(plumb_tune(&options, &study), PLUMB_INVALID, "float16 or bfloat16, and not int8");
+    options.lowered_to = PLUMB_UNDEFINED;
     options.path = NULL;
     refused(plumb_tune(&options, &study), PLUMB_INVALID, "name a model");
     assert_null(study);

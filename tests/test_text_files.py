@@ -293,10 +293,15 @@ print(*[result.render(form) for form in ("text", "json", "html", "markdown", "ju
 print(plumb.inspect_data("a.npz", show_values=True, histogram=True))
 print(plumb.report("file.csv").render("json"))
 print(plumb.inspect_model("model.onnx", show=["layers", "attrs", "weights"]))
-try:
-    plumb.generate_inputs("model.onnx", val_range=(1.5, -0.5))
-except ValueError as error:
-    print(error)
+for refused in (
+    lambda: plumb.generate_inputs("model.onnx", val_range=(1.5, -0.5)),
+    lambda: plumb.report("file.csv", latency_budget=-0.5),
+    lambda: plumb.records.parse_perf("Concurrency,Inferences/Second\\n1.5,2\\n"),
+):
+    try:
+        refused()
+    except ValueError as error:
+        print(error)
 """
 
 

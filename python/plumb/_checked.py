@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from . import _native
 from ._errors import Error
 from ._help import group
-from ._markup import element, table
+from ._markup import element, printable, table
 from ._model import Model, load
 from ._options import (
     GenerateKeywords,
@@ -132,7 +132,8 @@ def _advice(lowered: bool, engine: bool) -> str:
 
 def conclude(made: _Made, returned: list[Any]) -> _Made:
     """Takes what the library returned. Raises if the check failed, and warns if there was none."""
-    outcome, made.summary, lowered, _, engine, result = returned
+    outcome, summary, lowered, _, engine, result = returned
+    made.summary = printable(summary)
     made.verified = outcome == PASSED
     made.verification = Result(result) if outcome in (PASSED, DIFFERS) else None
     if outcome == IMPOSSIBLE:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from . import _native
 from ._elements import is_array
 from ._errors import InvalidError
+from ._markup import printable
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -41,7 +42,7 @@ class Series(list[Arrays]):
     def __repr__(self) -> str:
         names = f" of {some_of(list(self[0]))}" if self else ""
         title = f"plumb.Series {self.name}".rstrip()
-        return f"<{title}: {count_of(len(self), 'iteration')}{names}>"
+        return printable(f"<{title}: {count_of(len(self), 'iteration')}{names}>")
 
 
 class HasOutputs:

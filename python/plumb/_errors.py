@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from ._markup import printable
+
 
 class Error(RuntimeError):
     """Plumb could not do what was asked. A mismatch is a result, and never an error."""
@@ -57,7 +59,7 @@ _KINDS: dict[int, type[Exception]] = {
 def exception(code: int, message: str, opening: bool) -> Exception:
     """What a pipe finds invalid after it has opened is a failure of the run."""
     kind = _KINDS.get(code, RunError)
-    return (RunError if kind is InvalidError and not opening else kind)(message)
+    return (RunError if kind is InvalidError and not opening else kind)(printable(message, "\n"))
 
 
 def need(module: str, extra: str | None = None) -> Any:

@@ -8,6 +8,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from ._markup import printable
+
 logger = logging.getLogger("plumb")
 SEVERITIES = (logging.DEBUG, logging.INFO, logging.WARNING)
 
@@ -35,9 +37,14 @@ def describe(error: BaseException) -> bytes:
     return text.encode(errors="backslashreplace").replace(b"\0", b"\\0")
 
 
+def _for_log(message: bytes) -> str:
+    """Its later lines are indented, so that none passes for a record of its own."""
+    return printable(message.decode(errors="backslashreplace"), "\n    ")
+
+
 def log(level: int, message: bytes) -> None:
     """Which device serves a model matters too much to go unsaid where logging is not set up."""
-    text = message.decode(errors="backslashreplace")
+    text = _for_log(message)
     severity = SEVERITIES[level]
     if logger.hasHandlers():
         logger.log(severity, "%s", text)
@@ -47,7 +54,7 @@ def log(level: int, message: bytes) -> None:
 
 def note(level: int, message: bytes) -> None:
     """Where logging is not set up, Python shows the warnings and nothing else."""
-    logger.log(SEVERITIES[level], "%s", message.decode(errors="backslashreplace"))
+    logger.log(SEVERITIES[level], "%s", _for_log(message))
 
 
 def close_elsewhere(pipe: Any) -> None:

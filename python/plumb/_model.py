@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from . import _native
 from ._data import Array, PathLike, some_of
+from ._markup import printable
 
 
 class TensorSpec(NamedTuple):
@@ -128,7 +129,8 @@ class Model:
             return "<plumb.Model: closed>"
 
         ends = f"{_side(self.inputs)} -> {_side(self.outputs)}"
-        return f"<plumb.Model {os.path.basename(self.name)}: {len(self.nodes)} nodes, {ends}>"
+        name = os.path.basename(self.name)
+        return printable(f"<plumb.Model {name}: {len(self.nodes)} nodes, {ends}>")
 
 
 class _ModelProto(Protocol):

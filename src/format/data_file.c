@@ -19,6 +19,26 @@ plumb_error *file_check_content(span bytes)
     return NULL;
 }
 
+plumb_error *file_check_packing(span bytes)
+{
+    static const struct {
+        const char *name, *magic;
+    } packers[] = {
+        {"gzip", "\x1f\x8b\x08"},
+        {"bzip2", "BZh91AY&SY"},
+        {"xz", "\3757zXZ"},
+        {"zstd", "\x28\xb5\x2f\xfd"},
+    };
+    if (bytes.size > 2 && bytes.data[0] == 0x80 && bytes.data[1] >= 2 && bytes.data[1] <= 5)
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "it is a Python pickle, which Plumb does not run; export a model to "
+                               "ONNX, and save arrays with numpy.savez");
+    for (size_t i = 0; i < COUNT_OF(packers); i++)
+        if (span_starts(bytes, packers[i].magic))
+            return error_invalid("it is compressed with %s; unpack it first", packers[i].name);
+    return NULL;
+}
+
 static plumb_error *npy_file_read(arena *pool, blob *file, const char *path, plumb_data *data)
 {
     plumb_tensors *tensors;
@@ -44,10 +64,7 @@ plumb_error *data_file_read(arena *pool, blob *file, const char *path, plumb_dat
         return safetensors_read(pool, file, data);
     if (json_is_likely(bytes))
         return polygraphy_read(pool, file, data);
-    if (bytes.data[0] == 0x80)
-        return plumb_error_new(
-            PLUMB_UNSUPPORTED,
-            "it is a Python pickle, which Plumb does not run; save the arrays with numpy.savez");
+    TRY(file_check_packing(bytes));
     if (path_has_extension(path, ".onnx"))
         return error_invalid("it is a model, not data; give the model first, before any flag");
     return error_invalid("it is not Polygraphy's JSON, .npz, .npy, .safetensors or a tensor's .pb");

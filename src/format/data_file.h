@@ -18,5 +18,8 @@ plumb_error *npz_write(const plumb_data *data, writer *file);
 plumb_error *data_file_read(arena *pool, blob *file, const char *path, plumb_data *data);
 /* Says what a file is, if it is one that is often given by mistake: empty, a pointer, a page. */
 plumb_error *file_check_content(span bytes);
+/* The same for a pickle or a compressed file. Raw data may start alike, so ask only once reading
+ * has failed. */
+plumb_error *file_check_packing(span bytes);
 
 #endif

@@ -38,6 +38,9 @@ static plumb_error *parse_dtype(const char *text, npy_header *header)
     header->big_endian = *text == '>';
     text += strspn(text, "<>|=");
     snprintf(code, sizeof code, "%.*s", (int)strcspn(text, "'\""), text);
+    if (code[0] == '[')
+        return plumb_error_new(PLUMB_UNSUPPORTED, "it is a structured array, which ONNX lacks; "
+                                                  "save each field as an array of its own");
     if (code[0] == 'O')
         return plumb_error_new(PLUMB_UNSUPPORTED, "it holds pickled Python objects, which Plumb "
                                                   "does not run; save arrays of numbers or of str");

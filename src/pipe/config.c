@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "base/path.h"
 #include "base/text.h"
@@ -38,11 +40,37 @@ plumb_error *options_set(arena *pool, option_list *options, const char *key, con
     return LIST_ADD(pool, options, (plumb_option){key, value});
 }
 
+/* Whether `text` is a path that exists, up to the end of the name that holds `sign`. */
+static bool is_in_a_name(const char *text, const char *sign)
+{
+    char path[PATH_MAX];
+    for (const char *end = sign; *end && *end != '/';) {
+        end += 1 + strcspn(end + 1, "/&|");
+        if (end - text >= PATH_MAX || end - sign > NAME_MAX)
+            return false;
+        size_t size = (size_t)(end - text);
+        while (text[size - 1] == ' ' && *end != '/')
+            size--;
+        snprintf(path, sizeof path, "%.*s", (int)size, text);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+static const char *part_end(const char *text, char separator)
+{
+    const char *end = strchrnul(text, separator);
+    while (*end && strchr("&|", *end) && is_in_a_name(text + strspn(text, " "), end))
+        end = strchrnul(end + 1, separator);
+    return end;
+}
+
 plumb_error *text_split(arena *pool, const char *text, char separator, name_list *out)
 {
     *out = (name_list){0};
     for (const char *end = text; end; text = end + 1) {
-        const char *last = end = strchrnul(text, separator);
+        const char *last = end = part_end(text, separator);
         while (text < last && isspace((unsigned char)*text))
             text++;
         while (text < last && isspace((unsigned char)last[-1]))

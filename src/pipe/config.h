@@ -32,7 +32,8 @@ const char *options_get(const option_list *options, const char *key);
 /* In the place of any other value. Borrows both texts. */
 plumb_error *options_set(arena *pool, option_list *options, const char *key, const char *value);
 
-/* The parts between separators, without the spaces around them. There is at least one. */
+/* The parts between separators, without the spaces around them. There is at least one. An & or
+ * a | divides nothing where it is in the name of a file or folder that exists, such as R&D. */
 plumb_error *text_split(arena *pool, const char *text, char separator, name_list *out);
 /* Part `index`, or the last if there are fewer. */
 plumb_error *text_part(arena *pool, const char *text, char separator, size_t index,

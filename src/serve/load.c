@@ -297,8 +297,7 @@ static plumb_error *run_load(load *l, const char *name, const entry_list *parame
     if (server->draining)
         return plumb_error_new(PLUMB_BUSY, "the server is stopping");
     if (!is_plain_name(name))
-        return error_invalid(
-            "a model's name is that of one folder, with no slash and no dot in front");
+        return error_invalid("a model's name is that of one folder; " PLAIN_NAME_RULE);
     TRY(source_locate(server, &l->pool, name, &l->source, &stamp));
     if (!l->source.folder && (!entry || parameters->count))
         return error_invalid(

@@ -88,6 +88,9 @@ plumb_error *config_of(arena *pool, const model_source *source, model_config **o
 plumb_error *config_check(service *s, const model_source *source, const char **file);
 /* NULL if there is none. */
 const char *config_parameter(const model_config *config, const char *key);
+#define PLAIN_NAME_RULE \
+    "use up to 200 bytes of UTF-8, with no slash, backslash or control character, and no dot in " \
+    "front"
 bool is_plain_name(const char *name);
 bool is_pipeline_file(const char *path);
 

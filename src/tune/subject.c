@@ -34,7 +34,7 @@ static plumb_error *read_config(reader *r, const char *name, model_source *sourc
     if (!is_among(names_of(&r->names), name))
         return error_unknown_name("model", name, names_of(&r->names));
     if (!is_plain_name(name))
-        return error_invalid("'%s' cannot name a model; rename it, with no dot in front", name);
+        return error_invalid("'%s' cannot name a model; " PLAIN_NAME_RULE, name);
     TRY(source_locate(r->server, r->pool, name, source, &(file_stamp){0}));
     TRY(source->folder ? source_read_config(r->pool, source, text) : NULL);
     return config_of(r->pool, source, out);

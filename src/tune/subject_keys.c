@@ -1,4 +1,5 @@
 /* Changing a pipeline's keys, which may stand in a node, in the defaults or inside a backend. */
+#include "base/text.h"
 #include "format/yaml.h"
 #include "tune/source.h"
 
@@ -149,13 +150,19 @@ static plumb_error *place_path(rewriting *w, const char *key, const char *given,
 {
     const edition *e = w->draft->edition;
     const char *path = is_beside && e ? pipeline_find_path(w->draft->pool, e->file, given) : given;
+    name_list groups, stages;
     if (!*given)
         return NULL;
     TRY(path ? w->place(w->context, key, path, is_beside, &path) : error_no_memory());
-    if (strpbrk(path, are_inside ? "&|()[]= \t" : "&|"))
+    if (!utf8_is_valid(span_of(path)))
+        return error_invalid("%s would be %s, and YAML holds only UTF-8; choose another folder",
+                             key, path);
+    TRY(text_split(w->draft->pool, path, '&', &groups));
+    TRY(text_split(w->draft->pool, path, '|', &stages));
+    if (groups.count > 1 || stages.count > 1 || (are_inside && strpbrk(path, "&|()[]= \t")))
         return error_invalid(are_inside ? "%s would be %s, which cannot stand inside a backend; "
                                           "make it a key of its node"
-                                        : "%s would be %s, and a pipeline's paths can have no & "
+                                        : "%s would be %s, which a pipeline would divide at its & "
                                           "or |; choose another folder",
                              key, path);
     buffer_puts(out, path);

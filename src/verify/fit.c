@@ -92,6 +92,18 @@ static plumb_error *fit_shape(fitter *f, const char *name, const onnx_shape *dec
     return err;
 }
 
+/* NumPy takes any byte but 0 for true, and Pillow's masks hold 255. Runtimes count on 1. */
+static plumb_error *fit_booleans(const plumb_tensor *given, plumb_tensor **out)
+{
+    const void *data;
+    uint8_t *plain;
+    TRY(plumb_tensor_data(given, &data));
+    TRY(tensor_alloc(PLUMB_BOOL, given->rank, given->dims, out, &plain));
+    for (size_t i = 0; i < given->count; i++)
+        plain[i] = ((const uint8_t *)data)[i] != 0;
+    return NULL;
+}
+
 static plumb_error *fit_tensor(fitter *f, const char *name, const onnx_tensor_type *type,
                                const plumb_tensor *given, plumb_tensors *into)
 {
@@ -99,8 +111,12 @@ static plumb_error *fit_tensor(fitter *f, const char *name, const onnx_tensor_ty
                             ? (plumb_dtype)type->dtype
                             : given->dtype;
     plumb_tensor *cast, *shaped = NULL;
-    TRY(plumb_error_wrap(tensor_cast(given, dtype, &cast), "the data is %s, and the model takes %s",
-                         plumb_dtype_name(given->dtype), plumb_dtype_name(dtype)));
+    if (dtype == PLUMB_BOOL && given->dtype == PLUMB_BOOL)
+        TRY(fit_booleans(given, &cast));
+    else
+        TRY(plumb_error_wrap(tensor_cast(given, dtype, &cast),
+                             "the data is %s, and the model takes %s",
+                             plumb_dtype_name(given->dtype), plumb_dtype_name(dtype)));
     if (dtype != given->dtype)
         observe_log(f->observer, PLUMB_LOG_WARNING, "Input '%s' was cast from %s to %s", name,
                     plumb_dtype_name(given->dtype), plumb_dtype_name(dtype));

@@ -156,7 +156,7 @@ def test_serving_and_measuring(plumb):
         assert server.ask(f"{url}/infer", body_of(np.ones((1, 3)), named("x")))[0] == 400
         assert set(server.headers) == {"Content-Type", "Content-Length"}
         assert server.metric("nv_inference_count", model=SERVED) == 1
-        remote = [f"grpc://127.0.0.1:{server.ports['grpc']}{url}"]
+        remote = [f"http://127.0.0.1:{server.ports['http']}{url}"]
         run(plumb, "run", MODEL, "--ref --remote", remote, code=0)
 
 

@@ -1,3 +1,4 @@
+/* The decoders of each format. plumb/image.h gives their contracts. */
 #ifndef IMAGE_DECODERS_H
 #define IMAGE_DECODERS_H
 

@@ -9,21 +9,23 @@
 
 #include "cpu.h"
 
-enum { PAUSE_HARD = 2 };
+/* GNU OpenMP ends the calling thread's pool even so. A hard one would end LLVM's for all threads.
+ */
+enum { PAUSE_SOFT = 1 };
 
-static int (*pause_all)(int kind);
+static int (*pause_resource)(int kind, int device);
 
 /* A child has none of the pool's threads, and GNU OpenMP would wait for them for ever. */
 static void end_pool(void)
 {
-    pause_all(PAUSE_HARD);
+    pause_resource(PAUSE_SOFT, omp_get_initial_device());
 }
 
 static void watch_forks(void)
 {
     /* The OpenMP that the process loaded first may be older than this function. */
-    *(void **)&pause_all = dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
-    if (pause_all)
+    *(void **)&pause_resource = dlsym(RTLD_DEFAULT, "omp_pause_resource");
+    if (pause_resource)
         pthread_atfork(end_pool, NULL, NULL);
 }
 

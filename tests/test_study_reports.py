@@ -191,6 +191,8 @@ def test_the_constraints_of_a_yaml_judge_too(plumb):
     plumb("report in.json more.json -f c.yaml", 1)
     Path("c.yaml").write_text(own.replace("{m:", "{n:"))
     plumb.refuses("report in.json -f c.yaml", "constraints", "'n'")
+    save(search() | {"passed": False, "unfinished": True})
+    assert "cut short" in plumb("report in.json --latency-budget 35", 1)
 
 
 def test_a_search_that_confirmed_nothing_gets_no_winner_under_its_own_budget(plumb):

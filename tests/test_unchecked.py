@@ -40,6 +40,8 @@ def check_owns_up(plumb, line, phrase):
         ({"y": NANS}, {"y": NANS}, "--nans-compare-equal", "'y', which is all NaN"),
         ({"y": VALUES, "z": f32()}, {"y": VALUES, "z": f32()}, "", "'z', which is empty"),
         ({"y": f32()}, {"y": f32()}, "", "every output is empty"),
+        ({"y": VALUES / 1e6}, {"y": VALUES / -1e6}, "", "smaller than the absolute tolerance"),
+        ({"y": -VALUES}, {"y": 0 * VALUES}, "--top-k 1", "'y', which is constant"),
         ({"y": f32(1, 2, -9999)}, {"y": f32(2, 1, -9999)}, "--min-cosine 0.9999", "its mask"),
         ({"y": f32(1, 2, np.inf)}, {"y": VALUES}, "--check-error-stat median", "outvoted"),
     ],
@@ -73,6 +75,7 @@ def test_a_run_that_leaves_something_out(plumb):
 def test_strict_changes_no_other_verdict(release):
     assert release.compare(VALUES, VALUES + 1e-6, "--strict")["unchecked"] == []
     assert "Not checked" not in release(SAVED)
+    release.compare(VALUES / 1e6, VALUES / 1.001e6, "--strict")
     release.compare({"y": VALUES, "z": VALUES}, -VALUES, "--strict", 1)
     release.compare(np.uint8([200, 7]), np.uint8([201, 7]), "--strict --rtol 0.01")
 
@@ -109,6 +112,9 @@ def test_a_judge_that_shares_the_work_or_hides_overflow(release):
     model("(float[3, 3] x) => (float y) { n = Relu(x)  y = Det(n) }")
     check_owns_up(release, "convert model.onnx --cpu --ref -o m.plumb", "1 node that the reference")
     check_owns_up(release, "convert model.onnx --fp16 --onnxrt -o half.onnx", "overflow")
+    check_owns_up(
+        release, "run model.onnx --runner onnxrt:precision=fp16 --ref --rtol 1", "overflow"
+    )
 
 
 def test_an_output_of_another_type_than_declared_is_broken(plumb):
@@ -126,6 +132,14 @@ def test_a_mask_in_an_output_drowns_no_error(release):
     )
     assert "FAILED | Output: 'y'" in release("convert model.onnx --fp16 -o half.onnx", 1)
     assert release.report("debug precision model.onnx --fp16")["kept"] == ["up", "down"]
+
+
+def test_a_precision_search_holds_ids_exactly_if_it_is_strict(release):
+    model("(float[2] x) => (int64[2] y) { [scale] s = Mul(x, x)  y = Cast<to=7>(s) }")
+    np.savez("in.npz", x=f32(101, 99))
+    line = "debug precision model.onnx --fp16 --load-inputs in.npz"
+    assert "need only be near" in release.report(line)["warnings"][0]
+    assert release.report(f"{line} --strict")["kept"]
 
 
 def test_the_batch_check_needs_samples_that_differ(plumb):

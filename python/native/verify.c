@@ -81,6 +81,7 @@ static PyObject *agree(PyObject *module, PyObject *args)
         return NULL;
     bool compared = share_ndarray(first, &a) && a && plumb_tensor_count(a) <= MOST_ELEMENTS &&
                     !is_constant(a) && share_ndarray(second, &b) && b &&
+                    plumb_tensor_count(b) == plumb_tensor_count(a) && !is_constant(b) &&
                     set_tolerance(&criteria, PLUMB_ATOL, atol) &&
                     set_tolerance(&criteria, PLUMB_RTOL, rtol) &&
                     check(plumb_tensor_compare(a, b, criteria, NULL, &diff), true);

@@ -92,9 +92,11 @@ static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit
         TRY(args_check_target(args, "report.html"));
         TRY(LIST_ADD(&args->pool, &outputs, "report.html"));
     }
-    bool judged = study_has_limits(&brief, options.latency_budget_ms);
-    for (size_t i = 0; judged && i < MAX((*study)->searches.count, 1); i++)
-        *exit_code |= !plumb_study_best(*study, i);
+    *exit_code = study_has_limits(&brief, options.latency_budget_ms) && !plumb_study_passed(*study);
+    if (*exit_code && plumb_study_best(*study, 0) && (*study)->searches.count == 1)
+        console_printf(
+            TONE_BAD,
+            "A point meets the limits, but its measurement as a whole failed or was cut short");
     TRY(save_reports(args, outputs, (report_source){.study = *study, .brief = &brief}, *exit_code));
     TRY(analyzer_export(*study, &brief));
     if (brief.export_path)

@@ -140,11 +140,19 @@ static plumb_error *choose_usual_criteria(mixer *m)
     TRY(criteria_new_in(&m->s->pool, &usual));
     TRY(plumb_criteria_set(usual, NULL, PLUMB_MIN_SNR_DB, snr_db));
     TRY(plumb_criteria_set(usual, NULL, PLUMB_INFINITIES_EQUAL, 1));
-    for (size_t i = 0; (outputs = plumb_data_iteration(m->expected, 0, i)); i++)
-        for (size_t k = 0; k < outputs->names.count; k++)
-            if (model_declaration(m->model, outputs->names.items[k]))
-                TRY(criteria_by_snr(usual, outputs->names.items[k], outputs->values.items[k],
-                                    snr_db));
+    for (size_t i = 0; (outputs = plumb_data_iteration(m->expected, 0, i)); i++) {
+        for (size_t k = 0; k < outputs->names.count; k++) {
+            const char *name = outputs->names.items[k];
+            const plumb_tensor *tensor = outputs->values.items[k];
+            if (model_declaration(m->model, name))
+                TRY(criteria_by_snr(usual, name, tensor, snr_db));
+            if (!m->judging.strict && tensors_hold_ids(tensor, tensor))
+                observe_log(m->s->observer, PLUMB_LOG_WARNING,
+                            "The integers of '%s' need only be near; if they are ids or labels, "
+                            "add --strict",
+                            name);
+        }
+    }
     m->judging.criteria = usual;
     observe_log(m->s->observer, PLUMB_LOG_INFO,
                 "No tolerance is given, so each output needs a signal-to-noise ratio of %g dB",

@@ -174,6 +174,20 @@ static plumb_error *check_criteria_names(judge *j)
     return NULL;
 }
 
+/* An inner tensor may well be zero but for rounding, as the mean of what is normalised is. */
+static void note_faint_outputs(const judge *j)
+{
+    for (size_t i = 0; i < j->result->tensors.count; i++) {
+        const tensor_row *row = j->result->tensors.items[i];
+        const char *name = row->summary.name;
+        if (row->diff && !map_has(&j->tested, name) &&
+            (!row->summary.op || map_has(&j->declared, name)))
+            result_leave_unchecked(
+                j->result, "'%s', which is smaller than the absolute tolerance" ON_THESE_INPUTS,
+                name);
+    }
+}
+
 /* Checksums are read only now: damage can make a mismatch, but hardly a match. */
 static plumb_error *look_closer(plumb_result *result)
 {
@@ -231,7 +245,10 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
     }
     if (result->pairs.count)
         TRY(check_criteria_names(j));
-    TRY(warn_of_flat_outputs(j->results, model, j->compared_values, result));
+    note_faint_outputs(j);
+    /* Under a ranking or a wide tolerance, one side may be flat and the other not. */
+    for (size_t s = 0; s < (result->passed ? result->series.count : 1); s++)
+        TRY(warn_of_flat_outputs(&j->results->series.items[s], model, j->compared_values, result));
     result_sort_tensors(result);
     return look_closer(result);
 }

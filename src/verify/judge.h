@@ -17,6 +17,7 @@ typedef struct {
     plumb_judge_options options;
     graph_order order;
     name_map rows, declared; /* The result's tensors, and the model's own outputs. */
+    name_map tested;         /* Those that some comparison could have failed. */
     bool compared_values, ranked_one_value;
 } judge;
 

@@ -275,8 +275,7 @@ static plumb_error *note_hidden_overflows(const trial *t, plumb_result *result)
     runner_spec spec;
     TRY(spec_parse(t->pool, t->runner, &spec));
     if (t->options.lowered_to == PLUMB_FLOAT16 && !t->own && spec_widens_float16(&spec))
-        result_leave_unchecked(
-            result, "overflow, which ONNX Runtime's CPU provider can hide and --ref does not");
+        result_leave_unchecked(result, HIDDEN_OVERFLOW);
     return NULL;
 }
 

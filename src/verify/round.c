@@ -103,6 +103,14 @@ static void note_unchecked(plumb_result *result, const tensor_diff *diff)
     }
 }
 
+/* Whether it passes only since its values are no larger than the absolute tolerance. */
+static bool is_below_tolerance(const tensor_diff *diff)
+{
+    enum { CLOSE_DB = 20 };
+    return diff->kind == DIFF_VALUES && diff->figures.passed && !rules_have_measure(&diff->rules) &&
+           sqrt(diff->mean_square) <= diff->pair.atol && diff->figures.snr_db < CLOSE_DB;
+}
+
 static plumb_error *record(round_state *r, const match *found)
 {
     plumb_result *result = r->judge->result;
@@ -136,6 +144,8 @@ static plumb_error *record(round_state *r, const match *found)
     /* No pass rate excuses these. */
     r->totals->inexcusable |= !figures->passed && (diff->kind == DIFF_SHAPES ||
                                                    diff->kind == DIFF_TYPES || diff->rules.fixed);
+    if (!is_below_tolerance(diff))
+        TRY(map_set(&r->judge->pool, &r->judge->tested, summary->name, 0));
     warn_about(r, found);
     note_unchecked(result, diff);
     return note_drowned(result, diff);

@@ -12,6 +12,7 @@
 #include "verify/converted.h"
 #include "verify/feed.h"
 #include "verify/judge.h"
+#include "verify/tolerance.h"
 #include "verify/vacuous.h"
 
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
     plumb_model *model; /* NULL only for a runner of the caller's own. */
     const char *runtime;
     name_list handed_over;
+    size_t on_reference;
 } runner_job;
 
 typedef struct {
@@ -114,6 +116,9 @@ static plumb_error *plan_runner(job *j, size_t index)
         return error_invalid(
             "there is no model to run; name one, as in `plumb run model.onnx --onnxrt`");
     runner->label = arena_printf(&j->pool, "%s-runner-N%zu", runner->spec.name, index);
+    const char *precision = spec_get(&runner->spec, "precision");
+    if (precision && strcmp(precision, "fp16") == 0 && spec_widens_float16(&runner->spec))
+        result_leave_unchecked(j->result, HIDDEN_OVERFLOW);
     if (index && are_alike(runner - 1, runner)) {
         result_leave_unchecked(j->result, "%s, which is compared with itself", text);
         observe_log(j->observer, PLUMB_LOG_WARNING,
@@ -216,6 +221,7 @@ static plumb_error *collect(job *j, plumb_runner *runner, const runner_job *plan
 static plumb_error *note_runner(job *j, const plumb_runner *runner, runner_job *planned)
 {
     arena *pool = &j->result->pool;
+    planned->on_reference = runner->on_reference;
     for (size_t i = 0; i < runner->handed_over.count; i++) {
         const char *node = arena_string(pool, runner->handed_over.items[i]);
         TRY(node ? LIST_ADD(pool, &planned->handed_over, node) : error_no_memory());
@@ -252,6 +258,10 @@ static void warn_of_fallbacks(job *j)
     for (const runner_job *runner = j->runners; runner < j->runners + j->options.runners.count;
          runner++) {
         size_t count = runner->handed_over.count;
+        if (runner->on_reference && any_runner(j, "ref", &other))
+            result_leave_unchecked(j->result,
+                                   "%zu node%s that the reference computed for both sides",
+                                   runner->on_reference, text_plural(runner->on_reference));
         if (count && any_runner(j, "onnxrt", &other))
             result_leave_unchecked(j->result,
                                    "%zu node%s that ONNX Runtime computed for both sides", count,

@@ -38,6 +38,7 @@ plumb_error *criteria_by_snr(plumb_criteria *criteria, const char *name, const p
                              double snr_db);
 /* Whether a runner computes float16 in float32, and so can hide an overflow. */
 bool spec_widens_float16(const runner_spec *spec);
+#define HIDDEN_OVERFLOW "overflow, which ONNX Runtime's CPU provider can hide and --ref does not"
 /* In dB: what a model in that precision is asked for, unless the user says otherwise. */
 double usual_snr(plumb_dtype dtype);
 

@@ -94,14 +94,11 @@ static plumb_error *flatness(const data_series *series, const char *name, const 
     return NULL;
 }
 
-plumb_error *warn_of_flat_outputs(const plumb_data *results, const plumb_model *model,
+plumb_error *warn_of_flat_outputs(const data_series *series, const plumb_model *model,
                                   bool any_value, plumb_result *result)
 {
     enum { MOST_LIKELY_OUTPUTS = 16 };
-    const plumb_tensors *first = plumb_data_iteration(results, 0, 0);
-    if (!first)
-        return NULL;
-    plumb_names names = names_of(&first->names);
+    plumb_names names = names_of(&series->iterations.items[0]->names);
     /* Past a few, the rest are marked tensors, and inner ones are often constant with good reason.
      */
     if (names.count > MOST_LIKELY_OUTPUTS)
@@ -109,8 +106,8 @@ plumb_error *warn_of_flat_outputs(const plumb_data *results, const plumb_model *
                       : (plumb_names){names.items + names.count - 1, 1};
     for (size_t i = 0; i < names.count; i++) {
         const char *how;
-        TRY(plumb_error_wrap(flatness(&results->series.items[0], names.items[i], &how),
-                             "tensor '%s'", names.items[i]));
+        TRY(plumb_error_wrap(flatness(series, names.items[i], &how), "tensor '%s'",
+                             names.items[i]));
         if (!how || (!any_value && strcmp(how, "empty") == 0))
             continue;
         if (result->pairs.count)

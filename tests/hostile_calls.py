@@ -20,14 +20,18 @@ from pathlib import Path
 
 import numpy as np
 import plumb.testing
+from plumb import records
 
 EXPECTED = (RuntimeError, TypeError, ValueError, OSError, OverflowError, LookupError, MemoryError)
-# Whatever could name a host or a port, or start a cluster, keeps the value that is given here.
-OUTWARD = re.compile("url|host|address|(^|_)ports?$|remote|metrics|server|^ray$|cluster")
+# Whatever could name a host, a port or a process, or start a cluster, keeps the value given here.
+OUTWARD = re.compile("url|host|address|(^|_)ports?$|remote|metrics|server|^(ray|process)$|cluster")
 # Without their first argument these could look for a server, so it stays too.
 SERVING = {"bench", "tune", "serve"}
 INTERRUPT_S, HUNG_S = 1, 90
 X = np.ones((1, 3), np.float32)
+RECORD = records.Record("perf_throughput", 1)
+FIGURES = records.Aggregator([RECORD])
+PERF_CSV = "Concurrency,Inferences/Second\n1,2\n"
 # Wherever there is such a parameter,
 USUAL = {
     "model": "good.onnx",
@@ -43,16 +47,23 @@ NEEDED = {
     "cls": object,
     "config": {"backend": "Identity"},
     "decide": lambda request: plumb.Status.Run,
+    "key": float,
     "name": "w",
     "path": "saved.json",
+    "record": RECORD,
+    "records": FIGURES,
     "replay": "tactics.json",
     "request": {"data": 1},
     "run": lambda inputs: inputs,
     "sources": {"x": X},
+    **dict.fromkeys(("tag", "type", "types"), RECORD.type.tag),
+    "text": PERF_CSV,
     "until": 2,
+    "value": 1,
 }
 # and for one function.
 SPECIAL = {
+    "Aggregator.filter": {"types": RECORD.type, "predicates": [bool]},
     "Engine.save": {"path": "saved.plumb"},
     "bench": {"request_count": 4, "max_trials": 1},
     "check_batch": {"val_range": (-2, -1)},
@@ -67,11 +78,19 @@ SPECIAL = {
     "match_plugins": {"plugin_dir": "plugins"},
     "parse_toml": {"path": "pipe.toml"},
     "precision": {"atol": 0.1},
+    "records.Aggregator": {"records": [RECORD]},
+    "records.read_perf": {"path": "perf.csv"},
     "replace_plugins": {"matches": "config.yaml"},
     "report": {"paths": "study.json"},
     "serve": {"host": "127.0.0.1"},
     "testing.assert_close": {"runner": None, "iterations": None},
     "tune": {"model": "absent.onnx"},  # A search takes too long.
+}
+# These hand their arguments to the library only when they are used.
+USES = {
+    "records.Goal": partial(records.Measurement, FIGURES),
+    "records.Monitor": lambda monitor: monitor.start().stop(),
+    "records.Record": lambda record: records.Aggregator([record, record + record]).aggregate(),
 }
 
 
@@ -113,6 +132,7 @@ def make_files():
     Path("plugins/all").mkdir(parents=True, exist_ok=True)
     plumb.load("good.onnx").save("plugins/all/pattern.onnx")
     plumb.match_plugins("good.onnx", "plugins").save("config.yaml")
+    Path("perf.csv").write_text(PERF_CSV)
     Path("pipe.toml").write_text('backend = "Identity"')
 
 
@@ -147,6 +167,8 @@ def attempt(label, call, patiently=False):
     try:
         made = call() if patiently else interruptible(call)
         repr(made)
+        if use := USES.get(label.partition("(")[0]):
+            use(made)
         return made
     except EXPECTED as error:
         print(f"REFUSED {label}: {error!a:.200}")
@@ -207,7 +229,8 @@ def main(seed, tries, names):
     warnings.simplefilter("ignore")
     make_files()
     seen = set()
-    for name in names or [*filter(is_swept, dir(plumb)), "testing.assert_close"]:
+    of_records = [f"records.{name}" for name in records.__all__ if name != "TYPES"]
+    for name in names or [*filter(is_swept, dir(plumb)), "testing.assert_close", *of_records]:
         made = sweep(name, attrgetter(name)(plumb), seed, tries)
         if type(made) not in seen and type(made).__module__.startswith("plumb"):
             seen.add(type(made))

@@ -30,10 +30,12 @@ def test_no_argument_crashes_the_interpreter():
     lines = done.stdout.splitlines()
     assert (done.returncode, lines[-1:]) == (0, ["DONE"]), done.stderr[-3000:]
     assert [line for line in lines if line.startswith("UNEXPECTED")] == []
-    for name in ("run(atol=", "blame(jobs=", "Result.save(path=", "Engine.run(arrays="):
+    swept = "run(atol= blame(jobs= Result.save(path= Engine.run(arrays= Aggregator.groupby(key="
+    for name in swept.split():
         assert any(line.startswith(name) for line in lines), name
     # A function that refused its good arguments was swept no deeper than its first check.
-    assert set(re.findall(r"^REFUSED ([a-z_]+)\(\)", done.stdout, re.M)) == {"check_export", "tune"}
+    refused = re.findall(r"^REFUSED ([a-z_]+|records\.\w+)\(\)", done.stdout, re.M)
+    assert set(refused) == {"check_export", "tune"}
 
 
 # None of these calls would ever end by itself.

@@ -258,6 +258,8 @@ class Goal:
             raise ValueError(f"a model's weighting is {weighting}; give a number above 0")
         if not isinstance(objectives, Mapping):
             objectives = dict.fromkeys(_tags(objectives) or (), 1.0)
+        if not isinstance(constraints, Mapping | None):
+            raise TypeError("constraints must be a dict, such as {'perf_throughput': {'min': 5}}")
         bounded = list((constraints or {}).items())
         if latency_budget is not None:
             bounded.append(("perf_latency_p99", {"max": latency_budget}))
@@ -296,6 +298,8 @@ class Measurement:
         if not all(isinstance(model, Aggregator) for model in models):
             raise TypeError("a measurement takes an aggregator, or one for each model")
         goals = goal if isinstance(goal, Sequence) else [goal or Goal()] * len(models)
+        if not all(isinstance(each, Goal) for each in goals):
+            raise TypeError("a measurement takes a Goal, or one for each model")
         self.records = tuple(model.filter() for model in models)
         self.settings = settings
         self.passed, self.miss, self.score = _native.records_judge(

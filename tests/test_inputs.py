@@ -224,3 +224,9 @@ def test_a_failing_script_stops_the_run(plumb, source, printed):
     assert printed in plumb.refuses(
         "run model.onnx --onnxrt --data-loader-script load.py", "load.py"
     )
+
+
+def test_safetensors_of_another_size_than_their_type_are_refused(plumb):
+    data = safetensors.numpy.save({"x": np.ones(3, np.float64)})
+    Path("d.safetensors").write_bytes(data.replace(b"F64", b"F32"))
+    plumb.refuses("inspect data d.safetensors", "take 12 bytes", "span 24")

@@ -28,9 +28,15 @@ static plumb_error *read_tensor(blob *file, span body, const json *entry, plumb_
         return error_invalid("the file ends before its data does: it is cut short");
     for (int i = 1; i < DTYPE_COUNT; i++) {
         const char *name = dtype_of((plumb_dtype)i)->safetensors;
-        if (name && json_is_text(type, name))
-            return tensor_view((plumb_dtype)i, rank, dims,
-                               &(tensor_source){file, {body.data + start, end - start}}, out);
+        size_t count, size;
+        if (!name || !json_is_text(type, name))
+            continue;
+        TRY(shape_measure((plumb_dtype)i, rank, dims, &count, &size));
+        if (size != end - start)
+            return error_invalid("its type and shape take %zu bytes, and its data_offsets span %zu",
+                                 size, end - start);
+        return tensor_view((plumb_dtype)i, rank, dims,
+                           &(tensor_source){file, {body.data + start, size}}, out);
     }
     return plumb_error_new(PLUMB_UNSUPPORTED, "its type %.*s is no ONNX type",
                            (int)MIN(type->text.size, 32), type->text.data);

@@ -189,6 +189,14 @@ def test_other_servers_ways_of_ending_a_reply(plumb, act):
     assert (p["requests"], p["checked"], p["mismatches"], p["errors"]) == (10, 10, 0, 0)
 
 
+def test_a_server_without_binary_data_is_sent_only_json(plumb):
+    with Mock() as mock:
+        mock.routes["/v2"] = {"name": "plain", "extensions": []}
+        formats = "--input-tensor-format json --output-tensor-format json"
+        plumb(f"{mock.line} {formats} --check alone --request-count 3")
+    assert len(mock.seen) > 3 and all(json.loads(s.body).keys() == {"inputs"} for s in mock.seen)
+
+
 def test_failed_requests_are_counted_and_fail_the_run(plumb):
     def act(handler, number):
         handler.answer(*(() if number % 4 else ('{"error": "too busy"}', 503)))

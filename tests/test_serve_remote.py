@@ -1,6 +1,7 @@
 """`--remote`, against Plumb's server and against ones that answer wrongly."""
 
 import json
+import select
 import socket
 import threading
 import time
@@ -9,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from serving import RELU, Server, add, scaling
-from support import model
+from support import f32, model
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])
@@ -63,7 +64,7 @@ def test_nothing_that_the_server_does_not_compute_can_pass(plumb):
 
 
 @contextmanager
-def mock(status, reply, delay=0):
+def mock(status, reply, delay=0, extensions=(), bodies=None):
     class Handler(BaseHTTPRequestHandler):
         def answer(self, code, body):
             self.send_response(code)
@@ -72,10 +73,12 @@ def mock(status, reply, delay=0):
             self.wfile.write(body.encode())
 
         def do_GET(self):
-            self.answer(200, '{"name": "mock", "newer": 1}')
+            self.answer(200, json.dumps({"name": "mock", "newer": 1, "extensions": extensions}))
 
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if bodies is not None:
+                bodies.append(body)
             time.sleep(delay)
             if not delay:
                 self.answer(status, reply)
@@ -114,6 +117,40 @@ def test_only_a_right_reply_passes(plumb, status, reply, code, words):
     model(RELU)
     with mock(status, reply) as line:
         assert words in plumb(line, code)
+
+
+def test_binary_data_goes_only_to_a_server_that_offers_it(plumb):
+    model(RELU)
+    bodies = []
+    for extensions in (["model_repository"], ["binary_tensor_data"]):
+        with mock(200, output(), extensions=extensions, bodies=bodies) as line:
+            plumb(line)
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [1, 1, 1]}
+    assert json.loads(bodies[0]) == {"inputs": [tensor], "outputs": [{"name": "y"}]}
+    assert bodies[1].endswith(f32(1, 1, 1).tobytes())
+
+
+def test_grpc_is_tunnelled_through_a_proxy(release):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_response(200)
+            self.end_headers()
+            with server.connect("grpc") as onward:
+                other = {onward: self.connection, self.connection: onward}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+
+    add("model", RELU)
+    model(RELU)
+    with Server(release) as server, ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
+        release.env = {k: v for k, v in release.env.items() if not k.lower().endswith("_proxy")}
+        release.env["http_proxy"] = f"http://127.0.0.1:{proxy.server_port}"
+        try:
+            # Only the proxy is told this name, and it leads everything to the test's server.
+            assert "PASSED" in release("run model.onnx --ref --remote grpc://served.invalid:1")
+        finally:
+            proxy.shutdown()
 
 
 def test_a_server_that_is_not_there_or_silent_is_named(plumb):

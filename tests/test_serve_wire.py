@@ -36,6 +36,8 @@ def server(request, tmp_path_factory):
     for kind in ("int8", "bool", "string", "float16"):
         add(kind, f"({kind}[N] x) => ({kind}[N] y) {{ y = Identity(x) }}", root=folder / "models")
     add("row", "(int8[N, K] x) => (int8[N, K] y) { y = Identity(x) }", root=folder / "models")
+    long = '"a' + " " * 2100 + 'b"'
+    add("spaced", RELU.replace("x", long), root=folder / "models")
     with Server(Plumb(request.param), "models --max-request-bytes 1M", folder) as running:
         yield running
 
@@ -345,6 +347,13 @@ def test_an_unknown_coding_is_told_the_known_ones(server):
     session.start(framed(b"", 1), grpc_encoding="snappy")
     assert session.status()[0] == 12
     assert session.headers[b"grpc-accept-encoding"] == b"identity,deflate,gzip"
+
+
+def test_a_long_cause_is_not_cut_after_a_space(server):
+    message = service_pb2.ModelInferRequest(model_name="spaced")
+    session = Session(server)
+    session.start(framed(message.SerializeToString()))
+    assert session.status() == (3, "the request to model 'spaced' is missing the input 'a")
 
 
 def test_odd_names_and_tags_spoil_no_listing(plumb):

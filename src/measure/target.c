@@ -85,6 +85,10 @@ plumb_error *target_open(arena *pool, target *t)
         return ask_for_name(err, served);
     }
     TRY(err);
+    if ((err = client_call(t->client, pool, RPC_SERVER_METADATA, &(plain_request){0},
+                           (void **)&t->about)))
+        t->about = NULL;
+    TRY(unless_refused(err));
     TRY(ask_config(t, pool, address->model, address->version, &t->config));
     const model_config *c = t->config;
     if (c && (c->sequence_batching ||
@@ -119,8 +123,7 @@ plumb_error *target_infer(const target *t, arena *pool, const plumb_tensors *inp
         TRY(wire_tensor_add(pool, &request.inputs, inputs->names.items[i],
                             inputs->values.items[i]));
     if (!address->grpc)
-        TRY(parameter_add(pool, &request.parameters, "binary_data_output",
-                          (parameter){.truth = 1}));
+        TRY(request_choose_form(pool, t->about, t->metadata, &request));
     TRY(client_call(t->client, pool, RPC_INFER, &request, (void **)&reply));
     return outputs_of_reply(pool, reply, out);
 }

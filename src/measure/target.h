@@ -15,6 +15,7 @@ typedef struct {
     bool *is_stuck; /* Likewise. It is set if a run does not end, and then nothing may be freed. */
 
     kserve_client *client;
+    const server_metadata *about; /* NULL if the server does not tell. */
     const model_metadata *metadata;
     const model_config *config; /* NULL if the server does not tell. */
     size_t max_batch_size;      /* 0 if its inputs have no axis for the batch. */

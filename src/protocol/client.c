@@ -2,6 +2,8 @@
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
+#include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -15,6 +17,7 @@
 #undef curl_easy_setopt
 #undef curl_easy_getinfo
 #define FUNCTIONS(X) \
+    X(curl_global_init) \
     X(curl_easy_init) \
     X(curl_easy_cleanup) \
     X(curl_easy_setopt) \
@@ -147,11 +150,19 @@ static bool is_loopback(const char *host)
            span_starts(span_of(host), "[::1]");
 }
 
+/* Left to curl_easy_init, this is not safe among threads before libcurl 7.84. */
+static void start_library(void)
+{
+    curl.curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
 plumb_error *client_open(arena *pool, const client_options *options, kserve_client **out)
 {
     static const char *const names[] = {FUNCTIONS(LIBRARY_NAME) NULL};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     /* The system's libcurl knows its certificates, and gets its security updates. */
     TRY(library_bind_system("libcurl.so.4", "libcurl", names, &curl));
+    pthread_once(&once, start_library);
     TRY(ARENA_NEW(pool, *out, 1));
     kserve_client *client = *out;
     *client = (kserve_client){options, curl.curl_easy_init()};
@@ -163,7 +174,7 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
     SET(ERRORBUFFER, client->cause);
     SET(USERAGENT, "plumb/" PLUMB_VERSION);
     SET(CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    SET(TIMEOUT_MS, (long)(MIN(options->timeout_s, 1e6) * 1000));
+    SET(TIMEOUT_MS, (long)ceil(MIN(options->timeout_s, 1e6) * 1000));
     SET(WRITEFUNCTION, take_body);
     SET(HEADERFUNCTION, take_header);
     SET(XFERINFOFUNCTION, watch_stop);
@@ -171,6 +182,8 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
     SET(NOPROGRESS, (long)!options->stop);
     if (is_loopback(options->address.host))
         SET(PROXY, "");
+    /* Through a proxy, libcurl would else speak HTTP/1.1. */
+    SET(HTTPPROXYTUNNEL, (long)options->address.grpc);
     const curl_version_info_data *about = curl.curl_version_info(CURLVERSION_NOW);
     /* The copy that goes along with Plumb comes without its file of certificates. */
     if (about->age >= CURLVERSION_SEVENTH && about->cainfo && access(about->cainfo, R_OK) != 0) {
@@ -317,6 +330,30 @@ plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *req
     buffer_free(&t.sent);
     buffer_free(&t.body);
     return err;
+}
+
+/* JSON has no form for these, so binary data is their only hope. */
+static bool has_half_floats(const wire_list *tensors)
+{
+    bool found = false;
+    for (size_t i = 0; i < tensors->count; i++) {
+        plumb_dtype dtype = datatype_of_name(tensors->items[i]->datatype);
+        found |= dtype == PLUMB_FLOAT16 || dtype == PLUMB_BFLOAT16;
+    }
+    return found;
+}
+
+plumb_error *request_choose_form(arena *pool, const server_metadata *server,
+                                 const model_metadata *model, infer_message *request)
+{
+    bool binary = !server || has_half_floats(&request->inputs) || has_half_floats(&model->outputs);
+    for (size_t i = 0; !binary && i < server->extensions.count; i++)
+        binary = strcmp(server->extensions.items[i], "binary_tensor_data") == 0;
+    for (size_t i = 0; i < request->inputs.count; i++)
+        request->inputs.items[i]->as_json = !binary;
+    return binary ? parameter_add(pool, &request->parameters, "binary_data_output",
+                                  (parameter){.truth = 1})
+                  : NULL;
 }
 
 plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out)

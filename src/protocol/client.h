@@ -33,6 +33,10 @@ plumb_error *client_call(kserve_client *client, arena *pool, rpc call, void *req
 /* A plain GET of the address itself, which adds the page to `out`. */
 plumb_error *client_get(kserve_client *client, arena *pool, buffer *out);
 
+/* For HTTP, where binary data is an extension: has a request travel as that if the server offers it
+ * or is NULL, and else as JSON. */
+plumb_error *request_choose_form(arena *pool, const server_metadata *server,
+                                 const model_metadata *model, infer_message *request);
 /* Appends the names of the models that are ready. */
 plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out);
 /* A server's refusal, from its body or its gRPC message. */

@@ -10,6 +10,7 @@
 
 typedef struct {
     client_options options;
+    const server_metadata *server;
     const model_metadata *metadata;
     name_list wanted; /* None for all that it has. */
     plumb_model *model;
@@ -111,8 +112,7 @@ static plumb_error *infer(arena *pool, const remote_context *context, const plum
     for (size_t i = 0; i < target->wanted.count; i++)
         TRY(wire_tensor_add(pool, &request.outputs, target->wanted.items[i], NULL));
     if (!address->grpc)
-        TRY(parameter_add(pool, &request.parameters, "binary_data_output",
-                          (parameter){.truth = 1}));
+        TRY(request_choose_form(pool, target->server, target->metadata, &request));
     double start = clock_seconds();
     TRY(client_call(context->client, pool, RPC_INFER, &request, (void **)&reply));
     outputs->seconds = clock_seconds() - start;
@@ -248,6 +248,7 @@ plumb_error *remote_runner_open(runner_spec *spec, const plumb_model *model, plu
     TRY(read_keys(spec, runner, &target->options));
     TRY(client_open(pool, &target->options, &client));
     TRY(client_call(client, pool, RPC_SERVER_METADATA, &(plain_request){0}, (void **)&server));
+    target->server = server;
     TRY(find_model(runner, client, target));
     TRY(choose_outputs(pool, target));
     runner->methods = &methods;

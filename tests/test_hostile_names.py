@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 from browsing import BROWSER, browse
@@ -94,6 +95,29 @@ def test_inspecting_and_rewriting(plumb):
     run(plumb, "convert", MODEL, "--fp16 --val-range [5,9] -o", path("new.onnx"), reports("half"))
     line = "--int8 -o new.onnx --calibration-cache scales"
     assert "line break" in run(plumb, "convert", MODEL, line, code=2)
+
+
+def test_a_runners_model_is_not_written_over(plumb):
+    save("a,b.onnx")
+    line = "run a,b.onnx --ref --runner ref:model=c\\,d.onnx,threads=1 --log-file c,d.onnx"
+    save("c,d.onnx")
+    assert "would replace" in run(plumb, line, code=2)
+
+
+def test_plugins(plumb):
+    def whole(role):
+        return named(role).replace(BROKEN, "")
+
+    os.makedirs(f"plugins/{FILE.replace(BROKEN, '')}")
+    pattern = model("(x) => (y) { y = Relu(x) }")
+    onnx.helper.set_model_props(pattern, {"op": whole("op")})
+    onnx.save(pattern, f"plugins/{FILE.replace(BROKEN, '')}/pattern.onnx")
+    assert "not UTF-8" in run(plumb, "plugin match", MODEL, "--plugin-dir plugins", code=2)
+    save("model.onnx", name=whole)
+    run(plumb, "plugin match model.onnx --plugin-dir plugins", code=0)
+    assert yaml.safe_load(Path("config.yaml").read_text())["instances"][0]["inputs"] == [whole("a")]
+    run(plumb, "plugin replace model.onnx -o out.onnx", code=0)
+    assert onnx.load("out.onnx").graph.node[1].op_type == whole("op")
 
 
 def test_searching_and_building(release):

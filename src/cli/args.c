@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "runner/spec.h"
 
 typedef struct {
     name_list names;
@@ -229,19 +230,31 @@ void flag_use_text(buffer *out, const flag_use *use)
     }
 }
 
+/* The word may name the file by itself, or as a runner's model. */
+static plumb_error *check_word(const char *word, const char *path)
+{
+    arena pool = {0};
+    runner_spec spec = {0};
+    plumb_error *err = strstr(word, "model=") ? spec_parse(&pool, word, &spec) : NULL;
+    const char *model = spec_get(&spec, "model");
+    bool same = path_same_file(path, word) || (model && path_same_file(path, model));
+    arena_free(&pool);
+    if (error_is_out_of_memory(err))
+        return err;
+    plumb_error_free(err); /* The word need not be a runner. */
+    return same ? error_invalid(
+                      "writing would replace %s, which this command also uses; name another file",
+                      path)
+                : NULL;
+}
+
 plumb_error *args_check_target(const arguments *args, const char *path)
 {
     for (size_t i = 0; i <= args->uses.count; i++) {
         plumb_names words =
             i < args->uses.count ? args->uses.items[i].values : names_of(&args->operands);
-        for (size_t k = 0; k < words.count; k++) {
-            const char *model = strstr(words.items[k], "model=");
-            if (words.items[k] != path &&
-                path_same_file(path, model ? model + strlen("model=") : words.items[k]))
-                return error_invalid(
-                    "writing would replace %s, which this command also uses; name another file",
-                    path);
-        }
+        for (size_t k = 0; k < words.count; k++)
+            TRY(words.items[k] == path ? NULL : check_word(words.items[k], path));
     }
     return NULL;
 }

@@ -358,9 +358,7 @@ static plumb_error *measure(measurement *m, plumb_point **out)
 plumb_error *point_measure(arena *pool, const point_request *request, plumb_point **out)
 {
     measurement m = {.kept = pool, request, request->options};
-    void *locale = text_locale_enter();
     plumb_error *err = measure(&m, out);
     arena_free(&m.pool);
-    text_locale_leave(locale);
     return err;
 }

@@ -1,7 +1,6 @@
 /* A study as JSON, both ways, from one table for each struct. docs/reports.md lists the keys. */
 #include <math.h>
 
-#include "base/text.h"
 #include "format/report_version.h"
 #include "measure/form.h"
 #include "measure/study.h"
@@ -254,9 +253,7 @@ void point_to_json(const plumb_point *point, buffer *out)
 plumb_error *plumb_point_json(const plumb_point *point, char **out)
 {
     buffer text = {0};
-    void *locale = text_locale_enter();
     point_to_json(point, &text);
-    text_locale_leave(locale);
     plumb_error *err = buffer_error(&text);
     if (err)
         buffer_free(&text);

@@ -103,9 +103,7 @@ static void json_add_word(buffer *out, const char *word, bool as_text)
         json_add_string(out, word);
         return;
     }
-    void *locale = text_locale_enter();
     buffer_printf(out, word[strspn(word, "+-0123456789")] ? "%.17Le" : "%.0Lf", number);
-    text_locale_leave(locale);
 }
 
 static void json_add_instance(buffer *out, const plugin_instance *instance)

@@ -1,6 +1,5 @@
 /* What an engine file and tactic replays hold. */
 #include <math.h>
-#include <stdio.h>
 
 #include "base/text.h"
 #include "report/inspect.h"
@@ -20,12 +19,14 @@ static void show_bounds(const input_bounds *b, page *out)
 
 static void show_layer(const plumb_engine_layer *l, size_t index, size_t most_nodes, page *out)
 {
-    char time[32] = "not timed";
     bool on_reference = strcmp(l->kind, "reference") == 0;
+    buffer_printf(&out->line, "    %5zu | %-14s | %-8s | %-13s | ", index, l->kind,
+                  plumb_dtype_name(l->dtype), l->layout);
     if (isfinite(l->seconds))
-        snprintf(time, sizeof time, "%.3f ms", l->seconds * 1e3);
-    page_printf(out, TONE_PLAIN, "    %5zu | %-14s | %-8s | %-13s | %10s | %s", index, l->kind,
-                plumb_dtype_name(l->dtype), l->layout, time,
+        buffer_printf(&out->line, "%7.3f ms", l->seconds * 1e3);
+    else
+        buffer_puts(&out->line, " not timed");
+    page_printf(out, TONE_PLAIN, " | %s",
                 l->tactic_name ? l->tactic_name
                 : on_reference ? "none"
                                : "chosen when its shapes are known");

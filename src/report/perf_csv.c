@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/path.h"
-#include "base/text.h"
 #include "report/csv.h"
 #include "report/files.h"
 #include "report/perf.h"
@@ -153,9 +152,7 @@ plumb_error *perf_save_csv(const plumb_study *study, bool verbose, const char *p
     arena pool = {0};
     perf_table table = {study, .verbose = verbose,
                         .has_metrics = verbose && perf_has_metrics(study)};
-    void *locale = text_locale_enter();
     plumb_error *err = save_tables(&pool, &table, path);
-    text_locale_leave(locale);
     arena_free(&pool);
     return err;
 }

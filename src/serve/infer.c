@@ -194,11 +194,8 @@ static const char *class_text(arena *pool, const port *p, plumb_dtype dtype, dou
                               size_t index)
 {
     const char *label = index < p->labels.count ? p->labels.items[index] : "";
-    void *locale = text_locale_enter();
-    const char *text = arena_printf(pool, "%.*f:%zu%s%s", dtype_is_integer(dtype) ? 0 : 6, score,
-                                    index, *label ? ":" : "", label);
-    text_locale_leave(locale);
-    return text;
+    return arena_printf(pool, "%.*f:%zu%s%s", dtype_is_integer(dtype) ? 0 : 6, score, index,
+                        *label ? ":" : "", label);
 }
 
 static plumb_error *classify(arena *pool, const service *s, const port *p, size_t most,

@@ -150,9 +150,7 @@ plumb_error *plumb_measurement_make(const plumb_measurement *measurement, const 
 {
     workshop w = {0};
     buffer text = {0};
-    void *locale = text_locale_enter();
     plumb_error *err = make(&w, measurement, stop, &text);
-    text_locale_leave(locale);
     arena_free(&w.pool);
     if (err)
         buffer_free(&text);

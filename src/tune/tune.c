@@ -266,12 +266,10 @@ plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
                        const plumb_tune_options *options, plumb_study **out)
 {
     arena pool = {0};
-    void *locale = text_locale_enter();
     *out = NULL;
     plumb_error *err = run_all(
         &pool, (search){.registry = registry, options, brief, .began = clock_seconds()}, out);
     parallel_assume_cores(0);
-    text_locale_leave(locale);
     arena_free(&pool);
     if (*out && !(*out)->points.count) {
         plumb_study_free(*out);

@@ -116,11 +116,9 @@ static plumb_error *cast_strings(op_call *c)
 {
     buffer text = {0};
     plumb_error *err = NULL;
-    void *locale = text_locale_enter();
     for (size_t i = 0; i < c->out[0].count && !err; i++)
         err = c->in[0].dtype == PLUMB_STRING ? cast_from_text(c, i)
                                              : cast_to_text(c, c->in, i, &text);
-    text_locale_leave(locale);
     buffer_free(&text);
     return err;
 }

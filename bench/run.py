@@ -34,6 +34,7 @@ from harness import (
 from loading import bench_agrees, bench_cost, bench_truth
 from packing import wheel_size
 from python_api import python_compare, python_import
+from scaling import scaling, scaling_weights
 from searches import blame, faults, precision
 from serving import serve_calls, serve_model, serve_overload, serve_soak, serve_start
 from tuning import tune_minilm, tune_pipeline, tune_resnet
@@ -202,45 +203,6 @@ def reference() -> list[Ratio]:
     return ratios
 
 
-def save_chain(nodes: int) -> None:
-    """Two nodes in five fold away, and one reads a symbolic shape."""
-    make = onnx.helper.make_node
-    chain = []
-    for i in range(nodes // 5):
-        chain += [
-            make("Constant", [], [f"c{i}"], value_float=float(i % 7)),
-            make("Sqrt", [f"c{i}"], [f"r{i}"]),
-            make("Max", [f"x{i}", f"r{i}"], [f"m{i}"]),
-            make("Shape", [f"m{i}"], [f"s{i}"]),
-            make("Reshape", [f"m{i}", f"s{i}"], [f"x{i + 1}"]),
-        ]
-    x, y = (
-        onnx.helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, ["N", 4])
-        for i in (0, nodes // 5)
-    )
-    graph = onnx.helper.make_graph(chain, "chain", [x], [y])
-    opsets = [onnx.helper.make_opsetid("", 17)]
-    onnx.save(
-        onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9), WORK / f"{nodes}.onnx"
-    )
-
-
-def scaling() -> list[Ratio]:
-    sizes = (10_000, 100_000)
-    for size in sizes:
-        save_chain(size)
-    ratios = []
-    for name, line in (
-        ("folding", "surgeon sanitize {}.onnx --fold-constants --no-verify -o out.onnx"),
-        ("the reference", "run {}.onnx --ref"),
-        ("lint", "check lint {}.onnx --ref"),
-    ):
-        small, large = alternate(9, *(timer(PLUMB, line.format(size)) for size in sizes))
-        print(f"  {name}: {small:.3f} s and {large:.3f} s")
-        ratios.append(Ratio(f"times the time for {name}", large / small, 12, at_most=True))
-    return ratios
-
-
 BENCHMARKS = {
     f.__name__: f
     for f in (
@@ -254,6 +216,7 @@ BENCHMARKS = {
         lint,
         reference,
         scaling,
+        scaling_weights,
         faults,
         blame,
         precision,

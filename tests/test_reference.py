@@ -132,7 +132,7 @@ def test_functions_take_attributes_and_defaults(plumb):
 
 
 def test_a_loop_that_never_ends_times_out(plumb):
-    model(LOOP.replace("Loop(n,", 'Loop("",'))
+    model(LOOP.replace("Loop(n,", 'Loop("",').replace("Identity(go)", "Or(go, go)"))
     plumb.refuses("run model.onnx --ref --timeout 0.3", "Loop", "--timeout")
 
 

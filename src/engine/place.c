@@ -145,14 +145,21 @@ plumb_error *stage_bring_to_host(stage *s, const op_slot *slot)
  * cache, is used again. */
 plumb_error *stage_lay_out(stage *s)
 {
+    /* Each region is fitted among all that are live. Past this many, their room is given up. */
+    enum { MOST_LIVE = 2048 };
     region **live; /* By offset. */
-    size_t count = 0;
+    size_t count = 0, lowest = 0;
     TRY(ARENA_NEW(&s->pool, live, s->regions.count));
     for (size_t r = 0; r < 2 * s->regions.count; r++) {
         region *next = s->regions.items[r % s->regions.count];
         size_t kept = 0, place = 0;
         if (!next->size || (next->first == 0) != (r < s->regions.count))
             continue;
+        if (count == MOST_LIVE) {
+            lowest = s->size;
+            count = 0;
+        }
+        next->offset = lowest;
         for (size_t i = 0; i < count; i++)
             if (live[i]->last >= next->first)
                 live[kept++] = live[i];

@@ -55,12 +55,16 @@ static plumb_error *take_shape(const engine_input *input, const plumb_input_shap
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 
-static plumb_error *take_shapes(const plumb_engine *e, plumb_shapes shapes, carried *all)
+/* `places` has the inputs by name. Only a name that none of them has is a pattern. */
+static plumb_error *take_shapes(const plumb_engine *e, const name_map *places, plumb_shapes shapes,
+                                carried *all)
 {
     for (const plumb_input_shape *shape = shapes.items; shape < shapes.items + shapes.count;
          shape++) {
+        size_t own = shape->name ? map_get(places, shape->name) : NOT_FOUND;
+        size_t end = own == NOT_FOUND ? e->inputs.count : own + 1;
         bool known = false;
-        for (size_t i = 0; i < e->inputs.count; i++) {
+        for (size_t i = own == NOT_FOUND ? 0 : own; i < end; i++) {
             if (!input_is_tensor(&e->inputs.items[i]) || !names_input(shape, &e->inputs.items[i]))
                 continue;
             known = true;
@@ -86,20 +90,22 @@ static const char *symbol_of(const engine_input *input, int axis)
     return shape && !input->is_shape ? onnx_dim_symbol(shape->dims.items[axis]) : NULL;
 }
 
-/* An open size is that of the same name in an input that is given. Else it is -1. */
-static int64_t size_by_name(const plumb_engine *e, const carried *all, const char *symbol)
+/* An open size is that of the same name in the first input that is given. */
+static plumb_error *name_sizes(const plumb_engine *e, arena *pool, const carried *all,
+                               name_map *out)
 {
-    for (size_t i = 0; symbol && i < e->inputs.count; i++) {
+    for (size_t i = 0; i < e->inputs.count; i++) {
         for (int axis = 0; all[i].given && axis < all[i].count; axis++) {
-            const char *other = symbol_of(&e->inputs.items[i], axis);
-            if (other && strcmp(other, symbol) == 0)
-                return all[i].sizes[axis];
+            const char *symbol = symbol_of(&e->inputs.items[i], axis);
+            if (symbol && !map_has(out, symbol))
+                TRY(map_set(pool, out, symbol, (size_t)all[i].sizes[axis]));
         }
     }
-    return -1;
+    return NULL;
 }
 
-static void fill_in(const plumb_engine *e, carried *all, size_t index, bool warns)
+static void fill_in(const plumb_engine *e, const name_map *sizes, carried *all, size_t index,
+                    bool warns)
 {
     const engine_input *input = &e->inputs.items[index];
     carried *shape = &all[index];
@@ -107,7 +113,8 @@ static void fill_in(const plumb_engine *e, carried *all, size_t index, bool warn
     shape->count = input->is_shape ? value_count(input) : MAX(input->declared.rank, 0);
     for (int axis = 0; axis < shape->count; axis++) {
         int64_t size = input->is_shape ? 1 : input->declared.dims[axis];
-        size = size < 0 ? size_by_name(e, all, symbol_of(input, axis)) : size;
+        const char *symbol = size < 0 ? symbol_of(input, axis) : NULL;
+        size = symbol && map_has(sizes, symbol) ? (int64_t)map_get(sizes, symbol) : size;
         guessed |= size < 0;
         shape->sizes[axis] = size < 0 ? 1 : size;
     }
@@ -145,7 +152,8 @@ static plumb_error *set_bound(plumb_engine *e, const carried *shape, int bound, 
     return bound == BOUND_MAX ? check_order(b) : NULL;
 }
 
-static plumb_error *add_profile(plumb_engine *e, const plumb_profile *given, carried *all)
+static plumb_error *add_profile(plumb_engine *e, const name_map *places, const plumb_profile *given,
+                                carried *all)
 {
     const plumb_shapes lists[] = {given->min, given->opt, given->max};
     profile_record profile = {0};
@@ -154,12 +162,14 @@ static plumb_error *add_profile(plumb_engine *e, const plumb_profile *given, car
             &e->pool, &profile.inputs,
             (input_bounds){e->inputs.items[i].slot->name, e->inputs.items[i].is_shape, -1}));
     for (int bound = 0; bound < BOUND_COUNT; bound++) {
-        TRY(take_shapes(e, lists[bound], all));
+        name_map sizes = {0};
+        TRY(take_shapes(e, places, lists[bound], all));
+        TRY(name_sizes(e, &e->pool, all, &sizes));
         for (size_t i = 0; i < e->inputs.count; i++) {
             if (!input_is_tensor(&e->inputs.items[i]))
                 continue;
             if (!all[i].given)
-                fill_in(e, all, i, bound == BOUND_MAX && !e->record.profiles.count);
+                fill_in(e, &sizes, all, i, bound == BOUND_MAX && !e->record.profiles.count);
             TRY(set_bound(e, &all[i], bound, &profile.inputs.items[i]));
         }
     }
@@ -243,12 +253,29 @@ static plumb_error *profiles_of_record(plumb_engine *e, const engine_record *rec
     return NULL;
 }
 
+static plumb_error *index_inputs(plumb_engine *e, name_map *out)
+{
+    for (size_t i = 0; i < e->inputs.count; i++) {
+        const op_slot *slot = e->inputs.items[i].slot;
+        const onnx_shape *shape =
+            input_is_tensor(&e->inputs.items[i]) ? slot->declared->type->tensor->shape : NULL;
+        if (shape && shape->dims.count > OP_MAX_RANK)
+            return plumb_error_new(PLUMB_UNSUPPORTED,
+                                   "input '%s': a rank of %zu is past the operators' limit of %d",
+                                   slot->name, shape->dims.count, OP_MAX_RANK);
+        TRY(map_set(&e->pool, out, slot->name, i));
+    }
+    return NULL;
+}
+
 plumb_error *profiles_resolve(plumb_engine *e)
 {
     const plumb_profile *profiles = e->options.profiles;
     size_t count = e->options.profile_count;
     plumb_profile only = {0};
+    name_map places = {0};
     carried *all;
+    TRY(index_inputs(e, &places));
     const plumb_data *samples =
         count || (e->source->engine && !e->hints.any_shape) ? NULL : e->hints.samples;
     if (samples) {
@@ -263,7 +290,7 @@ plumb_error *profiles_resolve(plumb_engine *e)
     }
     TRY(ARENA_NEW(&e->pool, all, e->inputs.count));
     for (size_t p = 0; p < MAX(count, 1); p++) {
-        plumb_error *err = add_profile(e, count ? &profiles[p] : &only, all);
+        plumb_error *err = add_profile(e, &places, count ? &profiles[p] : &only, all);
         TRY(count > 1 ? plumb_error_wrap(err, "profile %zu", p) : err);
     }
     if (e->hints.profile > e->record.profiles.count)

@@ -3,6 +3,7 @@
 
 #include <libdeflate.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 
 #define LOCAL_HEADER "PK\3\4"
@@ -13,7 +14,7 @@
 
 enum { LOCAL_SIZE = 30, ENTRY_SIZE = 46, END_SIZE = 22, END_64_SIZE = 56, LOCATOR_SIZE = 20 };
 enum { STORED = 0, DEFLATED = 8, ENCRYPTED_FLAG = 1, UTF8_FLAG = 1 << 11, ZIP64_VERSION = 45 };
-enum { DEFLATE_BEST_RATIO = 1032 };
+enum { DEFLATE_BEST_RATIO = 1032, SMALLEST_CHECKED = 256 << 20 };
 
 static bool checksum_holds(span stored, uint32_t checksum)
 {
@@ -43,8 +44,6 @@ bool zip_is_likely(span bytes)
 static plumb_error *inflate_member(arena *pool, uint64_t size, tensor_source *source)
 {
     blob *plain;
-    if (size / DEFLATE_BEST_RATIO > source->stored.size)
-        return damaged();
     TRY(blob_new(size, &plain));
     TRY(blob_keep(pool, plain));
     struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
@@ -106,7 +105,27 @@ static plumb_error *read_member(arena *pool, blob *owner, span bytes, uint64_t *
                                "'%s' is encrypted, or compressed by another method than deflate; "
                                "save it with numpy.savez",
                                out->name);
-    return method == DEFLATED ? inflate_member(pool, numbers[0], &out->source) : NULL;
+    out->deflated = method == DEFLATED;
+    out->size = out->deflated ? numbers[0] : numbers[1];
+    return out->size / DEFLATE_BEST_RATIO > numbers[1] ? damaged() : NULL;
+}
+
+/* Members that overlap could make a file stand for the square of its size. */
+static plumb_error *check_sizes(const zip_archive *archive, size_t file_size)
+{
+    size_t stored = 0, inflated = 0;
+    for (size_t i = 0; i < archive->members.count; i++) {
+        const zip_member *member = &archive->members.items[i];
+        if ((stored += member->source.stored.size) > file_size)
+            return error_invalid("its members overlap, so it is damaged; save or copy it again");
+        inflated += member->deflated ? member->size : 0;
+    }
+    if (inflated >= SMALLEST_CHECKED && inflated > memory_available())
+        return plumb_error_new(PLUMB_NO_MEMORY,
+                               "it inflates to %.1f GB, and the machine has %.1f GB free; save it "
+                               "with numpy.savez, whose arrays need not fit in memory",
+                               (double)inflated / 1e9, (double)memory_available() / 1e9);
+    return NULL;
 }
 
 plumb_error *zip_read(arena *pool, blob *owner, span bytes, zip_archive *out)
@@ -134,6 +153,10 @@ plumb_error *zip_read(arena *pool, blob *owner, span bytes, zip_archive *out)
         TRY(read_member(pool, owner, bytes, &offset, &member));
         TRY(LIST_ADD(pool, &out->members, member));
     }
+    TRY(check_sizes(out, bytes.size));
+    for (size_t i = 0; i < out->members.count; i++)
+        if (out->members.items[i].deflated)
+            TRY(inflate_member(pool, out->members.items[i].size, &out->members.items[i].source));
     return NULL;
 }
 

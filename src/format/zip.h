@@ -9,6 +9,8 @@ typedef struct {
     const char *name;
     span comment;
     tensor_source source; /* Inflated if it was deflated. The owner is borrowed. */
+    bool deflated;
+    uint64_t size; /* Once it is inflated. */
 } zip_member;
 
 typedef struct {

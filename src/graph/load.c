@@ -7,6 +7,7 @@
 #include "format/npy.h"
 #include "format/zip.h"
 #include "graph/graphdef.h"
+#include "graph/limits.h"
 #include "graph/model.h"
 
 static plumb_error *note_tensor(void *context, const pb_schema *schema, void *message)
@@ -93,7 +94,7 @@ plumb_error *model_index(plumb_model *model)
     arena *pool = &model->pool;
     model->inputs = model->declarations = (value_list){0};
     model->input_names = model->output_names = model->value_names = (name_list){0};
-    model->value_places = (name_map){0};
+    model->value_places = model->input_places = (name_map){0};
     for (size_t i = 0; i < graph->initializers.count; i++)
         TRY(note_value(model, graph->initializers.items[i]->name, NULL));
     for (size_t i = 0; i < graph->sparse_initializers.count; i++)
@@ -101,6 +102,7 @@ plumb_error *model_index(plumb_model *model)
     for (size_t i = 0; i < graph->inputs.count; i++) {
         onnx_value *input = graph->inputs.items[i];
         if (!map_has(&model->value_places, input->name)) {
+            TRY(map_set(pool, &model->input_places, input->name, model->inputs.count));
             TRY(LIST_ADD(pool, &model->inputs, input));
             TRY(LIST_ADD(pool, &model->input_names, input->name));
         }
@@ -139,6 +141,7 @@ static plumb_error *load(plumb_model *model, const char *path, const span *conte
     TRY(content ? copy_content(model, *content)
                 : weight_file_open(&model->pool, path, &model->file));
     TRY(decode_model(model));
+    TRY(onnx_check_limits(model->proto));
     for (size_t i = 0; i < model->tensors.count; i++) {
         onnx_tensor *tensor = model->tensors.items[i];
         tensor->file = tensor->is_external ? NULL : &model->file;
@@ -265,4 +268,10 @@ onnx_value *model_declaration(const plumb_model *model, const char *name)
 {
     size_t place = map_get(&model->value_places, name);
     return place == NOT_FOUND ? NULL : model->declarations.items[place];
+}
+
+onnx_value *model_fed_input(const plumb_model *model, const char *name)
+{
+    size_t place = map_get(&model->input_places, name);
+    return place == NOT_FOUND ? NULL : model->inputs.items[place];
 }

@@ -22,7 +22,7 @@ struct plumb_model {
     /* Every value of the main graph, and its most telling declaration or NULL. */
     name_list value_names;
     value_list declarations;
-    name_map value_places;
+    name_map value_places, input_places;
     const engine_record *engine;     /* If it, or its origin, was loaded from an engine file. */
     const struct graphdef *graphdef; /* If it is TensorFlow's: see graph/graphdef.h. */
     bool is_as_given;                /* It is a copy only so that the caller's stays unmarked. */
@@ -44,6 +44,8 @@ plumb_error *model_index(plumb_model *model);
 plumb_error *data_load_in(arena *pool, const char *path, plumb_data_kind wanted, plumb_data **out);
 /* NULL if the main graph declares no such value. */
 onnx_value *model_declaration(const plumb_model *model, const char *name);
+/* NULL if it has no input of that name that must be fed. */
+onnx_value *model_fed_input(const plumb_model *model, const char *name);
 /* Whether a file is the model's own, or holds its weights. */
 bool model_uses_file(const plumb_model *model, const char *path);
 /* Refuses an engine's name for an ONNX file. */

@@ -1,7 +1,10 @@
 #include "ops/infer.h"
 
-/* A loop on constants that takes more is left to run time. */
-enum { MOST_FOLDED_STEPS = 200000 };
+#include "ops/work.h"
+
+/* Once the loops on constants have together taken more, they are left to run time. */
+enum { MOST_FOLDED_STEPS = 400000 };
+enum { MOST_SMALL_WORK = 64 * OP_SMALL };
 
 /* What a rule could not tell is still the same size wherever the value goes. */
 static void put(inference *found, const op_slot *slot, op_value *value)
@@ -72,6 +75,8 @@ static bool is_small(const op_call *c)
     for (size_t i = 0; small && i < c->outputs; i++)
         small = !value_has_shape(&c->out[i]) ||
                 dim_product(c->dims, c->out[i].dims, c->out[i].rank) <= OP_SMALL;
+    /* A node that has many inputs is long in the file, too. */
+    small = small && op_work(c) <= MOST_SMALL_WORK + (double)(c->inputs + c->outputs);
     return small || step_is(c->step, "Constant");
 }
 
@@ -99,7 +104,6 @@ static plumb_error *run_bodies(inference *found, op_call *c)
         frame_put(frame, step_read(step, i), &value);
     }
     mark_live((op_step *)step);
-    found->machine->steps_run = 0;
     TRY(interpreter_run_step(found->machine, step));
     for (size_t i = 0; i < c->outputs; i++) {
         value_release(&c->out[i]);

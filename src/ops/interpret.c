@@ -1,6 +1,11 @@
 #include "ops/interpret.h"
 
+#include <math.h>
+
 #include "base/process.h"
+#include "ops/work.h"
+
+enum { WORK_A_STEP = 128 };
 
 plumb_error *interpreter_open(arena *pool, const op_program *program, const run_options *options,
                               interpreter *out)
@@ -35,12 +40,24 @@ static plumb_error *count_step(interpreter *machine)
 {
     const run_options *options = &machine->options;
     if (++machine->steps_run > options->most_steps && options->most_steps)
-        return plumb_error_new(PLUMB_TIMED_OUT, "it has not ended after %zu steps",
+        return plumb_error_new(PLUMB_TIMED_OUT, "it has not ended within the limit of %zu steps",
                                options->most_steps);
     if (options->deadline > 0 && clock_seconds() > options->deadline)
         return plumb_error_new(PLUMB_TIMED_OUT,
                                "the time limit ran out; if it is just slow, raise --timeout");
     return error_if_stopped(options->stop);
+}
+
+static plumb_error *count_work(interpreter *machine, op_call *c)
+{
+    double most = (double)machine->options.most_steps;
+    if (!most || !c->def || c->step->bodies.count)
+        return NULL;
+    if (!(c->def->flags & OP_WHOLE))
+        TRY(op_shape(c));
+    machine->steps_run += (size_t)fmin(op_work(c) / WORK_A_STEP, most);
+    values_release(c->out, c->outputs);
+    return count_step(machine);
 }
 
 static plumb_error *run_block(interpreter *machine, const op_block *block);
@@ -96,6 +113,7 @@ static plumb_error *call_step(interpreter *machine, const op_step *step, arena *
     c.draw = step->flags & OP_RANDOM ? machine->draws++ : 0;
     c.enter = enter;
     c.walker = machine;
+    TRY(call_error(count_work(machine, &c), &c));
     if (machine->options.around)
         TRY(machine->options.around(machine->options.context, &c, false));
     TRY(call_error(compute(machine, &c), &c));

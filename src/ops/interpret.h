@@ -8,7 +8,7 @@
 typedef struct {
     bool unrounded;
     double deadline;   /* By clock_seconds. 0 is none. */
-    size_t most_steps; /* 0 is no limit. */
+    size_t most_steps; /* 0 is no limit. A step on large tensors counts as many. */
     /* Fills the outputs of a step for which the table has no kernel. `cause` says why it has none.
      */
     plumb_error *(*fall_back)(void *context, op_call *c, const char *cause);

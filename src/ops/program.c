@@ -4,18 +4,18 @@
 
 #include "base/text.h"
 #include "graph/graphdef.h"
+#include "ops/functions.h"
 #include "ops/rule.h"
 
-/* Functions that call each other twice over can stand for more nodes than any machine holds. */
-enum { MOST_DEPTH = 64, MOST_CALLED_STEPS = 1000000 };
+enum { MOST_SUGGESTIONS = 100 };
 
 typedef struct {
     op_program *program;
     arena *pool;
-    name_map functions;  /* The first of each name. */
+    function_table functions;
     name_map known_rows; /* Places in `rows`, for ONNX's own domain. */
     LIST(const op_def *) rows;
-    size_t called_steps;
+    size_t suggestions;
 } builder;
 
 void step_describe(buffer *out, const op_step *step)
@@ -151,10 +151,7 @@ static plumb_error *resolve(builder *b, op_block *block, op_step *reader, const 
 static const onnx_attribute *passed_attribute(const op_step *call, const char *name)
 {
     const onnx_attribute *given = onnx_find_attribute(call->node, name);
-    for (size_t i = 0; !given && i < call->function->defaults.count; i++)
-        if (strcmp(call->function->defaults.items[i]->name, name) == 0)
-            given = call->function->defaults.items[i];
-    return given;
+    return given ? given : function_default(call->function, name);
 }
 
 static plumb_error *fill_in_attributes(builder *b, const op_step *call, onnx_node **node)
@@ -188,19 +185,6 @@ static plumb_error *find_rows(builder *b, const onnx_node *node, const op_def **
     return LIST_ADD(b->pool, &b->rows, *out);
 }
 
-static const onnx_function *find_function(const builder *b, const onnx_node *node)
-{
-    const onnx_model *proto = b->program->model->proto;
-    for (size_t i = map_get(&b->functions, node->op); i < proto->functions.count; i++) {
-        const onnx_function *function = proto->functions.items[i];
-        if (strcmp(function->name, node->op) == 0 &&
-            strcmp(onnx_domain(function->domain), onnx_domain(node->domain)) == 0 &&
-            strcmp(function->overload, node->overload) == 0)
-            return function;
-    }
-    return NULL;
-}
-
 static plumb_error *call_function(op_call *c)
 {
     return c->enter(c, "", c->in, c->out);
@@ -226,7 +210,7 @@ static plumb_error *no_such_operator(builder *b, const op_step *step, const op_d
         return error_invalid("the operator came with opset %d, and the model imports %d",
                              rows->since, step->opset);
     /* The search is slow, and the first few are all that anyone reads. */
-    if (b->program->steps.count < 10000)
+    if (b->suggestions++ < MOST_SUGGESTIONS)
         TRY(op_names(b->pool, &names));
     const char *closest = text_closest(step->node->op, names_of(&names));
     if (closest)
@@ -251,7 +235,7 @@ static plumb_error *find_row(builder *b, op_step *step)
         step->def = op_row_at(rows, MAX(step->opset, 1));
     if (step->def)
         return op_check_node(step->def, node);
-    if ((step->function = find_function(b, node))) {
+    if ((step->function = function_of(&b->functions, node))) {
         step->def = &call;
         return check_call(step);
     }
@@ -279,9 +263,6 @@ static plumb_error *bind(builder *b, op_step *step)
 static plumb_error *add_step(builder *b, op_block *block, onnx_node *node)
 {
     op_step *step;
-    if (block->call && ++b->called_steps > MOST_CALLED_STEPS)
-        return plumb_error_new(PLUMB_UNSUPPORTED, "its functions expand to more than %d nodes",
-                               MOST_CALLED_STEPS);
     if (block->call)
         TRY(fill_in_attributes(b, block->call, &node));
     TRY(ARENA_NEW(b->pool, step, 1));
@@ -373,9 +354,6 @@ static plumb_error *add_body(builder *b, op_step *step, const char *attribute, o
 {
     const onnx_function *function = step->function;
     op_block *block;
-    if (step->block->depth == MOST_DEPTH)
-        return plumb_error_new(PLUMB_UNSUPPORTED, "its graphs and functions nest more than %d deep",
-                               MOST_DEPTH);
     TRY(ARENA_NEW(b->pool, block, 1));
     *block = (op_block){graph,
                         step,
@@ -405,8 +383,7 @@ plumb_error *program_read(arena *pool, const plumb_model *model, op_program **ou
     *block = (op_block){proto->graph, .attribute = "", .opsets = &proto->opsets};
     **out = (op_program){pool, model, block};
     builder b = {*out, pool};
-    for (size_t i = proto->functions.count; i-- > 0;)
-        TRY(map_set(pool, &b.functions, proto->functions.items[i]->name, i));
+    TRY(functions_read(pool, proto, &b.functions));
     TRY(read_graph(&b, block));
     return program_analyse(*out);
 }

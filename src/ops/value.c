@@ -6,7 +6,7 @@
 #include "base/parallel.h"
 #include "tensor/transform.h"
 
-enum { CELLS_A_TASK = 32768 };
+enum { CELLS_A_TASK = 32768, LONGEST_SEQUENCE = 1 << 20 };
 
 op_value value_retain(const op_value *value)
 {
@@ -24,14 +24,20 @@ op_value value_type(const op_value *value)
     return type;
 }
 
+static void list_free(value_items *list)
+{
+    if (!list || --list->references > 0)
+        return;
+    list_free(list->holder);
+    values_release(list->own, list->used);
+    memory_free(list);
+}
+
 void value_release(op_value *value)
 {
     blob_free(value->owner);
     plumb_tensor_free(value->stored);
-    if (value->list && --value->list->references == 0) {
-        values_release(value->list->items, value->list->count);
-        memory_free(value->list);
-    }
+    list_free(value->list);
     value->cells = NULL;
     value->owner = NULL;
     value->stored = NULL;
@@ -47,7 +53,7 @@ void values_release(op_value *values, size_t count)
 
 static void release_items(void *list)
 {
-    values_release(((value_items *)list)->items, ((value_items *)list)->count);
+    values_release(((value_items *)list)->own, ((value_items *)list)->count);
 }
 
 plumb_error *values_new(arena *pool, size_t count, op_value **out)
@@ -56,7 +62,7 @@ plumb_error *values_new(arena *pool, size_t count, op_value **out)
     if (!list)
         return error_no_memory();
     list->count = count;
-    *out = list->items;
+    *out = list->own;
     return arena_own(pool, release_items, list);
 }
 
@@ -120,14 +126,41 @@ plumb_error *value_new_scalar(plumb_dtype dtype, int64_t integer, op_value *out)
     return NULL;
 }
 
-plumb_error *value_new_sequence(plumb_dtype dtype, size_t count, op_value *out)
+static plumb_error *sequence_with_room(plumb_dtype dtype, size_t count, size_t room, op_value *out)
 {
     *out = (op_value){VALUE_SEQUENCE, .dtype = dtype, .rank = -1};
-    if (count > memory_total() / sizeof *out ||
-        !(out->list = memory_zeroed(1, sizeof *out->list + count * sizeof *out)))
+    if (count > LONGEST_SEQUENCE)
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "a sequence of %zu elements is past the limit of %d", count,
+                               LONGEST_SEQUENCE);
+    value_items *list = out->list = memory_zeroed(1, sizeof *list + room * sizeof *out);
+    if (!list)
         return error_no_memory();
-    out->list->references = 1;
-    out->list->count = count;
+    *list = (value_items){1, NULL, count, list->own, NULL, MIN(count, room), room};
+    return NULL;
+}
+
+plumb_error *value_new_sequence(plumb_dtype dtype, size_t count, op_value *out)
+{
+    return sequence_with_room(dtype, count, count, out);
+}
+
+plumb_error *value_append(const op_value *sequence, const op_value *element, op_value *out)
+{
+    value_items *old = sequence->list, *holder = old->holder ? old->holder : old;
+    size_t count = old->count, used = count;
+    TRY(sequence_with_room(element->dtype, count + 1, 0, out));
+    if (count < holder->room && atomic_compare_exchange_strong(&holder->used, &used, count + 1)) {
+        holder->references++;
+        out->list->holder = holder;
+        out->list->items = holder->own;
+    } else {
+        value_release(out);
+        TRY(sequence_with_room(element->dtype, count + 1, count + count / 2 + 1, out));
+        for (size_t i = 0; i < count; i++)
+            out->list->items[i] = value_retain(&old->items[i]);
+    }
+    out->list->items[count] = value_retain(element);
     return NULL;
 }
 

@@ -54,7 +54,13 @@ typedef struct value_items {
     atomic_size_t references;
     const char **suffixes; /* Of the parts' names. */
     size_t count;
-    op_value items[];
+    op_value *items;
+    /* A list that another grew out of has room to spare, and holds the elements of both. So a
+     * loop that appends copies none. */
+    struct value_items *holder; /* NULL if they are its own. */
+    atomic_size_t used;
+    size_t room;
+    op_value own[];
 } value_items;
 
 op_value value_retain(const op_value *value);
@@ -79,6 +85,8 @@ plumb_error *value_allocate(op_value *value);
 plumb_error *value_new_scalar(plumb_dtype dtype, int64_t integer, op_value *out);
 /* Room for the elements of a sequence, which the caller fills with values that it has retained. */
 plumb_error *value_new_sequence(plumb_dtype dtype, size_t count, op_value *out);
+/* A sequence with one more element at its end. */
+plumb_error *value_append(const op_value *sequence, const op_value *element, op_value *out);
 /* Gives cells to a value that is only stored. */
 plumb_error *value_widen(op_value *value);
 /* Gives up the cells for a tensor of the value's own type. */

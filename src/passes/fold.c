@@ -1,6 +1,7 @@
 /* Constant folding. Inference computes all that can be computed, in one sweep; a sweep back from
  * the outputs then picks the constants that are worth storing. */
 #include "base/text.h"
+#include "ops/work.h"
 #include "passes/passes.h"
 
 enum {
@@ -8,13 +9,15 @@ enum {
     LEAST_BUDGET = 256 << 10, /* The file may grow by this, */
     BUDGET_SHARE = 50,        /* or by this part of its weights. */
     MOST_WASTED = 32 << 20,   /* Past the budget, a value is computed only up to this growth. */
+    LEAST_WORK = 1 << 25,     /* So many elements may be computed in all, */
+    WORK_A_BYTE = 16,         /* and so many more for each byte of the model. */
     MOST_WARNINGS = 10,
 };
 
 typedef struct {
     size_t credit;  /* The bytes of the file that go if this is stored instead. */
     size_t settled; /* Readers that will never need its elements again. */
-    bool needed, too_large;
+    bool needed, too_large, too_costly;
 } slot_state;
 
 typedef struct {
@@ -23,6 +26,7 @@ typedef struct {
     inference *found;
     slot_state *states;
     size_t slots, budget, warnings;
+    double work_left;
 } folder;
 
 static size_t bytes_of(const op_value *value)
@@ -70,10 +74,16 @@ static bool computes(void *context, const op_call *c)
         fits &= bytes_of(&c->out[i]) <= limit;
     }
     fits = limit ? fits : bytes <= credit_of(f, step) + MAX(f->budget, MOST_WASTED);
-    for (size_t i = 0; i < c->outputs; i++)
-        if (step->out.items[i])
-            f->states[step->out.items[i]->index].too_large = !fits;
-    return fits;
+    double work = fits && !limit ? op_work(c) : 0;
+    bool costly = work > MAX(f->work_left, OP_SMALL);
+    f->work_left -= costly ? 0 : work;
+    for (size_t i = 0; i < c->outputs; i++) {
+        if (!step->out.items[i])
+            continue;
+        f->states[step->out.items[i]->index].too_large = !fits;
+        f->states[step->out.items[i]->index].too_costly = costly;
+    }
+    return fits && !costly;
 }
 
 static size_t growth_of(const folder *f, const op_slot *slot, const op_value *value)
@@ -174,6 +184,10 @@ static plumb_error *fold_slot(folder *f, op_step *step, op_slot *slot, bool *kep
     }
     if (constant || f->states[slot->index].too_large)
         warn_large(f, step, bytes_of(value));
+    else if (f->states[slot->index].too_costly)
+        warn_left(f, step,
+                  "it is past the limit on what folding computes; to fold it all the same, give a "
+                  "--fold-size-threshold");
     *kept = true;
     return NULL;
 }
@@ -230,13 +244,18 @@ plumb_error *fold_constants(editor *e, const plumb_sanitize_options *options)
 {
     const slot_list *slots = &e->program->slots;
     folder f = {e, options, .slots = slots->count};
-    size_t weights = 0, overridable = 0;
+    size_t weights = 0, stored = 0, overridable = 0;
     TRY(ARENA_NEW(&e->pool, f.states, f.slots));
     for (size_t i = 0; i < f.slots; i++) {
         const op_slot *slot = slots->items[i];
         overridable += slot_is_overridable(e->program, slot);
         weights += f.states[i].credit = slot->weight ? onnx_tensor_size(slot->weight) : 0;
     }
+    /* Unlike a shape, what lies in the file cannot claim more than it has. */
+    for (size_t i = 0; i < e->model->tensors.count; i++)
+        stored +=
+            e->model->tensors.items[i]->is_external ? e->model->tensors.items[i]->bytes.size : 0;
+    f.work_left = LEAST_WORK + WORK_A_BYTE * (double)(stored + e->model->file.bytes->size);
     f.budget = MAX(weights / BUDGET_SHARE, LEAST_BUDGET);
     TRY(infer_program(&e->pool, e->program, &(infer_options){.computes = computes, inferred, &f},
                       &f.found));

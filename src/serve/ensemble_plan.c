@@ -2,7 +2,7 @@
 #include "serve/ensemble.h"
 #include "serve/repository.h"
 
-enum { MOST_STEPS = 1024 };
+enum { MOST_STEPS = 1024, MOST_NESTED_STEPS = 4096 };
 
 plumb_error *ensemble_check_form(service *s)
 {
@@ -195,9 +195,28 @@ static plumb_error *check_steps(arena *pool, const service *s)
     return NULL;
 }
 
+/* Ensembles that each use the next several times stand for more steps than could ever run. */
+static plumb_error *count_steps(const service *s, size_t depth, size_t *count)
+{
+    plumb_error *err = NULL;
+    for (size_t i = 0;
+         !err && s->ensemble && depth <= DEEPEST_ENSEMBLE && i < s->ensemble->steps.count; i++) {
+        const ensemble_step *step = &s->ensemble->steps.items[i];
+        service *model;
+        if (++*count > MOST_NESTED_STEPS)
+            return error_invalid("with the ensembles inside it, it is past the limit of %d steps",
+                                 MOST_NESTED_STEPS);
+        plumb_error_free(repository_find(s->server, step->model, step->version, &model));
+        err = model ? count_steps(model, depth + 1, count) : NULL;
+        service_release(model);
+    }
+    return err;
+}
+
 plumb_error *ensemble_check_steps(const service *s)
 {
     arena pool = {0};
+    TRY(count_steps(s, 0, &(size_t){0}));
     plumb_error *err = check_steps(&pool, s);
     arena_free(&pool);
     return err;

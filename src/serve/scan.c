@@ -132,13 +132,12 @@ static plumb_error *scan(plumb_server *server, arena *pool, scan_kind kind)
     /* A repository that is out of reach has not been emptied. */
     if (!r->root || o->control == PLUMB_CONTROL_EXPLICIT || access(r->root, R_OK | X_OK) != 0)
         return NULL;
-    for (size_t i = 0; i < r->entries.count; i++) {
-        size_t at = 0;
-        while (at < due.count && strcmp(due.items[at], r->entries.items[i]->name) != 0)
-            at++;
-        if (at == due.count)
+    name_map present = {0};
+    for (size_t i = 0; i < due.count; i++)
+        TRY(map_set(pool, &present, due.items[i], i));
+    for (size_t i = 0; i < r->entries.count; i++)
+        if (!map_has(&present, r->entries.items[i]->name))
             TRY(repository_unload(server, r->entries.items[i]->name, false));
-    }
     return NULL;
 }
 

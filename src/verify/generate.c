@@ -11,7 +11,7 @@
 #include "verify/plan.h"
 #include "verify/random.h"
 
-enum { SEQUENCE_LENGTH = 2, MOST_ITERATIONS = 1000000 };
+enum { SEQUENCE_LENGTH = 2, MOST_ITERATIONS = 1000000, SMALLEST_CHECKED = 256 << 20 };
 
 static bool shape_applies(const plumb_input_shape *shape, const char *name)
 {
@@ -19,19 +19,36 @@ static bool shape_applies(const plumb_input_shape *shape, const char *name)
            fnmatch(shape->name, name, FNM_NOESCAPE) == 0;
 }
 
-static plumb_error *check_names(const planner *p)
+/* Gives each input the last shape that is for it. Only a name that no input has is a pattern. */
+static plumb_error *assign_shapes(const planner *p, const plumb_input_shape **out)
 {
     plumb_names inputs = plumb_model_inputs(p->model);
-    for (size_t i = 0; i < p->options.shape_count + p->options.range_count; i++) {
-        const plumb_input_shape *shape = i < p->options.shape_count ? &p->options.shapes[i] : NULL;
-        const char *name = shape ? shape->name : p->options.ranges[i - p->options.shape_count].name;
-        bool known = !name;
-        for (size_t k = 0; k < inputs.count && !known; k++)
-            known = shape ? shape_applies(shape, inputs.items[k])
-                          : names_equal_but_port(name, inputs.items[k]);
+    for (size_t i = 0; i < p->options.shape_count; i++) {
+        const plumb_input_shape *shape = &p->options.shapes[i];
+        size_t own = shape->name ? map_get(&p->model->input_places, shape->name) : NOT_FOUND;
+        bool known = !shape->name || own != NOT_FOUND;
+        if (own != NOT_FOUND)
+            out[own] = shape;
+        for (size_t k = 0; own == NOT_FOUND && k < inputs.count; k++) {
+            if (!shape_applies(shape, inputs.items[k]))
+                continue;
+            out[k] = shape;
+            known = true;
+        }
         if (!known)
-            return plumb_error_wrap(error_unknown_name("input", name, inputs),
-                                    shape ? "--input-shapes" : "--val-range");
+            return plumb_error_wrap(error_unknown_name("input", shape->name, inputs),
+                                    "--input-shapes");
+    }
+    return NULL;
+}
+
+static plumb_error *check_range_names(const planner *p)
+{
+    for (size_t i = 0; i < p->options.range_count; i++) {
+        const char *name = p->options.ranges[i].name;
+        if (name && map_get_any_port(&p->model->input_places, name) == NOT_FOUND)
+            return plumb_error_wrap(error_unknown_name("input", name, plumb_model_inputs(p->model)),
+                                    "--val-range");
     }
     return NULL;
 }
@@ -88,10 +105,10 @@ static void choose_range(const plumb_input_options *options, input_plan *plan)
     plan->high = chosen ? chosen->high : 1;
 }
 
-static plumb_error *plan_input(const planner *p, const onnx_value *input, input_plan *plan)
+static plumb_error *plan_input(const planner *p, const onnx_value *input,
+                               const plumb_input_shape *shape, input_plan *plan)
 {
     const onnx_tensor_type *type = onnx_element_type(input->type, &plan->in_sequence);
-    const plumb_input_shape *shape = NULL;
     if (!type)
         return plumb_error_new(PLUMB_UNSUPPORTED, "it is declared as neither a tensor nor a "
                                                   "sequence of tensors, so Plumb cannot feed it");
@@ -103,8 +120,6 @@ static plumb_error *plan_input(const planner *p, const onnx_value *input, input_
     for (; type->shape && (size_t)plan->rank < type->shape->dims.count; plan->rank++)
         plan->dims[plan->rank] = onnx_dim_size(type->shape->dims.items[plan->rank]);
     choose_range(&p->options, plan);
-    for (size_t i = 0; i < p->options.shape_count; i++)
-        shape = shape_applies(&p->options.shapes[i], plan->name) ? &p->options.shapes[i] : shape;
     if (!shape && !type->shape)
         observe_log(
             p->options.observer, PLUMB_LOG_WARNING,
@@ -134,13 +149,17 @@ static plumb_error *bind_symbols(planner *p, const input_plan *plan)
 static plumb_error *plan_inputs(planner *p)
 {
     size_t count = p->model->inputs.count;
+    const plumb_input_shape **shapes;
     bool inputs_meet;
-    TRY(check_names(p));
+    TRY(ARENA_NEW(&p->pool, shapes, count));
+    TRY(assign_shapes(p, shapes));
+    TRY(check_range_names(p));
     TRY(graph_inputs_meet(&p->pool, p->model, &inputs_meet));
     TRY(ARENA_NEW(&p->pool, p->plans, count));
     for (size_t i = 0; i < count; i++) {
         const onnx_value *input = p->model->inputs.items[i];
-        TRY(plumb_error_wrap(plan_input(p, input, &p->plans[i]), "input '%s'", input->name));
+        TRY(plumb_error_wrap(plan_input(p, input, shapes[i], &p->plans[i]), "input '%s'",
+                             input->name));
         /* Where nothing needs them equal, a wildcard sizes only what it matches, as in Polygraphy.
          */
         if (inputs_meet || !p->plans[i].by_wildcard)
@@ -206,11 +225,12 @@ static plumb_error *check_memory(const planner *p, size_t iterations)
                              "input '%s'", plan->name));
         needed += (double)size * (double)iterations;
     }
-    if (needed > (double)memory_total())
-        return plumb_error_new(PLUMB_NO_MEMORY,
-                               "the inputs would take %.1f GB, and the machine has %.1f GB; lower "
-                               "--input-shapes or --iterations",
-                               needed / 1e9, (double)memory_total() / 1e9);
+    if (needed >= SMALLEST_CHECKED && needed > (double)memory_available())
+        return plumb_error_new(
+            PLUMB_NO_MEMORY,
+            "the inputs would take %.1f GB, and the machine has %.1f GB free; lower "
+            "--input-shapes or --iterations",
+            needed / 1e9, (double)memory_available() / 1e9);
     return NULL;
 }
 

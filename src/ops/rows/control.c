@@ -1,9 +1,11 @@
 /* Operators with graphs inside. */
 #include "base/memory.h"
+#include "ops/program.h"
 #include "ops/rows/common.h"
 
 /* Each level of loops multiplies the passes of inference, so deep ones get a single pass. */
 enum { MOST_PASSES = 3, DEEPEST_REFINED = 4 };
+enum { MOST_TRIPS = INT32_MAX };
 
 static const onnx_graph *graph_in(const op_call *c, const char *name)
 {
@@ -190,13 +192,38 @@ static plumb_error *finish(const iteration *it, op_value *out)
     return NULL;
 }
 
+/* Whether the body only hands on the condition that it is given. */
+static bool never_stops(const op_call *c)
+{
+    const op_block *body = step_body(c->step, "body");
+    const op_slot *going = body->outputs.items[0];
+    /* Lint looks at graphs that have cycles, too. */
+    for (size_t i = 0;
+         i < body->steps.count && going->producer && step_is(going->producer, "Identity"); i++)
+        going = going->producer->in.items[0];
+    return going == body->inputs.items[1];
+}
+
+static plumb_error *check_trips(const op_call *c)
+{
+    const op_value *going = &c->in[1];
+    bool starts = !op_given(c, 1) || (going->cells && going->count == 1 && *going->i64);
+    int64_t most;
+    TRY(op_scalar(c, 0, INT64_MAX, &most));
+    if (most <= MOST_TRIPS || !starts || !never_stops(c))
+        return NULL;
+    return error_invalid("its condition never changes, so it would run past the limit of %d "
+                         "iterations; give it a lower trip count",
+                         MOST_TRIPS);
+}
+
 static plumb_error *loop_new(op_call *c, iteration **out)
 {
     size_t inputs = MAX(c->inputs, 2);
     TRY(iteration_new(c, inputs, (iteration){.first_in = 2, 1, inputs - 2}, out));
     for (size_t i = 2; i < inputs; i++)
         (*out)->in[i] = value_retain(&c->in[i]);
-    return NULL;
+    return check_trips(c);
 }
 
 static plumb_error *loop_shape(op_call *c)

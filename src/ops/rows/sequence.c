@@ -63,6 +63,8 @@ static plumb_error *insert_reference(op_call *c)
     const value_items *old = c->in[0].list;
     size_t at = 0;
     TRY(position_in(c, 2, (int64_t)old->count, &at));
+    if (at == old->count)
+        return value_append(c->in, &c->in[1], c->out);
     TRY(value_new_sequence(c->in[1].dtype, old->count + 1, c->out));
     for (size_t i = 0; i <= old->count; i++)
         c->out[0].list->items[i] = value_retain(i == at ? &c->in[1] : &old->items[i - (i > at)]);

@@ -3,12 +3,22 @@
 
 #include "ops/rows/common.h"
 
+/* A few nodes that each double a string would fill any memory. */
+enum { MOST_JOINED_BYTES = 64 << 20 };
+
 static plumb_error *join_reference(op_call *c)
 {
     op_value *y = c->out, *second;
+    size_t bytes = 0;
     TRY(op_temporary(c, PLUMB_STRING, y->rank, y->dims, &second));
     walk_expand(y, c->in);
     walk_expand(second, &c->in[1]);
+    for (size_t i = 0; i < y->count; i++)
+        bytes += cell_text(y->cells[i]).size + cell_text(second->cells[i]).size;
+    if (bytes > MOST_JOINED_BYTES)
+        return plumb_error_new(PLUMB_UNSUPPORTED,
+                               "its strings take %zu bytes, past the limit of %d", bytes,
+                               MOST_JOINED_BYTES);
     for (size_t i = 0; i < y->count; i++) {
         plumb_string a = cell_text(y->cells[i]), b = cell_text(second->cells[i]), *both;
         char *text;

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from piping import PACKAGE
 from piping import plumb as package
@@ -264,6 +265,22 @@ def test_expected_outputs_are_never_passed_over(plumb):
     plumb.refuses(line, "did you mean 'validation_data'")
     write("comment", "", {"Content": [1, 2, 3], "Shape": "1,3"})
     plumb.refuses(line, '"shape" must be a list')
+
+
+def test_nothing_of_a_plugin_is_passed_over(plumb):
+    text, line, _ = plugins(plumb)
+    for wrong, words in (
+        (text.replace("attributes", "Attributes"), "did you mean 'attributes'"),
+        (text + "Domain: mine\n", "did you mean 'domain'"),
+        (text.replace("{", "[").replace("}", "]"), "attributes must be a mapping"),
+    ):
+        Path("file").write_text(wrong)
+        plumb.refuses(line, words)
+    Path("plugins/never").mkdir(parents=True)
+    pattern = model("(x) => (y) { y = Relu(x) }", "plugins/never/pattern.onnx")
+    onnx.helper.set_model_props(pattern, {"Op": "Mine", "Where": "1 < 0"})
+    onnx.save(pattern, "plugins/never/pattern.onnx")
+    assert "(Mine): 0 instances" in plumb("plugin list model.onnx --plugin-dir plugins")
 
 
 def test_a_file_of_strings_keeps_its_empty_lines_and_spaces(plumb):

@@ -197,17 +197,38 @@ static plumb_error *read_attribute(arena *pool, const json *given, plugin_instan
     return LIST_ADD(pool, &instance->attributes, attribute);
 }
 
+/* Under a misspelt key, a domain or attributes would be lost without a word. */
+static plumb_error *check_keys(const json *object, plumb_names known)
+{
+    for (const json *member = object->type == JSON_OBJECT ? object->first : NULL; member;
+         member = member->next) {
+        size_t i = 0;
+        while (i < known.count && strcmp(member->key, known.items[i]) != 0)
+            i++;
+        if (i == known.count)
+            return error_unknown_name("key", member->key, known);
+        if (strcmp(member->key, "attributes") == 0 && member->type != JSON_OBJECT &&
+            member->type != JSON_NULL)
+            return error_invalid("attributes must be a mapping, such as {alpha: 0.5}");
+    }
+    return NULL;
+}
+
 static plumb_error *read_plugin(arena *pool, const json *document, plugin_list *out)
 {
+    static const char *const own_keys[] = {"name", "op", "domain", "instances"};
+    static const char *const instance_keys[] = {"inputs", "outputs", "attributes"};
     plugin read = {text_member(document, "name", ""), text_member(document, "op", NULL),
                    text_member(document, "domain", "")};
     const json *instances = json_get(document, "instances", JSON_ARRAY);
+    TRY(check_keys(document, (plumb_names){own_keys, COUNT_OF(own_keys)}));
     if (!read.op || !instances)
         return error_invalid(
             "a plug-in needs an 'op' and a list of 'instances', as `plugin match` writes them");
     for (const json *given = instances->first; given; given = given->next) {
         const json *attributes = json_get(given, "attributes", JSON_OBJECT);
         plugin_instance instance = {0};
+        TRY(check_keys(given, (plumb_names){instance_keys, COUNT_OF(instance_keys)}));
         TRY(read_names(pool, given, "inputs", &instance.inputs));
         TRY(read_names(pool, given, "outputs", &instance.outputs));
         for (const json *member = attributes ? attributes->first : NULL; member;

@@ -163,8 +163,9 @@ static size_t read_head(http_connection *h, span bytes)
     http_head head = {0};
     if (*bytes.data == '\r' || *bytes.data == '\n')
         return 1;
-    size_t size = http_head_size((span){bytes.data, MIN(bytes.size, MOST_HEAD_BYTES)});
     bool is_text = *bytes.data >= 'A' && *bytes.data <= 'Z';
+    size_t size =
+        http_head_size((span){bytes.data, is_text ? MIN(bytes.size, MOST_HEAD_BYTES) : 0});
     if (!size && is_text && bytes.size < MOST_HEAD_BYTES)
         return 0;
     plumb_error *err =

@@ -103,6 +103,27 @@ def test_saving_keeps_every_field_known_or_not(plumb):
     assert onnx.load("saved.onnx").SerializeToString() == proto.SerializeToString()
 
 
+def test_unusual_encodings_are_read_and_saved_as_protobuf_reads_them(plumb):
+    def field(number, *parts):
+        return bytes([number << 3 | 2, len(data := b"".join(parts))]) + data
+
+    three, named, floats = b"\x08\3", field(2, b"N"), b"\x08\1"
+    shape = field(2, field(1, three, named), field(1, named, three))
+    # A sequence gives way to a tensor, whose two parts merge.
+    kind = field(4), field(1, floats), field(1, shape)
+    value = field(11, field(1, b"z"), field(2, *kind))
+    unpacked, group = b"\x25" + f32(3).tobytes(), b"\xa3\x06\x08\1\xa4\x06"
+    values = field(4, f32(1, 2).tobytes()), group, unpacked
+    weight = field(5, field(8, b"w"), field(1, b"\3"), b"\x10\7\x10\1", *values)
+    relu()
+    with open("model.onnx", "ab") as file:
+        file.write(field(7, value, weight))
+    said = plumb("inspect model model.onnx --show weights")
+    assert "z [dtype=float32, shape=('N', 3)]" in said and "[1 2 3]" in said
+    plumb("convert model.onnx --no-verify -o saved.onnx")
+    assert onnx.load("saved.onnx").graph == onnx.load("model.onnx").graph
+
+
 def test_a_marked_model_is_saved_valid(plumb):
     marked = outputs(
         plumb,

@@ -188,6 +188,19 @@ static plumb_error *decode_field(const pb_decoder *decoder, const pb_field *fiel
     return NULL;
 }
 
+/* Of the members of a oneof, the last to come is the only one. */
+static void drop_rivals(const pb_schema *schema, const pb_field *chosen, pb_head *head)
+{
+    for (const pb_field *field = schema->fields; field->number; field++) {
+        if (field == chosen || !pb_has(head, field->number))
+            continue;
+        pb_value none = {.bytes = {0}};
+        none.text = field->type == PB_STRING ? "" : NULL;
+        copy_value((char *)head + field->offset, &none, types[field->type].size);
+        head->present &= ~((uint64_t)1 << field->number);
+    }
+}
+
 /* A field whose wire type is wrong counts as unknown, as it does in protobuf itself. */
 static const pb_field *find_field(const pb_schema *schema, uint64_t number, unsigned wire)
 {
@@ -213,6 +226,8 @@ static plumb_error *decode(const pb_decoder *decoder, const pb_schema *schema, s
                                     : take_payload(&bytes, tag & 7, &payload));
         span whole = {start, (size_t)(bytes.data - start)};
         const pb_field *field = find_field(schema, tag >> 3, tag & 7);
+        if (field && schema->kind == PB_CHOICE && head->present)
+            drop_rivals(schema, field, head);
         TRY(field ? decode_field(decoder, field, tag & 7, payload, depth, head)
                   : spend(decoder, NULL));
         if (!field)

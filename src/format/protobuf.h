@@ -48,7 +48,7 @@ struct pb_schema {
     enum {
         PB_PLAIN,
         PB_ENTRY,  /* A key and a value, of which a list is a map. */
-        PB_CHOICE, /* A boolean, a number or a string, in that order, which JSON has bare. */
+        PB_CHOICE, /* A oneof. One of a boolean, a number and a string is bare in JSON. */
         PB_OPEN,   /* It has more fields than the table, and those are passed over in text too. */
     } kind;
 };

@@ -16,9 +16,9 @@ static const pb_schema opset_schema = PB_SCHEMA(onnx_opset,
     PB_ONE(onnx_opset, 1, PB_STRING, domain, NULL),
     PB_ONE(onnx_opset, 2, PB_INT, version, NULL));
 
-static const pb_schema dim_schema = PB_SCHEMA(onnx_dim,
+static const pb_schema dim_schema = {sizeof(onnx_dim), PB_FIELDS(
     PB_ONE(onnx_dim, ONNX_DIM_VALUE, PB_INT, value, NULL),
-    PB_ONE(onnx_dim, 2, PB_STRING, symbol, NULL));
+    PB_ONE(onnx_dim, 2, PB_STRING, symbol, NULL)), PB_CHOICE};
 
 static const pb_schema shape_schema = PB_SCHEMA(onnx_shape,
     PB_MANY(onnx_shape, 1, PB_MESSAGE, dims, &dim_schema));
@@ -34,12 +34,12 @@ static const pb_schema map_schema = PB_SCHEMA(onnx_container,
     PB_ONE(onnx_container, 1, PB_INT, key_dtype, NULL),
     PB_ONE(onnx_container, 2, PB_MESSAGE, element, &type_schema));
 
-static const pb_schema type_schema = PB_SCHEMA(onnx_type,
+static const pb_schema type_schema = {sizeof(onnx_type), PB_FIELDS(
     PB_ONE(onnx_type, 1, PB_MESSAGE, tensor, &tensor_type_schema),
     PB_ONE(onnx_type, 4, PB_MESSAGE, sequence, &container_schema),
     PB_ONE(onnx_type, 5, PB_MESSAGE, map, &map_schema),
     PB_ONE(onnx_type, 8, PB_MESSAGE, sparse, &tensor_type_schema),
-    PB_ONE(onnx_type, 9, PB_MESSAGE, optional, &container_schema));
+    PB_ONE(onnx_type, 9, PB_MESSAGE, optional, &container_schema)), PB_CHOICE};
 
 const pb_schema onnx_value_schema = PB_SCHEMA(onnx_value,
     PB_ONE(onnx_value, 1, PB_STRING, name, NULL),

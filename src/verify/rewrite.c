@@ -74,10 +74,8 @@ static plumb_error *run_base(trial *t)
 
 static const onnx_tensor_type *input_type(const plumb_model *model, const char *name)
 {
-    for (size_t i = 0; i < model->inputs.count; i++)
-        if (strcmp(model->inputs.items[i]->name, name) == 0 && model->inputs.items[i]->type)
-            return model->inputs.items[i]->type->tensor;
-    return NULL;
+    const onnx_value *input = model_fed_input(model, name);
+    return input && input->type ? input->type->tensor : NULL;
 }
 
 /* Gives the base each input shape that the rewrite has changed, and lists those that are fixed. */

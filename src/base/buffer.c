@@ -5,6 +5,13 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+static atomic_bool any_failed;
+
+bool buffer_any_failed(void)
+{
+    return any_failed;
+}
+
 void buffer_free(buffer *text)
 {
     memory_free(text->data);
@@ -26,7 +33,7 @@ char *buffer_extend(buffer *text, size_t size)
         size_t capacity = MAX(2 * text->capacity, text->size + size + 256);
         char *data = memory_resize(text->data, capacity);
         if (!data) {
-            text->failed = true;
+            text->failed = any_failed = true;
             return NULL;
         }
         text->data = data;

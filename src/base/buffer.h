@@ -29,6 +29,8 @@ void buffer_vprintf(buffer *text, const char *format, va_list args);
 /* Never NULL. */
 const char *buffer_text(const buffer *text);
 plumb_error *buffer_error(const buffer *text);
+/* Whether any buffer in this process has failed. Those of messages have nobody to check them. */
+bool buffer_any_failed(void);
 /* Moves the text into an arena, and frees the buffer. NULL if memory ran out, now or before. */
 const char *buffer_finish(buffer *text, arena *pool);
 plumb_error *names_add_vprintf(arena *pool, name_list *list, const char *format, va_list args);

@@ -5,6 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/mappings.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/values.h"
@@ -34,7 +35,7 @@ static struct {
     bool timestamps, no_colour;
     bool hiding;   /* The last line that had a tone was left out, so what goes on from it is too. */
     bool progress; /* A line of it is on the terminal. */
-    bool lost, reserved;
+    bool reserved;
 } console;
 
 void console_start(plumb_names words)
@@ -125,7 +126,6 @@ static void print_line(FILE *stream, const char *prefix, line_tone tone, const c
         colour = NULL;
     clear_progress();
     line_printable(&shown, tone, text, size);
-    console.lost |= shown.failed;
     fprintf(stream, "%s%s", colour ? colour : "", prefix);
     if (*prefix == '[' && console.timestamps) {
         char clock[16] = "";
@@ -133,7 +133,9 @@ static void print_line(FILE *stream, const char *prefix, line_tone tone, const c
                  localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
         fprintf(stream, "[%s] ", clock);
     }
-    fprintf(stream, "%s%s\n", buffer_text(&shown), colour ? "\033[0m" : "");
+    fprintf(stream, "%s%s\n",
+            shown.failed ? plumb_error_message(error_no_memory()) : buffer_text(&shown),
+            colour ? "\033[0m" : "");
     buffer_free(&shown);
 }
 
@@ -158,7 +160,7 @@ static void show_line(void *context, line_tone tone, const char *text, size_t si
     (void)context;
     if (tone == TONE_PLAIN && console.reserved) {
         print_line(stdout, "", tone, text, size);
-        console.lost |= fflush(stdout) != 0;
+        fflush(stdout);
         return;
     }
     if (tone != TONE_PLAIN)
@@ -184,7 +186,6 @@ void console_printf(line_tone tone, const char *format, ...)
     va_start(args, format);
     buffer_vprintf(&text, format, args);
     va_end(args);
-    console.lost |= text.failed;
     show_line(NULL, tone, buffer_text(&text), text.size);
     fflush(output());
     buffer_free(&text);
@@ -226,9 +227,15 @@ void console_verdict(bool passed)
         buffer_puts(&line, i ? " " : "");
         text_shell_word(&line, console.words.items[i]);
     }
-    console_printf(passed ? TONE_GOOD : TONE_BAD, "%s | Runtime: %.3fs | Command: %s",
-                   passed ? "PASSED" : "FAILED", clock_seconds() - console.started_at,
-                   buffer_text(&line));
+    /* With any of these, the command is about to end with an error instead. */
+    plumb_error *spoiled = mappings_check();
+    if (!spoiled && !buffer_any_failed() && !ferror(output())) {
+        mappings_settle();
+        console_printf(passed ? TONE_GOOD : TONE_BAD, "%s | Runtime: %.3fs | Command: %s",
+                       passed ? "PASSED" : "FAILED", clock_seconds() - console.started_at,
+                       buffer_text(&line));
+    }
+    plumb_error_free(spoiled);
     buffer_free(&line);
 }
 
@@ -246,8 +253,8 @@ plumb_error *console_close(void)
     FILE *stream = output();
     clear_progress();
     console.file = NULL;
-    bool failed = fflush(stream) != 0 || ferror(stream);
+    bool failed = fflush(stream) != 0 || ferror(stream) || fflush(stdout) != 0 || ferror(stdout);
     if ((stream != stdout && fclose(stream) != 0) || failed)
         return error_errno("cannot print the result");
-    return console.lost ? error_no_memory() : NULL;
+    return buffer_any_failed() ? error_no_memory() : NULL;
 }

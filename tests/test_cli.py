@@ -192,3 +192,7 @@ def test_inspect_data_gives_numpys_statistics(plumb):
     assert f"max={x.max():.5g} at {divmod(int(x.argmax()), 200_000)}" in text
     assert [int(n) for n in re.findall(r" to \S+ +(\d+)", text)] == np.histogram(x)[0].tolist()
     assert text.count("...") == 3
+
+
+def test_a_repeated_flag_is_a_warning_in_a_command_that_cannot_be_strict(plumb):
+    assert "only the last counts" in plumb(f"inspect model {DIGITS} --show attrs --show layers")

@@ -186,7 +186,8 @@ void console_printf(line_tone tone, const char *format, ...)
     va_start(args, format);
     buffer_vprintf(&text, format, args);
     va_end(args);
-    show_line(NULL, tone, buffer_text(&text), text.size);
+    const char *line = text.failed ? plumb_error_message(error_no_memory()) : buffer_text(&text);
+    show_line(NULL, tone, line, strlen(line));
     fflush(output());
     buffer_free(&text);
 }

@@ -37,6 +37,9 @@ static void print_overview(FILE *stream, const char *group)
 
 static plumb_error *warn_of_repeats(const arguments *args)
 {
+    bool strict = false; /* Not every command has that flag. */
+    for (size_t i = 0; i < args->uses.count; i++)
+        strict |= flag_is(args->uses.items[i].flag, "--strict");
     for (size_t i = 0; i < args->uses.count; i++) {
         const flag_use *use = &args->uses.items[i];
         bool replaced = false;
@@ -44,7 +47,7 @@ static plumb_error *warn_of_repeats(const arguments *args)
             replaced |= args->uses.items[later].flag == use->flag;
         bool lost =
             replaced && use->flag->kind != TAKES_ONE_EACH && use->flag->kind != TAKES_SOME_EACH;
-        if (lost && args_has(args, "--strict"))
+        if (lost && strict)
             return error_invalid("%.*s is repeated, and only the last would count; give it once",
                                  (int)strcspn(use->flag->names, "|"), use->flag->names);
         if (lost)

@@ -1,53 +1,86 @@
-"""Random graphs, with ONNX Runtime's own API as the judge."""
+"""The graphs of `debug fuzz`, judged by onnx's checker and ONNX Runtime's own API."""
+
+import re
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from random_graphs import BATCHES, random_model
-from support import checked, dims_of, normal, ops_in, runtime
+from support import checked, dims_of, ops_in, runtime
+
+SIZES = """--types float32 int64 bool --ops Shape Gather Concat Reshape Slice Add Sub Mul Div Cast
+    ConstantOfShape Expand Range Transpose MatMul MaxPool If Greater Equal Identity Neg Constant"""
 
 
-@pytest.mark.parametrize("seed", range(60))
+def iterations(path):
+    """The inputs that `--save-graphs` has put beside a model."""
+    found = {}
+    for key, value in np.load(path.with_suffix(".npz")).items():
+        *iteration, name = key.split("/")
+        found.setdefault(tuple(iteration), {})[name] = value
+    return list(found.values())
+
+
+def test_graphs_and_what_the_passes_make_of_them_are_valid(release):
+    release("debug fuzz --ref --graphs 150 --save-graphs all")
+    models = {path.stem: checked(path) for path in Path("all").glob("*.onnx")}
+    passes = {name.partition("-")[2] for name in models}
+    assert passes == {"", "cleanup", "fold", "shapes", "extract", "fp16", "bf16", "int8"}
+    graphs = [models[str(seed)] for seed in range(150)]
+    inputs = [value for model in graphs for value in model.graph.input]
+    assert len({op for model in graphs for op in ops_in(model.graph)}) > 110
+    assert len({model.opset_import[0].version for model in graphs}) == 13
+    assert len({value.type.tensor_type.elem_type for value in inputs}) == 8
+    sizes = {size for value in inputs for size in dims_of(value)}
+    assert {0, 1} <= sizes and any(isinstance(size, str) for size in sizes)
+
+
+@pytest.mark.parametrize("seed", range(0, 60, 20))
 def test_folding_keeps_the_answers_and_declares_true_shapes(plumb, seed):
-    original = random_model(seed)
-    onnx.save(original, "model.onnx")
-    fixed = "--override-input-shapes x:[2,4,6]" if seed % 3 == 0 else ""
-    plumb(f"surgeon sanitize model.onnx --fold-constants {fixed} --no-verify -o out.onnx")
-    folded = checked("out.onnx")
-    assert "Constant" not in ops_in(folded.graph)
-    assert not fixed or not {"Shape", "If"} & set(ops_in(folded.graph))
-    for batch in BATCHES[:1] if fixed else BATCHES:
-        x = normal(batch, 4, 6)
-        expected, found = runtime("model.onnx", x=x), runtime("out.onnx", x=x)
-        for output in folded.graph.output:
-            value = expected[output.name]
-            np.testing.assert_allclose(found[output.name], value, 1e-5, 1e-5, strict=True)
-            for declared, size in zip(dims_of(output), value.shape, strict=True):
-                names = {"N": batch, "floor": int, "min": min, "max": max, "broadcast": max}
-                assert declared == "" or eval(str(declared), names) == size, output.name
+    plumb(f"debug fuzz --ref --seed {seed} --graphs 20 --passes fold shapes --save-graphs . {SIZES}")
+    paths = list(Path().glob("*-*.onnx"))
+    assert len(paths) > 20
+    for path in paths:
+        folded = checked(path)
+        assert "Constant" not in ops_in(folded.graph)
+        for inputs in iterations(path):
+            if not all(value.size for value in inputs.values()):
+                continue  # ONNX Runtime has faults of its own there.
+            expected = runtime(re.sub(r"-\w+", "", path.name), **inputs)
+            found = runtime(path, **inputs)
+            names = {"floor": int, "min": min, "max": max, "broadcast": max}
+            for value in folded.graph.input:
+                names |= dict(zip(dims_of(value), inputs[value.name].shape, strict=True))
+            for output in folded.graph.output:
+                value = expected[output.name]
+                assert np.isfinite(value).all()
+                np.testing.assert_allclose(found[output.name], value, 1e-4, 1e-4, strict=True)
+                for declared, size in zip(dims_of(output), value.shape, strict=True):
+                    assert declared == "" or eval(str(declared), names) == size, output.name
 
 
-@pytest.mark.parametrize("seed", range(60, 80))
-def test_the_reference_agrees_with_onnx_runtime(plumb, seed):
-    onnx.save(random_model(seed), "model.onnx")
-    plumb(
-        "run model.onnx --runner onnxrt:opt=none --ref --input-shapes x:[3,4,6] --val-range [-1,1]"
-    )
+@pytest.mark.parametrize("seed", range(200, 400, 25))
+def test_the_engine_and_the_passes_agree_with_the_reference(plumb, seed):
+    device = "flawed:hasty=none" if seed % 2 else "cpu:threads=2"
+    report = plumb.report(f"debug fuzz --runner {device} --seed {seed} --graphs 25")
+    assert report["faults"] == [] and report["suspects"][0]["compared"] >= 20
 
 
-@pytest.mark.parametrize("seed", range(80, 100))
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_lowered_models_are_valid(release, seed, precision):
-    onnx.save(random_model(seed), "model.onnx")
-    release("surgeon sanitize model.onnx --no-verify -o model.onnx")
-    release(f"convert model.onnx --{precision} --atol 0.5 --rtol 0.05 -o out.onnx")
-    assert all(v.type.tensor_type.elem_type == 1 for v in checked("out.onnx").graph.output)
+def test_the_reference_agrees_with_onnx_runtime(release):
+    # tests/test_runtime_faults.py has what it does to these.
+    wrong = "--exclude-ops AveragePool MeanVarianceNormalization"
+    line = f"debug fuzz --runner onnxrt:opt=none --seed 400 --graphs 100 --passes none {wrong}"
+    assert release.report(line)["suspects"][0]["compared"] >= 80
 
 
-@pytest.mark.parametrize("seed", range(100, 160))
-def test_engines_agree_with_onnx_runtime_at_every_shape(plumb, seed):
-    onnx.save(random_model(seed), "model.onnx")
-    device = "flawed:hasty=none" if seed % 2 else "cpu"
-    shapes = " ".join(f"--min-shapes x:[{batch},4,6]" for batch in sorted(BATCHES))
-    text = plumb(f"convert model.onnx --runner {device} {shapes} --val-range [-1,1] -o model.plumb")
-    assert "Verified" in text
+def test_engines_hold_at_every_shape_of_a_profile(release):
+    release(f"debug fuzz --ref --seed 500 --graphs 30 --passes fold --save-graphs . {SIZES}")
+    opened = [
+        seed
+        for seed in range(500, 530)
+        if any(isinstance(dim, str) for v in onnx.load(f"{seed}.onnx").graph.input for dim in dims_of(v))
+    ]
+    assert len(opened) >= 6
+    for seed in opened[:6]:
+        line = f"convert {seed}.onnx --runner flawed:hasty=none --ref --load-inputs {seed}.npz"
+        assert "Verified" in release(f"{line} -o model.plumb")

@@ -128,6 +128,20 @@ def test_a_function_is_given_each_candidates_inputs():
     assert [node.node for node in found.nodes] == ["first"]
 
 
+def test_fuzz_gives_what_the_command_does(release):
+    suspect = planted(*(f"Add_{n}|op|Sub|always" for n in range(9)))
+    found = plumb.fuzz(suspect, seed=3, graphs=4, nodes=2, ops="Add", types=["float32"], passes="fold")
+    line = f"debug fuzz --runner '{suspect}' --seed 3 --graphs 4 --nodes 2 --ops Add --types float32"
+    assert not found and found.report == release.report(f"{line} --passes fold", 1)
+    (finding,) = found.findings
+    assert (finding.kind, finding.fault.culprits[0].op, found.graphs) == ("fault", "Add", 4)
+    found.save_faults("bugs")
+    assert finding.replay in Path("bugs/README.txt").read_text()
+    assert plumb.fuzz("cpu", time_limit=0.01)
+    with pytest.raises(plumb.InvalidError, match="at least 1"):
+        plumb.fuzz(graphs=0)
+
+
 def test_repeat_counts_and_sorts(caplog):
     answers = iter([True, True, False, True])
     found = plumb.repeat(lambda: next(answers), "bad")

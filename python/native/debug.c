@@ -130,6 +130,13 @@ static const form rebuild_form = FORM(NESTED(search, search_form), SIZE(iteratio
                                       BOOL(until_good), BOOL(until_bad), PATH(artifacts_dir));
 #undef T
 
+#define T plumb_fuzz_options
+static const form fuzz_form =
+    FORM(NESTED(search, search_form), SIZE(seed), SIZE(graphs), DOUBLE(time_limit_s), SIZE(nodes),
+         NAMES(ops), NAMES(exclude_ops), NAMES(types), NAMES(exclude_types), NAMES(passes),
+         PATH(save_graphs));
+#undef T
+
 #define T plumb_site_options
 static const form site_form =
     FORM(PATH(order), PATH(reply), PATH(shared_dir), CUSTOM(ask, read_site_ask), STOP(stop));
@@ -168,16 +175,20 @@ SEARCH(debug_precision, plumb_precision_search_options, mixing_form)
 SEARCH(debug_reduce, plumb_reduce_options, reduce_form)
 SEARCH(debug_build, plumb_build_search_options, rebuild_form)
 
-static PyObject *debug_repeat(PyObject *module, PyObject *dict)
-{
-    plumb_repeat_options options;
-    plumb_diagnosis *found = NULL;
-    (void)module;
-    call *c = call_new();
-    bool fine = c && call_read(c, dict, &repeat_form, &options) &&
-                CALL(c, plumb_debug_repeat(&options, &found));
-    return search_end(c, fine, found);
-}
+#define SEARCH_WITHOUT_MODEL(name, options_type, options_form) \
+    static PyObject *name(PyObject *module, PyObject *dict) \
+    { \
+        options_type options; \
+        plumb_diagnosis *found = NULL; \
+        (void)module; \
+        call *c = call_new(); \
+        bool fine = c && call_read(c, dict, &(options_form), &options) && \
+                    CALL(c, plumb_##name(&options, &found)); \
+        return search_end(c, fine, found); \
+    }
+
+SEARCH_WITHOUT_MODEL(debug_repeat, plumb_repeat_options, repeat_form)
+SEARCH_WITHOUT_MODEL(debug_fuzz, plumb_fuzz_options, fuzz_form)
 
 /* The model, the good model and the inputs, each a handle or None. */
 static PyObject *diagnosis_parts(PyObject *module, PyObject *handle)
@@ -270,6 +281,7 @@ PyMethodDef debug_functions[] = {
     {"debug_reduce", debug_reduce, METH_VARARGS},
     {"debug_build", debug_build, METH_VARARGS},
     {"debug_repeat", debug_repeat, METH_O},
+    {"debug_fuzz", debug_fuzz, METH_O},
     {"diagnosis_parts", diagnosis_parts, METH_O},
     {"diagnosis_save_faults", diagnosis_save_faults, METH_VARARGS},
     {"site_new", site_new, METH_NOARGS},

@@ -12,6 +12,8 @@ from ._diagnosis import (
     Blame,
     Diagnosis,
     Fault,
+    FuzzFinding,
+    Fuzzing,
     MixedPrecision,
     NamedNode,
     Reduction,
@@ -24,6 +26,7 @@ from ._options import Precision, Runners
 from ._searches import (
     BlameKeywords,
     BuildKeywords,
+    FuzzKeywords,
     PrecisionKeywords,
     ReduceKeywords,
     RepeatKeywords,
@@ -35,6 +38,8 @@ __all__ = [
     "Candidate",
     "Diagnosis",
     "Fault",
+    "FuzzFinding",
+    "Fuzzing",
     "MixedPrecision",
     "NamedNode",
     "Reduction",
@@ -42,6 +47,7 @@ __all__ = [
     "Trial",
     "blame",
     "debug_build",
+    "fuzz",
     "precision",
     "reduce",
     "repeat",
@@ -88,3 +94,11 @@ def debug_build(
 
     The last runner is the engine, by default "cpu". One before it is trusted, by default "ref"."""
     return _searches.build(model, runners, options)
+
+
+@lists(FuzzKeywords)
+def fuzz(runners: Runners = (), **options: Unpack[FuzzKeywords]) -> Fuzzing:
+    """Looks for faults in runtimes, on random graphs. The first runner is trusted.
+
+    One runner alone is held against "ref", and with none those that are installed are."""
+    return _searches.fuzz(runners, options)

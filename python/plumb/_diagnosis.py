@@ -89,9 +89,7 @@ class Diagnosis(Report):
         return f"{super().__repr__()[:-1]}: {self.summary}>"
 
 
-class Blame(Diagnosis):
-    """It is true if the two runners agree."""
-
+class _WithFaults(Diagnosis):
     @property
     def culprits(self) -> tuple[NamedNode, ...]:
         return self.nodes
@@ -107,10 +105,6 @@ class Blame(Diagnosis):
             for index, row in enumerate(self.report["faults"])
         )
 
-    @property
-    def passing_rtol(self) -> float:
-        return number(self.report["passing_rtol"])
-
     def save_faults(self, folder: PathLike) -> None:
         """Writes a bug report that stands alone for each fault, as `-o` does."""
         if self._handle is None:
@@ -118,6 +112,42 @@ class Blame(Diagnosis):
         if not self.faults:
             raise InvalidError(f"there is no fault to report: {self.summary}")
         _native.diagnosis_save_faults(self._handle, folder)
+
+
+class Blame(_WithFaults):
+    """It is true if the two runners agree."""
+
+    @property
+    def passing_rtol(self) -> float:
+        return number(self.report["passing_rtol"])
+
+
+class FuzzFinding(NamedTuple):
+    """`kind` is "fault", "unexplained" or "refused", and `suspect` a runner or a pass. `replay` is
+    the command for the first of the `seeds` that show it."""
+
+    kind: str
+    suspect: str
+    after_pass: str | None
+    replay: str
+    seeds: list[int]
+    fault: Fault
+
+
+class Fuzzing(_WithFaults):
+    """It is true if only rounding and refusals were found, and enough was compared."""
+
+    @property
+    def graphs(self) -> int:
+        return int(self.report["graphs"])
+
+    @property
+    def findings(self) -> tuple[FuzzFinding, ...]:
+        """Each of the `faults`, with where it showed."""
+        return tuple(
+            FuzzFinding._make([*map(row.get, FuzzFinding._fields[:-1]), fault])
+            for row, fault in zip(self.report["faults"], self.faults, strict=True)
+        )
 
 
 class _WithModel(Diagnosis):

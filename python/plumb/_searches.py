@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, TypedDict, TypeVar
 from . import _native
 from ._checker import CandidateKeywords, Check, CheckKeywords, CheckLike, RepeatedCheck
 from ._data import DataLike, PathLike, paths_in
-from ._diagnosis import Blame, Diagnosis, MixedPrecision, Reduction, Repetition
+from ._diagnosis import Blame, Diagnosis, Fuzzing, MixedPrecision, Reduction, Repetition
 from ._errors import InvalidError
 from ._help import group
 from ._model import ModelLike, model_handle
@@ -99,6 +99,25 @@ class BuildKeywords(RunKeywords, CandidateKeywords, total=False):
     until: Until | None
 
 
+class FuzzKeywords(RunnerKeywords, total=False):
+    """The first graph has the `seed`, and each further one the next. There are 1,000 `graphs`, or
+    as many as a `time_limit` in seconds allows, each of up to about 12 `nodes`. `passes` are
+    among "cleanup", "fold", "shapes", "extract", "fp16", "bf16" and "int8", or "none".
+    `save_graphs` is a folder for every graph. Here the `timeout` is 20 by default."""
+
+    seed: int | None
+    graphs: int | None
+    time_limit: float | None
+    nodes: int | None
+    ops: str | Iterable[str] | None
+    exclude_ops: str | Iterable[str] | None
+    types: str | Iterable[str] | None
+    exclude_types: str | Iterable[str] | None
+    passes: str | Iterable[str] | None
+    save_graphs: PathLike | None
+    jobs: int | None
+
+
 class Elsewhere(Protocol):
     """Other machines, on which a search runs its trials."""
 
@@ -149,15 +168,20 @@ def _checking(
         yield Check(check, options, "" if elsewhere else folder, candidate, inputs)
 
 
-def _search(
-    runners: Runners, options: Keywords, check: Check | None, elsewhere: Elsewhere | None
-) -> dict[str, Any]:
-    fields = runner_fields(runners, options) | input_fields(options) | _state(options)
+def _cutting_runners(runners: Runners, options: Keywords) -> dict[str, Any]:
+    fields = runner_fields(runners, options)
     if fields["runner_options"]["own_runners"]:
         raise InvalidError(
             "a search runs parts of the model, which a function cannot do; name a runner such as "
             "'onnxrt', or judge with check="
         )
+    return fields
+
+
+def _search(
+    runners: Runners, options: Keywords, check: Check | None, elsewhere: Elsewhere | None
+) -> dict[str, Any]:
+    fields = _cutting_runners(runners, options) | input_fields(options) | _state(options)
     fields |= {"judge_options": judge_options(options), "check": check and check.fields}
     if elsewhere:
         fields |= {"executor": elsewhere.executor(check), "jobs": elsewhere.jobs}
@@ -264,3 +288,17 @@ def build(model: ModelLike, runners: Runners, options: Keywords) -> Diagnosis:
             **_until(options.get("until")),
         }
         return _found(Diagnosis, _native.debug_build, model_handle(model), fields)
+
+
+def fuzz(runners: Runners, options: Keywords) -> Fuzzing:
+    check_keywords("fuzz", options, FuzzKeywords)
+    for count in ("graphs", "nodes"):
+        if options.get(count) == 0:
+            raise InvalidError(f"{count} must be at least 1")
+    given = {key: options.get(key) for key in FuzzKeywords.__annotations__}
+    running = {key: given.pop(key) for key in (*RunnerKeywords.__annotations__, "jobs")}
+    if running["timeout"] is None and not running["in_process"]:
+        running["timeout"] = 20
+    search = _cutting_runners(runners, running) | _state(running)
+    given["time_limit_s"] = given.pop("time_limit")
+    return _found(Fuzzing, _native.debug_fuzz, given | {"search": search})

@@ -1,8 +1,4 @@
 /* `plumb debug blame`, and the line with which `run` points to it. */
-#include <stdio.h>
-#include <unistd.h>
-
-#include "base/path.h"
 #include "base/text.h"
 #include "cli/debug.h"
 #include "cli/values.h"
@@ -43,19 +39,6 @@ static plumb_error *read_rounding(const arguments *args, plumb_dtype *out)
     return NULL;
 }
 
-static plumb_error *check_folder(const arguments *args, const char *folder)
-{
-    static const char *const names[] = {"model.onnx", "inputs.npz", "expected.npz"};
-    char path[PATH_MAX + 16];
-    if (!*folder || (access(folder, F_OK) == 0 && !path_is_folder(folder)))
-        return error_invalid("-o takes a folder for the bug report, and '%s' is none", folder);
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        snprintf(path, sizeof path, "%s/%s", folder, names[i]);
-        TRY(args_check_target(args, path));
-    }
-    return NULL;
-}
-
 static plumb_error *blame(arguments *args, int *exit_code)
 {
     const char *folder = args_text(args, "--output");
@@ -66,18 +49,13 @@ static plumb_error *blame(arguments *args, int *exit_code)
         sizeof options, &job.search,
         .marks = marks.all || marks.names.count || marks.exclude.count ? &marks : NULL};
     if (folder)
-        TRY(check_folder(args, folder));
+        TRY(debug_check_folder(args, folder));
     TRY(read_rounding(args, &options.rounding));
     TRY(debug_begin(args, false, &job));
     for (size_t i = 0; i < job.reports.count; i++)
         options.charts |= report_format(job.reports.items[i]) == PLUMB_FORMAT_HTML;
     TRY(debug_show(&job, plumb_debug_blame(job.model, &options, &job.found)));
-    if (folder && job.found->faults.count) {
-        TRY(plumb_diagnosis_save_faults(job.found, folder));
-        console_printf(TONE_INFO, "Saved the bug report to %s", folder);
-    } else if (job.found->faults.count) {
-        console_printf(TONE_INFO, "-o DIR writes a bug report that stands alone");
-    }
+    TRY(debug_save_faults(&job, folder));
     return debug_end(&job, exit_code);
 }
 

@@ -111,6 +111,7 @@ static plumb_error *add_expected(const hunt *h, const fed_part *shown, const tri
             TRY(truth ? plumb_tensors_set(f->expected, shown->built.outputs.items[i], truth)
                       : tensors_pick(h->truth, shown->built.outputs.items[i], true, f->expected,
                                      NULL));
+        f->excess = v.error > v.allowed ? fmax(f->excess, v.error / v.allowed) : f->excess;
         if (chosen || !(v.error > v.allowed) ||
             (truth && dtype_of(truth->dtype)->kind != KIND_FLOAT))
             continue;

@@ -5,13 +5,19 @@
 #include "debug/blame.h"
 
 enum {
-    MARGIN = 4, /* Over the noise, which is one draw. */
-    MOST_DRAWS = 6,
-    FEW = 64,
+    MARGIN = 4,        /* Over the noise, which is one draw. */
+    FEW = 64,          /* Elements. */
     BLIND_MARGIN = 32, /* Over plain rounding, where the reference cannot measure the noise. */
 };
 
 static const double BLIND_QUANTIZING = 0.25;
+
+/* One draw of noise says little of a few elements, and may miss a tie. Those get the further ones.
+ */
+static const struct {
+    double boost;
+    bool for_ties, rounds;
+} draws[] = {{1}, {1}, {1}, {2, true}, {4, true}, {4, true}, {1, true, true}};
 
 verdict verdict_at(const trial *t, size_t index)
 {
@@ -251,12 +257,13 @@ static bool is_past(deviation error, deviation allowed)
     return error.worst > allowed.worst || error.mean > allowed.mean;
 }
 
-/* One draw of noise may miss a tie, and says little of a few elements. */
-static bool is_chancy(const judging *j, size_t output, bool only_ties)
+static bool needs_draw(const judging *j, size_t output, unsigned draw)
 {
     const plumb_tensor *found = plumb_tensors_find(j->found, j->f.built.outputs.items[output]);
-    return j->cones[j->f.p.outputs.items[output]->index].jumps ||
-           (!only_ties && found && found->count < FEW);
+    /* A divisor that is rounded to zero is a tie too. */
+    return !draw || j->cones[j->f.p.outputs.items[output]->index].jumps ||
+           (draws[draw].rounds && isinf(j->errors[output].largest)) ||
+           (!draws[draw].for_ties && found && found->count < FEW);
 }
 
 /* Raises what is allowed, for the outputs that are past it, to what noise does to them. *again is
@@ -265,19 +272,20 @@ static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
 {
     const hunt *h = j->h;
     const slot_list *outputs = &j->f.p.outputs;
-    noise_options options = {h->rounding,   narrows(h), h->quantized,
-                             h->s->running, draw,       draw == MOST_DRAWS - 1};
+    noise_options options = {h->rounding, narrows(h),        h->quantized,      h->s->running,
+                             draw,        draws[draw].boost, draws[draw].rounds};
     options.running.observer = NULL;
     slot_list doubtful = {0};
     plumb_tensors *shaken[2];
     fed_part f;
     *again = false;
     for (size_t i = 0; i < outputs->count; i++)
-        if (is_past(j->errors[i], j->allowed[i]) && (!draw || is_chancy(j, i, options.rounds)))
+        if (is_past(j->errors[i], j->allowed[i]) && needs_draw(j, i, draw))
             TRY(LIST_ADD(&j->lane->scratch, &doubtful, outputs->items[i]));
     for (size_t i = 0; j->hasty && i < outputs->count; i++)
         if (j->errors[i].worst > BLIND_MARGIN * j->allowed[i].worst)
             return NULL;
+    *again = true;
     if (!doubtful.count)
         return NULL;
     TRY(narrow_to(j, &doubtful, &f));
@@ -342,6 +350,8 @@ static plumb_error *describe(const judging *j, size_t output, verdict v, buffer 
                       plumb_dtype_name(found->dtype), highest);
     } else if (isinf(v.largest)) {
         buffer_puts(text, "is NaN or infinite in other places than it should be");
+    } else if (v.allowed > 0 && v.error > 1e9 * v.allowed) {
+        buffer_printf(text, "is off by up to %.3g", v.largest);
     } else if (v.allowed > 0) {
         buffer_printf(text, "is off by up to %.3g, which is %.*f times what %s explains", v.largest,
                       v.error < 10 * v.allowed, v.error / v.allowed,
@@ -393,7 +403,7 @@ static plumb_error *judge_outputs(judging *j)
             TRY(deviation_in(j, slot, j->f.built.outputs.items[i], j->found, NULL, &j->errors[i]));
     }
     bool again = true;
-    for (unsigned draw = 0; again && draw < MOST_DRAWS; draw++)
+    for (unsigned draw = 0; again && draw < COUNT_OF(draws); draw++)
         TRY(allow_for_noise(j, draw, &again));
     for (size_t i = 0; i < outputs->count; i++)
         TRY(add_verdict(j, i));

@@ -53,6 +53,7 @@ typedef struct {
     plumb_model *model;
     plumb_tensors *inputs, *expected;
     double atol, rtol;
+    double excess;       /* The largest error, over what rounding explains. */
     fuzz_origin *origin; /* NULL but for `debug fuzz`, whose faults may have no nodes. */
 } fault;
 

@@ -109,10 +109,10 @@ static plumb_error *shake(noise *n, op_value *value, size_t terms, bool approxim
         return NULL;
     TRY(make_own(value));
     for (double *x = value->f64; x < value->f64 + value->count; x++) {
-        double by = n->options->draw ? copysign(1, draw(n)) : draw(n);
+        double by = n->options->draw && !n->options->rounds ? copysign(1, draw(n)) : draw(n);
         /* A few whole numbers are a shape, which is computed exactly. */
         if (isfinite(*x) && (value->count > OP_MAX_RANK || approximated || *x != rint(*x)))
-            *x += by * (share * fabs(*x) + distance);
+            *x += by * n->options->boost * (share * fabs(*x) + distance);
     }
     return NULL;
 }
@@ -128,7 +128,7 @@ static plumb_error *coarsen(noise *n, op_value *value, double step, double level
         most = isfinite(value->f64[i]) ? MAX(most, fabs(value->f64[i])) : most;
     step = isnan(step) ? most / levels : MIN(step, WIDEST * most / levels);
     for (size_t i = 0; i < value->count; i++)
-        value->f64[i] += draw(n) * step / 2;
+        value->f64[i] += draw(n) * n->options->boost * step / 2;
     return NULL;
 }
 
@@ -199,7 +199,7 @@ static plumb_error *quantizing(noise *n, op_call *c, bool after)
     return coarsen(n, c->out, NAN, restores || strstr(c->node->op, "NBits") ? 7 : 31);
 }
 
-/* Overflow is no rounding, so it is left undone. */
+/* Overflow and underflow are no rounding, so they are left undone. */
 static plumb_error *round_really(const noise *n, op_value *value)
 {
     if (!has_elements(value) || !value_is_float(value))
@@ -208,7 +208,7 @@ static plumb_error *round_really(const noise *n, op_value *value)
     for (double *x = value->f64; x < value->f64 + value->count; x++) {
         double rounded = *x;
         doubles_round(real_type(n, value), &rounded, 1);
-        *x = isfinite(rounded) ? rounded : *x;
+        *x = fabs(rounded - *x) <= unit_roundoff(real_type(n, value)) * fabs(*x) ? rounded : *x;
     }
     return NULL;
 }

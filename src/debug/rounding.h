@@ -46,6 +46,7 @@ typedef struct {
     bool quantized;      /* And without quantizing. */
     plumb_runner_options running;
     unsigned draw; /* Each number shakes in another way. From 1 on, always by the most. */
+    double boost;  /* How many times as far as usual. */
     bool rounds;   /* The first run really rounds instead, which makes values equal as no shaking
                       does. */
 } noise_options;

@@ -110,7 +110,13 @@ static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
     uname(&machine);
     buffer_printf(&text, "%s is wrong in ", suspect.runtime);
     phrase_culprits(&text, d, index);
-    buffer_printf(&text, ".\n\nOn inputs.npz, %s.\n", f->finding);
+    /* A node's name may hold a line break. */
+    text_printable(out, buffer_text(&text), text.size);
+    out->failed |= text.failed;
+    buffer_clear(&text);
+    buffer_puts(&text, ".\n\nOn inputs.npz, ");
+    text_printable(&text, f->finding, strlen(f->finding));
+    buffer_puts(&text, ".\n");
     phrase_optimizer(&text, f);
     buffer_printf(&text,
                   "%s\nTo see it: %s\n\nmodel.onnx    cut from %s\ninputs.npz    "

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "runner/locate.h"
 
 enum { USUAL_GRAPHS = 1000, USUAL_NODES = 12, MOST_NODES = 1000, GRAPHS_A_LANE = 16 };
 
@@ -112,8 +113,14 @@ static plumb_error *start_runners(fuzzing *f)
     for (size_t i = 0; i < f->runners.count;) {
         const char **spec = &f->runners.items[i];
         fuzz_tally tally = {0};
-        plumb_error *err = examine_runner(f, i, &tally.runtime);
-        if (err && !f->s->options.runners.count && plumb_error_code(err) == PLUMB_NOT_INSTALLED) {
+        const char *path;
+        bool usual = !f->s->options.runners.count;
+        /* A module that was not built is no runner at all. */
+        plumb_error *err = usual && i && strcmp(*spec, "cpu") != 0
+                               ? module_locate(&f->s->pool, *spec, &path)
+                               : NULL;
+        err = err ? err : examine_runner(f, i, &tally.runtime);
+        if (err && usual && plumb_error_code(err) == PLUMB_NOT_INSTALLED) {
             observe_log(f->s->observer, PLUMB_LOG_WARNING, "%s is not installed, and is left out",
                         *spec);
             plumb_error_free(err);

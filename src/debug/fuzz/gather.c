@@ -38,14 +38,16 @@ static plumb_error *key_of(arena *pool, const showing *shown, size_t index, cons
 {
     const plumb_diagnosis *d = shown->found;
     const fault *f = &d->faults.items[index];
+    /* A fault that comes and goes seems to need any of them. */
+    bool by_optimizer = f->optimizers.count && f->optimizers.count <= 2;
     name_list names = {0};
     buffer key = {0};
     if (f->outcome == TRIAL_REFUSED && shown->refusal)
         return (*out = refusal_key(pool, shown->tally, f->finding)) ? NULL : error_no_memory();
-    for (size_t i = 0; i < d->nodes.count && !f->optimizers.count; i++)
+    for (size_t i = 0; i < d->nodes.count && !by_optimizer; i++)
         if (d->nodes.items[i].fault == index)
             TRY(LIST_ADD(pool, &names, d->nodes.items[i].op));
-    if (f->optimizers.count)
+    if (by_optimizer)
         TRY(LIST_ADD(pool, &names, f->optimizers.items[0]));
     if (names.count)
         qsort((void *)names.items, names.count, sizeof *names.items, by_name);

@@ -209,6 +209,9 @@ plumb_error *graph_generate(arena *pool, uint64_t seed, const graph_options *opt
         TRY(attempt(&g));
         idle = main->nodes.count > before ? 0 : idle;
     }
+    out->sized_by_data = false;
+    for (size_t i = 0; i < main->nodes.count; i++)
+        out->sized_by_data |= (main->nodes.items[i].def->flags & (OP_ALLOCATES | OP_WHOLE)) != 0;
     TRY(add_outputs(d));
     TRY(model_index(d->model));
     TRY(gather_values(d, &out->values));

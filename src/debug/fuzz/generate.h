@@ -15,6 +15,7 @@ typedef struct {
     /* Every input and result of the main graph, in two iterations whose open sizes differ. All are
      * finite, and no integer has overflowed. */
     plumb_data *values;
+    bool sized_by_data; /* It has a node such as NonZero, so rounding may change its shapes. */
 } random_graph;
 
 /* The operators that a graph can have, and the types. */

@@ -58,7 +58,10 @@ const recipe recipes[] = {
     {"channels", 0, REAL, 2, 0, "weight([dim(x,1), [rank(x)-2: 1]])"},
     {"last", 0, REAL, 1, 0, "weight([dim(x,-1)])"},
     {"size", 0, NULL, 1, 0, "Gather(Shape(x), [a])"},
-    {"step", 0, NULL, 0, 0, "activation(x)|Neg(x)|Add(x, weight(within))|Mul(x, data(dims(x)))"},
+    {"step", 0, REAL, 0, 0, "activation(x)|Neg(x)|Add(x, weight(within))|Mul(x, data(dims(x)))"},
+    {"step", 0, "li", 0, 0, "Neg(x)|Add(x, weight(within))|Mul(x, data(dims(x)))"},
+    {"step", 0, "cu", 0, 0, "Abs(x)|Sign(x)"},
+    {"step", 0, "b", 0, 0, "Not(x)|Xor(x, data(dims(x)))"},
 
     /* Element by element. */
     {"activation", 8, "fdh lic@14", 0, 0, "Relu(x)"},
@@ -125,7 +128,7 @@ const recipe recipes[] = {
     {"move", 4, NULL, 1, 0,
      "a=axis; n=dim(x,a); k=1~n-1; Split(x, split=[k, n-k], axis=a, outputs=2)|"
      "Split(x, split=[1, k-1, n-k], axis=a, outputs=3)|"
-     "(k=2|3; Split(x, axis=a, num_outputs@18=k, outputs=k))"},
+     "(k=2~3; j=k~n; Split(x, axis=a, num_outputs@18=k, outputs=k))"},
     {"move", 8, NULL, 1, 0,
      "a=axes|[axis]; n=dim(a,0); Slice(x, [n: 0|1|-3~3], [n: -1|2|3|5|9223372036854775807], a,"
      " _|[n: 1|1|2|3])|Slice(x, [n: -1|2|100], [n: 0|-4|-9223372036854775807], a, [n: -1|-2])"},
@@ -161,7 +164,7 @@ const recipe recipes[] = {
     {"scatter", 1, "fdli@18", 1, 0,
      "ScatterND(x, weight([3, 1], 0, least(dim(x,0))-1), data(with(x, 0, 3)),"
      " reduction='add'|'mul'|'max'|'min')"},
-    {"scatter", 1, "li", 0, 3, "OneHot(x, 1~12, as([0, 1]|[-1, 2], float32|int64), axis=_|0|-1)"},
+    {"scatter", 1, "li", 1, 3, "OneHot(x, 1~12, as([0, 1]|[-1, 2], float32|int64), axis=_|0|-1)"},
     {"choose", 3, NUMBER, 1, 0, "a=axis; TopK(x, [1~dim(x,a)], axis=a, largest=_|0, outputs=2)"},
     {"choose", 1, NULL, 1, 0, "NonZero(x)"},
     {"choose", 1, NULL, 1, 0, "a=axis; Compress(x, data([dim(x,a)], bool), axis=a)"},
@@ -330,7 +333,7 @@ const recipe recipes[] = {
      "Attention(x, data(dims(x)), x, is_causal=1)"},
 
     /* Control flow. */
-    {"control", 4, NULL, 1, 0,
+    {"control", 4, "fdhli", 1, 0,
      "a=axis; c=data([], bool)|weight([1], 0, 1, bool)|Greater(size, 2)|Equal(size, 2)|"
      "Greater(ReduceSum(x, keepdims=0), 0.0);"
      "If(c, then_branch={: step(step)|step|Identity(x)}, else_branch={: step|Concat(x, x, "

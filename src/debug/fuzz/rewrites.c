@@ -1,6 +1,4 @@
 /* The passes that a random graph goes through. */
-#include <math.h>
-
 #include "debug/fuzz/fuzz.h"
 #include "debug/rounding.h"
 #include "passes/passes.h"
@@ -73,6 +71,7 @@ static plumb_error *extract(passing *p, rewritten *out)
 {
     const plumb_tensors *seen = plumb_data_iteration(p->graph->values, 0, 0);
     op_program *program;
+    out->samples = 1; /* Sizes that inference cannot tell are fixed as they were seen. */
     TRY(program_build(p->pool, p->graph->model, &program));
     const slot_list *outputs = &program->main->outputs;
     const op_slot *last = outputs->items[draw_bits(&p->stream) % outputs->count], *first = last;
@@ -132,19 +131,16 @@ static plumb_error *to_bfloat16(passing *p, rewritten *out)
 static plumb_error *calibrate(void *context, const plumb_model *model, plumb_names tensors,
                               float *scales)
 {
-    const plumb_data *values = ((const passing *)context)->graph->values;
+    const plumb_tensors *values =
+        plumb_data_iteration(((const passing *)context)->graph->values, 0, 0);
     (void)model;
     for (size_t i = 0; i < tensors.count; i++) {
-        double least, most, largest = 0;
-        for (size_t s = 0; s < plumb_data_iteration_count(values, 0); s++) {
-            const plumb_tensor *value =
-                plumb_tensors_find(plumb_data_iteration(values, 0, s), tensors.items[i]);
-            if (!value)
-                return error_invalid("the graph had no '%s'", tensors.items[i]);
-            TRY(tensor_magnitudes(value, &least, &most));
-            largest = fmax(largest, most);
-        }
-        scales[i] = largest > 1e-30 ? (float)(largest / INT8_MAX) : 1;
+        const plumb_tensor *value = plumb_tensors_find(values, tensors.items[i]);
+        double least, most;
+        if (!value)
+            return error_invalid("the graph had no '%s'", tensors.items[i]);
+        TRY(tensor_magnitudes(value, &least, &most));
+        scales[i] = most > 1e-30 ? (float)(most / INT8_MAX) : 1;
     }
     return NULL;
 }
@@ -156,6 +152,7 @@ static plumb_error *to_int8(passing *p, rewritten *out)
     for (size_t i = 0; i < nodes->count; i++)
         if (strcmp(nodes->items[i]->op, "DequantizeLinear") == 0)
             return NULL;
+    out->samples = 1; /* A scale for both may be far too large for one. */
     if (!has_float32(p, true))
         return NULL;
     TRY(model_to_int8(p->graph->model, &(quantizing){&options, calibrate, p}, &out->model));

@@ -356,7 +356,9 @@ const op_def normalize_rows[] = {
     {"LpNormalization", 1, "F>F", "axis:i p:i", lines_shape, lines_reference, 0,
      &(const line_rule){norm_line}},
     {"LRN", 1, "F>F", "alpha:f beta:f bias:f size:i!", response_shape, response_reference},
-    {"MeanVarianceNormalization", 9, "F>F", "axes:I", mean_variance_shape, mean_variance_reference},
+    /* ONNX defines it by a function whose constants are float32. */
+    {"MeanVarianceNormalization", 9, "F>F", "axes:I", mean_variance_shape, mean_variance_reference,
+     OP_NO_FLOAT16 | OP_NO_BFLOAT16},
     {"RMSNormalization", 23, "FG>G", LAYER},
     {"SimplifiedLayerNormalization", 1, "FG>Gf?", LAYER},
     LINES("Softmax", soft_line),

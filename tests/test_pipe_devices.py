@@ -70,6 +70,7 @@ before = copies()
 pipe(requests[:-1])
 print(before, copies())
 assert all(request["result"].__dlpack_device__() == (2, 0) for request in requests[:-1])
+assert np.all(np.from_dlpack(requests[3]["result"], device="cpu") == 6)
 pipe(requests[-3:])
 assert np.all(requests[-1]["result"] == 14)
 again = [{"data": request["result"]} for request in requests[:-1]]

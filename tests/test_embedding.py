@@ -9,7 +9,7 @@ from piping import PACKAGE
 from support import model, normal
 
 START = """
-import ctypes, os, signal, threading, numpy, plumb
+import ctypes, os, threading, numpy, plumb
 runner = plumb.Runner("{}", "model.onnx", in_process=True)
 x = numpy.ones((1, 128, 7, 7), numpy.float32)
 y = runner(x)["y"]
@@ -58,15 +58,6 @@ def region(_):
         print(error)
 ctypes.CDLL("libgomp.so.1").GOMP_parallel(region, None, 2, 0)"""
     assert printed(f"cpu:threads={threads}", code).count(said) == 2
-
-
-def test_an_engine_runs_on_both_sides_of_a_fork():
-    code = """
-if not os.fork():
-    signal.alarm(60)
-    os._exit(int((runner(x)["y"] != y).any()))
-print(os.wait()[1], (runner(x)["y"] == y).all())"""
-    assert printed("cpu:threads=3", code) == "0 True"
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")

@@ -94,7 +94,7 @@ typedef struct {
 } team_settings;
 
 /* How many of so many threads OpenMP will give. */
-int team_open(int threads);
+int team_size(int threads);
 /* Between these two a parallel region has exactly the device's threads. The second returns the
  * error that it is given. */
 plumb_error *team_enter(const cpu *device, team_settings *callers);

@@ -5,16 +5,17 @@
 #include <pthread.h>
 
 /* Looked up, since another package may have loaded a libgomp from before OpenMP 5. */
-static int (*pause_all)(omp_pause_resource_t);
+static int (*pause_resource)(omp_pause_resource_t kind, int device);
 
 static void end_threads(void)
 {
-    pause_all(omp_pause_soft);
+    /* The host's alone: pausing a device would lose what the program has offloaded to it. */
+    pause_resource(omp_pause_soft, omp_get_initial_device());
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    *(void **)&pause_all = dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
-    if (pause_all)
+    *(void **)&pause_resource = dlsym(RTLD_DEFAULT, "omp_pause_resource");
+    if (pause_resource)
         pthread_atfork(end_threads, NULL, NULL);
 }

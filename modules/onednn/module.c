@@ -65,7 +65,7 @@ static plumb_error *cpu_open(const plumb_host *given, const plumb_device_request
     cpu *device = calloc(1, sizeof *device);
     if (!device)
         return no_memory();
-    device->threads = team_open(request->threads);
+    device->threads = team_size(request->threads);
     device->simd = best_simd();
     pthread_mutex_init(&device->store.lock, NULL);
     if (dnnl_engine_create(&device->engine, dnnl_cpu, 0) != dnnl_success) {

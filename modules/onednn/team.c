@@ -4,35 +4,12 @@
  * And the settings are shared with whatever else uses OpenMP on the calling thread, such as
  * PyTorch.
  */
-#include <dlfcn.h>
 #include <omp.h>
 
 #include "cpu.h"
 
-/* GNU OpenMP ends the calling thread's pool even so. A hard one would end LLVM's for all threads.
- */
-enum { PAUSE_SOFT = 1 };
-
-static int (*pause_resource)(int kind, int device);
-
-/* A child has none of the pool's threads, and GNU OpenMP would wait for them for ever. */
-static void end_pool(void)
+int team_size(int threads)
 {
-    pause_resource(PAUSE_SOFT, omp_get_initial_device());
-}
-
-static void watch_forks(void)
-{
-    /* The OpenMP that the process loaded first may be older than this function. */
-    *(void **)&pause_resource = dlsym(RTLD_DEFAULT, "omp_pause_resource");
-    if (pause_resource)
-        pthread_atfork(end_pool, NULL, NULL);
-}
-
-int team_open(int threads)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     return omp_get_max_active_levels() ? MIN(threads, omp_get_thread_limit()) : 1;
 }
 

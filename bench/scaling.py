@@ -137,7 +137,9 @@ def scaling() -> list[Ratio]:
 
 def save_weights(name: str, size: float, width: int = 2048) -> None:
     """Products whose weights take that many bytes, in a file that is written a weight at a time."""
-    one = np.linalg.qr(np.random.default_rng(0).standard_normal((width, width)))[0].astype("f4")
+    one = np.linalg.qr(np.random.default_rng(0).standard_normal((width, width)))[0].astype(
+        "f4", "C"
+    )
     nodes, weights = [], []
     with (WORK / f"{name}.data").open("wb") as data:
         for i in range(math.ceil(size / one.nbytes)):
@@ -146,7 +148,7 @@ def save_weights(name: str, size: float, width: int = 2048) -> None:
             weight.data_location = weight.EXTERNAL
             for key, text in (("location", f"{name}.data"), ("offset", data.tell())):
                 weight.external_data.add(key=key, value=str(text))
-            data.write(np.roll(one, i, axis=0).tobytes())
+            data.writelines((one[i:].data, one[:i].data))
             weights.append(weight)
             nodes.append(onnx.helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]))
     x, y = (growing.value(f"x{i}", (1, width)) for i in (0, len(nodes)))

@@ -376,6 +376,12 @@ def test_many_inputs_build_an_engine(capped):
     capped(f"{BUILD} --threads 1", "Verified", code=0)
 
 
+def test_an_engine_whose_data_decides_many_shapes(capped):
+    nodes = repeated("e{0} = Less(k, x{0})  c{0} = Compress(x{0}, e{0})  x{1} = Sqrt(c{0})", 1500)
+    model(f"(float[9] x0) => (float[K] x1500) {{ {nodes} }}", k=np.float32(0.5))
+    capped("run model.onnx --ref --runner cpu:threads=1", code=0)
+
+
 def test_many_strange_names_are_paired_by_position(capped):
     for letter in "ab":
         np.savez(letter, **{f"{letter}{i}_": np.float32(i) for i in range(8000)})

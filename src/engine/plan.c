@@ -200,19 +200,20 @@ static plumb_error *plan_steps(stage *s, size_t first)
     return stage_lay_out(s);
 }
 
-static plumb_error *stage_new(plumb_engine *e, size_t profile, stage **out)
+/* `slots` may be NULL, for a table of its own. */
+static plumb_error *stage_new(plumb_engine *e, size_t profile, whereabouts *slots, stage **out)
 {
     stage *s = *out = memory_zeroed(1, sizeof **out);
     if (!s)
         return error_no_memory();
-    *s = (stage){.e = e, profile, .end = SIZE_MAX};
-    return ARENA_NEW(&s->pool, s->slots, e->program->slots.count);
+    *s = (stage){.e = e, profile, .slots = slots, .end = SIZE_MAX};
+    return slots ? NULL : ARENA_NEW(&s->pool, s->slots, e->program->slots.count);
 }
 
 plumb_error *stage_first(plumb_engine *e, size_t profile, const op_value *inputs, stage **out)
 {
     const slot_list *outputs = &e->program->main->outputs;
-    TRY(stage_new(e, profile, out));
+    TRY(stage_new(e, profile, NULL, out));
     stage *s = *out;
     TRY(engine_start_inference(e, &s->pool, inputs,
                                &(infer_options){.computes = computes, .context = s}, &s->found));
@@ -224,7 +225,7 @@ plumb_error *stage_first(plumb_engine *e, size_t profile, const op_value *inputs
     return plan_steps(s, 0);
 }
 
-/* Sizes that were symbols belong to the old table, so they are unknown in the new one. */
+/* Sizes that were symbols may belong to another table, so they become unknown. */
 static op_value carried_over(const op_value *planned, const op_value *run)
 {
     if (value_is_constant(run))
@@ -236,23 +237,29 @@ static op_value carried_over(const op_value *planned, const op_value *run)
     return value;
 }
 
+/* A stage that will not run again hands its tables on, since they are as large as the graph. */
 plumb_error *stage_next(const stage *before, const op_frame *run, stage **out)
 {
     plumb_engine *e = before->e;
-    TRY(stage_new(e, before->profile, out));
+    bool inherits = !before->is_kept;
+    TRY(stage_new(e, before->profile, inherits ? before->slots : NULL, out));
     stage *s = *out;
-    TRY(inference_open(&s->pool, e->program, &(infer_options){.computes = computes, .context = s},
-                       &s->found));
-    for (size_t i = 0; i < e->program->main->slots.count; i++) {
-        const op_slot *slot = e->program->main->slots.items[i];
-        const placement *placed = before->slots[slot->index].placed;
-        if (e->last_use[slot->index] <= before->end)
+    if (inherits)
+        s->found = before->found;
+    else
+        TRY(inference_open(&s->pool, e->program,
+                           &(infer_options){.computes = computes, .context = s}, &s->found));
+    for (size_t i = 0; i < e->program->slots.count; i++) {
+        const op_slot *slot = e->program->slots.items[i];
+        whereabouts was = before->slots[i];
+        if (e->last_use[i] <= before->end ||
+            (inherits && !was.placed && (!e->varies[i] || !inferred_value(s->found, slot)->kind)))
             continue;
-        *inferred_value(s->found, slot) =
-            carried_over(inferred_value(before->found, slot), &run->values[slot->index]);
-        s->slots[slot->index].on_host = before->slots[slot->index].on_host;
-        if (placed)
-            TRY(stage_place(s, slot, placed->at, &placed->view));
+        op_value value = carried_over(inferred_value(before->found, slot), &run->values[i]);
+        frame_put(&s->found->frame, slot, &value);
+        s->slots[i] = (whereabouts){NULL, was.on_host};
+        if (was.placed)
+            TRY(stage_place(s, slot, was.placed->at, &was.placed->view));
     }
     return plan_steps(s, before->end);
 }
@@ -262,7 +269,7 @@ plumb_error *stage_of_layer(plumb_engine *e, const layer *l, const plumb_tactic 
 {
     plumb_layer described;
     bool fits;
-    TRY(stage_new(e, 0, out));
+    TRY(stage_new(e, 0, NULL, out));
     stage *s = *out;
     TRY(inference_open(&s->pool, e->program, NULL, &s->found));
     for (size_t i = 0; i < l->steps.count; i++) {

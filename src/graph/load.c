@@ -33,6 +33,7 @@ static bool tensor_is_likely(arena *pool, span bytes)
 static plumb_error *refuse_file(plumb_model *model, span bytes, const char *cause)
 {
     TRY(tensorflow_refuse_file(model->path, bytes));
+    TRY(file_check_packing(bytes));
     if (json_is_likely(bytes) || span_starts(bytes, NPY_MAGIC) || safetensors_is_likely(bytes) ||
         tensor_is_likely(&model->pool, bytes))
         return error_invalid("it holds data, not an ONNX model; data goes to --load-inputs, "

@@ -8,11 +8,17 @@ typedef struct {
     bool only_live;
 } graph_writer;
 
+/* The way is shortened for the next, since each link of a long chain may have its readers. */
 static const char *name_of(const op_slot *slot)
 {
-    while (slot && slot->same_as)
-        slot = slot->same_as;
-    return slot ? slot->name : "";
+    op_slot *last = (op_slot *)slot;
+    while (last && last->same_as)
+        last = last->same_as;
+    for (op_slot *link = (op_slot *)slot, *next; link != last; link = next) {
+        next = link->same_as;
+        link->same_as = last;
+    }
+    return last ? last->name : "";
 }
 
 static plumb_error *write_names(const graph_writer *w, const slot_list *slots, name_list *names)

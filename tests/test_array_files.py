@@ -162,6 +162,7 @@ def test_no_pickle_is_loaded(release):
     [
         ("np.array([None, {}])", "holds objects such as None"),
         ("np.ma.array(['a', 'b'], mask=[0, 1])", "masked"),
+        ("np.array(['a', b'b\\0'], object)", "zero byte"),
     ],
 )
 def test_a_script_hands_over_no_objects(release, value, words):

@@ -38,6 +38,8 @@ def as_array(name: str, value: Any) -> Any:
         if not isinstance(item, (str, bytes)):
             sys.exit(f"{name!r} must hold numbers or text, and holds objects such as {item!r:.80}.")
     texts = [t.encode(errors="surrogateescape") if isinstance(t, str) else t for t in array.flat]
+    if any(text.endswith(b"\0") for text in texts):
+        sys.exit(f"A string of {name!r} ends in a zero byte, which NumPy's format would drop.")
     return np.array(texts, bytes).reshape(array.shape)
 
 

@@ -213,6 +213,11 @@ static plumb_error *write_strings(const plumb_tensor *tensor, byte_sink *take, v
     const plumb_string *strings = data;
     for (size_t i = 0; i < tensor->count; i++) {
         size_t characters = 0;
+        if (strings[i].size && !strings[i].data[strings[i].size - 1])
+            return plumb_error_new(PLUMB_UNSUPPORTED,
+                                   "string %zu ends in a zero byte, which NumPy's format would "
+                                   "drop; keep such bytes in a tensor of uint8",
+                                   i);
         for (size_t at = 0; at < strings[i].size; at++)
             characters += (strings[i].data[at] & 0xc0) != 0x80;
         most_characters = MAX(most_characters, characters);

@@ -142,9 +142,7 @@ plumb_error *report_render(const report_source *source, plumb_format format, buf
         return error_invalid("%d is not one of the formats in plumb_format", (int)format);
     if (!(report_formats(source) & 1U << format))
         return error_invalid("this kind of result does not have that format; ask for JSON");
-    void *locale = text_locale_enter();
     plumb_error *err = render_as(source, format, out);
-    text_locale_leave(locale);
     return err ? err : buffer_error(out);
 }
 

@@ -90,9 +90,7 @@ plumb_error *plumb_study_gather(const plumb_gather_options *options, plumb_study
 {
     arena pool = {0};
     *out = NULL;
-    void *locale = text_locale_enter();
     plumb_error *err = gather_and_save(&pool, options, out);
-    text_locale_leave(locale);
     return finish(&pool, err, out);
 }
 
@@ -113,8 +111,5 @@ plumb_error *plumb_study_check_path(const char *path)
 
 plumb_error *plumb_study_save_perf_csv(const plumb_study *study, bool verbose, const char *path)
 {
-    void *locale = text_locale_enter();
-    plumb_error *err = perf_save_csv(study, verbose, path);
-    text_locale_leave(locale);
-    return err;
+    return perf_save_csv(study, verbose, path);
 }

@@ -26,11 +26,12 @@ void model_look_at(arena *pool, const plumb_model *model)
     plumb_outline_free(outline);
 }
 
+/* An empty tensor can have long axes too. */
 static bool is_large(const op_value *value)
 {
     double count = 1;
     for (int axis = 0; value_has_shape(value) && axis < value->rank; axis++)
-        count *= (double)value->dims[axis];
+        count *= (double)MAX(value->dims[axis], 1);
     return count > MOST_ELEMENTS;
 }
 

@@ -3,6 +3,9 @@
 #include "models.h"
 #include "plumb/inputs.h"
 
+/* A node may have 65,536 outputs, which only take time. */
+enum { MOST_VALUES = 500 };
+
 static plumb_error *read_graph(arena *pool, span input)
 {
     const plumb_marks all = {sizeof all, .all = true};
@@ -12,6 +15,8 @@ static plumb_error *read_graph(arena *pool, span input)
     if (!model->graphdef)
         return error_invalid("it is for another target");
     EXPECT(!fuzz_went_well(model_require_onnx(model)));
+    if (model->value_names.count > MOST_VALUES)
+        return NULL;
     model_look_at(pool, model);
     if (fuzz_went_well(plumb_inputs_generate(model, NULL, &inputs)))
         plumb_data_free(inputs);

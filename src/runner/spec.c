@@ -76,11 +76,18 @@ plumb_error *spec_add_default(arena *pool, runner_spec *spec, const char *key, c
     return NULL;
 }
 
+static void add_escaped(buffer *out, const char *text)
+{
+    for (; *text; text++)
+        buffer_printf(out, "%s%c", *text == ',' || *text == '\\' ? "\\" : "", *text);
+}
+
 void spec_text_add(buffer *text, const char *key, const char *value)
 {
-    buffer_printf(text, "%c%s=", strchr(buffer_text(text), ':') ? ',' : ':', key);
-    for (; *value; value++)
-        buffer_printf(text, "%s%c", *value == ',' || *value == '\\' ? "\\" : "", *value);
+    buffer_puts(text, strchr(buffer_text(text), ':') ? "," : ":");
+    add_escaped(text, key);
+    buffer_puts(text, "=");
+    add_escaped(text, value);
 }
 
 const char *spec_get(const runner_spec *spec, const char *key)

@@ -11,7 +11,7 @@ target_compile_definitions(fuzz_targets PRIVATE BLANK_DEVICE="$<TARGET_FILE:blan
 target_compile_options(fuzz_targets PRIVATE -Wno-unused-parameter)
 target_link_libraries(fuzz_targets PUBLIC commands core)
 
-foreach(source fence.c targets/replies.c)
+foreach(source ${sources})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   file(STRINGS ${source} wrapped REGEX "^WRAP")
   string(REGEX MATCHALL "[a-z_]+" wrapped "${wrapped}")

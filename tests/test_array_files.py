@@ -8,11 +8,13 @@ import itertools
 import json
 import lzma
 import pickle
+import subprocess
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from piping import PATIENCE
 from piping import plumb as package
 from support import f32, model, relu
 
@@ -181,3 +183,14 @@ def test_a_script_as_notepad_saves_it_beside_a_strangers_files(release):
     Path("mine/load.py").write_text(text, "utf-8-sig", newline="\r\n")
     release("run model.onnx --ref --data-loader-script mine/load.py --save-outputs out.npz")
     assert np.load("out.npz")["y"].tolist() == ["\u00e9", "\u00e8"] and not Path("sprung").exists()
+
+
+def test_a_script_that_hangs_ends_with_the_program(release):
+    relu()
+    Path("load.py").write_text("import time\ndef load_data(): print(flush=True); time.sleep(200)")
+    line = [release.program, "run", "model.onnx", "--ref", "-q", "--data-loader-script", "load.py"]
+    env = release.env | {"TMPDIR": "."}
+    with subprocess.Popen(line, env=env, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"\n"
+        process.kill()
+        process.communicate(timeout=PATIENCE)  # The script holds the pipe open while it lives.

@@ -14,6 +14,8 @@ sys.path[:] = filter(None, sys.path)
 
 import os
 import runpy
+import select
+import threading
 import zipfile
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -89,7 +91,16 @@ def compare(function: Callable[[Any, Any], Any], folder: str) -> None:
         os.write(CHANNEL, b"v")
 
 
+def end_with_parent() -> None:
+    """A script that hangs must not outlive a `plumb` that was killed."""
+    channel = select.poll()
+    channel.register(CHANNEL, select.POLLHUP)
+    channel.poll()
+    os._exit(1)
+
+
 def main(task: str, script: str, name: str, folder: str) -> None:
+    threading.Thread(target=end_with_parent, daemon=True).start()
     sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
     sys.argv = [script]
     function = runpy.run_path(script).get(name)

@@ -18,7 +18,9 @@ FEW = "--ops Add Mul Neg Relu Transpose --types float32 --nodes 6"
 
 def planted(op, kind, argument=""):
     """A node's name is its operator and a count."""
-    return "'planted:" + ",".join(f"plant={op}_{n}|{kind}|{argument}|always" for n in range(40)) + "'"
+    return (
+        "'planted:" + ",".join(f"plant={op}_{n}|{kind}|{argument}|always" for n in range(40)) + "'"
+    )
 
 
 def culprits(report, index=0):
@@ -70,8 +72,14 @@ def test_refusals_are_listed_and_fail_only_if_little_else_was_compared(plumb):
 
 
 def test_nothing_passes_if_the_trusted_runner_runs_nothing(release):
-    line = f"debug fuzz --runner {planted('Relu', 'refuse')} --ref --ops Relu --graphs 3"
-    assert "too few to pass" in release(line, 1)
+    line = f"debug fuzz --runner {planted('Relu', 'refuse')} --ref --ops Relu --nodes 1"
+    report = release.report(f"{line} --graphs 1000000 --passes none -j 1", 1)
+    assert "too few to pass" in report["summary"] and report["graphs"] == 100
+
+
+def test_any_seed_will_do(plumb):
+    report = plumb.report(f"debug fuzz --cpu --seed {2**63 - 1} --graphs 2 --ops MatMul Relu")
+    assert report["suspects"][0]["compared"] == 2
 
 
 def test_a_runner_that_gives_only_nan_is_at_fault(release):
@@ -103,9 +111,11 @@ def test_by_default_the_reference_is_held_against_what_is_installed(release):
     line = "debug fuzz --graphs 1 --ops Neg --types float32"
     names = [suspect["name"] for suspect in release.report(line)["suspects"]]
     assert names[:4] == ["onnxrt", "openvino", "cpu", "cleanup"]
-    without = shutil.ignore_patterns("openvino*")
-    shutil.copytree(release.build / "lib/plumb", "lib/plumb", ignore=without, copy_function=os.symlink)
-    Path("bin").mkdir()
+    for folder in ("bin", "lib/plumb"):
+        Path(folder).mkdir(parents=True)
+    for path in (release.build / "lib/plumb").iterdir():
+        if path.stem != "openvino":
+            Path("lib/plumb", path.name).symlink_to(path)
     release.program = Path(shutil.copy(release.program, "bin")).resolve()
     report = release.report(line)
     assert [suspect["name"] for suspect in report["suspects"]][:2] == ["onnxrt", "cpu"]
@@ -139,7 +149,7 @@ def test_a_time_limit_or_ctrl_c_ends_it(plumb):
         ("--ref --graphs 0", "--graphs"),
         ("--ref --time-limit -1", "negative"),
         ("--runner cpu:precision=fp16", "--passes"),
-        ("--runner faulty:fault=load", "it was told to fail"),
+        ("--runner onnxrt:nonsense=1", "nonsense"),
     ],
 )
 def test_what_cannot_be_done_is_refused(plumb, flags, words):

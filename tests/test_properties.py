@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import checked, dims_of, ops_in, runtime
+from support import checked, dims_of, i64, model, normal, ops_in, runtime
 
 SIZES = """--types float32 int64 bool --ops Shape Gather Concat Reshape Slice Add Sub Mul Div Cast
     ConstantOfShape Expand Range Transpose MatMul MaxPool If Greater Equal Identity Neg Constant"""
@@ -27,9 +27,9 @@ def test_graphs_and_what_the_passes_make_of_them_are_valid(release):
     passes = {name.partition("-")[2] for name in models}
     assert passes == {"", "cleanup", "fold", "shapes", "extract", "fp16", "bf16", "int8"}
     graphs = [models[str(seed)] for seed in range(150)]
-    inputs = [value for model in graphs for value in model.graph.input]
-    assert len({op for model in graphs for op in ops_in(model.graph)}) > 110
-    assert len({model.opset_import[0].version for model in graphs}) == 13
+    inputs = [value for one in graphs for value in one.graph.input]
+    assert len({op for one in graphs for op in ops_in(one.graph)}) > 110
+    assert len({one.opset_import[0].version for one in graphs}) == 13
     assert len({value.type.tensor_type.elem_type for value in inputs}) == 8
     sizes = {size for value in inputs for size in dims_of(value)}
     assert {0, 1} <= sizes and any(isinstance(size, str) for size in sizes)
@@ -37,7 +37,9 @@ def test_graphs_and_what_the_passes_make_of_them_are_valid(release):
 
 @pytest.mark.parametrize("seed", range(0, 60, 20))
 def test_folding_keeps_the_answers_and_declares_true_shapes(plumb, seed):
-    plumb(f"debug fuzz --ref --seed {seed} --graphs 20 --passes fold shapes --save-graphs . {SIZES}")
+    plumb(
+        f"debug fuzz --ref --seed {seed} --graphs 20 --passes fold shapes --save-graphs . {SIZES}"
+    )
     paths = list(Path().glob("*-*.onnx"))
     assert len(paths) > 20
     for path in paths:
@@ -50,7 +52,8 @@ def test_folding_keeps_the_answers_and_declares_true_shapes(plumb, seed):
             found = runtime(path, **inputs)
             names = {"floor": int, "min": min, "max": max, "broadcast": max}
             for value in folded.graph.input:
-                names |= dict(zip(dims_of(value), inputs[value.name].shape, strict=True))
+                if value.name in inputs:
+                    names |= dict(zip(dims_of(value), inputs[value.name].shape, strict=True))
             for output in folded.graph.output:
                 value = expected[output.name]
                 assert np.isfinite(value).all()
@@ -78,9 +81,29 @@ def test_engines_hold_at_every_shape_of_a_profile(release):
     opened = [
         seed
         for seed in range(500, 530)
-        if any(isinstance(dim, str) for v in onnx.load(f"{seed}.onnx").graph.input for dim in dims_of(v))
+        if any(
+            isinstance(dim, str)
+            for v in onnx.load(f"{seed}.onnx").graph.input
+            for dim in dims_of(v)
+        )
     ]
     assert len(opened) >= 6
     for seed in opened[:6]:
         line = f"convert {seed}.onnx --runner flawed:hasty=none --ref --load-inputs {seed}.npz"
         assert "Verified" in release(f"{line} -o model.plumb")
+
+
+def test_an_empty_weight_that_folding_makes_is_no_input_to_openvino(release):
+    graph = "(float[2] x) => (float[2] y) { e = Slice(w, at, at)  y = Concat<axis=0>(e, x) }"
+    model(graph, w=normal(3), at=i64(1))
+    release("surgeon sanitize model.onnx --fold-constants --no-verify -o out.onnx")
+    assert ops_in(checked("out.onnx").graph) == ["Concat"]
+    release("run out.onnx --openvino --ref")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_lowered_mean_variance_normalization_is_valid(release, precision):
+    nodes = "n = MeanVarianceNormalization<axes=[1]>(x)  y = Relu(n)"
+    model(f"(float[2, 8] x) => (float[2, 8] y) {{ {nodes} }}")
+    release(f"convert model.onnx --{precision} -o out.onnx")
+    assert "Cast" in ops_in(checked("out.onnx").graph)

@@ -110,6 +110,7 @@ def test_a_rewrite_that_is_verified_in_part_or_not_at_all(plumb):
 
 def test_a_judge_that_shares_the_work_or_hides_overflow(release):
     model("(float[3, 3] x) => (float y) { n = Relu(x)  y = Det(n) }")
+    check_owns_up(release, "run model.onnx --cpu --ref", "1 node that the reference")
     check_owns_up(release, "convert model.onnx --cpu --ref -o m.plumb", "1 node that the reference")
     check_owns_up(release, "convert model.onnx --fp16 --onnxrt -o half.onnx", "overflow")
     check_owns_up(

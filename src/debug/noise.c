@@ -199,7 +199,7 @@ static plumb_error *quantizing(noise *n, op_call *c, bool after)
     return coarsen(n, c->out, NAN, restores || strstr(c->node->op, "NBits") ? 7 : 31);
 }
 
-/* Overflow and underflow are no rounding, so they are left undone. */
+/* If the truth is wider, overflow and underflow are no rounding, and are left undone. */
 static plumb_error *round_really(const noise *n, op_value *value)
 {
     if (!has_elements(value) || !value_is_float(value))
@@ -208,7 +208,8 @@ static plumb_error *round_really(const noise *n, op_value *value)
     for (double *x = value->f64; x < value->f64 + value->count; x++) {
         double rounded = *x;
         doubles_round(real_type(n, value), &rounded, 1);
-        *x = fabs(rounded - *x) <= unit_roundoff(real_type(n, value)) * fabs(*x) ? rounded : *x;
+        bool near = fabs(rounded - *x) <= unit_roundoff(real_type(n, value)) * fabs(*x);
+        *x = near || (!n->options->narrowed && isfinite(rounded)) ? rounded : *x;
     }
     return NULL;
 }

@@ -207,6 +207,7 @@ static plumb_error *build(engine_runner *r, const plumb_tensors *inputs)
                     request->save_engine);
     if (request->save_engine)
         TRY(plumb_engine_save(built, request->save_engine));
+    r->runner->on_reference = engine_nodes_on_reference(built);
     r->engine = built;
     return NULL;
 }

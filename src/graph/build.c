@@ -78,6 +78,9 @@ static plumb_error *fill_weight(plumb_model *model, onnx_tensor *weight, const p
         TRY(LIST_ADD(&model->pool, &weight->strings,
                      (span){(const uint8_t *)text->data, text->size}));
     }
+    /* OpenVINO takes a weight without any data for an input, even if it has no elements. */
+    if (value->dtype != PLUMB_STRING)
+        weight->head.present |= 1 << ONNX_TENSOR_RAW;
     if (value->dtype != PLUMB_STRING && value->size)
         weight->raw = weight->bytes = (span){data, value->size};
     return NULL;

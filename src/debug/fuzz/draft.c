@@ -40,12 +40,12 @@ plumb_error *term_new(draft *d, term_kind kind, term **out)
     return values_new(d->pool, SAMPLES, &(*out)->at);
 }
 
-static bool is_small(const op_value *shape)
+static bool is_small(const draft *d, const op_value *shape)
 {
     int64_t count = 1;
-    for (int axis = 0; axis < shape->rank && count <= MOST_ELEMENTS; axis++)
-        count *= shape->dims[axis] < 0 ? MOST_ELEMENTS + 1 : MAX(shape->dims[axis], 1);
-    return shape->rank <= MOST_RANK && count <= MOST_ELEMENTS;
+    for (int axis = 0; axis < shape->rank && count <= d->most_elements; axis++)
+        count *= shape->dims[axis] < 0 ? d->most_elements + 1 : MAX(shape->dims[axis], 1);
+    return shape->rank <= MOST_RANK && count <= d->most_elements;
 }
 
 plumb_error *term_allocate(draft *d, term_kind kind, plumb_dtype dtype, const op_value *shapes,
@@ -56,7 +56,7 @@ plumb_error *term_allocate(draft *d, term_kind kind, plumb_dtype dtype, const op
         op_value *value = &(*out)->at[s];
         *value = (op_value){VALUE_TENSOR, .dtype = dtype, .rank = shapes[s].rank};
         memcpy(value->dims, shapes[s].dims, sizeof value->dims);
-        TRY(is_small(value) ? value_allocate(value) : error_misfit());
+        TRY(is_small(d, value) ? value_allocate(value) : error_misfit());
     }
     return NULL;
 }
@@ -135,24 +135,6 @@ static plumb_error *to_weight(draft *d, const term *t, const char *name, onnx_te
     return err;
 }
 
-static plumb_error *add_weight(draft *d, term *t)
-{
-    arena *pool = &d->model->pool;
-    onnx_graph *graph = d->current->graph;
-    onnx_attribute *value;
-    onnx_tensor *weight;
-    onnx_node *node;
-    TRY(is_constant(t) ? give_name(d, t, "w") : error_misfit());
-    TRY(to_weight(d, t, t->name, &weight));
-    if (draft_draw(d, 8) || !map_has(&d->options->ops, "Constant"))
-        return LIST_ADD(pool, &graph->initializers, weight);
-    TRY(node_new(d->model, "Constant", "", &node));
-    TRY(node_set(d->model, node, "value", ATTRIBUTE_TENSOR, &value));
-    value->tensor = weight;
-    TRY(LIST_ADD(pool, &node->outputs, t->name));
-    return LIST_ADD(pool, &graph->nodes, node);
-}
-
 /* Sizes that differ between the samples are open, and share a name if they are equal. */
 static plumb_error *declare(draft *d, const term *t, bool sized, value_list *into)
 {
@@ -169,6 +151,31 @@ static plumb_error *declare(draft *d, const term *t, bool sized, value_list *int
     TRY(declaration_new(d->model, t->name, &value));
     TRY(tensor_type_new(d->model, t->at->dtype, t->at->rank, dims, symbols, &value->type));
     return LIST_ADD(&d->model->pool, into, value);
+}
+
+static plumb_error *add_weight(draft *d, term *t)
+{
+    arena *pool = &d->model->pool;
+    onnx_graph *graph = d->current->graph;
+    onnx_attribute *value;
+    onnx_tensor *weight;
+    onnx_node *node;
+    TRY(is_constant(t) ? give_name(d, t, "w") : error_misfit());
+    TRY(to_weight(d, t, t->name, &weight));
+    /* Older exporters list the weights among the inputs. */
+    bool listed =
+        !draft_draw(d, 24) && !d->current->outer && value_is_float(t->at) && t->at->count > 4;
+    if (listed) {
+        TRY(declare(d, t, true, &graph->inputs));
+        TRY(LIST_ADD(d->pool, &d->main.values, t));
+    }
+    if (listed || draft_draw(d, 8) || !map_has(&d->options->ops, "Constant"))
+        return LIST_ADD(pool, &graph->initializers, weight);
+    TRY(node_new(d->model, "Constant", "", &node));
+    TRY(node_set(d->model, node, "value", ATTRIBUTE_TENSOR, &value));
+    value->tensor = weight;
+    TRY(LIST_ADD(pool, &node->outputs, t->name));
+    return LIST_ADD(pool, &graph->nodes, node);
 }
 
 static bool type_is_allowed(const draft *d, plumb_dtype dtype)
@@ -278,12 +285,12 @@ static plumb_error *enter(op_call *c, const char *attribute, const op_value *in,
 }
 
 /* As op_run, but it looks at the sizes before it allocates, and at the results before it rounds. */
-static plumb_error *call_tamely(op_call *c)
+static plumb_error *call_tamely(const draft *d, op_call *c)
 {
     bool whole = c->def->flags & OP_WHOLE;
     TRY(whole ? op_run(c) : op_shape(c));
     for (size_t i = 0; i < c->outputs; i++)
-        if (value_has_shape(&c->out[i]) && !is_small(&c->out[i]))
+        if (value_has_shape(&c->out[i]) && !is_small(d, &c->out[i]))
             return error_misfit();
     if (!whole)
         TRY(op_fill(c, c->def->kernel));
@@ -307,7 +314,7 @@ static plumb_error *compute_in(arena *scratch, computing *at)
     for (size_t i = 0; i < n->in.count; i++)
         if (n->in.items[i])
             c.in[i] = value_retain(&n->in.items[i]->at[at->sample]);
-    TRY(call_tamely(&c));
+    TRY(call_tamely(at->d, &c));
     for (size_t i = 0; i < n->out.count; i++)
         replace(&n->out.items[i]->at[at->sample], &c.out[i]);
     return NULL;

@@ -7,7 +7,7 @@
 #include "debug/fuzz/generate.h"
 #include "ops/op.h"
 
-enum { SAMPLES = 2, MOST_ELEMENTS = 16384 };
+enum { SAMPLES = 2 };
 
 typedef enum {
     TERM_LITERAL, /* Numbers, which take the type that their place calls for. */
@@ -57,6 +57,7 @@ typedef struct {
     const graph_options *options;
     plumb_model *model;
     int opset;
+    int64_t most_elements; /* In a tensor. */
     uint64_t stream;
     size_t names;
     scope main, *current;

@@ -51,7 +51,7 @@ static plumb_error *write_spec(const examiner *x, side *s)
     if (strcmp(spec.name, "ref") != 0)
         TRY(spec_add_number(x->pool, &spec, "threads", 1));
     if (engine)
-        TRY(spec_add_number(x->pool, &spec, "tactic_seed", 1 + (int64_t)(x->seed % 1000000000)));
+        TRY(spec_add_number(x->pool, &spec, "tactic_seed", 1 + (int64_t)(x->seed % 4096)));
     return (s->spec = spec_text(x->pool, &spec)) ? NULL : error_no_memory();
 }
 
@@ -391,7 +391,7 @@ plumb_error *examine_runner(fuzzing *f, size_t runner, const char **runtime)
     trial_lane *lane = f->s->loop.lanes;
     side s = {runner};
     lane->options.observer = NULL;
-    plumb_error *err = run_control(&(examiner){f, lane, &lane->scratch}, &s);
+    plumb_error *err = run_control(&(examiner){f, lane, &lane->scratch, f->options.seed}, &s);
     if (!err)
         err = diagnosis_say(f->s->d, runtime, "%s", s.runtime);
     arena_free(&lane->scratch);

@@ -6,7 +6,13 @@
 #include "base/text.h"
 #include "runner/locate.h"
 
-enum { USUAL_GRAPHS = 1000, USUAL_NODES = 12, MOST_NODES = 1000, GRAPHS_A_LANE = 16 };
+enum {
+    USUAL_GRAPHS = 1000,
+    USUAL_NODES = 12,
+    MOST_NODES = 1000,
+    GRAPHS_A_LANE = 16,
+    PATIENCE = 100
+};
 
 /* Marks which of the known names are among the given ones. */
 static plumb_error *find_names(const char *what, plumb_names given, const name_list *known,
@@ -162,6 +168,15 @@ static plumb_error *run_batch(const batch *b, size_t count)
     return error_first(later, err);
 }
 
+/* A runner has given nothing so far, so the search could not pass. */
+static bool is_hopeless(const plumb_diagnosis *d)
+{
+    bool nothing = false;
+    for (size_t i = 0; d->graphs >= PATIENCE && i < d->tallies.count; i++)
+        nothing |= d->tallies.items[i].runtime && !d->tallies.items[i].compared;
+    return nothing;
+}
+
 static plumb_error *run_seeds(fuzzing *f)
 {
     const plumb_fuzz_options *o = &f->options;
@@ -175,7 +190,7 @@ static plumb_error *run_seeds(fuzzing *f)
     TRY(ARENA_NEW(&s->pool, b.trials, size));
     s->loop.progress = (plumb_observer){0};
     s->loop.observer = NULL;
-    while (s->d->graphs < wanted) {
+    while (s->d->graphs < wanted && !is_hopeless(s->d)) {
         observe_progress(s->observer, "Trying graphs", s->d->graphs, wanted % SIZE_MAX);
         observe_log(s->observer, PLUMB_LOG_DETAIL, "At seed %zu", o->seed + s->d->graphs);
         TRY(run_batch(&b, MIN(size, wanted - s->d->graphs)));

@@ -107,9 +107,6 @@ static plumb_error *add_fault(fuzzing *f, const showing *shown, size_t index, ui
         if (from->nodes.items[i].fault == index)
             TRY(LIST_ADD(&d->pool, &d->nodes, node));
     }
-    if (added.origin->grade != GRADE_REFUSED)
-        observe_log(f->s->observer, PLUMB_LOG_INFO, "Seed %" PRIu64 " shows something new in %s",
-                    seed, added.origin->tally->name);
     return LIST_ADD(&d->pool, &d->faults, added);
 }
 
@@ -145,6 +142,10 @@ static plumb_error *gather_faults(fuzzing *f, examination *e, showing *shown)
         if (!map_has(&f->known, key)) {
             bool first = shown->found != NULL;
             shown->found = NULL;
+            if (first && seen.grade != GRADE_REFUSED)
+                observe_log(f->s->observer, PLUMB_LOG_INFO,
+                            "Seed %" PRIu64 " shows something new in %s", e->seed,
+                            d->tallies.items[seen.tally].name);
             TRY(first ? arena_own(&d->pool, release_diagnosis, seen.found) : NULL);
             TRY(add_fault(f, &seen, i, e->seed));
             TRY(note_key(f, key, d->faults.count - 1));

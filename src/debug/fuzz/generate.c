@@ -7,7 +7,9 @@
 #include "passes/declare.h"
 
 /* Narrow options leave few recipes, and those must still be found. */
-enum { ATTEMPTS_FOR_ONE = 20000, ATTEMPTS_FOR_MORE = 2000, FRESH_ELEMENTS = 2048 };
+enum { ATTEMPTS_FOR_ONE = 20000, ATTEMPTS_FOR_MORE = 2000 };
+/* One graph in many has large tensors. An input leaves room to grow. */
+enum { USUAL_ELEMENTS = 16384, LARGE_ELEMENTS = 131072, ROOM = 8 };
 
 /* What a graph's inputs have in common. */
 typedef struct {
@@ -53,6 +55,7 @@ static void draw_shapes(drawing *g, const recipe *r, op_value shapes[SAMPLES])
 {
     static const int64_t sizes[] = {1, 1, 1, 2, 2,  3,  3,  4,  4,  4,  5, 6,
                                     7, 8, 8, 9, 12, 16, 16, 17, 32, 33, 64};
+    static const int64_t larger[] = {14, 15, 24, 28, 31, 48, 64, 65, 100, 128, 257, 600};
     static const int ranks[] = {0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 4, 4, 5};
     draft *d = &g->d;
     int rank;
@@ -60,10 +63,13 @@ static void draw_shapes(drawing *g, const recipe *r, op_value shapes[SAMPLES])
         rank = ranks[draft_draw(d, COUNT_OF(ranks))];
     while (rank < r->least_rank || (r->most_rank && rank > r->most_rank));
     *shapes = (op_value){.rank = rank};
-    for (int64_t count = INT64_MAX; count > FRESH_ELEMENTS;) {
+    for (int64_t count = INT64_MAX; count > d->most_elements / ROOM;) {
         count = 1;
-        for (int axis = 0; axis < rank; axis++)
-            count *= shapes->dims[axis] = sizes[draft_draw(d, COUNT_OF(sizes))];
+        for (int axis = 0; axis < rank; axis++) {
+            bool large = d->most_elements == LARGE_ELEMENTS && draft_draw(d, 3);
+            count *= shapes->dims[axis] = large ? larger[draft_draw(d, COUNT_OF(larger))]
+                                                : sizes[draft_draw(d, COUNT_OF(sizes))];
+        }
     }
     if (rank && g->empty && draft_draw(d, 2))
         shapes->dims[draft_draw(d, (size_t)rank)] = 0;
@@ -131,7 +137,8 @@ static void mark_read(const scope *s)
     }
 }
 
-/* What nothing reads is an output, or now and then dead. Some others are outputs too. */
+/* What nothing reads is an output, or now and then dead. Some others are outputs too, and rarely an
+ * input. */
 static plumb_error *add_outputs(draft *d)
 {
     const term_list *values = &d->main.values;
@@ -141,7 +148,8 @@ static plumb_error *add_outputs(draft *d)
         const term *t = values->items[i];
         bool unusual = outputs->count && !draft_draw(d, 16);
         onnx_value *output;
-        if (t->kind != TERM_RESULT || (outputs->count && t->is_read != unusual))
+        bool passed_on = unusual && t->kind == TERM_INPUT && !draft_draw(d, 8);
+        if (!passed_on && (t->kind != TERM_RESULT || (outputs->count && t->is_read != unusual)))
             continue;
         TRY(declaration_new(d->model, t->name, &output));
         TRY(LIST_ADD(&d->model->pool, outputs, output));
@@ -181,6 +189,7 @@ static plumb_error *begin(drawing *g, uint64_t seed)
         7 + (d->opset > 14) + (d->opset > 18) + (d->opset > 20) + (d->opset > 22);
     size_t width = draft_draw(d, 24);
     g->real = width > 2 ? PLUMB_FLOAT32 : width ? PLUMB_FLOAT16 : PLUMB_FLOAT64;
+    d->most_elements = draft_draw(d, 24) ? USUAL_ELEMENTS : LARGE_ELEMENTS;
     g->open = !draft_draw(d, 3);
     g->empty = !draft_draw(d, 25);
     for (int s = 0; s < SAMPLES; s++)

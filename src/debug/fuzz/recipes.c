@@ -223,7 +223,7 @@ const recipe recipes[] = {
      "y|Mul(y, last)|Add(Mul(y, last), last)"},
 
     /* Products. */
-    {"linear", 8, "fdhli", 1, 0, "MatMul(x, weight([dim(x,-1), 1|3|8|16|17|48]))"},
+    {"linear", 8, "fdhli", 1, 0, "MatMul(x, weight([dim(x,-1), 1|3|8|16|17|48|48|130]))"},
     {"linear", 5, REAL, 2, 2,
      "t=0|1; u=0|1; k=dim(x,1-t); n=1|3|8|16|33; s=[(1-u)*k+u*n, u*k+(1-u)*n];"
      "Gemm(x, weight(s)|weight(s)|data(s), _|weight([n]|[n]|[1, n]|[]|[dim(x,t), 1]),"
@@ -247,7 +247,7 @@ const recipe recipes[] = {
      "Conv(x, weight([m, c/g, k], -0.5, 0.5)|data([m, c/g, k]), _|data([m]), group=g, " SLIDING
      ", " AUTO_PAD ")"},
     {"conv", 6, REAL, 4, 4,
-     "m=4|8|16|24|32; k=1|3|3; s=1|1|2; Conv(x, weight([m, dim(x,1), k, k], -0.5, 0.5), "
+     "m=4|8|16|24|32|32|72; k=1|3|3; s=1|1|2; Conv(x, weight([m, dim(x,1), k, k], -0.5, 0.5), "
      "_|weight([m]),"
      " strides=[s, s], pads=[4: k/2])"},
     {"conv", 3, REAL, 3, 5,
@@ -295,7 +295,7 @@ const recipe recipes[] = {
     {"quantize", 1, "f@13", 1, 0,
      "a=axis; s=weight([dim(x,a)], 0.02, 0.2); z=weight(dims(s), -5, 5, int8);"
      "DequantizeLinear(QuantizeLinear(x, s, z, axis=a), s, z, axis=a)"},
-    {"quantize", 1, "f", 1, 0, "DynamicQuantizeLinear(x, outputs=3)"},
+    {"quantize", 1, "f", 1, 0, "DynamicQuantizeLinear(Sub(x, 0.013), outputs=3)"},
     {"quantize", 2, "u", 2, 0,
      "w=weight([dim(x,-1), 1~9], 0, 9, uint8|int8); z=weight([], 0, 3, type(w)); y=weight([], 0, "
      "9, uint8);"

@@ -75,7 +75,7 @@ static plumb_error *extract(passing *p, rewritten *out)
     TRY(program_build(p->pool, p->graph->model, &program));
     const slot_list *outputs = &program->main->outputs;
     const op_slot *last = outputs->items[draw_bits(&p->stream) % outputs->count], *first = last;
-    for (size_t hops = 1 + draw_bits(&p->stream) % 4; hops--;) {
+    for (size_t hops = 1 + draw_bits(&p->stream) % 4; first->producer && hops--;) {
         const op_step *step = first->producer;
         for (size_t i = step_read_count(step); i-- > 0;) {
             const op_slot *slot = step_read(step, i);

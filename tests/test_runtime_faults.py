@@ -1,0 +1,104 @@
+"""Faults that `debug fuzz` has found in the pinned runtimes. onnx's own evaluator is the judge."""
+
+from importlib.metadata import version
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+from support import f32, i64, model, normal
+
+VERSIONS = {"onnxrt": ("onnxruntime", "1.26.0"), "openvino": ("openvino", "2026.2.1")}
+RMS_NORM = """p = Pow(x, two)  m = ReduceMean<axes=[-1]>(p)  a = Add(m, small)  s = Sqrt(a)
+    d = Div(x, s)  y = Mul(d, w)"""
+RMS_NODES = "Pow ReduceMean Add Sqrt Div Mul"
+
+
+def rms_weights(dtype):
+    return {"two": np.array(2, dtype), "small": np.array(0.01, dtype), "w": normal(7).astype(dtype)}
+
+
+# The opset, the nodes from x to y, x, the weights, and the culprits.
+FAULTS = {
+    "onnxrt: a negative axis of an empty tensor is not reduced": (
+        (18, "y = ReduceSum(x, axes)", normal(0, 16), {"axes": i64(-1)}, "ReduceSum")
+    ),
+    "onnxrt: the least of no uint8 is 0": (
+        (20, "y = ReduceMin(x, axes)", np.zeros((3, 0), np.uint8), {"axes": i64(1)}, "ReduceMin")
+    ),
+    "onnxrt: what ceil_mode adds counts as padding": (
+        17,
+        "y = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x)",
+        normal(1, 1, 5),
+        {},
+        "AveragePool",
+    ),
+    "onnxrt: no variance gives NaN": (
+        16,
+        "y = MeanVarianceNormalization<axes=[1]>(x)",
+        f32([[[0]], [[0]]]),
+        {},
+        "MeanVarianceNormalization",
+    ),
+    "onnxrt: a float64 RMS norm is wrong once it is fused": (
+        (13, RMS_NORM, normal(3, 7).astype(float), rms_weights(float), RMS_NODES)
+    ),
+    "onnxrt: a Pad is fused into a pool that cannot take it": (
+        13,
+        "p = Pad(x, pads)  y = AveragePool<kernel_shape=[2]>(p)",
+        normal(1, 1, 5),
+        {"pads": i64(0, 0, 2, 0, 0, 0)},
+        "Pad AveragePool",
+    ),
+    "onnxrt: an empty LpNormalization crashes": (
+        (22, "y = LpNormalization(x)", normal(2, 0), {}, "LpNormalization")
+    ),
+    "openvino: a narrow RMS norm crashes": (
+        (17, RMS_NORM, normal(12, 2, 7), rms_weights(np.float32), RMS_NODES)
+    ),
+    "openvino: ReduceL1 ignores its axes attribute": (
+        (15, "y = ReduceL1<axes=[-1]>(x)", normal(2, 3), {}, "ReduceL1")
+    ),
+    "openvino: a Pad before ConvTranspose": (
+        13,
+        "p = Pad(x, pads)  y = ConvTranspose<strides=[3], pads=[1, 1]>(p, w)",
+        normal(1, 2, 5),
+        {"pads": i64(0, 0, 1, 0, 0, 1), "w": normal(2, 2, 3)},
+        "Pad ConvTranspose",
+    ),
+    "openvino: a divisor for each sample before Conv": (
+        13,
+        "d = Div(x, by)  y = Conv<strides=[3], pads=[1, 0]>(d, w)",
+        normal(9, 8, 3),
+        {"by": 1 + normal(9, 8, 1) ** 2, "w": normal(2, 8, 1)},
+        "Div Conv",
+    ),
+    "openvino: TopK does not keep ties in order": (
+        16,
+        "v, y = TopK<largest=0>(x, k)",
+        np.round(normal(4, 17)),
+        {"k": i64(12)},
+        "TopK",
+    ),
+}
+TYPES = {"float32": "float", "float64": "double", "uint8": "uint8"}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_blame_isolates_it(release, name):
+    runner = name.partition(":")[0]
+    opset, nodes, x, weights, culprits = FAULTS[name]
+    package, pinned = VERSIONS[runner]
+    if not version(package).startswith(pinned):
+        pytest.skip(f"the fault is that of {package} {pinned}")
+    kind = TYPES[x.dtype.name]
+    declared = f"{kind}{list(x.shape)}"
+    graph = f"({declared} given) => (z) {{ x = Abs(given)  {nodes}  z = Abs(y) }}"
+    proto = model(graph, opset=opset, ir=9, **weights)
+    np.savez("in.npz", given=x)
+    (expected,) = ReferenceEvaluator(proto).run(None, {"given": x})
+    release("surgeon sanitize model.onnx --no-verify -o model.onnx")
+    release("run model.onnx --ref --load-inputs in.npz --save-outputs out.npz")
+    (found,) = np.load("out.npz").values()
+    np.testing.assert_allclose(found, expected, 1e-5, 1e-5, strict=True)
+    report = release.report(f"debug blame model.onnx --ref --{runner} --load-inputs in.npz", 1)
+    assert [culprit["op"] for culprit in report["culprits"]] == culprits.split()

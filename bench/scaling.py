@@ -113,7 +113,7 @@ def until_served(models: int) -> Figures:
     line = f"serve {root} --ref --http-port 0 --grpc-port 0 --metrics-port 0"
     start = time.perf_counter()
     with subprocess.Popen([*PLUMB, *line.split()], stdout=subprocess.PIPE, text=True) as server:
-        assert server.stdout and any("http://" in said for said in server.stdout)
+        assert server.stdout and any("Ready." in said for said in server.stdout)
         seconds = time.perf_counter() - start
         status = Path(f"/proc/{server.pid}/status").read_text()
         server.send_signal(signal.SIGTERM)

@@ -3,6 +3,7 @@
 The system enforces that a refusal is quick and small: it kills a process that passes its caps.
 """
 
+import os
 import resource
 import shlex
 import struct
@@ -44,6 +45,9 @@ def capped(release):
         pytest.skip("the sanitizers need more than the caps")
 
     def set_caps():
+        # Each further thread would count against both.
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
         resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (2, 2))
 
@@ -210,6 +214,23 @@ def test_overloads_are_told_apart_among_many(capped):
     assert (np.load("y.npz")["y"] == -abs(normal(2, 3))).all()
 
 
+def test_names_that_are_made_to_collide(capped):
+    """Under plain FNV-1a these all fall into one corner of a table."""
+    letters = np.indices((26,) * 4, np.uint8).reshape(4, -1).T + ord("a")
+    names = []
+    for first in range(ord("a"), ord("m")):
+        hashes = np.full(len(letters), 0xCBF29CE484222325, np.uint64)
+        for letter in (np.uint8(first), *letters.T):
+            hashes = (hashes ^ letter) * np.uint64(0x100000001B3)
+        crowded = (hashes ^ hashes >> np.uint64(32)) % np.uint64(2**17) < 1600
+        names += [chr(first) + bytes(row).decode() for row in letters[crowded]]
+    proto = relu()
+    proto.graph.node.add(op_type="Many", domain="own", output=names)
+    save(proto)
+    assert len(names) > 60_000
+    capped("inspect model model.onnx", code=0)
+
+
 def sparse(size):
     proto = summed("")
     values, places = (onnx.numpy_helper.from_array(a, "c") for a in (normal(1), i64(0)))
@@ -282,6 +303,10 @@ COSTLY = {
         {"n": i64(2000, 2000)},
     ),
     "transform": ("c = DFT(one, n)", {"n": 1000003, "one": normal(1, 4, 1)}),
+    "samples": (
+        "c = RoiAlign<output_height = 4, output_width = 4, sampling_ratio = 1024>(one, boxes, n)",
+        {"n": i64(*[0] * 16), "one": normal(1, 1, 4, 4), "boxes": abs(normal(16, 4))},
+    ),
     "empty parts": (
         "e = ConstantOfShape(n)  s = SplitToSequence(e)  c = ConcatFromSequence<axis = 0>(s)",
         {"n": i64(50_000_000, 0)},

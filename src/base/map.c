@@ -8,10 +8,12 @@ struct name_slot {
     size_t value;
 };
 
-/* FNV-1a, with the high half folded in because only the low bits pick the slot. */
+/* FNV-1a, with the high half folded in because only the low bits pick the slot. It starts from an
+ * address, which differs in each process, so that no file can be made of names that collide. */
 static uint64_t hash_of(const char *name)
 {
-    uint64_t hash = 0xcbf29ce484222325;
+    static const uint64_t basis = 0xcbf29ce484222325;
+    uint64_t hash = basis ^ (uintptr_t)&basis >> 12;
     for (; *name; name++)
         hash = (hash ^ (unsigned char)*name) * 0x100000001b3;
     return hash ^ (hash >> 32);

@@ -47,6 +47,9 @@ double op_work(const op_call *c)
         return both * DEARER;
     if (strncmp(name, "String", 6) == 0)
         return both * (1 + text / CHEAPER);
+    /* A box alone may ask for a million samples in each bin. */
+    if (strcmp(name, "RoiAlign") == 0)
+        return both + written * 0x1p20;
     if (strcmp(name, "Conv") == 0)
         return both + written * elements_in(&c->in[1]) / (double)MAX(c->in[1].dims[0], 1) / CHEAPER;
     /* The three matrices have each of the three sizes twice. */

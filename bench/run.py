@@ -14,6 +14,7 @@ import onnx
 import onnxruntime
 from batching import pipe_calls, pipe_model
 from engines import build, engine
+from fuzzing import random_graphs
 from harness import (
     BERT,
     MODELS,
@@ -220,6 +221,7 @@ BENCHMARKS = {
         faults,
         blame,
         precision,
+        random_graphs,
         engine,
         build,
         python_import,

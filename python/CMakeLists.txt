@@ -8,7 +8,8 @@ target_link_libraries(_native PRIVATE plumb)
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so BUILD_RPATH_USE_ORIGIN ON
                       INSTALL_RPATH "$ORIGIN/lib")
 
-file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/plumb plumb/*.py*)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/plumb
+     plumb/*.py plumb/*.pyi)
 set(copies "")
 foreach(file ${files} py.typed)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/plumb/${file})
@@ -26,7 +27,7 @@ target_link_options(launcher PRIVATE -s)
 # In a wheel the prefix is the package's folder. A wheel holds no links, so the library has one name.
 set(in_wheel DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS _native ${in_wheel})
-install(FILES ${copies} ${in_wheel})
+install(DIRECTORY plumb/ ${in_wheel} PATTERN __pycache__ EXCLUDE)
 install(CODE "file(RENAME \"\${CMAKE_INSTALL_PREFIX}/lib/$<TARGET_FILE_NAME:plumb>\"
                           \"\${CMAKE_INSTALL_PREFIX}/lib/$<TARGET_SONAME_FILE_NAME:plumb>\")"
         COMPONENT python EXCLUDE_FROM_ALL)

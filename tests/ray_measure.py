@@ -91,12 +91,12 @@ def test_like_machines_share_the_measurements_and_an_unlike_one_gets_none(
     def as_a_host(folder):
         return plumb.Machine.here(), folder.name
 
-    def begin(farm, task, node, real=plumb._ray_tune.Farm._begin):
+    def begin(farm, task, node, real=plumb._ray.tune.Farm._begin):
         used.add(node.id)
         return real(farm, task, node)
 
-    monkeypatch.setattr(plumb._ray_tune, "_survey", as_a_host)
-    monkeypatch.setattr(plumb._ray_tune.Farm, "_begin", begin)
+    monkeypatch.setattr(plumb._ray.tune, "_survey", as_a_host)
+    monkeypatch.setattr(plumb._ray.tune.Farm, "_begin", begin)
     options = SMALL | {"mode": "brute", "run_config_search_disable": True}
     like, used = cluster.ids, set()
     odd = cluster.add(PLUMB_THREADS="37")
@@ -130,7 +130,7 @@ def serve_started(_cluster):
 def serving(cluster, serve_started, monkeypatch):
     """Ray Serve, and its address."""
 
-    class OnLoopback(plumb._ray_serve.Replica):
+    class OnLoopback(plumb._ray.serve.Replica):
         """Ray opens a port for each replica on every interface, and has no setting for that."""
 
         def __init__(self, *args):
@@ -140,7 +140,7 @@ def serving(cluster, serve_started, monkeypatch):
             replica.add_port_to_grpc_server = lambda server, _: listen(server, "127.0.0.1:0")
             super().__init__(*args)
 
-    monkeypatch.setattr(plumb._ray_serve, "Replica", OnLoopback)
+    monkeypatch.setattr(plumb._ray.serve, "Replica", OnLoopback)
     yield serve_started
     serve_started[0].delete("default")
 

@@ -526,7 +526,11 @@ def test_errors_are_plumbs_and_pythons_own(monkeypatch):
         (ValueError, "onnxrt", lambda: plumb.run("model.onnx", "onxrt")),
         (ValueError, "atol", lambda: plumb.compare(1, 1, atol=-1)),
         (ValueError, "iterations", lambda: plumb.run("model.onnx", "ref", iterations=0)),
-        (ImportError, r'pip install "plumb-onnx\[x\]"', lambda: plumb._errors.need("no_such", "x")),
+        (
+            ImportError,
+            r'pip install "plumb-onnx\[x\]"',
+            lambda: plumb._base.errors.need("no_such", "x"),
+        ),
     ]:
         with pytest.raises(kind, match=words) as caught:
             call()

@@ -172,9 +172,9 @@ def test_every_flag_of_the_commands_is_a_keyword(release):
     spelt = {"load_inputs": "inputs", "run_config_search_mode": "mode", "model_repository": ""}
     spelt |= {"fp16": "precision", "bf16": "precision"}
     for command, kind in {
-        "bench": plumb._bench.BenchKeywords,
-        "tune": plumb._tune.TuneKeywords,
-        "serve": plumb._serve.ServeKeywords,
+        "bench": plumb._measure.benching.BenchKeywords,
+        "tune": plumb._measure.tuning.TuneKeywords,
+        "serve": plumb._measure.serving.ServeKeywords,
     }.items():
         lines = [line.split() for line in release(f"{command} --help").splitlines()]
         flags = [words[words[0].endswith(",")] for words in lines if words and words[0][0] == "-"]

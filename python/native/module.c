@@ -77,16 +77,16 @@ static bool find_hooks(void)
         const char *module, *name;
         PyObject **hook;
     } wanted[] = {
-        {"plumb._hooks", "export_array", &hooks.export_array},
-        {"plumb._hooks", "InverseTransform", &hooks.inverse},
-        {"plumb._hooks", "describe", &hooks.describe},
-        {"plumb._hooks", "close_elsewhere", &hooks.close_elsewhere},
-        {"plumb._hooks", "log", &hooks.log},
-        {"plumb._hooks", "note", &hooks.note},
-        {"plumb._errors", "exception", &hooks.exception},
-        {"plumb._elements", "portable", &hooks.portable},
-        {"plumb._elements", "make_array", &hooks.make_array},
-        {"plumb._elements", "dtype_name", &hooks.dtype_name},
+        {"plumb._base.hooks", "export_array", &hooks.export_array},
+        {"plumb._base.hooks", "InverseTransform", &hooks.inverse},
+        {"plumb._base.hooks", "describe", &hooks.describe},
+        {"plumb._base.hooks", "close_elsewhere", &hooks.close_elsewhere},
+        {"plumb._base.hooks", "log", &hooks.log},
+        {"plumb._base.hooks", "note", &hooks.note},
+        {"plumb._base.errors", "exception", &hooks.exception},
+        {"plumb._base.elements", "portable", &hooks.portable},
+        {"plumb._base.elements", "make_array", &hooks.make_array},
+        {"plumb._base.elements", "dtype_name", &hooks.dtype_name},
     };
     bool found = true;
     for (size_t i = 0; found && i < sizeof wanted / sizeof *wanted; i++) {

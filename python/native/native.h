@@ -10,7 +10,7 @@
 
 #include "plumb/plumb.h"
 
-/* The functions of plumb._hooks, which do what is easier in Python. */
+/* The functions of plumb._base.hooks, which do what is easier in Python. */
 typedef struct {
     PyObject *export_array, *inverse, *describe, *log, *exception, *close_elsewhere;
     PyObject *note, *portable, *make_array, *dtype_name;

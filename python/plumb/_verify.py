@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, Unpack
 
 from . import _native
-from ._callables import NamedRunner
-from ._data import Arrays, DataLike, PathLike, Series, by_name, paths_in, results, unnamed
-from ._errors import (
+from ._base.data import Arrays, DataLike, PathLike, Series, by_name, paths_in, results, unnamed
+from ._base.errors import (
     Error,
     FileError,
     InvalidError,
@@ -17,9 +16,17 @@ from ._errors import (
     RunError,
     TimedOutError,
 )
-from ._help import lists
-from ._model import Model, ModelLike, Node, TensorSpec, load, model_handle
-from ._options import (
+from ._base.files import (
+    generate_inputs,
+    load_data,
+    load_results,
+    merge_data,
+    save_data,
+    save_results,
+)
+from ._base.help import lists
+from ._base.model import Model, ModelLike, Node, TensorSpec, load, model_handle
+from ._base.options import (
     JudgeKeywords,
     RunKeywords,
     RunnerKeywords,
@@ -31,9 +38,9 @@ from ._options import (
     marks,
     runner_fields,
 )
-from ._replay import generate_inputs, load_data, load_results, merge_data, save_data, save_results
-from ._report import Report
-from ._result import Result, TensorResult
+from ._base.report import Report
+from ._base.result import Result, TensorResult
+from ._callables import NamedRunner
 
 __all__ = [
     "Error",

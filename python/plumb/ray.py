@@ -10,13 +10,10 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
-from . import _searches
-from ._checker import CheckLike, RepeatedCheck
-from ._diagnosis import Blame, MixedPrecision, Reduction, Repetition
-from ._errors import InvalidError
-from ._help import lists
-from ._model import ModelLike
-from ._options import (
+from ._base.errors import InvalidError
+from ._base.help import lists
+from ._base.model import ModelLike
+from ._base.options import (
     Keywords,
     Precision,
     Runners,
@@ -25,19 +22,22 @@ from ._options import (
     runner_fields,
     runner_list,
 )
-from ._ray_serve import deployment
-from ._ray_shards import ShardKeywords, run_in_shards
-from ._ray_tasks import Session
-from ._ray_trials import Errands
-from ._ray_tune import tune
-from ._result import Result
-from ._searches import (
+from ._base.result import Result
+from ._debug import searches
+from ._debug.checker import CheckLike, RepeatedCheck
+from ._debug.diagnosis import Blame, MixedPrecision, Reduction, Repetition
+from ._debug.searches import (
     BlameKeywords,
     PrecisionKeywords,
     ReduceKeywords,
     RepeatKeywords,
     Until,
 )
+from ._ray.serve import deployment
+from ._ray.shards import ShardKeywords, run_in_shards
+from ._ray.tasks import Session
+from ._ray.trials import Errands
+from ._ray.tune import tune
 
 __all__ = ["blame", "deployment", "precision", "reduce", "repeat", "run", "tune"]
 
@@ -91,7 +91,7 @@ def blame(
 ) -> Blame:
     """The suspect runs in tasks, and the trusted runner here."""
     with _errands(remote_args, options) as errands:
-        return _searches.blame(model, runners, options, errands)
+        return searches.blame(model, runners, options, errands)
 
 
 @lists(PrecisionKeywords)
@@ -104,7 +104,7 @@ def precision(
 ) -> MixedPrecision:
     """The candidates are run, or checked, in tasks."""
     with _errands(remote_args, options) as errands:
-        return _searches.precision(model, precision, options, errands)
+        return searches.precision(model, precision, options, errands)
 
 
 @lists(ReduceKeywords)
@@ -117,7 +117,7 @@ def reduce(
 ) -> Reduction:
     """The check runs in tasks, also on the candidates that the next steps may ask for."""
     with _errands(remote_args, options) as errands:
-        return _searches.reduce(model, check, options, errands)
+        return searches.reduce(model, check, options, errands)
 
 
 @lists(RepeatKeywords)
@@ -130,4 +130,4 @@ def repeat(
 ) -> Repetition:
     """The check runs in tasks, so it may run a few times more than are counted."""
     with _errands(remote_args, options) as errands:
-        return _searches.repeat(check, until, options, errands)
+        return searches.repeat(check, until, options, errands)

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any, Unpack
 
+from ._base.elements import as_ndarray, is_array
+from ._base.errors import InvalidError
+from ._base.help import lists
+from ._base.model import Model, load
+from ._base.options import JudgeKeywords, RunKeywords, check_keywords
+from ._base.report import Report
 from ._callables import is_module, named
-from ._elements import as_ndarray, is_array
-from ._errors import InvalidError
+from ._callables.nested import Place, parts
+from ._callables.pairing import OutputsDiffer, PairedRunner
 from ._export import check_module, run_beside, strict_criteria
-from ._help import lists
-from ._model import Model, load
-from ._nested import Place, parts
-from ._options import JudgeKeywords, RunKeywords, check_keywords
-from ._pairing import OutputsDiffer, PairedRunner
-from ._report import Report
 from ._verify import compare
 
 __all__ = ["assert_close"]

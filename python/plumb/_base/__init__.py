@@ -1,0 +1,1 @@
+"""What every area of the package uses: errors, arrays, models, options and results."""

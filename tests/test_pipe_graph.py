@@ -200,6 +200,15 @@ def test_a_jump_keeps_the_deadline_of_its_request():
     assert not later
 
 
+def test_a_request_keeps_its_deadline_when_its_batch_fails():
+    batches = stage(lambda data: time.sleep(0.3) or 1 / data, "fails", size=2)
+    later = stage(lambda data: data, "later")
+    nodes = {"a": {"backend": "S[fails,Jump]", "jump": "r"}, "r": {"backend": "later"}}
+    with pytest.raises(TimeoutError):
+        plumb.pipe(nodes)([{"data": 1}, {"data": 0}], node_name="a", deadline_ms=200)
+    assert not later, batches
+
+
 def test_a_jump_does_not_wait_for_the_room_that_its_own_request_takes():
     nodes = {"a": JUMP | {"jump": "r", "next": "c"}, "c": {}, "r": {"next": "c.2"}, "c.2": {}}
     future = plumb.pipe(nodes | {"queue_size": 1}).submit({"data": 1, "node_name": "a"})

@@ -6,27 +6,35 @@ static void run_alone(const chain *c, plumb_request *request)
     plumb_request_fail(request, c->stage->run(c->state, &request, 1));
 }
 
-/* If it fails, each request goes back to what it was and is run alone, so that only a bad one
- * fails. */
-static void run_together(const chain *c, plumb_request *const *requests, size_t count)
+/* After a failure, each request is as it was. */
+static plumb_error *run_or_undo(const chain *c, plumb_request *const *requests, size_t count)
 {
-    bool undoes = !requests[0]->terms.is_token;
-    plumb_request *before = undoes ? memory_zeroed(count, sizeof *before) : NULL;
-    plumb_error *err = before || !undoes ? NULL : error_no_memory();
-    for (size_t i = 0; before && i < count && !err; i++)
+    plumb_request *before = memory_zeroed(count, sizeof *before);
+    plumb_error *err = NULL;
+    if (!before)
+        return error_no_memory();
+    for (size_t i = 0; i < count && !err; i++) {
+        before[i].terms = requests[i]->terms;
         err = request_update(&before[i], requests[i], NULL);
-    bool ran = !err;
-    if (ran)
-        err = c->stage->run(c->state, requests, count);
-    for (size_t i = 0; before && i < count; i++) {
-        request_clear(ran && err ? requests[i] : &before[i]);
-        if (ran && err)
+    }
+    bool undoes = !err && (err = c->stage->run(c->state, requests, count));
+    for (size_t i = 0; i < count; i++) {
+        request_clear(undoes ? requests[i] : &before[i]);
+        if (undoes)
             *requests[i] = before[i];
     }
+    memory_free(before);
+    return err;
+}
+
+/* If the batch fails, each request is run alone, so that only a bad one fails. */
+static void run_together(const chain *c, plumb_request *const *requests, size_t count)
+{
+    plumb_error *err = requests[0]->terms.is_token ? c->stage->run(c->state, requests, count)
+                                                   : run_or_undo(c, requests, count);
     for (size_t i = 0; err && i < count; i++)
         run_alone(c, requests[i]);
     plumb_error_free(err);
-    memory_free(before);
 }
 
 static void run_stage(const chain *c, plumb_request *const *requests, size_t count)

@@ -83,6 +83,31 @@ def test_a_steps_new_version_cannot_break_its_ensembles(plumb):
         until(lambda: server.infer("a", ONES) == (200, [4] * 3))
 
 
+def test_a_step_batches_what_another_has_left_on_a_gpu(cuda):
+    image = "data_type: TYPE_FP32 dims: [1, 3, 1, 1]"
+    ends = f'input {{ name: "x" {image} }} output {{ name: "y" {image} }}'
+    (add("upload", config=ends) / "model.yaml").write_text("backend: Mat2GpuTensor")
+    pairs = "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 600000000 }"
+    negate = "(float[N, 3, 1, 1] x) => (float[N, 3, 1, 1] y) { y = Neg(x) }"
+    add("negate", negate, pairs + " instance_group { kind: KIND_CPU }")
+    steps = step("upload", "x", "there"), step("negate", "there", "y")
+    add("e", config=ensemble("x", "y", *steps, dims="[1, 3, 1, 1]", more=""))
+    with Server(cuda) as server:
+        sent = [server.send("e", np.full((1, 3, 1, 1), value)) for value in (1.0, 2.0)]
+        assert [reply_on(each) for each in sent] == [(200, [-1] * 3), (200, [-2] * 3)]
+
+
+def test_a_pipelines_tensors_cannot_be_listed_out_of_its_models_order(plumb):
+    graph = "(float[1, 3] a, float[1, 3] b) => (y, z) { y = Sub(a, b)  z = Neg(a) }"
+    (add("p", graph) / "model.yaml").write_text("{model: model.onnx, runner: onnxrt}")
+    for kind, names in (("input", "ba"), ("output", "zy")):
+        listed = (
+            f'{kind} {{ name: "{name}" data_type: TYPE_FP32 dims: [1, 3] }}' for name in names
+        )
+        add("p", config=f'default_model_filename: "model.yaml" {" ".join(listed)}')
+        plumb.refuses(f"serve models {FREE_PORTS}", f"{kind} '{names[0]}'", "in the model's order")
+
+
 def test_a_pipeline_follows_the_model_that_it_names(plumb):
     model(scaling(2))
     Path("p.yaml").write_text("{model: model.onnx, runner: onnxrt}")

@@ -104,24 +104,46 @@ static plumb_error *declare_values(service *s, port_list *list, const value_list
     return NULL;
 }
 
-static plumb_error *derive_inputs(service *s, const position *root)
+/* Tensors go by their place in the list, so a name of the model's in another place would get
+ * another's data. */
+static plumb_error *check_order(const char *what, const port_list *listed, const value_list *own)
 {
-    const chain *first = chain_end(root->node->instances.items[0]->chain, true);
+    for (size_t i = 0; i < listed->count; i++) {
+        const char *name = listed->items[i]->name;
+        size_t place = 0;
+        while (place < own->count && strcmp(own->items[place]->name, name) != 0)
+            place++;
+        if (place < own->count && place != i)
+            return error_invalid("config.pbtxt has the %s '%s' at place %zu, and the pipeline's "
+                                 "model at %zu; list them in the model's order",
+                                 what, name, i, place);
+    }
+    return NULL;
+}
+
+static plumb_error *settle_inputs(service *s)
+{
+    const chain *first = chain_end(s->entry->node->instances.items[0]->chain, true);
     const model_instance *m = model_of(first);
     bool decodes = first && first->built_in && span_starts(span_of(first->stage->name), "Decode");
+    if (s->config->input.count)
+        return m ? check_order("input", &s->config->input, &m->served->model->inputs) : NULL;
     return m ? declare_values(s, &s->config->input, &m->served->model->inputs, m)
              : add_port(s, &s->config->input, "data", decodes ? PLUMB_STRING : PLUMB_UNDEFINED);
 }
 
-static plumb_error *derive_outputs(service *s, const position *root)
+static plumb_error *settle_outputs(service *s)
 {
-    const position *last = root->route.items[root->route.count - 1];
+    const position *last = s->entry->route.items[s->entry->route.count - 1];
     const model_instance *m = model_of(chain_end(last->node->instances.items[0]->chain, false));
     port_list *list = &s->config->output;
     if (!m)
-        return add_port(s, list, "result", PLUMB_UNDEFINED);
+        return list->count ? NULL : add_port(s, list, "result", PLUMB_UNDEFINED);
+    const value_list *own = &m->served->model->proto->graph->outputs;
     if (m->served->after != SOFTMAX_TOP)
-        return declare_values(s, list, &m->served->model->proto->graph->outputs, m);
+        return list->count ? check_order("output", list, own) : declare_values(s, list, own, m);
+    if (list->count)
+        return NULL;
     TRY(add_port(s, list, "score", PLUMB_FLOAT64));
     return add_port(s, list, "index", PLUMB_INT64);
 }
@@ -164,9 +186,8 @@ plumb_error *pipeline_open(service *s, arena *scratch, const char *file)
     c->backend = "plumb";
     c->instance_group.count = 0;
     s->derived = !c->input.count && !c->output.count;
-    if (!c->input.count)
-        TRY(derive_inputs(s, s->entry));
-    return c->output.count ? NULL : derive_outputs(s, s->entry);
+    TRY(settle_inputs(s));
+    return settle_outputs(s);
 }
 
 /* One string is bytes, as an image's file is. */

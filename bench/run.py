@@ -14,7 +14,6 @@ import onnx
 import onnxruntime
 from batching import pipe_calls, pipe_model
 from engines import build, engine
-from fuzzing import random_graphs
 from harness import (
     BERT,
     MODELS,
@@ -221,7 +220,6 @@ BENCHMARKS = {
         faults,
         blame,
         precision,
-        random_graphs,
         engine,
         build,
         python_import,

@@ -276,6 +276,32 @@ def test_a_cache_is_used_only_for_what_made_it(said):
     assert Path("model.trt").read_bytes() == b"ptrt, and hours of work"
 
 
+def test_a_cache_tells_keys_with_the_same_value_apart():
+    model("(float[N, 3, 1, 1] x) => (y) { y = Neg(x) }")
+    config, x = {"model": "model.onnx", "model::cache": "model.trt"}, np.full((3, 1, 1), 8)
+    found = [answer(config | {key: "2,2,2"}, x).ravel().tolist() for key in ("mean", "std")]
+    assert found == [[-6] * 3, [-4] * 3]
+
+
+@pytest.mark.parametrize(
+    "spared", [{"check_batch": 0}, {"check_batch": "try"}, {"max_batch_size": 1}]
+)
+def test_a_cache_does_not_stand_for_a_batch_check_that_was_not_passed(spared):
+    model("(float[N, 3] x) => (y) { [guilty] y = Softmax<axis=0>(x) }")
+    config = PEERS | {"model::cache": "model.trt"}
+    plumb.pipe(config | spared).close()
+    refused(ValueError, config, "guilty")
+    os.remove("model.onnx")
+    refused(RuntimeError, config, "model.onnx")
+
+
+def test_a_server_can_be_the_runner():
+    doubling()
+    with plumb.serve("model.onnx") as server:
+        found = answer(PEERS | {"runner": f"remote:url={server.url}"}, np.ones(3))
+    assert found.tolist() == [[2, 2, 2]]
+
+
 def test_groups_that_name_one_cache_each_get_their_own(said):
     doubling()
     for loaded in (0, 2):

@@ -13,7 +13,9 @@ void digest_take(void *context, span bytes)
 
 void digest_add_text(digest *hash, const char *text)
 {
-    digest_take(hash, (span){(const uint8_t *)text, text ? strlen(text) + 1 : 0});
+    /* No UTF-8 text starts with this byte. */
+    text = text ? text : "\xff";
+    digest_take(hash, (span){(const uint8_t *)text, strlen(text) + 1});
 }
 
 void digest_add_number(digest *hash, uint64_t number)

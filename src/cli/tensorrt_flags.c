@@ -5,6 +5,7 @@
 #include "cli/builder_flags.h"
 #include "cli/values.h"
 #include "runner/spec.h"
+#include "runner/tensorrt.h"
 
 const flag_group tensorrt_flags = {
     "With --trt only",
@@ -43,9 +44,7 @@ static plumb_error *overlay_shapes(arguments *args, const char *name, shape_list
 static plumb_error *add_profile(arguments *args, buffer *spec)
 {
     static const char *const flags[] = {"--min-shapes", "--opt-shapes", "--max-shapes"};
-    static const char *const keys[] = {"provider.trt_profile_min_shapes",
-                                       "provider.trt_profile_opt_shapes",
-                                       "provider.trt_profile_max_shapes"};
+    static const char *const keys[] = {TENSORRT_PROFILE_KEYS};
     shape_list shapes = {0};
     if (!args_has(args, flags[0]) && !args_has(args, flags[1]) && !args_has(args, flags[2]))
         return NULL;

@@ -5,11 +5,15 @@
 #include "base/digest.h"
 #include "base/parallel.h"
 #include "base/path.h"
+#include "engine/naming.h"
 #include "engine/runner.h"
 #include "pipe/model.h"
+#include "pipe/placement.h"
 #include "runner/locate.h"
+#include "runner/tensorrt.h"
 
 static const char *const editing_keys[] = {EDITING_KEYS};
+static const char *const batching_keys[] = {"min", "max", "max_batch_size", "check_batch"};
 
 typedef struct {
     runner_spec spec;
@@ -29,44 +33,37 @@ static plumb_error *try_runner(const served_model *s, const char *text, int64_t 
                                runner_choice *out)
 {
     int64_t threads = MAX(parallel_cores() / (int64_t)s->setup->instances, 1);
-    const char *device = NULL;
     *out = (runner_choice){0};
     TRY(spec_parse(s->pool, text, &out->spec));
     if (spec_get(&out->spec, "model") || spec_get(&out->spec, "precision"))
         return error_invalid("give model and precision as keys of the node, and not in `runner`");
-    const char *name = out->spec.name;
-    TRY(device_locate(s->pool, name, &device));
-    out->builds = device || strcmp(name, "engine") == 0;
+    TRY(runner_is_engine(s->pool, out->spec.name, &out->builds));
     TRY(setting_to_integer("threads", served_option(s, "threads"), 1, 1024, &threads));
-    if (strcmp(name, "ref") != 0 && strcmp(name, "saved") != 0)
-        TRY(spec_add_number(s->pool, &out->spec, "threads", threads));
-    if (gpu >= 0)
-        TRY(spec_add_number(s->pool, &out->spec, out->builds ? "gpu" : "provider.device_id", gpu));
+    TRY(place_on_threads(s->pool, &out->spec, threads));
+    TRY(place_on_gpu(s->pool, &out->spec, gpu));
     return out->builds ? engine_find_site(s->pool, &out->spec, s->model, &out->site) : NULL;
 }
 
 static plumb_error *choose_runner(const served_model *s, runner_choice *out)
 {
     const char *named = served_option(s, "runner"), *cpu = NULL;
-    int64_t gpu = -1;
-    TRY(setting_to_integer("device_id", served_option(s, "device_id"), -1, 1023, &gpu));
+    int64_t gpu = NO_GPU;
+    TRY(setting_to_integer("device_id", served_option(s, "device_id"), NO_GPU, 1023, &gpu));
     if (named || s->model->engine)
         return try_runner(s, named ? named : "engine", gpu, out);
     plumb_error *err = try_runner(s, "cuda", gpu, out);
-    if (!err && out->builds) {
+    if (!err) {
         out->may_be_tensorrt = true;
         return NULL;
     }
-    if (gpu >= 0)
-        return plumb_error_wrap(err ? err : error_refused("this build has no CUDA device"),
-                                "device_id is %" PRId64 ", and only without it is the CPU used",
-                                gpu);
-    if (err && plumb_error_code(err) != PLUMB_NOT_INSTALLED)
+    if (gpu != NO_GPU)
+        return plumb_error_wrap(
+            err, "device_id is %" PRId64 ", and only without it is the CPU used", gpu);
+    if (plumb_error_code(err) != PLUMB_NOT_INSTALLED)
         return err;
     /* Its remedy, which follows a semicolon, is one for the command line. */
-    if (err)
-        observe_log(s->setup->observer, PLUMB_LOG_INFO, "No GPU is used: %.*s",
-                    (int)strcspn(plumb_error_message(err), ";"), plumb_error_message(err));
+    observe_log(s->setup->observer, PLUMB_LOG_INFO, "No GPU is used: %.*s",
+                (int)strcspn(plumb_error_message(err), ";"), plumb_error_message(err));
     plumb_error_free(err);
     TRY(device_locate(s->pool, "cpu", &cpu));
     return try_runner(s, cpu ? "cpu" : "onnxrt", gpu, out);
@@ -127,9 +124,7 @@ static plumb_error *add_profiles(const served_model *s, runner_spec *spec)
 
 static plumb_error *add_tensorrt_profile(const served_model *s, runner_spec *spec)
 {
-    static const char *const keys[] = {"provider.trt_profile_min_shapes",
-                                       "provider.trt_profile_opt_shapes",
-                                       "provider.trt_profile_max_shapes"};
+    static const char *const keys[] = {TENSORRT_PROFILE_KEYS};
     model_range all;
     TRY(ranges_join(s, &all));
     for (size_t b = 0; b < COUNT_OF(keys); b++) {
@@ -196,8 +191,9 @@ static plumb_error *make_tag(const served_model *s, const runner_choice *choice,
     digest keys = {0}, rest = {0};
     for (size_t i = 0; i < COUNT_OF(editing_keys); i++)
         digest_add_text(&keys, served_option(s, editing_keys[i]));
-    digest_add_text(&keys, served_option(s, "min"));
-    digest_add_text(&keys, served_option(s, "max"));
+    /* A cache is not checked again, so it must not outlast a key that spared it the batch check. */
+    for (size_t i = 0; i < COUNT_OF(batching_keys); i++)
+        digest_add_text(&keys, served_option(s, batching_keys[i]));
     if (choice) {
         digest_add_text(&rest, spec_text(s->pool, &choice->spec));
         digest_add_number(&rest, setting_is_off(served_option(s, "verify")));

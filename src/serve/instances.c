@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "base/parallel.h"
+#include "engine/naming.h"
 #include "engine/runner.h"
-#include "runner/locate.h"
 #include "serve/model.h"
 
 enum { MOST_INSTANCES = 1024, MOST_GPUS = 64 };
@@ -141,16 +141,11 @@ plumb_error *instances_spec(service *s, int64_t gpu, runner_spec *spec, bool *bu
 {
     static const char *const levels[] = {"basic", "all", "extended", "none"};
     const one_number *level = s->config->optimization ? s->config->optimization->graph : NULL;
-    const char *device;
     TRY(choose_runner(s, gpu, spec));
     if (spec_get(spec, "model") || strcmp(spec->name, "saved") == 0)
         return error_invalid("the runner of a served model runs that model's own file");
-    TRY(device_locate(&s->pool, spec->name, &device));
-    *builds = device || strcmp(spec->name, "engine") == 0;
-    if (gpu != NO_GPU)
-        TRY(spec_add_number(&s->pool, spec, *builds ? "gpu" : "provider.device_id", gpu));
-    if (gpu != NO_GPU && strcmp(spec->name, "onnxrt") == 0)
-        TRY(spec_add_default(&s->pool, spec, "providers", "cuda"));
+    TRY(runner_is_engine(&s->pool, spec->name, builds));
+    TRY(place_on_gpu(&s->pool, spec, gpu));
     if (strcmp(spec->name, "onnxrt") == 0)
         TRY(spec_add_default(&s->pool, spec, "arena", "1"));
     if (level && (level->value < -1 || level->value > 2))
@@ -165,8 +160,7 @@ static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
     service *s = o->s;
     bool builds;
     TRY(instances_spec(s, gpu, spec, &builds));
-    if (strcmp(spec->name, "ref") != 0 && strcmp(spec->name, "remote") != 0)
-        TRY(spec_add_number(&s->pool, spec, "threads", o->threads));
+    TRY(place_on_threads(&s->pool, spec, o->threads));
     return builds && !s->graph->engine ? add_profile(s, spec) : NULL;
 }
 

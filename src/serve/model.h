@@ -4,6 +4,7 @@
 
 #include "format/json.h"
 #include "pipe/pipe.h"
+#include "pipe/placement.h"
 #include "serve/server.h"
 
 enum { DEEPEST_ENSEMBLE = 16 };
@@ -160,8 +161,6 @@ __attribute__((returns_nonnull)) plumb_error *error_queue_full(const service *s)
 __attribute__((returns_nonnull)) plumb_error *error_withdrawn(void);
 
 /* instances.c */
-enum { NO_GPU = -1 };
-
 /* Fills in the instance groups, with their GPUs. Gives the instances in all, and each one's
  * threads. */
 plumb_error *instances_settle(service *s, int64_t *instances, int64_t *threads);

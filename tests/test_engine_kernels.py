@@ -295,6 +295,19 @@ def test_int8_sums_do_not_saturate(check, dtype, zero, op):
     assert check("--atol 1e-3").count("elementwise") == 2
 
 
+def test_an_int8_product_adds_its_residual_whichever_tactic_runs_first(release):
+    """Some of oneDNN's kernels get this right only after another one has run."""
+    model(
+        """(int8[6,16] x, float[6,3] r) => (float[6,3] y) {
+            a = DequantizeLinear(x, scale)  b = DequantizeLinear(w, scale)
+            p = MatMul(a, b)  y = Add(p, r) }""",
+        w=(normal(16, 3) * 30).astype(np.int8),
+        scale=scalar(0.01),
+    )
+    for seed in range(1, 31):
+        release(f"run model.onnx --runner cpu:tactic_seed={seed} --ref --val-range [-9,9]")
+
+
 def test_float16_overflow_shows(device):
     graph = f"(float[2,8] x) => (float[2,8] y) {{ {DECOMPOSED_NORM} }}"
     model(graph, g=normal(8), b=normal(8), last=i64(-1), **NUMBERS)

@@ -130,8 +130,12 @@ def test_a_function_is_given_each_candidates_inputs():
 
 def test_fuzz_gives_what_the_command_does(release):
     suspect = planted(*(f"Add_{n}|op|Sub|always" for n in range(9)))
-    found = plumb.fuzz(suspect, seed=3, graphs=4, nodes=2, ops="Add", types=["float32"], passes="fold")
-    line = f"debug fuzz --runner '{suspect}' --seed 3 --graphs 4 --nodes 2 --ops Add --types float32"
+    found = plumb.fuzz(
+        suspect, seed=3, graphs=4, nodes=2, ops="Add", types=["float32"], passes="fold"
+    )
+    line = (
+        f"debug fuzz --runner '{suspect}' --seed 3 --graphs 4 --nodes 2 --ops Add --types float32"
+    )
     assert not found and found.report == release.report(f"{line} --passes fold", 1)
     (finding,) = found.findings
     assert (finding.kind, finding.fault.culprits[0].op, found.graphs) == ("fault", "Add", 4)

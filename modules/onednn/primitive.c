@@ -54,6 +54,17 @@ static bool sums_bytes_exactly(const char *name)
     return strstr(name, "vnni") || strstr(name, "amx") || strstr(name, "avx10");
 }
 
+/* On a CPU with AVX-512, its int8 kernels for AVX2 can lose the channels past the last full vector
+ * if they add a residual. That depends on what ran before, so checking the tactic does not show it.
+ */
+static bool loses_last_channels(const plumb_layer *layer, const char *name)
+{
+    const plumb_operand *output = &layer->output;
+    int64_t channels = layer->kind == PLUMB_LAYER_MATMUL ? output->dims[output->rank - 1]
+                                                         : output->dims[1] / layer->window.groups;
+    return strstr(name, "avx2") && layer->inputs[PLUMB_RESIDUAL].dtype && channels % 8;
+}
+
 static void offer_layouts(const cpu *device, const plumb_layer *layer, plumb_layout in,
                           plumb_layout layout, bool slow, offers *out)
 {
@@ -61,7 +72,8 @@ static void offer_layouts(const cpu *device, const plumb_layer *layer, plumb_lay
     for (bool more = problem_new(device, layer, in, layout, &p); more;
          more = dnnl_primitive_desc_next_impl(p.description) == dnnl_success) {
         if (!is_offered(out, number_of(&p, in, layout)) && (slow || !is_slow(name_of(&p))) &&
-            (!is_quantized(layer) || sums_bytes_exactly(name_of(&p))))
+            (!is_quantized(layer) ||
+             (sums_bytes_exactly(name_of(&p)) && !loses_last_channels(layer, name_of(&p)))))
             offer(out, number_of(&p, in, layout), layout, layout, "oneDNN %s", name_of(&p))
                 ->inputs[PLUMB_SOURCE] = in;
     }

@@ -322,7 +322,7 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
             d, &b->unexplained,
             "the trusted runner changes its own answers when its tensors are marked, as a faulty "
             "fusion does; name the runners in the other order");
-    if (rest.partial || is_past(sample.error, rest))
+    if (rest.partial || (is_past(sample.error, rest) && !h->excused))
         return diagnosis_say(d, &b->unexplained,
                              rest.partial
                                  ? "the suspect does not run the model once it is cut, so it could "

@@ -25,6 +25,7 @@ typedef struct {
     kept_runtime kept; /* The trusted runner's. */
     plumb_model *marked;
     bool quantized; /* Only the suspect's graph is. */
+    bool excused;   /* Quantizing has explained an error, whose nodes are left out all the same. */
     bool wary;      /* Haste has misled it, or would. */
     bool *cleared;  /* For each step: it has been blamed, and is left out from here on. */
 

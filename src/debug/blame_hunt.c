@@ -156,6 +156,7 @@ static plumb_error *convict(hunt *h, group g, trial shown)
             return NULL;
     }
     TRY(shows_when_wrapped(h, &g, &real));
+    h->excused |= !real;
     TRY(probe(h, &g, &shown));
     note_errors(h, &shown);
     if (g.units.count == 1 && g.units.items[0]->bodies.count)

@@ -262,7 +262,7 @@ static bool needs_draw(const judging *j, size_t output, unsigned draw)
     const plumb_tensor *found = plumb_tensors_find(j->found, j->f.built.outputs.items[output]);
     /* A divisor that is rounded to zero is a tie too. */
     return !draw || j->cones[j->f.p.outputs.items[output]->index].jumps ||
-           (draws[draw].rounds && isinf(j->errors[output].largest)) ||
+           (draws[draw].rounds && (narrows(j->h) || isinf(j->errors[output].largest))) ||
            (!draws[draw].for_ties && found && found->count < FEW);
 }
 

@@ -110,8 +110,10 @@ static plumb_error *shake(noise *n, op_value *value, size_t terms, bool approxim
     TRY(make_own(value));
     for (double *x = value->f64; x < value->f64 + value->count; x++) {
         double by = n->options->draw && !n->options->rounds ? copysign(1, draw(n)) : draw(n);
-        /* A few whole numbers are a shape, which is computed exactly. */
-        if (isfinite(*x) && (value->count > OP_MAX_RANK || approximated || *x != rint(*x)))
+        /* A few whole numbers are a shape, which is computed exactly, or have been rounded to that.
+         */
+        if (isfinite(*x) && (value->count > OP_MAX_RANK || approximated || *x != rint(*x) ||
+                             (!wide && n->options->draw)))
             *x += by * n->options->boost * (share * fabs(*x) + distance);
     }
     return NULL;

@@ -175,15 +175,19 @@ static plumb_error *call_blame(const examiner *x, const duel *u)
 
 /* Blame names the nodes whose values are too small for float16, and they are no fault of a pass.
  * And among thousands of graphs, some are a little past what it expects of quantizing. */
-static plumb_error *excuse_lowering(plumb_diagnosis *d, plumb_dtype lowered_to)
+static plumb_error *excuse_lowering(const examiner *x, plumb_diagnosis *d, plumb_dtype lowered_to)
 {
     for (size_t i = 0; i < d->faults.count; i++) {
-        const plumb_tensors *ends[] = {d->faults.items[i].inputs, d->faults.items[i].expected};
+        const name_list *ends[] = {&d->faults.items[i].inputs->names,
+                                   &d->faults.items[i].expected->names};
+        const plumb_tensors *truth =
+            plumb_data_iteration(x->graph.values, 0, d->faults.items[i].iteration);
         double least, most, smallest = INFINITY;
         for (size_t end = 0; end < COUNT_OF(ends); end++) {
-            for (size_t k = 0; k < ends[end]->values.count; k++) {
-                TRY(tensor_magnitudes(ends[end]->values.items[k], &least, &most));
-                smallest = fmin(smallest, least);
+            for (size_t k = 0; k < ends[end]->count; k++) {
+                const plumb_tensor *value = plumb_tensors_find(truth, ends[end]->items[k]);
+                TRY(value ? tensor_magnitudes(value, &least, &most) : NULL);
+                smallest = value ? fmin(smallest, least) : smallest;
             }
         }
         bool slight = d->faults.items[i].outcome == TRIAL_BAD && d->faults.items[i].excess < 2;
@@ -233,7 +237,7 @@ static plumb_error *explain(const examiner *x, const duel *u)
     TRY(err ? trial_failed(&blaming, x->lane, err) : error_if_stopped(x->lane->options.stop));
     plumb_diagnosis *d = u->shown->found;
     if (d && u->lowered_to)
-        TRY(excuse_lowering(d, u->lowered_to));
+        TRY(excuse_lowering(x, d, u->lowered_to));
     if (d && (d->faults.count || (!outcome_of(ended) && strcmp(d->verdict, "rounding") == 0))) {
         u->shown->grade = grade_of(d);
         return NULL;

@@ -177,6 +177,9 @@ def test_each_node_of_a_pipeline_has_its_settings(release):
     report = release.report(f"tune p.yaml --onnxrt {SMALL} --input-data a.jpg -o out/best.yaml")
     assert [stage["name"] for stage in report["best"]["config"]["stages"]] == ["decode", "pool"]
     release("bench out/best.yaml --input-data a.jpg --request-count 5")
+    Path("out").rename("moved")
+    Path("model.onnx").unlink()
+    release("bench moved/best_repository --input-data a.jpg --request-count 5")
 
 
 def test_a_lower_precision_is_tried_only_if_asked_and_must_pass(release):
@@ -196,6 +199,10 @@ def test_bad_input_is_refused_before_anything_is_measured(plumb):
     plumb.refuses("tune models --mode optuna", "predict")
     plumb.refuses("tune models --latency-budget soon", "latency_budget")
     plumb.refuses("tune models --output-model-repository-path models", "being tuned")
+    for rate in ("1e-300", "1e9"):
+        plumb.refuses(f"tune models --request-rate {rate}", "a request rate can be from")
+    Path("c.yaml").write_text("perf_analyzer_flags: {concurrency-range: '8:2'}")
+    plumb.refuses("tune models -f c.yaml", "must rise")
     plumb.refuses(f"tune {DIGITS} -o c.yaml/out", "cannot write into")
     plumb.refuses(f"tune {DIGITS} --runner nonesuch", "nonesuch")
     Path("models/m/1/model.onnx").write_text("not a model")

@@ -40,17 +40,15 @@ static plumb_error *to_truth(const char *text, bool *out)
 static plumb_error *to_sweep(arena *pool, const char *text, bool whole, plumb_sweep *out)
 {
     double *fields[] = {&out->start, &out->end, &out->step};
+    double least = whole ? 1 : LOWEST_RATE, most = whole ? MOST_IN_FLIGHT : HIGHEST_RATE;
     name_list parts;
     *out = (plumb_sweep){0};
     TRY(text_split(pool, text, ':', &parts));
     if (parts.count > COUNT_OF(fields))
         return error_invalid("write START, START:END or START:END:STEP");
     for (size_t i = 0; i < parts.count; i++) {
-        TRY(to_number(parts.items[i],
-                      i == 1  ? 0
-                      : whole ? 1
-                              : 1e-3,
-                      whole ? MOST_IN_FLIGHT : HIGHEST_RATE, fields[i]));
+        /* An end of 0 is none. */
+        TRY(to_number(parts.items[i], fields[i] == &out->end ? 0 : least, most, fields[i]));
         if (whole && *fields[i] != floor(*fields[i]))
             return error_invalid("'%s' must be a whole number", parts.items[i]);
     }

@@ -280,6 +280,11 @@ static plumb_error *conclude(measurement *m, watch *w, uint64_t all_answered)
         return plumb_error_wrap(w->harvest.first_error ? error_copy(w->harvest.first_error)
                                                        : error_invalid("none was answered in time"),
                                 "no request to '%s' could be measured", p->model);
+    /* In a stream, a reply without its request's id cannot be matched with what was expected. */
+    if (w->load->work->criteria && !p->checked)
+        return error_invalid("no reply of '%s' could be checked, since none has the id of its "
+                             "request; drop --streaming",
+                             p->model);
     /* What was still out at the end may have changed the verdict. */
     if (w->state != TALLY_OVERLOADED)
         TRY(tally_judge(w->tally, 0, &w->state));

@@ -5,6 +5,7 @@
 #include "measure/study.h"
 
 enum { MOST_IN_FLIGHT = 16384 };
+#define LOWEST_RATE 1e-3
 #define HIGHEST_RATE 1e7
 
 typedef LIST(double) gap_list;

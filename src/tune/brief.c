@@ -1,6 +1,9 @@
 /* The keys at the top of a brief. docs/analyzer.md lists them. */
+#include <math.h>
+
 #include "base/text.h"
 #include "format/yaml.h"
+#include "plumb/pipe.h"
 #include "tune/brief_reader.h"
 
 enum { MOST_BYTES = 1 << 20 };
@@ -64,7 +67,10 @@ static plumb_error *read_gpus(brief_reader *r, const json *value, void *field)
     r->brief.usual.cpu_only = !names.count;
     names.count = names.count == 1 && names_match(names.items[0], "all") ? 0 : names.count;
     *(plumb_names *)field = names_of(&names);
-    return NULL;
+    return names.count ? LIST_ADD(r->pool, &r->brief.warnings,
+                                  "gpus only says which GPUs are watched; choose those that serve "
+                                  "with CUDA_VISIBLE_DEVICES")
+                       : NULL;
 }
 
 static plumb_error *read_columns(brief_reader *r, const json *value, void *field)
@@ -298,16 +304,24 @@ static plumb_error *read_setting(brief_reader *r, plumb_option setting)
     return key_apply(r, key, &value, r);
 }
 
+static plumb_error *check_range(const char *name, level_range range, double limit)
+{
+    if (range.most > 0 && range.least > range.most)
+        return error_invalid("run_config_search_min_%s is above run_config_search_max_%s", name,
+                             name);
+    if (MAX(range.least, range.most) > limit)
+        return error_invalid("run_config_search_%s_%s can be up to %.0f",
+                             range.most > limit ? "max" : "min", name, limit);
+    return NULL;
+}
+
+/* The loads need no limit here, since their ladders end where the load generator does. */
 static plumb_error *check_ranges(const tune_brief *b)
 {
-    static const char *const names[] = {"concurrency", "request_rate", "model_batch_size",
-                                        "instance_count"};
-    const level_range ranges[] = {b->concurrency, b->request_rate, b->batch_size, b->instances};
-    for (size_t i = 0; i < COUNT_OF(ranges); i++)
-        if (ranges[i].most > 0 && ranges[i].least > ranges[i].most)
-            return error_invalid("run_config_search_min_%s is above run_config_search_max_%s",
-                                 names[i], names[i]);
-    return NULL;
+    TRY(check_range("concurrency", b->concurrency, INFINITY));
+    TRY(check_range("request_rate", b->request_rate, INFINITY));
+    TRY(check_range("model_batch_size", b->batch_size, PLUMB_MAX_BATCH));
+    return check_range("instance_count", b->instances, MOST_INSTANCES);
 }
 
 plumb_error *brief_read(arena *pool, const char *file, const plumb_option *settings, size_t count,

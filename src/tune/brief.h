@@ -6,6 +6,8 @@
 #include "format/json.h"
 #include "plumb/records.h"
 
+enum { MOST_INSTANCES = 1024 }; /* Of a stage, as in the server. */
+
 typedef enum { SEARCH_PREDICT, SEARCH_BRUTE, SEARCH_QUICK } search_mode;
 
 typedef LIST(double) level_list;

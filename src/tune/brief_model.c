@@ -230,6 +230,24 @@ static plumb_error *settle_load(tune_brief *b)
                : NULL;
 }
 
+/* Only what requests are sent to is loaded and judged, so these keys would be passed over. */
+static plumb_error *check_step(const model_brief *step)
+{
+    const plumb_goal *goal = &step->goal;
+    bool has_loads = step->concurrency.count || step->request_rate.count || step->batch_sizes.count;
+    const char *key = goal->constraint_count    ? "constraints"
+                      : goal->objective_count   ? "objectives"
+                      : goal->weighting > 0     ? "weighting"
+                      : has_loads               ? "parameters"
+                      : step->bench_flags.count ? "perf_analyzer_flags"
+                                                : NULL;
+    return key ? error_invalid(
+                     "'%s' in ensemble_composing_models is not measured by itself; give its %s "
+                     "to the model that it is a part of",
+                     step->name, key)
+               : NULL;
+}
+
 plumb_error *models_finish(brief_reader *r)
 {
     tune_brief *b = &r->brief;
@@ -248,6 +266,7 @@ plumb_error *models_finish(brief_reader *r)
             return error_invalid("'%s' is in profile_models and in ensemble_composing_models; give "
                                  "all its keys in the first",
                                  b->steps.items[i].name);
+        TRY(check_step(&b->steps.items[i]));
         TRY(finish_model(r, &b->steps.items[i]));
     }
     TRY(finish_goal(r, &b->usual.goal, true, &b->usual.goal));

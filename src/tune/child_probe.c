@@ -6,7 +6,7 @@
 #include "measure/samples.h"
 #include "tune/child.h"
 
-enum { MOST_RUNS = 64, MOST_CROWD = 1024, PATIENCE = 2 };
+enum { MOST_RUNS = 64, PATIENCE = 2 };
 
 #define TIMING_S 0.06 /* For each figure, unless its few runs take longer. */
 #define BRIEF_RUN_S 0.02
@@ -141,13 +141,13 @@ static plumb_error *save_answers(arena *pool, const child_order *order, plumb_co
 plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_order *order,
                          int channel)
 {
-    static member crowd[MOST_CROWD];
+    static member crowd[MOST_INSTANCES];
     double began = clock_seconds();
     plumb_model *model;
     plumb_runner *runner;
     plumb_data *inputs;
-    if (order->crowd > MOST_CROWD)
-        return error_invalid("a model can have up to %d instances", MOST_CROWD);
+    if (order->crowd > MOST_INSTANCES)
+        return error_invalid("a model can have up to %d instances", MOST_INSTANCES);
     TRY(model_load_in(pool, order->path, NULL, &model));
     TRY(data_load_in(pool, order->inputs, PLUMB_DATA_INPUTS, &inputs));
     TRY(runner_open_in(pool, registry, order->runner, model, NULL, &runner));

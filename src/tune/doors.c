@@ -57,6 +57,8 @@ static plumb_error *read_flags(search *s, door *d)
 static plumb_error *add_sweep(arena *pool, plumb_sweep sweep, level_list *out)
 {
     double end = sweep.end ? sweep.end : sweep.start, step = sweep.step ? sweep.step : 1;
+    if (end < sweep.start)
+        return error_invalid("a range in perf_analyzer_flags must rise");
     if ((end - sweep.start) / step > MOST_CONCURRENCY)
         return error_invalid("a range in perf_analyzer_flags can have up to %d levels",
                              MOST_CONCURRENCY);
@@ -101,8 +103,11 @@ static plumb_error *plan_door(search *s, door *d)
     d->levels = d->levels.count ? d->levels : by_rate ? brief->request_rate : brief->concurrency;
     if (!(d->lists_levels = d->levels.count))
         TRY(add_ladder(s, d));
-    if (!by_rate && d->levels.items[d->levels.count - 1] > MOST_IN_FLIGHT)
+    double lowest = d->levels.items[0], highest = d->levels.items[d->levels.count - 1];
+    if (!by_rate && highest > MOST_IN_FLIGHT)
         return error_invalid("a concurrency can be up to %d", MOST_IN_FLIGHT);
+    if (by_rate && (lowest < LOWEST_RATE || highest > HIGHEST_RATE))
+        return error_invalid("a request rate can be from %g to %.0f", LOWEST_RATE, HIGHEST_RATE);
     if (!o->batch_size && brief->batch_sizes.count)
         d->batch_sizes = brief->batch_sizes;
     return d->batch_sizes.count

@@ -119,8 +119,8 @@ double predicted_throughput(const search *s, const setting *at, const double *le
 
 static plumb_error *predict(search *s, setting *at, const double *levels, const prediction **out)
 {
-    stage_model *stages;
-    load_model *loads;
+    simulated_stage *stages;
+    simulated_load *loads;
     prediction *made;
     double *kept;
     if ((*out = recall(s, at, levels)))
@@ -136,13 +136,14 @@ static plumb_error *predict(search *s, setting *at, const double *levels, const 
         const station_plan *own = &s->stages[i];
         const cost_curve *curve = curve_of(own, &at->choices[i]->config);
         stages[i] =
-            (stage_model){&at->choices[i]->config, curve, curve ? own->extra_s : own->lone_s};
+            (simulated_stage){&at->choices[i]->config, curve, curve ? own->extra_s : own->lone_s};
     }
     for (size_t i = 0; i < s->door_count; i++) {
         const door *d = &s->doors[i];
         double reading_s = READING_S + BYTE_S * d->bytes * (double)door_rows(d, at);
-        loads[i] = (load_model){d->entrance,      d->kind,   kept[i],
-                                door_rows(d, at), reading_s, fmax(d->overhead_s - reading_s, 0)};
+        loads[i] =
+            (simulated_load){d->entrance,      d->kind,   kept[i],
+                             door_rows(d, at), reading_s, fmax(d->overhead_s - reading_s, 0)};
     }
     made->levels = kept;
     *out = made;

@@ -34,7 +34,7 @@ struct request {
 };
 
 typedef struct source {
-    const load_model *load;
+    const simulated_load *load;
     double next_due, began, ended;
     size_t skipped, wanted;
     LIST(double) latencies;
@@ -42,7 +42,7 @@ typedef struct source {
 } source;
 
 typedef struct {
-    stage_model model;
+    simulated_stage model;
     job *first, *last;
     size_t queued_rows;
     int busy;
@@ -161,7 +161,7 @@ static plumb_error *dispatch(world *w, station *at, double *next)
         }
         run batch = {at, .luck = 1 + JITTER * (2 * erand48(w->random) - 1), 1};
         for (job *j, **end = &batch.jobs; (j = at->first); end = &j->next) {
-            const load_model *load = j->request->from->load;
+            const simulated_load *load = j->request->from->load;
             if (batch.rows && batch.rows + load->rows > most)
                 break;
             at->first = j->next;
@@ -187,7 +187,7 @@ static void set_speeds(world *w, double *next)
         on_gpu += c->on_gpu && s->busy;
     }
     for (run *r = w->runs.items; r < w->runs.items + w->runs.count; r++) {
-        const stage_model *m = &r->at->model;
+        const simulated_stage *m = &r->at->model;
         double model_s = m->curve ? curve_seconds(m->curve, r->rows, r->at->busy) + HANDOVER_S : 0;
         double crowding = fmax(threads / w->cores, 1);
         double whole = model_s * (m->config->on_gpu ? on_gpu : crowding) + r->extra_s * crowding;
@@ -273,13 +273,13 @@ static forecast conclude(const source *s)
                       overloaded};
 }
 
-static plumb_error *populate(world *w, const stage_model *stages, const load_model *loads)
+static plumb_error *populate(world *w, const simulated_stage *stages, const simulated_load *loads)
 {
     static const plumb_stage_config reading = {.instances = 1, .max_batch_size = 1};
     TRY(ARENA_NEW(&w->pool, w->stations, w->station_count));
     TRY(ARENA_NEW(&w->pool, w->sources, w->source_count));
     for (size_t i = 0; i < w->station_count; i++)
-        w->stations[i].model = i + 1 < w->station_count ? stages[i] : (stage_model){&reading};
+        w->stations[i].model = i + 1 < w->station_count ? stages[i] : (simulated_stage){&reading};
     for (size_t i = 0; i < w->source_count; i++) {
         size_t callers = loads[i].kind == LOAD_CLOSED ? (size_t)loads[i].level : 0;
         w->sources[i] = (source){&loads[i], callers ? INFINITY : 0,
@@ -291,8 +291,8 @@ static plumb_error *populate(world *w, const stage_model *stages, const load_mod
     return NULL;
 }
 
-plumb_error *simulate(const stage_model *stages, size_t stage_count, const load_model *loads,
-                      size_t load_count, forecast *out)
+plumb_error *simulate(const simulated_stage *stages, size_t stage_count,
+                      const simulated_load *loads, size_t load_count, forecast *out)
 {
     world w = {.station_count = stage_count + 1,
                .source_count = load_count,

@@ -26,7 +26,7 @@ typedef struct {
     const plumb_stage_config *config;
     const cost_curve *curve; /* NULL if it runs no model. */
     double extra_s;          /* For each request, beyond that. */
-} stage_model;
+} simulated_stage;
 
 typedef struct {
     const entrance *entrance;
@@ -35,7 +35,7 @@ typedef struct {
     size_t rows;
     /* Outside the stages, a request takes its turn to be read, and time in which others go on. */
     double reading_s, travel_s;
-} load_model;
+} simulated_load;
 
 typedef struct {
     double throughput; /* Rows per second. */
@@ -44,7 +44,7 @@ typedef struct {
 } forecast;
 
 /* Gives a forecast for each load. The same arguments give the same result. */
-plumb_error *simulate(const stage_model *stages, size_t stage_count, const load_model *loads,
-                      size_t load_count, forecast *out);
+plumb_error *simulate(const simulated_stage *stages, size_t stage_count,
+                      const simulated_load *loads, size_t load_count, forecast *out);
 
 #endif

@@ -5,7 +5,7 @@
 #include "tune/source.h"
 
 /* Ensembles and jumps that nest can make a short file stand for a vast route. */
-enum { MOST_VISITS = 4096, MOST_INSTANCES = 1024 };
+enum { MOST_VISITS = 4096 };
 
 typedef LIST(size_t) visit_set;
 

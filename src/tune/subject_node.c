@@ -164,8 +164,9 @@ static plumb_error *vary_instances(const json *variant, const model_config *aske
         return NULL;
     const config_group *group = asked->instance_group.items[0];
     TRY(check_fields(groups->type == JSON_ARRAY ? groups->first : groups, " count kind "));
-    if (asked->instance_group.count > 1 || group->count < 0 || group->count > 1024)
-        return error_invalid("a node has one instance_group, with a count from 1 to 1024");
+    if (asked->instance_group.count > 1 || group->count < 0 || group->count > MOST_INSTANCES)
+        return error_invalid("a node has one instance_group, with a count from 1 to %d",
+                             MOST_INSTANCES);
     out->instances = (int)MAX(group->count, 1);
     if (out->runner && (group->kind == GROUP_GPU || group->kind == GROUP_CPU))
         out->on_gpu = group->kind == GROUP_GPU;

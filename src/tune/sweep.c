@@ -26,9 +26,11 @@ static plumb_error *bisect(search *s, const trial *low, const trial *high)
     double levels[s->door_count];
     for (size_t step = 0; step < s->brief->bisections && has_time(s); step++) {
         trial *middle;
-        for (size_t i = 0; i < s->door_count; i++)
-            levels[i] = s->doors[i].lists_levels ? low->levels[i]
-                                                 : floor((low->levels[i] + high->levels[i]) / 2);
+        for (size_t i = 0; i < s->door_count; i++) {
+            double between = floor((low->levels[i] + high->levels[i]) / 2);
+            /* Rates below 1 would be rounded to none. */
+            levels[i] = s->doors[i].lists_levels ? low->levels[i] : fmax(between, low->levels[i]);
+        }
         if (trial_lookup(s, low->setting, levels))
             break;
         TRY(trial_make(s, low->setting, levels, false, &middle));

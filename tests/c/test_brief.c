@@ -75,6 +75,15 @@ TEST(a_file_changes_the_defaults_to_model_analyzers)
     assert_ptr_equal(brief_of(&b, "other"), &b.usual);
 }
 
+TEST(naming_gpus_warns_that_they_are_only_watched)
+{
+    ok(read_text("gpus: all"));
+    assert_int_equal(b.warnings.count, 0);
+    ok(read_text("gpus: [1]"));
+    assert_int_equal(b.warnings.count, 1);
+    assert_non_null(strstr(b.warnings.items[0], "CUDA_VISIBLE_DEVICES"));
+}
+
 TEST(numbers_come_as_text_lists_and_ranges)
 {
     ok(read_text("concurrency: 8, 2,2\nbatch_sizes: [4, '1']\n"
@@ -146,6 +155,11 @@ TEST(what_is_wrong_is_named_with_its_remedy)
         {"concurrency: 1\nConcurrency: 5", "given twice"},
         {"profile_models: a,a", "twice"},
         {"run_config_search_min_concurrency: 9\nrun_config_search_max_concurrency: 8", "is above"},
+        {"run_config_search_max_instance_count: 1000000", "max_instance_count can be up to 1024"},
+        {"run_config_search_min_model_batch_size: 5000", "min_model_batch_size can be up to 4096"},
+        {"ensemble_composing_models: {a: {constraints: {perf_latency_p99: {max: 1}}}}",
+         "give its constraints to the model"},
+        {"ensemble_composing_models: {a: {parameters: {concurrency: 2}}}", "give its parameters"},
         {"inference_output_fields: model_nam", "'model_name'"},
         {"- a", "must be a mapping"},
         {"path: a\n---\npath: b", "2 documents"},
@@ -261,6 +275,7 @@ TEST(reading_a_brief_survives_each_failed_allocation)
 }
 
 RUN_TESTS(cmocka_unit_test(a_file_changes_the_defaults_to_model_analyzers),
+          cmocka_unit_test(naming_gpus_warns_that_they_are_only_watched),
           cmocka_unit_test(numbers_come_as_text_lists_and_ranges),
           cmocka_unit_test(a_budget_on_the_command_line_holds_for_every_model),
           cmocka_unit_test(sweeps_multiply_and_lists_stay_lists),

@@ -170,8 +170,8 @@ static forecast forecast_of(plumb_stage_config config, load_kind kind, double le
     const cost_curve curve = {.crowd = 1, .costs = {costs, 2}};
     const entrance way = {.route = {&(visit){0}, 1}};
     forecast found;
-    ok(simulate(&(stage_model){&config, &curve}, 1, &(load_model){&way, kind, level, 1, 1e-5}, 1,
-                &found));
+    ok(simulate(&(simulated_stage){&config, &curve}, 1,
+                &(simulated_load){&way, kind, level, 1, 1e-5}, 1, &found));
     return found;
 }
 

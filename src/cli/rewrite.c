@@ -161,12 +161,15 @@ plumb_error *rewrite_end_checked(rewrite *job, plumb_rewritten *made, int *exit_
     TRY(show_verdict(made));
     TRY(save_reports(job->args, job->reports, (report_source){.result = made->result}, !passed));
     /* A model in a lower precision that misses is the start of a search, and so is kept. */
-    bool keeps = passed || (made->lowered_to && !path_same_file(job->target, job->original->path));
+    bool keeps = passed || (made->lowered_to && !args_has(job->args, "--strict") &&
+                            !path_same_file(job->target, job->original->path));
     if (keeps)
         TRY(save(job, made->model, made->engine));
-    if (!passed && keeps)
-        console_printf(TONE_INFO, "`plumb debug precision` with the same flags finds the nodes "
-                                  "that must stay float32, and --keep names them");
+    if (!passed && made->lowered_to)
+        console_printf(keeps ? TONE_INFO : TONE_BAD,
+                       "%s`plumb debug precision` with the same flags finds the nodes "
+                       "that must stay float32, and --keep names them",
+                       keeps ? "" : "Nothing was saved. ");
     else if (!passed && made->engine)
         console_printf(
             TONE_BAD,

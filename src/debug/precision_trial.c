@@ -174,11 +174,14 @@ static plumb_error *choose_judge(mixer *m, const plumb_model *original)
         return error_invalid(
             "the last runner is given each candidate, so it takes neither model= nor precision=");
     TRY(spec_require_any_model(&s->pool, m->spec));
-    if (spec_widens_float16(&spec) && m->lowering.dtype == PLUMB_FLOAT16)
+    TRY(options_copy(&m->judging, sizeof m->judging, s->options.judge_options));
+    bool hides = spec_widens_float16(&spec) && m->lowering.dtype == PLUMB_FLOAT16;
+    if (hides && m->judging.strict)
+        return error_invalid("--strict gives no pass while this is not checked: " HIDDEN_OVERFLOW);
+    if (hides)
         observe_log(s->observer, PLUMB_LOG_WARNING,
                     "ONNX Runtime's CPU provider computes float16 in float32 and can hide an "
                     "overflow; --ref does not");
-    TRY(options_copy(&m->judging, sizeof m->judging, s->options.judge_options));
     TRY(get_expected(m, original));
     return m->judging.criteria || m->judging.compare ? NULL : choose_usual_criteria(m);
 }

@@ -64,7 +64,7 @@ static plumb_error *close_search(search *s, plumb_error *err)
         TRY(LIST_ADD(&d->pool, &d->warnings, NULL));
         TRY(diagnosis_say(d, &d->warnings.items[i], "%s", s->notes->warnings.items[i]));
     }
-    return s->notes->lost_warning ? error_no_memory() : NULL;
+    return s->notes->lost_note ? error_no_memory() : NULL;
 }
 
 plumb_error *search_run(const runner_registry *registry, const char *command,

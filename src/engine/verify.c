@@ -91,12 +91,10 @@ static plumb_error *note_verified(plumb_engine *e, size_t sets, plumb_result *re
     if (!result->passed || !against)
         return against ? NULL : error_no_memory();
     buffer_printf(&text, "on %zu set%s of inputs, against %s", sets, text_plural(sets), against);
-    if (shared && strstr(against, "ONNX Runtime"))
-        result_leave_unchecked(result, "%zu node%s that ONNX Runtime computed for both sides",
-                               shared, text_plural(shared));
+    if (strstr(against, "ONNX Runtime"))
+        result_note_shared_nodes(result, shared, "ONNX Runtime");
     if (unchecked && strstr(against, "reference")) {
-        result_leave_unchecked(result, "%zu node%s that the reference computed for both sides",
-                               unchecked, text_plural(unchecked));
+        result_note_shared_nodes(result, unchecked, "the reference");
         buffer_printf(&text, ", but for the %zu node%s that run%s on it", unchecked,
                       text_plural(unchecked), unchecked == 1 ? "s" : "");
     }

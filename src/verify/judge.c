@@ -76,6 +76,19 @@ static plumb_error *list_pairs(judge *j)
     return NULL;
 }
 
+/* An inner tensor may well be zero but for rounding, as the mean of what is normalised is. */
+static void note_outputs_below_tolerance(const judge *j)
+{
+    for (size_t i = 0; i < j->result->tensors.count; i++) {
+        const tensor_row *row = j->result->tensors.items[i];
+        const char *name = row->summary.name;
+        if (map_get(&j->tested, name) == 0 && (!row->summary.op || map_has(&j->declared, name)))
+            result_leave_unchecked(
+                j->result, "'%s', which is smaller than the absolute tolerance" ON_THESE_INPUTS,
+                name);
+    }
+}
+
 static plumb_error *judge_pair(judge *j, size_t index)
 {
     pair_row *pair = &j->result->pairs.items[index];
@@ -97,6 +110,8 @@ static plumb_error *judge_pair(judge *j, size_t index)
         j->result->stopped_early = j->options.fail_fast && pair->passed_iterations <= i;
     }
     pair->passed = pair_passes(pair, j->options.min_pass_rate);
+    note_outputs_below_tolerance(j);
+    j->tested = (name_map){0};
     return NULL;
 }
 
@@ -174,20 +189,6 @@ static plumb_error *check_criteria_names(judge *j)
     return NULL;
 }
 
-/* An inner tensor may well be zero but for rounding, as the mean of what is normalised is. */
-static void note_faint_outputs(const judge *j)
-{
-    for (size_t i = 0; i < j->result->tensors.count; i++) {
-        const tensor_row *row = j->result->tensors.items[i];
-        const char *name = row->summary.name;
-        if (row->diff && !map_has(&j->tested, name) &&
-            (!row->summary.op || map_has(&j->declared, name)))
-            result_leave_unchecked(
-                j->result, "'%s', which is smaller than the absolute tolerance" ON_THESE_INPUTS,
-                name);
-    }
-}
-
 /* Checksums are read only now: damage can make a mismatch, but hardly a match. */
 static plumb_error *look_closer(plumb_result *result)
 {
@@ -245,7 +246,6 @@ static plumb_error *judge_all(judge *j, const plumb_model *model, bool lone_run)
     }
     if (result->pairs.count)
         TRY(check_criteria_names(j));
-    note_faint_outputs(j);
     /* Under a ranking or a wide tolerance, one side may be flat and the other not. */
     for (size_t s = 0; s < (result->passed ? result->series.count : 1); s++)
         TRY(warn_of_flat_outputs(&j->results->series.items[s], model, j->compared_values, result));

@@ -17,7 +17,9 @@ typedef struct {
     plumb_judge_options options;
     graph_order order;
     name_map rows, declared; /* The result's tensors, and the model's own outputs. */
-    name_map tested;         /* Those that some comparison could have failed. */
+    /* Of the pair that is being judged: for each tensor, 1 if any iteration could have failed it,
+     * and else 0. */
+    name_map tested;
     bool compared_values, ranked_one_value;
 } judge;
 

@@ -5,17 +5,18 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 /* False if the text has been noted before. */
 static bool note_once(plumb_result *result, name_list *list, const char *text)
 {
-    if (map_has(&result->warned, text))
+    if (map_has(&result->noted, text))
         return false;
     const char *copy = arena_string(&result->pool, text);
     plumb_error *err = copy ? LIST_ADD(&result->pool, list, copy) : error_no_memory();
     if (!err)
-        err = map_set(&result->pool, &result->warned, copy, 0);
-    result->lost_warning |= err != NULL;
+        err = map_set(&result->pool, &result->noted, copy, 0);
+    result->lost_note |= err != NULL;
     plumb_error_free(err);
     return true;
 }
@@ -34,9 +35,16 @@ void result_leave_unchecked(plumb_result *result, const char *format, ...)
     va_start(args, format);
     buffer_vprintf(&text, format, args);
     va_end(args);
-    result->lost_warning |= text.failed;
+    result->lost_note |= text.failed;
     note_once(result, &result->unchecked, buffer_text(&text));
     buffer_free(&text);
+}
+
+void result_note_shared_nodes(plumb_result *result, size_t count, const char *runtime)
+{
+    if (count)
+        result_leave_unchecked(result, "%zu node%s that %s computed for both sides", count,
+                               text_plural(count), runtime);
 }
 
 void result_tell_unchecked(const plumb_result *result, buffer *out)
@@ -49,10 +57,10 @@ void result_tell_unchecked(const plumb_result *result, buffer *out)
         buffer_printf(out, "; and %zu more", count - MOST_TOLD);
 }
 
-static plumb_error *check_whole(const plumb_result *result)
+plumb_error *result_check_complete(const plumb_result *result)
 {
     buffer text = {0};
-    if (result->lost_warning)
+    if (result->lost_note)
         return error_no_memory();
     if (!result->strict || !result->passed || !result->unchecked.count)
         return NULL;
@@ -78,7 +86,7 @@ plumb_error *result_new(const plumb_observer *outer, plumb_result **out)
 plumb_error *result_finish(plumb_error *err, plumb_result **result)
 {
     if (!err)
-        err = check_whole(*result);
+        err = result_check_complete(*result);
     (*result)->outer = NULL;
     if (err) {
         plumb_result_free(*result);

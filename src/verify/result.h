@@ -67,7 +67,7 @@ struct plumb_result {
     /* Either would make every comparison pass. NaN if no tolerance can. */
     double passing_atol, passing_rtol;
     name_list warnings, hints; /* Hints say what to try next. */
-    name_map warned;
+    name_map noted;            /* Every warning and unchecked phrase so far. */
     /* What the verdict does not cover, as phrases such as "the output 'y', which is random". With
      * `strict` there is no pass beside any. */
     name_list unchecked;
@@ -75,7 +75,7 @@ struct plumb_result {
     /* Notes warnings here, once each, and passes everything on to `outer`. */
     plumb_observer observer;
     const plumb_observer *outer;
-    bool lost_warning;
+    bool lost_note;               /* Memory ran out. */
     plumb_data *inputs, *outputs; /* If the caller asked to keep them. */
 };
 
@@ -84,9 +84,13 @@ plumb_error *result_new(const plumb_observer *outer, plumb_result **out);
 #define ON_THESE_INPUTS " on these inputs"
 /* Adds a phrase to `unchecked`, unless it is there. result_finish tells of a failure. */
 void result_leave_unchecked(plumb_result *result, const char *format, ...) PLUMB_PRINTF(2);
+/* The same for nodes that one runtime has computed for both sides, if there are any. */
+void result_note_shared_nodes(plumb_result *result, size_t count, const char *runtime);
 /* Those phrases, as one. */
 void result_tell_unchecked(const plumb_result *result, buffer *out);
-/* Gives the caller the result, or if there is an error frees it. */
+/* Fails for a pass that `strict` forbids, or if a warning or a phrase could not be noted. */
+plumb_error *result_check_complete(const plumb_result *result);
+/* After that check, gives the caller the result, or if there is an error frees it. */
 plumb_error *result_finish(plumb_error *err, plumb_result **result);
 void result_sort_tensors(plumb_result *result);
 /* The first in graph order that a comparison, or the check for NaN and Inf, fails. May be NULL. */

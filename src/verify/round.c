@@ -144,8 +144,8 @@ static plumb_error *record(round_state *r, const match *found)
     /* No pass rate excuses these. */
     r->totals->inexcusable |= !figures->passed && (diff->kind == DIFF_SHAPES ||
                                                    diff->kind == DIFF_TYPES || diff->rules.fixed);
-    if (!is_below_tolerance(diff))
-        TRY(map_set(&r->judge->pool, &r->judge->tested, summary->name, 0));
+    if (map_get(&r->judge->tested, summary->name) != 1)
+        TRY(map_set(&r->judge->pool, &r->judge->tested, summary->name, !is_below_tolerance(diff)));
     warn_about(r, found);
     note_unchecked(result, diff);
     return note_drowned(result, diff);

@@ -116,6 +116,9 @@ static plumb_error *match_by_callback(round_state *r)
         TRY(options->map_output(options->context, r->a->names.items[i], r->b, &partners));
         for (size_t k = 0; k < partners.count; k++)
             TRY(add_match(r, i, partners.items[k]));
+        if (!partners.count)
+            result_leave_unchecked(r->judge->result, "'%s', which is mapped to no output",
+                                   r->a->names.items[i]);
     }
     return NULL;
 }

@@ -347,6 +347,8 @@ static plumb_error *merge(merging *m, const char *path, const char *model)
     if (model && !whole->model && !(whole->model = arena_string(&whole->pool, model)))
         return error_no_memory();
     whole->min_pass_rate = shard->min_pass_rate;
+    /* A shard that fails by itself has not been held to this, and a pass rate may excuse it. */
+    whole->strict = shard->strict;
     TRY(merge_texts(m));
     for (size_t i = 0; i < shard->series.count; i++)
         TRY(merge_series(m, i));
@@ -357,7 +359,7 @@ static plumb_error *merge(merging *m, const char *path, const char *model)
     for (size_t i = 0; i < shard->tensors.count; i++)
         TRY(merge_row(m, i));
     conclude(whole, shard);
-    return whole->lost_warning ? error_no_memory() : NULL;
+    return result_check_complete(whole);
 }
 
 plumb_error *plumb_shard_merge(const char *path, const char *model, plumb_result **whole,

@@ -141,7 +141,10 @@ plumb_error *criteria_by_snr(plumb_criteria *criteria, const char *name, const p
 
 bool spec_widens_float16(const runner_spec *spec)
 {
-    return strcmp(spec->name, "onnxrt") == 0 && !spec_get(spec, "providers");
+    /* The first provider gets every node that it can run. */
+    const char *providers = spec_get(spec, "providers");
+    return strcmp(spec->name, "onnxrt") == 0 &&
+           (!providers || strncasecmp(providers, "cpu", strlen("cpu")) == 0);
 }
 
 plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,

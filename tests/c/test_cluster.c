@@ -213,7 +213,42 @@ TEST(shards_merge_into_the_result_of_one_run)
     plumb_model_free(model);
 }
 
+/* The second shard passes only as a part of the whole. */
+TEST(strict_holds_for_a_shard_that_the_pass_rate_excuses)
+{
+    plumb_judge_options judging = {sizeof judging, .min_pass_rate = 0.5, .strict = true};
+    plumb_result *merged = NULL, *shard;
+    bool enough;
+    for (int late = 0; late < 2; late++) {
+        plumb_data *results;
+        ok(plumb_data_new(PLUMB_DATA_RESULTS, &results));
+        for (int side = 0; side < 2; side++) {
+            float values[] = {1, late && side ? 3 : 2};
+            plumb_tensors *outputs;
+            plumb_tensor *tensor;
+            ok(plumb_tensor_new(PLUMB_FLOAT32, 1, (int64_t[]){2}, values, &tensor));
+            ok(plumb_tensors_new(&outputs));
+            ok(plumb_tensors_set(outputs, "y", tensor));
+            if (late && side)
+                ok(plumb_tensors_set(outputs, "z", tensor));
+            ok(plumb_data_add_series(results, side ? "b" : "a"));
+            ok(plumb_data_add_iteration(results, outputs));
+            plumb_tensors_free(outputs);
+            plumb_tensor_free(tensor);
+        }
+        ok(plumb_judge(results, NULL, &judging, &shard));
+        ok(plumb_shard_save(shard, "shard"));
+        plumb_result_free(shard);
+        plumb_data_free(results);
+        if (!late)
+            ok(plumb_shard_merge("shard", NULL, &merged, &enough));
+    }
+    refused(plumb_shard_merge("shard", NULL, &merged, &enough), PLUMB_INVALID, "which only b has");
+    plumb_result_free(merged);
+}
+
 RUN_TESTS(cmocka_unit_test(searches_find_the_same_elsewhere_and_send_each_weight_once),
           cmocka_unit_test(a_lost_errand_is_no_verdict),
           cmocka_unit_test(a_failed_allocation_or_write_at_either_end_is_no_verdict),
-          cmocka_unit_test(shards_merge_into_the_result_of_one_run))
+          cmocka_unit_test(shards_merge_into_the_result_of_one_run),
+          cmocka_unit_test(strict_holds_for_a_shard_that_the_pass_rate_excuses))

@@ -52,7 +52,7 @@ static plumb_error *as_trouble(plumb_error *err)
 
 typedef struct {
     dispatcher *d;
-    letter order, reply;
+    cluster_file order, reply;
     name_list shared;
     const char *order_path, *reply_path;
 } errand;
@@ -65,7 +65,7 @@ static plumb_error *errand_begin(dispatcher *d, arena *pool, const plumb_model *
                     arena_printf(pool, "%s/reply-%zu", d->depot.folder, number)};
     if (!out->order_path || !out->reply_path)
         return error_no_memory();
-    TRY(letter_new(pool, &out->order));
+    TRY(cluster_file_new(pool, &out->order));
     if (inputs) {
         TRY(plumb_data_add_series(out->order.data, "inputs"));
         TRY(data_extend(out->order.data, inputs->series.items));
@@ -76,7 +76,7 @@ static plumb_error *errand_begin(dispatcher *d, arena *pool, const plumb_model *
 static plumb_error *deliver(errand *e)
 {
     const plumb_executor *executor = &e->d->executor;
-    TRY(letter_save(&e->order, e->order_path));
+    TRY(cluster_file_save(&e->order, e->order_path));
     return executor->run(executor->context,
                          &(plumb_errand){e->order_path, names_of(&e->shared), e->reply_path});
 }
@@ -85,11 +85,11 @@ static plumb_error *deliver(errand *e)
 static plumb_error *read_reply(errand *e, plumb_error **failure)
 {
     plumb_code code = PLUMB_IO;
-    TRY(letter_load(e->order.pool, e->reply_path, &e->reply));
+    TRY(cluster_file_load(e->order.pool, e->reply_path, &e->reply));
     unlink(e->reply_path);
-    const char *message = letter_text(&e->reply, "failure", e->order.pool);
-    letter_get(&e->reply, "failure code", &code, sizeof code);
-    TRY(letter_end(&e->reply));
+    const char *message = cluster_file_text(&e->reply, "failure", e->order.pool);
+    cluster_file_get(&e->reply, "failure code", &code, sizeof code);
+    TRY(cluster_file_end(&e->reply));
     *failure = message ? plumb_error_new(code, "%s", message) : NULL;
     return NULL;
 }
@@ -99,8 +99,8 @@ static plumb_error *name_primer(errand *e, const char *spec)
     const primer *first = &e->d->first;
     if (!first->spec || strcmp(first->spec, spec) != 0)
         return NULL;
-    letter_put_text(&e->order, "primer", path_name(first->files.items[0]));
-    letter_put_text(&e->order, "tactics", path_name(first->files.items[1]));
+    cluster_file_put_text(&e->order, "primer", path_name(first->files.items[0]));
+    cluster_file_put_text(&e->order, "tactics", path_name(first->files.items[1]));
     for (size_t i = 0, own = e->shared.count; i < first->files.count; i++) {
         bool listed = false;
         for (size_t k = 0; k < own; k++)
@@ -114,15 +114,15 @@ static plumb_error *name_primer(errand *e, const char *spec)
 static plumb_error *keep_primer(errand *e, const char *spec)
 {
     arena *pool = &e->d->depot.pool;
-    span tactics = letter_bytes(&e->reply, "tactics");
+    span tactics = cluster_file_bytes(&e->reply, "tactics");
     runner_spec parsed;
     if (!tactics.data || e->d->first.spec)
-        return letter_end(&e->reply);
-    primer first = {arena_string(pool, spec), .nodes = letter_names(&e->reply, "nodes", pool),
-                    letter_names(&e->reply, "layers", pool)};
+        return cluster_file_end(&e->reply);
+    primer first = {arena_string(pool, spec), .nodes = cluster_file_names(&e->reply, "nodes", pool),
+                    cluster_file_names(&e->reply, "layers", pool)};
     const char *order = arena_string(pool, e->order_path),
                *path = arena_printf(pool, "%s/tactics.json", e->d->depot.folder);
-    TRY(letter_end(&e->reply));
+    TRY(cluster_file_end(&e->reply));
     TRY(first.spec && order && path ? file_save(path, tactics.data, tactics.size)
                                     : error_no_memory());
     TRY(spec_parse(pool, spec, &parsed));
@@ -158,7 +158,7 @@ static plumb_error *errand_end(errand *e, plumb_error *err, plumb_error *failure
 {
     if (e->order_path)
         unlink(e->order_path);
-    err = error_first(err, error_first(letter_end(&e->order), letter_end(&e->reply)));
+    err = error_first(err, error_first(cluster_file_end(&e->order), cluster_file_end(&e->reply)));
     return error_first(as_trouble(err), failure);
 }
 
@@ -174,16 +174,16 @@ static plumb_error *put_replay(errand *e, const remote_run *run)
             "the tactics in an engine file do not travel; give the ONNX model, and "
             "the engine's replay with load_tactics=FILE");
     if (spec_get(&parsed, "load_tactics"))
-        letter_put_file(&e->order, "replay", spec_get(&parsed, "load_tactics"));
-    return letter_end(&e->order);
+        cluster_file_put_file(&e->order, "replay", spec_get(&parsed, "load_tactics"));
+    return cluster_file_end(&e->order);
 }
 
 static plumb_error *collect(errand *e, remote_run *run, const char *name, plumb_data *results,
                             plumb_error **failure)
 {
     arena *pool = e->order.pool;
-    letter_put_text(&e->order, "spec", run->spec);
-    letter_put(&e->order, "timeout", &run->timeout_s, sizeof run->timeout_s);
+    cluster_file_put_text(&e->order, "spec", run->spec);
+    cluster_file_put(&e->order, "timeout", &run->timeout_s, sizeof run->timeout_s);
     TRY(put_replay(e, run));
     TRY(locked(e, name_primer, run->spec));
     TRY(deliver(e));
@@ -191,9 +191,10 @@ static plumb_error *collect(errand *e, remote_run *run, const char *name, plumb_
     TRY(locked(e, keep_primer, run->spec));
     if (*failure)
         return NULL;
-    run->ran = (plumb_runner){.runtime = letter_text(&e->reply, "runtime", pool),
-                              .handed_over = letter_names(&e->reply, "handed over", pool)};
-    letter_get(&e->reply, "capabilities", &run->ran.capabilities, sizeof run->ran.capabilities);
+    run->ran = (plumb_runner){.runtime = cluster_file_text(&e->reply, "runtime", pool),
+                              .handed_over = cluster_file_names(&e->reply, "handed over", pool)};
+    cluster_file_get(&e->reply, "capabilities", &run->ran.capabilities,
+                     sizeof run->ran.capabilities);
     if (!run->ran.runtime || plumb_data_iteration_count(e->reply.data, 1) !=
                                  plumb_data_iteration_count(e->order.data, 1))
         return error_invalid("its reply is that of another errand");
@@ -249,26 +250,26 @@ static plumb_error *describe_check(errand *e, const plumb_debug_check *check,
                                    const check_subject *subject, const char *label,
                                    const char **key)
 {
-    letter *l = &e->order;
+    cluster_file *file = &e->order;
     digest hash = {0};
-    letter_put_names(l, "command", check->command);
-    letter_put(l, "timeout", &check->timeout_s, sizeof check->timeout_s);
-    letter_put_text(l, "candidate", subject->candidate ? check->candidate : NULL);
-    letter_put_text(l, "inputs", subject->inputs ? subject->inputs_path : NULL);
-    letter_put_text(l, "info path", check->iteration_info);
-    letter_put_text(l, "info", check->iteration_info ? subject->info : NULL);
-    letter_put_names(l, "artifacts", check->artifacts);
-    TRY(letter_end(l));
+    cluster_file_put_names(file, "command", check->command);
+    cluster_file_put(file, "timeout", &check->timeout_s, sizeof check->timeout_s);
+    cluster_file_put_text(file, "candidate", subject->candidate ? check->candidate : NULL);
+    cluster_file_put_text(file, "inputs", subject->inputs ? subject->inputs_path : NULL);
+    cluster_file_put_text(file, "info path", check->iteration_info);
+    cluster_file_put_text(file, "info", check->iteration_info ? subject->info : NULL);
+    cluster_file_put_names(file, "artifacts", check->artifacts);
+    TRY(cluster_file_end(file));
     /* A candidate's inputs follow from its graph. */
-    TRY(digest_add_tensors(&hash, l->fields));
+    TRY(digest_add_tensors(&hash, file->fields));
     digest_add_text(&hash, subject->candidate ? "" : label);
-    return (*key = digest_text(l->pool, &hash)) ? NULL : error_no_memory();
+    return (*key = digest_text(file->pool, &hash)) ? NULL : error_no_memory();
 }
 
 static plumb_error *ask_site(errand *e, const plumb_debug_check *check, const char *key,
                              command_end *out, plumb_error **failure)
 {
-    letter *l = &e->reply;
+    cluster_file *file = &e->reply;
     const char *own_reply = e->reply_path;
     TRY(locked(e, take_early, key));
     if (e->reply_path == own_reply)
@@ -278,13 +279,14 @@ static plumb_error *ask_site(errand *e, const plumb_debug_check *check, const ch
     TRY(read_reply(e, failure));
     if (*failure)
         return NULL;
-    *out = (command_end){.out = letter_bytes(l, "out"), letter_bytes(l, "err")};
-    if (!letter_get(l, "exit code", &out->code, sizeof out->code) ||
-        !letter_get(l, "timed out", &out->timed_out, sizeof out->timed_out))
-        return error_first(letter_end(l), error_invalid("its reply is that of another errand"));
+    *out = (command_end){.out = cluster_file_bytes(file, "out"), cluster_file_bytes(file, "err")};
+    if (!cluster_file_get(file, "exit code", &out->code, sizeof out->code) ||
+        !cluster_file_get(file, "timed out", &out->timed_out, sizeof out->timed_out))
+        return error_first(cluster_file_end(file),
+                           error_invalid("its reply is that of another errand"));
     for (size_t i = 0; i < check->artifacts.count; i++) {
-        letter_enter(l, "artifact", i);
-        span bytes = letter_bytes(l, "bytes");
+        cluster_file_enter(file, "artifact", i);
+        span bytes = cluster_file_bytes(file, "bytes");
         if (bytes.data)
             TRY(file_save(check->artifacts.items[i], bytes.data, bytes.size));
     }

@@ -87,7 +87,8 @@ static plumb_error *point_at_files(packing *p, const weight_list *weights, const
     return close_file(p);
 }
 
-plumb_error *ship_model(weight_depot *depot, const plumb_model *model, letter *l, name_list *shared)
+plumb_error *ship_model(weight_depot *depot, const plumb_model *model, cluster_file *file,
+                        name_list *shared)
 {
     packing p = {depot};
     weight_list weights;
@@ -95,12 +96,12 @@ plumb_error *ship_model(weight_depot *depot, const plumb_model *model, letter *l
     plumb_tensor *graph;
     const char **keys;
     uint8_t *next;
-    TRY(plan_new(l->pool, model, &plan));
-    TRY(model_movable_weights(l->pool, model, &weights));
-    TRY(ARENA_NEW(l->pool, keys, weights.count));
+    TRY(plan_new(file->pool, model, &plan));
+    TRY(model_movable_weights(file->pool, model, &weights));
+    TRY(ARENA_NEW(file->pool, keys, weights.count));
     for (size_t i = 0; i < weights.count; i++)
         if (weights.items[i]->file && onnx_tensor_size(weights.items[i]) >= SMALLEST_SHARED)
-            TRY(weight_key(l->pool, weights.items[i], &keys[i]));
+            TRY(weight_key(file->pool, weights.items[i], &keys[i]));
     pthread_mutex_lock(&depot->lock);
     plumb_error *err = point_at_files(&p, &weights, keys, &plan, shared);
     pthread_mutex_unlock(&depot->lock);
@@ -109,26 +110,26 @@ plumb_error *ship_model(weight_depot *depot, const plumb_model *model, letter *l
     int64_t size = (int64_t)plan_encode(&plan, NULL, NULL);
     TRY(tensor_alloc(PLUMB_UINT8, 1, &size, &graph, &next));
     plan_encode(&plan, cursor_take, (void *)&next);
-    letter_put_tensor(l, "graph", graph);
+    cluster_file_put_tensor(file, "graph", graph);
     plumb_tensor_free(graph);
-    letter_put_text(l, "model", model->path);
-    letter_put_names(l, "inner marks", names_of(&model->inner_marks));
-    return letter_end(l);
+    cluster_file_put_text(file, "model", model->path);
+    cluster_file_put_names(file, "inner marks", names_of(&model->inner_marks));
+    return cluster_file_end(file);
 }
 
-plumb_error *receive_model(letter *l, const char *shared_dir, plumb_model **out)
+plumb_error *receive_model(cluster_file *file, const char *shared_dir, plumb_model **out)
 {
-    span graph = letter_bytes(l, "graph");
+    span graph = cluster_file_bytes(file, "graph");
     *out = NULL;
-    TRY(letter_end(l));
+    TRY(cluster_file_end(file));
     if (!graph.data)
         return NULL;
     TRY(plumb_model_load_bytes(graph.data, graph.size,
                                &(plumb_model_options){sizeof(plumb_model_options), shared_dir},
                                out));
-    TRY(model_keep(l->pool, *out));
-    const char *name = letter_text(l, "model", &(*out)->pool);
+    TRY(model_keep(file->pool, *out));
+    const char *name = cluster_file_text(file, "model", &(*out)->pool);
     (*out)->path = name ? name : (*out)->path;
-    (*out)->inner_marks = letter_names(l, "inner marks", &(*out)->pool);
-    return letter_end(l);
+    (*out)->inner_marks = cluster_file_names(file, "inner marks", &(*out)->pool);
+    return cluster_file_end(file);
 }

@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include "graph/model.h"
-#include "verify/letter.h"
+#include "verify/cluster_file.h"
 
 typedef struct {
     const char *file;
@@ -23,10 +23,10 @@ typedef struct {
     name_map places; /* By what a weight holds. */
 } weight_depot;
 
-/* Puts a model into a letter, and adds the files that it needs to `shared`. */
-plumb_error *ship_model(weight_depot *depot, const plumb_model *model, letter *l,
+/* Puts a model into a file, and adds the files that it needs to `shared`. */
+plumb_error *ship_model(weight_depot *depot, const plumb_model *model, cluster_file *file,
                         name_list *shared);
-/* The letter's arena owns the model, which is NULL if it has none. */
-plumb_error *receive_model(letter *l, const char *shared_dir, plumb_model **out);
+/* The file's arena owns the model, which is NULL if it has none. */
+plumb_error *receive_model(cluster_file *file, const char *shared_dir, plumb_model **out);
 
 #endif

@@ -42,7 +42,7 @@ typedef struct {
     plumb_site *site;
     plumb_site_options options;
     runner_registry registry;
-    letter order, reply;
+    cluster_file order, reply;
     plumb_model *model;
     plumb_data *inputs;
     double timeout_s;
@@ -51,15 +51,15 @@ typedef struct {
 
 static plumb_error *read_order(visit *v, const char *path)
 {
-    TRY(letter_load(&v->pool, path, &v->order));
-    TRY(letter_new(&v->pool, &v->reply));
+    TRY(cluster_file_load(&v->pool, path, &v->order));
+    TRY(cluster_file_new(&v->pool, &v->reply));
     TRY(receive_model(&v->order, v->options.shared_dir, &v->model));
     TRY(data_new_in(&v->pool, PLUMB_DATA_INPUTS, &v->inputs));
     TRY(plumb_data_add_series(v->inputs, "inputs"));
     if (v->order.data->series.count > 1)
         TRY(data_extend(v->inputs, &v->order.data->series.items[1]));
-    letter_get(&v->order, "timeout", &v->timeout_s, sizeof v->timeout_s);
-    return letter_end(&v->order);
+    cluster_file_get(&v->order, "timeout", &v->timeout_s, sizeof v->timeout_s);
+    return cluster_file_end(&v->order);
 }
 
 static plumb_error *run_once(visit *v, arena *pool, const char *spec)
@@ -68,9 +68,9 @@ static plumb_error *run_once(visit *v, arena *pool, const char *spec)
     plumb_runner *runner;
     TRY(runner_open_in(pool, &v->registry, spec, v->model, &options, &runner));
     TRY(plumb_runner_collect(runner, v->inputs, 0, "outputs", v->reply.data));
-    letter_put_text(&v->reply, "runtime", runner->runtime);
-    letter_put_names(&v->reply, "handed over", names_of(&runner->handed_over));
-    letter_put(&v->reply, "capabilities", &runner->capabilities, sizeof runner->capabilities);
+    cluster_file_put_text(&v->reply, "runtime", runner->runtime);
+    cluster_file_put_names(&v->reply, "handed over", names_of(&runner->handed_over));
+    cluster_file_put(&v->reply, "capabilities", &runner->capabilities, sizeof runner->capabilities);
     return NULL;
 }
 
@@ -108,7 +108,7 @@ static plumb_error *build_first(visit *v, const char *spec)
     TRY(scratch_new(&v->pool, &folder));
     path = arena_printf(&v->pool, "%s/tactics.json", folder);
     TRY(path ? with_key(&v->pool, &spec, "save_tactics", path) : error_no_memory());
-    span replay = letter_bytes(&v->order, "replay");
+    span replay = cluster_file_bytes(&v->order, "replay");
     if (replay.data) {
         const char *given = arena_printf(&v->pool, "%s/replay.json", folder);
         TRY(given ? file_save(given, replay.data, replay.size) : error_no_memory());
@@ -125,10 +125,10 @@ static plumb_error *build_first(visit *v, const char *spec)
             TRY(LIST_ADD(&v->pool, &layers, where));
         }
     }
-    letter_put_names(&v->reply, "nodes", names_of(&nodes));
-    letter_put_names(&v->reply, "layers", names_of(&layers));
+    cluster_file_put_names(&v->reply, "nodes", names_of(&nodes));
+    cluster_file_put_names(&v->reply, "layers", names_of(&layers));
     if (access(path, F_OK) == 0)
-        letter_put_file(&v->reply, "tactics", path);
+        cluster_file_put_file(&v->reply, "tactics", path);
     return NULL;
 }
 
@@ -146,7 +146,7 @@ static plumb_error *prime(const visit *v, const char *order, const char *spec)
         plumb_error_free(first.failure);
     else
         err = error_first(err, first.failure);
-    plumb_error_free(letter_end(&first.reply));
+    plumb_error_free(cluster_file_end(&first.reply));
     arena_free(&first.pool);
     v->site->primed = !err;
     return plumb_error_wrap(err, "building the engine with the tactics of its first build");
@@ -154,11 +154,11 @@ static plumb_error *prime(const visit *v, const char *order, const char *spec)
 
 static plumb_error *serve_runner(visit *v, const char *spec)
 {
-    const char *primer = letter_text(&v->order, "primer", &v->pool),
-               *tactics = letter_text(&v->order, "tactics", &v->pool);
+    const char *primer = cluster_file_text(&v->order, "primer", &v->pool),
+               *tactics = cluster_file_text(&v->order, "tactics", &v->pool);
     runner_spec parsed;
     bool engine;
-    TRY(letter_end(&v->order));
+    TRY(cluster_file_end(&v->order));
     TRY(spec_parse(&v->pool, spec, &parsed));
     TRY(runner_is_engine(&v->pool, parsed.name, &engine));
     if (!v->model)
@@ -186,8 +186,8 @@ static void remove_file(void *path)
 /* A path of the order's, or NULL. The file goes when the visit ends. */
 static plumb_error *own_path(visit *v, const char *key, const char **out)
 {
-    *out = letter_text(&v->order, key, &v->pool);
-    TRY(letter_end(&v->order));
+    *out = cluster_file_text(&v->order, key, &v->pool);
+    TRY(cluster_file_end(&v->order));
     return *out ? arena_own(&v->pool, remove_file, (void *)*out) : NULL;
 }
 
@@ -203,7 +203,7 @@ plumb_error *check_files_save(const check_subject *subject, const char *candidat
 
 static plumb_error *lay_out_files(visit *v, const char **candidate)
 {
-    check_subject subject = {.info = letter_text(&v->order, "info", &v->pool)};
+    check_subject subject = {.info = cluster_file_text(&v->order, "info", &v->pool)};
     const char *info_path;
     TRY(own_path(v, "candidate", candidate));
     TRY(own_path(v, "inputs", &subject.inputs_path));
@@ -230,21 +230,21 @@ static plumb_error *run_check(visit *v, plumb_names command, const char *candida
 
 static plumb_error *serve_check(visit *v)
 {
-    name_list command = letter_names(&v->order, "command", &v->pool),
-              artifacts = letter_names(&v->order, "artifacts", &v->pool);
+    name_list command = cluster_file_names(&v->order, "command", &v->pool),
+              artifacts = cluster_file_names(&v->order, "artifacts", &v->pool);
     const char *candidate;
     command_end end = {0};
     TRY(lay_out_files(v, &candidate));
     if ((v->failure = run_check(v, names_of(&command), candidate, &end)))
         return NULL;
-    letter_put(&v->reply, "exit code", &end.code, sizeof end.code);
-    letter_put(&v->reply, "timed out", &end.timed_out, sizeof end.timed_out);
-    letter_put(&v->reply, "out", end.out.data, end.out.size);
-    letter_put(&v->reply, "err", end.err.data, end.err.size);
+    cluster_file_put(&v->reply, "exit code", &end.code, sizeof end.code);
+    cluster_file_put(&v->reply, "timed out", &end.timed_out, sizeof end.timed_out);
+    cluster_file_put(&v->reply, "out", end.out.data, end.out.size);
+    cluster_file_put(&v->reply, "err", end.err.data, end.err.size);
     for (size_t i = 0; i < artifacts.count; i++) {
-        letter_enter(&v->reply, "artifact", i);
+        cluster_file_enter(&v->reply, "artifact", i);
         if (access(artifacts.items[i], F_OK) == 0)
-            letter_put_file(&v->reply, "bytes", artifacts.items[i]);
+            cluster_file_put_file(&v->reply, "bytes", artifacts.items[i]);
         unlink(artifacts.items[i]);
     }
     return NULL;
@@ -256,15 +256,15 @@ static plumb_error *serve(visit *v, const plumb_site_options *options)
     if (!v->options.order || !v->options.reply || !v->options.shared_dir)
         return error_invalid("a site needs the paths of an order, its reply and the shared files");
     TRY(read_order(v, v->options.order));
-    const char *spec = letter_text(&v->order, "spec", &v->pool);
+    const char *spec = cluster_file_text(&v->order, "spec", &v->pool);
     TRY(spec ? serve_runner(v, spec) : serve_check(v));
     TRY(error_if_stopped(v->options.stop));
     if (v->failure) {
         plumb_code code = plumb_error_code(v->failure);
-        letter_put_text(&v->reply, "failure", plumb_error_message(v->failure));
-        letter_put(&v->reply, "failure code", &code, sizeof code);
+        cluster_file_put_text(&v->reply, "failure", plumb_error_message(v->failure));
+        cluster_file_put(&v->reply, "failure code", &code, sizeof code);
     }
-    return letter_save(&v->reply, v->options.reply);
+    return cluster_file_save(&v->reply, v->options.reply);
 }
 
 plumb_error *site_run_with(const runner_registry *registry, plumb_site *site,
@@ -274,7 +274,7 @@ plumb_error *site_run_with(const runner_registry *registry, plumb_site *site,
     v.registry.kept = &site->kept;
     v.registry.tactics = site->tactics;
     plumb_error *err = serve(&v, options);
-    err = error_first(err, error_first(letter_end(&v.order), letter_end(&v.reply)));
+    err = error_first(err, error_first(cluster_file_end(&v.order), cluster_file_end(&v.reply)));
     plumb_error_free(v.failure);
     arena_free(&v.pool);
     return err;

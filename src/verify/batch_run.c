@@ -305,12 +305,12 @@ static plumb_error *samples_differ(const batch_run *r, bool *out)
     return NULL;
 }
 
-static plumb_error *tell_of_mute_outputs(batch_check *b, const name_list *mute)
+static plumb_error *note_unchanging_outputs(batch_check *b, const name_list *unchanging)
 {
     buffer text = {0};
-    if (!mute->count)
+    if (!unchanging->count)
         return NULL;
-    text_list(&text, names_of(mute), 3);
+    text_list(&text, names_of(unchanging), 3);
     buffer_puts(&text, " came out the same for every sample, so mixing would not show there; give "
                        "real inputs with --load-inputs");
     if (b->options.strict)
@@ -325,7 +325,7 @@ static plumb_error *judge_outputs(batch_run *r)
 {
     batch_check *b = r->b;
     batch_run inside = {0};
-    name_list mute = {0};
+    name_list unchanging = {0};
     bool distinct;
     TRY(samples_differ(r, &distinct));
     for (size_t i = 0; i < b->program->main->outputs.count; i++) {
@@ -340,7 +340,7 @@ static plumb_error *judge_outputs(batch_run *r)
         TRY(judge_output(r, output->name, &verdict));
         bool coarse = dtype_of(first->dtype)->kind != KIND_FLOAT;
         if (!verdict.varies && !verdict.differs && !(coarse && distinct))
-            TRY(LIST_ADD(&b->pool, &mute, output->name));
+            TRY(LIST_ADD(&b->pool, &unchanging, output->name));
         if (!inside.b && (verdict.differs || coarse)) {
             inside = *r;
             TRY(run_inside(&inside));
@@ -358,12 +358,12 @@ static plumb_error *judge_outputs(batch_run *r)
                                 "'%s' depends on that, though it came out the same on these inputs",
                                 pooled->name, output->name);
     }
-    if (mute.count == b->program->main->outputs.count && plumb_findings_passed(b->findings))
+    if (unchanging.count == b->program->main->outputs.count && plumb_findings_passed(b->findings))
         return error_invalid("every sample gets the same answer, so mixing would not show; give "
                              "real inputs with --load-inputs");
     if (!plumb_findings_passed(b->findings))
         return NULL;
-    TRY(tell_of_mute_outputs(b, &mute));
+    TRY(note_unchanging_outputs(b, &unchanging));
     return findings_add(b->findings, PLUMB_FINDING_INFO, "run", NULL,
                         "a batch of %zu gives each sample the answer that it gets alone", r->count);
 }

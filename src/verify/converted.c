@@ -145,11 +145,12 @@ typedef struct {
     const plumb_tensors *theirs, *own;
     name_list from, to; /* Outputs that the converter renamed, and the graph's names for them. */
     size_t moved;
-} meeting;
+} alignment;
 
 /* The outputs of one side that the other has under no such name. */
-static plumb_error *list_strays(meeting *m, const plumb_model *model, const plumb_tensors *tensors,
-                                const plumb_tensors *others, name_list *out)
+static plumb_error *list_unpaired(alignment *a, const plumb_model *model,
+                                  const plumb_tensors *tensors, const plumb_tensors *others,
+                                  name_list *out)
 {
     /* Saved results may hold any number of inner tensors, none of which stands for an output. */
     if (!model && tensors->names.count > others->names.count)
@@ -157,13 +158,13 @@ static plumb_error *list_strays(meeting *m, const plumb_model *model, const plum
     for (size_t i = 0; i < tensors->names.count; i++) {
         const char *name = tensors->names.items[i];
         if (map_get_any_port(&others->places, name) == NOT_FOUND &&
-            (!model || !m->c->all_marked || declares(model, name)))
-            TRY(LIST_ADD(&m->pool, out, name));
+            (!model || !a->c->all_marked || declares(model, name)))
+            TRY(LIST_ADD(&a->pool, out, name));
     }
     return NULL;
 }
 
-static void add_strays(buffer *text, converted_side side, const name_list *names)
+static void describe_unpaired(buffer *text, converted_side side, const name_list *names)
 {
     if (!names->count)
         return;
@@ -172,59 +173,60 @@ static void add_strays(buffer *text, converted_side side, const name_list *names
     buffer_puts(text, "; ");
 }
 
-static plumb_error *unpaired(const meeting *m, const name_list *theirs, const name_list *own)
+static plumb_error *error_unpaired(const alignment *a, const name_list *theirs,
+                                   const name_list *own)
 {
     buffer text = {0};
     buffer_puts(&text, "an output would go unchecked: ");
-    add_strays(&text, m->c->graph, theirs);
-    add_strays(&text, m->side, own);
+    describe_unpaired(&text, a->c->graph, theirs);
+    describe_unpaired(&text, a->side, own);
     buffer_puts(&text, "name the tensors to compare with --tf-outputs, or those to leave out with "
                        "--tf-exclude-outputs");
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 
-static plumb_error *pair_outputs(meeting *m)
+static plumb_error *pair_outputs(alignment *a)
 {
-    const conversion *c = m->c;
+    const conversion *c = a->c;
     name_list theirs = {0}, own = {0}, left = {0};
     size_t *partners;
-    TRY(list_strays(m, c->graph.model, m->theirs, m->own, &theirs));
-    TRY(list_strays(m, m->side.model, m->own, m->theirs, &own));
+    TRY(list_unpaired(a, c->graph.model, a->theirs, a->own, &theirs));
+    TRY(list_unpaired(a, a->side.model, a->own, a->theirs, &own));
     /* With everything marked, the conversion may have kept that name for an inner tensor. */
-    for (size_t i = 0; m->side.model && i < c->graph.model->declared_outputs.count; i++) {
+    for (size_t i = 0; a->side.model && i < c->graph.model->declared_outputs.count; i++) {
         const char *name = c->graph.model->declared_outputs.items[i];
-        if (c->all_marked && theirs.count < own.count && map_has(&m->theirs->places, name) &&
-            !declares(m->side.model, name) && !is_listed(&theirs, name))
-            TRY(LIST_ADD(&m->pool, &theirs, name));
+        if (c->all_marked && theirs.count < own.count && map_has(&a->theirs->places, name) &&
+            !declares(a->side.model, name) && !is_listed(&theirs, name))
+            TRY(LIST_ADD(&a->pool, &theirs, name));
     }
-    TRY(names_pair(&m->pool, names_of(&theirs), names_of(&own), NULL, &partners));
+    TRY(names_pair(&a->pool, names_of(&theirs), names_of(&own), NULL, &partners));
     for (size_t i = 0; i < theirs.count; i++) {
         if (partners[i] >= own.count || c->exact_names)
-            return unpaired(m, &theirs, &own);
-        TRY(LIST_ADD(&m->pool, &m->from, own.items[partners[i]]));
-        TRY(LIST_ADD(&m->pool, &m->to, theirs.items[i]));
+            return error_unpaired(a, &theirs, &own);
+        TRY(LIST_ADD(&a->pool, &a->from, own.items[partners[i]]));
+        TRY(LIST_ADD(&a->pool, &a->to, theirs.items[i]));
     }
-    TRY(names_left_over(&m->pool, names_of(&own), partners, theirs.count, &left));
-    return left.count && m->side.model ? unpaired(m, &theirs, &own) : NULL;
+    TRY(names_left_over(&a->pool, names_of(&own), partners, theirs.count, &left));
+    return left.count && a->side.model ? error_unpaired(a, &theirs, &own) : NULL;
 }
 
-static plumb_error *add_aligned(meeting *m, size_t index, plumb_tensors *out)
+static plumb_error *add_aligned(alignment *a, size_t index, plumb_tensors *out)
 {
-    const char *name = m->own->names.items[index];
-    const plumb_tensor *own = m->own->values.items[index], *aligned = own;
-    const plumb_model *model = m->side.model;
-    for (size_t i = 0; i < m->from.count; i++)
-        if (strcmp(name, m->from.items[i]) == 0)
-            return plumb_tensors_set(out, m->to.items[i], own);
-    if (is_listed(&m->to, name))
+    const char *name = a->own->names.items[index];
+    const plumb_tensor *own = a->own->values.items[index], *aligned = own;
+    const plumb_model *model = a->side.model;
+    for (size_t i = 0; i < a->from.count; i++)
+        if (strcmp(name, a->from.items[i]) == 0)
+            return plumb_tensors_set(out, a->to.items[i], own);
+    if (is_listed(&a->to, name))
         return NULL;
-    size_t place = map_get_any_port(&m->theirs->places, name);
-    const plumb_tensor *like = place == NOT_FOUND ? NULL : m->theirs->values.items[place];
-    bool inner = !declares(m->c->graph.model, name) && !declares(model, name);
+    size_t place = map_get_any_port(&a->theirs->places, name);
+    const plumb_tensor *like = place == NOT_FOUND ? NULL : a->theirs->values.items[place];
+    bool inner = !declares(a->c->graph.model, name) && !declares(model, name);
     if (inner && like && like->count && dtype_is_real(like->dtype) && dtype_is_real(own->dtype) &&
         !(model && model->graphdef)) {
         arena scratch = {0};
-        plumb_error *err = align_tensor(&scratch, own, like, &aligned, &m->moved);
+        plumb_error *err = align_tensor(&scratch, own, like, &aligned, &a->moved);
         if (!err)
             err = plumb_tensors_set(out, name, aligned);
         arena_free(&scratch);
@@ -233,29 +235,29 @@ static plumb_error *add_aligned(meeting *m, size_t index, plumb_tensors *out)
     return plumb_tensors_set(out, name, own);
 }
 
-static void tell(const meeting *m)
+static void log_alignment(const alignment *a)
 {
-    for (size_t i = 0; i < m->from.count; i++)
-        observe_log(m->c->observer, PLUMB_LOG_WARNING,
+    for (size_t i = 0; i < a->from.count; i++)
+        observe_log(a->c->observer, PLUMB_LOG_WARNING,
                     "Output '%s' is compared with '%s', as the names differ; --exact-names "
                     "forbids that",
-                    m->to.items[i], m->from.items[i]);
-    if (m->moved)
-        observe_log(m->c->observer, PLUMB_LOG_INFO,
+                    a->to.items[i], a->from.items[i]);
+    if (a->moved)
+        observe_log(a->c->observer, PLUMB_LOG_INFO,
                     "%s is compared with the channels last, as TensorFlow has them, in %zu inner "
                     "tensor%s",
-                    m->side.series->name, m->moved, m->moved == 1 ? "" : "s");
+                    a->side.series->name, a->moved, a->moved == 1 ? "" : "s");
 }
 
-static plumb_error *meet(meeting *m, plumb_data *out)
+static plumb_error *align_iteration(alignment *a, plumb_data *out)
 {
     plumb_tensors *aligned;
     TRY(data_next_iteration(out, &aligned));
-    aligned->seconds = m->own->seconds;
-    if (m->c->graph.model)
-        TRY(pair_outputs(m));
-    for (size_t i = 0; i < m->own->names.count; i++)
-        TRY(add_aligned(m, i, aligned));
+    aligned->seconds = a->own->seconds;
+    if (a->c->graph.model)
+        TRY(pair_outputs(a));
+    for (size_t i = 0; i < a->own->names.count; i++)
+        TRY(add_aligned(a, i, aligned));
     return NULL;
 }
 
@@ -269,11 +271,11 @@ plumb_error *converted_align(const conversion *c, converted_side own, plumb_data
             TRY(plumb_data_add_iteration(out, tensors));
             continue;
         }
-        meeting m = {.c = c, own, theirs->iterations.items[i], tensors};
-        plumb_error *err = meet(&m, out);
+        alignment a = {.c = c, own, theirs->iterations.items[i], tensors};
+        plumb_error *err = align_iteration(&a, out);
         if (!err && !i)
-            tell(&m);
-        arena_free(&m.pool);
+            log_alignment(&a);
+        arena_free(&a.pool);
         TRY(err);
     }
     return NULL;

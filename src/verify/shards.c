@@ -4,57 +4,57 @@
 #include <stdlib.h>
 
 #include "plumb/cluster.h"
-#include "verify/letter.h"
+#include "verify/cluster_file.h"
 #include "verify/result.h"
 
 /* Structs travel as their bytes, and whatever they point to beside them. */
-static void put_row(letter *l, const tensor_row *row, size_t series)
+static void put_row(cluster_file *file, const tensor_row *row, size_t series)
 {
-    letter_put(l, "row", row, sizeof *row);
-    letter_put_text(l, "name", row->summary.name);
-    letter_put_text(l, "node", row->summary.node);
-    letter_put_text(l, "op", row->summary.op);
-    letter_put_text(l, "partner", row->partner);
+    cluster_file_put(file, "row", row, sizeof *row);
+    cluster_file_put_text(file, "name", row->summary.name);
+    cluster_file_put_text(file, "node", row->summary.node);
+    cluster_file_put_text(file, "op", row->summary.op);
+    cluster_file_put_text(file, "partner", row->partner);
     if (row->diff) {
-        letter_put(l, "diff", row->diff, sizeof *row->diff);
-        letter_put_tensor(l, "a", row->diff->pair.a);
-        letter_put_tensor(l, "b", row->diff->pair.b);
+        cluster_file_put(file, "diff", row->diff, sizeof *row->diff);
+        cluster_file_put_tensor(file, "a", row->diff->pair.a);
+        cluster_file_put_tensor(file, "b", row->diff->pair.b);
         if (row->diff->detail)
-            letter_put(l, "detail", row->diff->detail, sizeof *row->diff->detail);
+            cluster_file_put(file, "detail", row->diff->detail, sizeof *row->diff->detail);
     }
     if (row->invalid) {
-        letter_put(l, "invalid", row->invalid, sizeof *row->invalid);
-        letter_put_tensor(l, "invalid tensor", row->invalid->tensor);
+        cluster_file_put(file, "invalid", row->invalid, sizeof *row->invalid);
+        cluster_file_put_tensor(file, "invalid tensor", row->invalid->tensor);
     }
     if (row->distances)
-        letter_put(l, "distances", row->distances, series * sizeof *row->distances);
+        cluster_file_put(file, "distances", row->distances, series * sizeof *row->distances);
 }
 
 static plumb_error *save_shard(arena *pool, const plumb_result *result, const char *path)
 {
-    letter l;
-    TRY(letter_new(pool, &l));
-    letter_put(&l, "result", result, sizeof *result);
-    letter_put_names(&l, "warnings", names_of(&result->warnings));
-    letter_put_names(&l, "hints", names_of(&result->hints));
-    letter_put_names(&l, "unchecked", names_of(&result->unchecked));
+    cluster_file file;
+    TRY(cluster_file_new(pool, &file));
+    cluster_file_put(&file, "result", result, sizeof *result);
+    cluster_file_put_names(&file, "warnings", names_of(&result->warnings));
+    cluster_file_put_names(&file, "hints", names_of(&result->hints));
+    cluster_file_put_names(&file, "unchecked", names_of(&result->unchecked));
     for (size_t i = 0; i < result->series.count; i++) {
         const series_row *series = &result->series.items[i];
-        letter_enter(&l, "series", i);
-        letter_put(&l, "row", series, sizeof *series);
-        letter_put_text(&l, "name", series->name);
-        letter_put_text(&l, "runtime", series->runtime);
-        letter_put_names(&l, "handed over", names_of(&series->handed_over));
+        cluster_file_enter(&file, "series", i);
+        cluster_file_put(&file, "row", series, sizeof *series);
+        cluster_file_put_text(&file, "name", series->name);
+        cluster_file_put_text(&file, "runtime", series->runtime);
+        cluster_file_put_names(&file, "handed over", names_of(&series->handed_over));
     }
     for (size_t i = 0; i < result->pairs.count; i++) {
-        letter_enter(&l, "pair", i);
-        letter_put(&l, "row", &result->pairs.items[i], sizeof(pair_row));
+        cluster_file_enter(&file, "pair", i);
+        cluster_file_put(&file, "row", &result->pairs.items[i], sizeof(pair_row));
     }
     for (size_t i = 0; i < result->tensors.count; i++) {
-        letter_enter(&l, "tensor", i);
-        put_row(&l, result->tensors.items[i], result->series.count);
+        cluster_file_enter(&file, "tensor", i);
+        put_row(&file, result->tensors.items[i], result->series.count);
     }
-    return letter_save(&l, path);
+    return cluster_file_save(&file, path);
 }
 
 plumb_error *plumb_shard_save(const plumb_result *result, const char *path)
@@ -67,7 +67,7 @@ plumb_error *plumb_shard_save(const plumb_result *result, const char *path)
 
 typedef struct {
     arena pool;
-    letter l;
+    cluster_file file;
     plumb_result *whole;
     plumb_result shard; /* Only its numbers and flags are of use. */
     size_t before;      /* The iterations of the shards so far, */
@@ -77,7 +77,7 @@ typedef struct {
 
 static plumb_error *not_a_shard(merging *m)
 {
-    TRY(letter_end(&m->l));
+    TRY(cluster_file_end(&m->file));
     return error_invalid("it is no shard of this run");
 }
 
@@ -105,11 +105,12 @@ static plumb_error *merge_series(merging *m, size_t index)
 {
     plumb_result *whole = m->whole;
     series_row own;
-    letter_enter(&m->l, "series", index);
-    const char *name = letter_text(&m->l, "name", m->before ? &m->pool : &whole->pool),
-               *runtime = letter_text(&m->l, "runtime", m->before ? &m->pool : &whole->pool);
-    name_list handed_over = letter_names(&m->l, "handed over", &m->pool);
-    if (!letter_get(&m->l, "row", &own, sizeof own) || !name || !own.iterations)
+    cluster_file_enter(&m->file, "series", index);
+    const char *name = cluster_file_text(&m->file, "name", m->before ? &m->pool : &whole->pool),
+               *runtime =
+                   cluster_file_text(&m->file, "runtime", m->before ? &m->pool : &whole->pool);
+    name_list handed_over = cluster_file_names(&m->file, "handed over", &m->pool);
+    if (!cluster_file_get(&m->file, "row", &own, sizeof own) || !name || !own.iterations)
         return not_a_shard(m);
     if (!m->before)
         TRY(LIST_ADD(&whole->pool, &whole->series, (series_row){name, runtime, 0, own.outputs}));
@@ -129,8 +130,9 @@ static plumb_error *merge_pair(merging *m, size_t index)
 {
     plumb_result *whole = m->whole;
     pair_row own;
-    letter_enter(&m->l, "pair", index);
-    if (!letter_get(&m->l, "row", &own, sizeof own) || MAX(own.a, own.b) >= whole->series.count)
+    cluster_file_enter(&m->file, "pair", index);
+    if (!cluster_file_get(&m->file, "row", &own, sizeof own) ||
+        MAX(own.a, own.b) >= whole->series.count)
         return not_a_shard(m);
     if (index == whole->pairs.count)
         TRY(LIST_ADD(&whole->pool, &whole->pairs, (pair_row){own.a, own.b}));
@@ -146,7 +148,7 @@ static plumb_error *merge_pair(merging *m, size_t index)
 
 static plumb_error *keep_tensor(merging *m, const char *key, const plumb_tensor **out)
 {
-    *out = letter_tensor(&m->l, key);
+    *out = cluster_file_tensor(&m->file, key);
     return *out ? tensor_keep(&m->whole->pool, plumb_tensor_retain(*out)) : not_a_shard(m);
 }
 
@@ -155,18 +157,18 @@ static plumb_error *take_comparison(merging *m, const tensor_row *own, tensor_ro
     arena *pool = &m->whole->pool;
     all->pair = own->pair;
     all->iteration = m->before + own->iteration;
-    all->partner = letter_text(&m->l, "partner", pool);
+    all->partner = cluster_file_text(&m->file, "partner", pool);
     if (!own->diff)
         return NULL;
     TRY(ARENA_NEW(pool, all->diff, 1));
     tensor_diff *diff = all->diff;
-    if (!letter_get(&m->l, "diff", diff, sizeof *diff))
+    if (!cluster_file_get(&m->file, "diff", diff, sizeof *diff))
         return not_a_shard(m);
     diff->name = all->summary.name;
     diff->ranking.row_failed = NULL;
     if (diff->detail) {
         TRY(ARENA_NEW(pool, diff->detail, 1));
-        letter_get(&m->l, "detail", diff->detail, sizeof *diff->detail);
+        cluster_file_get(&m->file, "detail", diff->detail, sizeof *diff->detail);
     }
     TRY(keep_tensor(m, "a", &diff->pair.a));
     return keep_tensor(m, "b", &diff->pair.b);
@@ -188,7 +190,7 @@ static bool is_more_telling(const tensor_row *own, const tensor_row *all)
 static plumb_error *merge_invalid(merging *m, tensor_row *all)
 {
     invalid_place place, *kept;
-    if (!letter_get(&m->l, "invalid", &place, sizeof place) ||
+    if (!cluster_file_get(&m->file, "invalid", &place, sizeof place) ||
         (all->invalid && all->invalid->series <= place.series))
         return NULL;
     place.iteration += m->before;
@@ -204,7 +206,7 @@ static plumb_error *merge_distances(merging *m, tensor_row *all)
     size_t count = m->whole->series.count;
     double *own;
     TRY(ARENA_NEW(&m->pool, own, count));
-    if (!letter_get(&m->l, "distances", own, count * sizeof *own))
+    if (!cluster_file_get(&m->file, "distances", own, count * sizeof *own))
         all->distances = NULL;
     else if (!m->before)
         TRY(ARENA_NEW(&m->whole->pool, all->distances, count));
@@ -218,8 +220,9 @@ static plumb_error *add_row(merging *m, const tensor_row *own)
     arena *pool = &m->whole->pool;
     tensor_row *row;
     TRY(ARENA_NEW(pool, row, 1));
-    *row = (tensor_row){{letter_text(&m->l, "name", pool), letter_text(&m->l, "node", pool),
-                         letter_text(&m->l, "op", pool), true, NAN, NAN},
+    *row = (tensor_row){{cluster_file_text(&m->file, "name", pool),
+                         cluster_file_text(&m->file, "node", pool),
+                         cluster_file_text(&m->file, "op", pool), true, NAN, NAN},
                         own->order | (m->before ? UINT32_MAX : 0),
                         own->node_index,
                         own->depth};
@@ -230,9 +233,9 @@ static plumb_error *merge_row(merging *m, size_t index)
 {
     plumb_result *whole = m->whole;
     tensor_row own;
-    letter_enter(&m->l, "tensor", index);
-    const char *name = letter_text(&m->l, "name", &m->pool);
-    if (!letter_get(&m->l, "row", &own, sizeof own) || !name)
+    cluster_file_enter(&m->file, "tensor", index);
+    const char *name = cluster_file_text(&m->file, "name", &m->pool);
+    if (!cluster_file_get(&m->file, "row", &own, sizeof own) || !name)
         return not_a_shard(m);
     size_t place = map_get(&m->rows, name);
     if (place == NOT_FOUND) {
@@ -284,9 +287,9 @@ static void drop_disproved(name_list *so_far, const name_list *own)
 static plumb_error *merge_texts(merging *m)
 {
     plumb_result *whole = m->whole;
-    name_list warnings = letter_names(&m->l, "warnings", &m->pool),
-              hints = letter_names(&m->l, "hints", &m->pool);
-    name_list unchecked = letter_names(&m->l, "unchecked", &m->pool);
+    name_list warnings = cluster_file_names(&m->file, "warnings", &m->pool),
+              hints = cluster_file_names(&m->file, "hints", &m->pool);
+    name_list unchecked = cluster_file_names(&m->file, "unchecked", &m->pool);
     drop_disproved(&whole->warnings, &warnings);
     drop_disproved(&whole->unchecked, &unchecked);
     for (size_t i = 0; i < unchecked.count; i++)
@@ -338,9 +341,9 @@ static void conclude(plumb_result *whole, const plumb_result *shard)
 static plumb_error *merge(merging *m, const char *path, const char *model)
 {
     plumb_result *whole = m->whole, *shard = &m->shard;
-    TRY(letter_load(&m->pool, path, &m->l));
+    TRY(cluster_file_load(&m->pool, path, &m->file));
     m->before = whole->series.count ? whole->series.items[0].iterations : 0;
-    if (!letter_get(&m->l, "result", shard, sizeof *shard) || whole->stopped_early ||
+    if (!cluster_file_get(&m->file, "result", shard, sizeof *shard) || whole->stopped_early ||
         (m->before && (shard->series.count != whole->series.count ||
                        shard->min_pass_rate != whole->min_pass_rate)))
         return not_a_shard(m);
@@ -370,7 +373,7 @@ plumb_error *plumb_shard_merge(const char *path, const char *model, plumb_result
         TRY(result_new(NULL, whole));
     merging m = {.whole = *whole};
     plumb_error *err = merge(&m, path, model);
-    err = error_first(letter_end(&m.l), err);
+    err = error_first(cluster_file_end(&m.file), err);
     arena_free(&m.pool);
     m.whole->passed &= !err;
     *enough = m.whole->stopped_early;

@@ -9,7 +9,7 @@
 #include "runner/runner.h"
 
 /* The coarsest rounding that a value has been through. */
-typedef enum { FINE, HALF, COARSE } grain;
+typedef enum { FINE, HALF, COARSE } rounding;
 
 double usual_snr(plumb_dtype dtype)
 {
@@ -18,34 +18,34 @@ double usual_snr(plumb_dtype dtype)
     return dtype == PLUMB_BFLOAT16 ? 20 : 10;
 }
 
-static grain grain_of_type(plumb_dtype dtype)
+static rounding rounding_of_type(plumb_dtype dtype)
 {
     return dtype == PLUMB_FLOAT16 ? HALF : dtype == PLUMB_BFLOAT16 ? COARSE : FINE;
 }
 
 /* Returns the coarsest in the block. `halves` gets the coarsest that is owed to a type alone. */
-static grain follow_grains(const inference *found, const op_block *block, grain *grains,
-                           grain *halves)
+static rounding follow_roundings(const inference *found, const op_block *block, rounding *roundings,
+                                 rounding *halves)
 {
-    grain coarsest = FINE;
+    rounding coarsest = FINE;
     for (size_t i = 0; i < block->steps.count; i++) {
         const op_step *step = block->steps.items[i];
-        grain worst = FINE;
+        rounding worst = FINE;
         for (size_t k = 0; k < step_read_count(step); k++)
-            worst = step_read(step, k) ? MAX(worst, grains[step_read(step, k)->index]) : worst;
+            worst = step_read(step, k) ? MAX(worst, roundings[step_read(step, k)->index]) : worst;
         for (size_t b = 0; b < step->bodies.count; b++) {
-            grain inner = follow_grains(found, step->bodies.items[b], grains, halves);
+            rounding inner = follow_roundings(found, step->bodies.items[b], roundings, halves);
             worst = MAX(worst, inner);
         }
         for (size_t k = 0; k < step->out.count; k++) {
             const op_slot *slot = step->out.items[k];
             if (!slot || !slot->live)
                 continue;
-            grain own = grain_of_type(inferred_value(found, slot)->dtype);
+            rounding own = rounding_of_type(inferred_value(found, slot)->dtype);
             *halves = MAX(*halves, own);
             own = slot->depends && step->flags & OP_QUANTIZES ? COARSE : own;
-            grains[slot->index] = MAX(worst, own);
-            coarsest = MAX(coarsest, grains[slot->index]);
+            roundings[slot->index] = MAX(worst, own);
+            coarsest = MAX(coarsest, roundings[slot->index]);
         }
     }
     return coarsest;
@@ -55,15 +55,15 @@ plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_mo
                         plumb_dtype lowered_to, const plumb_runner *engine, outlook *out)
 {
     static const double shares[] = {1e-5, 5e-3, 4e-2};
-    grain halves = FINE, *grains = NULL;
+    rounding halves = FINE, *roundings = NULL;
     op_program *program;
     inference *found;
     for (int side = 0; side < 2; side++) {
         TRY(program_read(pool, side ? rewritten : original, &program));
         TRY(infer_program(pool, program, NULL, &found));
-        TRY(ARENA_NEW(pool, grains, program->slots.count));
+        TRY(ARENA_NEW(pool, roundings, program->slots.count));
         program_mark_live(program);
-        follow_grains(found, program->main, grains, &halves);
+        follow_roundings(found, program->main, roundings, &halves);
     }
     /* An engine sums in another order. Where that ends a last bit apart and is then rounded to a
      * whole step apart, the difference spreads, so such outputs are judged as a whole. */
@@ -72,7 +72,7 @@ plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_mo
         const op_slot *slot = program->main->outputs.items[i];
         bool by_tf32 =
             engine && engine->tf32 && inferred_value(found, slot)->dtype == PLUMB_FLOAT32;
-        grain own = MAX(grains[slot->index], by_tf32 ? HALF : FINE);
+        rounding own = MAX(roundings[slot->index], by_tf32 ? HALF : FINE);
         plumb_dtype like = lowered_to ? lowered_to : own == HALF ? PLUMB_FLOAT16 : PLUMB_BFLOAT16;
         if (slot->depends & ON_CHANCE)
             TRY(map_set(pool, &out->random, slot->name, i));

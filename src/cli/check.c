@@ -58,7 +58,8 @@ static plumb_error *present(const arguments *args, plumb_findings *findings,
     plumb_error *err = page_finish(&out, NULL);
     if (!err && plain_report) {
         findings_json(findings, false, &text);
-        err = text.failed ? error_no_memory() : file_save(plain_report, text.data, text.size);
+        err =
+            buffer_any_failed() ? error_no_memory() : file_save(plain_report, text.data, text.size);
     }
     if (!err)
         err = save_reports(args, *reports, (report_source){.findings = findings}, *exit_code);

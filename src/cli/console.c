@@ -1,5 +1,6 @@
 #include "cli/console.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -36,6 +37,7 @@ static struct {
     bool hiding;   /* The last line that had a tone was left out, so what goes on from it is too. */
     bool progress; /* A line of it is on the terminal. */
     bool reserved;
+    int failure; /* The errno of the first write that failed, which stdio does not keep. */
 } console;
 
 void console_start(plumb_names words)
@@ -100,6 +102,18 @@ static bool is_terminal(FILE *stream)
     return isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
 }
 
+static void note_failure(FILE *stream)
+{
+    if (ferror(stream) && !console.failure)
+        console.failure = errno ? errno : EIO;
+}
+
+static void flush(FILE *stream)
+{
+    fflush(stream);
+    note_failure(stream);
+}
+
 static void clear_progress(void)
 {
     if (console.progress)
@@ -136,6 +150,7 @@ static void print_line(FILE *stream, const char *prefix, line_tone tone, const c
     fprintf(stream, "%s%s\n",
             shown.failed ? plumb_error_message(error_no_memory()) : buffer_text(&shown),
             colour ? "\033[0m" : "");
+    note_failure(stream);
     buffer_free(&shown);
 }
 
@@ -147,7 +162,7 @@ static void print_message(FILE *stream, const char *prefix, line_tone tone, cons
         text += size + (text[size] != 0);
         prefix = "    ";
     } while (*text);
-    fflush(stream);
+    flush(stream);
 }
 
 static FILE *output(void)
@@ -160,7 +175,7 @@ static void show_line(void *context, line_tone tone, const char *text, size_t si
     (void)context;
     if (tone == TONE_PLAIN && console.reserved) {
         print_line(stdout, "", tone, text, size);
-        fflush(stdout);
+        flush(stdout);
         return;
     }
     if (tone != TONE_PLAIN)
@@ -176,7 +191,7 @@ page console_page(void)
 
 void console_flush(void)
 {
-    fflush(output());
+    flush(output());
 }
 
 void console_printf(line_tone tone, const char *format, ...)
@@ -188,7 +203,7 @@ void console_printf(line_tone tone, const char *format, ...)
     va_end(args);
     const char *line = text.failed ? plumb_error_message(error_no_memory()) : buffer_text(&text);
     show_line(NULL, tone, line, strlen(line));
-    fflush(output());
+    flush(output());
     buffer_free(&text);
 }
 
@@ -228,9 +243,10 @@ void console_verdict(bool passed)
         buffer_puts(&line, i ? " " : "");
         text_shell_word(&line, console.words.items[i]);
     }
+    flush(output());
     /* With any of these, the command is about to end with an error instead. */
     plumb_error *spoiled = mappings_check();
-    if (!spoiled && !buffer_any_failed() && !ferror(output())) {
+    if (!spoiled && !buffer_any_failed() && !console.failure) {
         mappings_settle();
         console_printf(passed ? TONE_GOOD : TONE_BAD, "%s | Runtime: %.3fs | Command: %s",
                        passed ? "PASSED" : "FAILED", clock_seconds() - console.started_at,
@@ -242,7 +258,7 @@ void console_verdict(bool passed)
 
 void console_fail(plumb_error *err)
 {
-    fflush(stdout);
+    flush(stdout);
     print_message(stderr, "[!] ", TONE_BAD, plumb_error_message(err));
     if (console.file)
         print_message(console.file, "[!] ", TONE_PLAIN, plumb_error_message(err));
@@ -251,11 +267,14 @@ void console_fail(plumb_error *err)
 
 plumb_error *console_close(void)
 {
-    FILE *stream = output();
     clear_progress();
+    flush(stdout);
+    flush(output());
+    if (console.file && fclose(console.file) != 0 && !console.failure)
+        console.failure = errno;
     console.file = NULL;
-    bool failed = fflush(stream) != 0 || ferror(stream) || fflush(stdout) != 0 || ferror(stdout);
-    if ((stream != stdout && fclose(stream) != 0) || failed)
+    errno = console.failure;
+    if (errno)
         return error_errno("cannot print the result");
     return buffer_any_failed() ? error_no_memory() : NULL;
 }

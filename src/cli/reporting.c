@@ -14,7 +14,8 @@ plumb_error *save_reports(const arguments *args, name_list paths, report_source 
     report_ending ending = ending_of(args, exit_code);
     source.ending = &ending;
     for (size_t i = 0; i < paths.count; i++) {
-        TRY(report_save(&source, paths.items[i]));
+        /* A message in it may have lost a part. */
+        TRY(buffer_any_failed() ? error_no_memory() : report_save(&source, paths.items[i]));
         console_printf(TONE_INFO, "Saved the report to %s", paths.items[i]);
     }
     return NULL;

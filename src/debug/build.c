@@ -255,7 +255,7 @@ static plumb_error *set_up_check(rebuilding *b)
     if (saved && loaded && path_same_file(saved, loaded))
         return error_invalid("each build would replace %s, which is loaded too; name another file",
                              loaded);
-    return checker_claim(b->check.options.candidate, "--iter-artifact");
+    return checker_claim(b->s, b->check.options.candidate, "--iter-artifact");
 }
 
 static plumb_error *set_up_comparison(rebuilding *b, const plumb_model *model,

@@ -1,6 +1,7 @@
 #include "debug/checker.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -55,10 +56,46 @@ const char *artifact_stamp(arena *pool)
     return arena_string(pool, stamp);
 }
 
-plumb_error *checker_claim(const char *path, const char *flag)
+/* Lies beside a file that a search writes and removes. If it is there and nobody holds it, that
+ * search was killed, and the file is nothing of the user's. */
+typedef struct {
+    const char *path;
+    int fd;
+} claim_mark;
+
+static void release_mark(void *object)
 {
-    if (!path || access(path, F_OK) != 0)
+    const claim_mark *mark = object;
+    unlink(mark->path);
+    close(mark->fd);
+}
+
+/* A search can do without one. */
+static plumb_error *leave_mark(arena *pool, claim_mark *mark)
+{
+    mark->fd = open(mark->path, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    if (mark->fd >= 0 && path_hold(mark->fd, mark->path))
+        return arena_own(pool, release_mark, mark);
+    if (mark->fd >= 0)
+        close(mark->fd);
+    return NULL;
+}
+
+plumb_error *checker_claim(search *s, const char *path, const char *flag)
+{
+    char folder[PATH_MAX];
+    claim_mark *mark;
+    if (!path)
         return NULL;
+    path_folder(path, folder);
+    TRY(ARENA_NEW(&s->pool, mark, 1));
+    if (!(mark->path = arena_printf(&s->pool, "%s/.plumb-%08x-claims-%s", folder,
+                                    path_machine_tag(), path_name(path))))
+        return error_no_memory();
+    if (path_remove_abandoned(mark->path))
+        unlink(path);
+    if (access(path, F_OK) != 0)
+        return leave_mark(&s->pool, mark);
     return error_invalid("%s is there already, and each iteration would replace it; remove it, or "
                          "name another file with %s",
                          path, flag);
@@ -86,9 +123,9 @@ plumb_error *checker_open(search *s, bool candidates, checker *out)
         TRY(add_pattern(out, o->fail_patterns.items[i]));
     if (!out->stamp || !(out->data = arena_printf(&s->pool, "%s.data", o->candidate)))
         return error_no_memory();
-    TRY(checker_claim(candidates ? o->candidate : NULL, "--iter-artifact"));
-    TRY(checker_claim(candidates ? out->data : NULL, "--iter-artifact"));
-    TRY(checker_claim(o->iteration_info, "--iter-info"));
+    TRY(checker_claim(s, candidates ? o->candidate : NULL, "--iter-artifact"));
+    TRY(checker_claim(s, candidates ? out->data : NULL, "--iter-artifact"));
+    TRY(checker_claim(s, o->iteration_info, "--iter-info"));
     TRY(checker_keep_local(s, candidates ? o->candidate : NULL));
     TRY(checker_keep_local(s, o->iteration_info));
     for (size_t i = 0; i < o->artifacts.count; i++)

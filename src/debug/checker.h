@@ -17,8 +17,9 @@ typedef struct {
                     */
 } checker;
 
-/* Refuses a file that is there, since it would be written and removed. Accepts NULL. */
-plumb_error *checker_claim(const char *path, const char *flag);
+/* Refuses a file that is there, since it would be written and removed. One that a killed search
+ * has left is removed instead. Accepts a NULL path. */
+plumb_error *checker_claim(search *s, const char *path, const char *flag);
 /* Refuses a path that checks on one machine would share, if they run elsewhere. Accepts NULL. */
 plumb_error *checker_keep_local(const search *s, const char *path);
 /* With `candidates`, refuses to start if a file is in the candidate's place. */

@@ -312,7 +312,7 @@ static plumb_error *reduce(search *s, const plumb_model *model, const void *opti
 {
     reducer red = {s, *(const plumb_reduce_options *)options};
     TRY(checker_open(s, true, &red.check));
-    TRY(checker_claim(red.options.candidate_inputs, "--iter-inputs"));
+    TRY(checker_claim(s, red.options.candidate_inputs, "--iter-inputs"));
     TRY(checker_keep_local(s, red.options.candidate_inputs));
     TRY(reducible_open(s, model, &red.r));
     TRY(candidate_whole(&red.r, red.options.fix_input_shapes, &red.whole));

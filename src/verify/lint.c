@@ -276,7 +276,9 @@ static plumb_error *lint(lint_run *r, const char *path, const plumb_model *loade
         TRY(model_copy_in(&l->pool, loaded, &l->model));
     plumb_error *cause =
         loaded ? NULL : model_load_in(&l->pool, path, l->options.model_options, &l->model);
-    if (cause && (error_ends_check(cause) || access(path, R_OK) != 0 || path_is_folder(path)))
+    /* External data that cannot be opened is a fault of the model. */
+    bool ends = error_ends_check(cause) && plumb_error_code(cause) != PLUMB_IO;
+    if (cause && (ends || access(path, R_OK) != 0 || path_is_folder(path)))
         return cause;
     if (cause) {
         plumb_error *err = findings_add(l->findings, PLUMB_FINDING_FAULT, BY_LOADING, NULL, "%s",

@@ -7,7 +7,8 @@
 /* Whether it says nothing of the model, and must end the check. Accepts NULL. */
 static inline bool error_ends_check(const plumb_error *err)
 {
-    return err && (error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED);
+    return err && (error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED ||
+                   plumb_error_code(err) == PLUMB_IO);
 }
 
 #endif

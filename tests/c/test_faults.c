@@ -1,4 +1,5 @@
 /* Failing allocations and writes, and damaged files. Under ASan these also find leaks. */
+#include "../injector/sweep.h"
 #include "base/fault.h"
 #include "base/path.h"
 #include "base/writer.h"
@@ -198,23 +199,52 @@ static void assert_no_temporary_file(void)
     arena_free(&pool);
 }
 
-/* Fails the first operation, then the second, and so on until the job gets through. */
-static void fail_each(fault_kind kind, plumb_error *(*job)(void))
+static sweep swept;
+static fault_kind swept_kind;
+
+static bool chooses(fault_kind kind)
 {
-    long failures = 0, nth = 0;
-    for (bool struck = true; struck;) {
-        fault_arm(kind, ++nth);
+    return kind == swept_kind && sweep_strikes(&swept);
+}
+
+/* Runs the job until it has failed in each place, and returns how often it gave an error. */
+static long sweep_over(fault_kind kind, long chain, bool lasts, plumb_error *(*job)(void))
+{
+    long failures = 0;
+    memset(&swept, 0, sizeof swept);
+    swept.chain = chain;
+    swept.lasts = lasts;
+    swept_kind = kind;
+    do {
+        swept.skip = swept.struck_at;
+        swept.passed = swept.struck_at = 0;
+        fault_choice = chooses;
         plumb_error *err = job();
-        struck = fault_disarm(kind);
+        fault_choice = NULL;
         failures += err != NULL;
-        if (!struck)
+        if (!swept.struck_at)
             ok(err);
         else if (kind == FAULT_WRITE)
             refused(err, PLUMB_IO, "No space left");
         else if (err)
             refused(err, PLUMB_NO_MEMORY, "out of memory");
-    }
-    assert_true(failures > 2);
+    } while (swept.struck_at);
+    return failures;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+enum { CHAIN = 3 };
+#else
+enum { CHAIN = DEEPEST_STACK };
+#endif
+
+/* Each write fails, and each allocation with a new chain. tests/injecting.py has FAULT_SWEEP. */
+static void fail_each(fault_kind kind, plumb_error *(*job)(void))
+{
+    const char *wanted = getenv("FAULT_SWEEP");
+    bool all = kind == FAULT_WRITE || (wanted && strcmp(wanted, "all") == 0);
+    assert_true(sweep_over(kind, all ? 0 : wanted ? DEEPEST_STACK : CHAIN, false, job) > 2);
+    assert_true(sweep_over(kind, all ? 0 : 1, true, job) > 2);
     assert_no_temporary_file();
 }
 

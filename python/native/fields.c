@@ -1,8 +1,6 @@
 /* The readers of fields.h. */
 #include "native.h"
 
-#include <strings.h>
-
 #define MEMBER(type) (*(type *)field_in(f, base))
 
 bool wrong_type(const char *what, const char *wanted, PyObject *value)
@@ -223,7 +221,7 @@ bool read_choice(call *c, PyObject *value, const field *f, void *base)
     if (!call_text(c, value, f->name, &text))
         return false;
     for (int i = 0; choices[i]; i++) {
-        if (strcasecmp(choices[i], text) == 0) {
+        if (PyOS_stricmp(choices[i], text) == 0) {
             MEMBER(int) = i;
             return true;
         }

@@ -1,8 +1,8 @@
 #include "base/cpu.h"
+#include "base/ascii.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <strings.h>
 
 static cpu_level level;
 
@@ -16,9 +16,9 @@ static void detect(void)
         level = CPU_AVX512;
 #endif
     const char *limit = getenv("PLUMB_SIMD");
-    if (limit && strcasecmp(limit, "portable") == 0)
+    if (limit && ascii_strcasecmp(limit, "portable") == 0)
         level = CPU_PORTABLE;
-    if (limit && strcasecmp(limit, "avx2") == 0 && level > CPU_AVX2)
+    if (limit && ascii_strcasecmp(limit, "avx2") == 0 && level > CPU_AVX2)
         level = CPU_AVX2;
 }
 

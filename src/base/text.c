@@ -1,6 +1,6 @@
 #include "base/text.h"
+#include "base/ascii.h"
 
-#include <ctype.h>
 #include <locale.h>
 #include <math.h>
 #include <pthread.h>
@@ -21,7 +21,8 @@ static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t 
                 row[j] = i + j;
                 continue;
             }
-            bool differ = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
+            bool differ =
+                ascii_tolower((unsigned char)a[i - 1]) != ascii_tolower((unsigned char)b[j - 1]);
             size_t insert = MIN(above[j], row[j - 1]) + 1;
             row[j] = MIN(insert, above[j - 1] + differ);
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
@@ -38,7 +39,7 @@ const char *text_closest(const char *word, plumb_names candidates)
     for (size_t i = 0; i < candidates.count && size <= LONGEST_WORD; i++) {
         const char *name = candidates.items[i];
         size_t other = strlen(name);
-        if (size >= 3 && (!container || other < strlen(container)) && strcasestr(name, word))
+        if (size >= 3 && (!container || other < strlen(container)) && ascii_strcasestr(name, word))
             container = name;
         if (other > LONGEST_WORD || MAX(size, other) - MIN(size, other) >= bound)
             continue;
@@ -109,7 +110,7 @@ bool names_match(const char *a, const char *b)
             a++;
         while (*b == '_')
             b++;
-        if (tolower((unsigned char)*a) != tolower((unsigned char)*b) || !*a)
+        if (ascii_tolower((unsigned char)*a) != ascii_tolower((unsigned char)*b) || !*a)
             return !*a && !*b;
     }
 }
@@ -133,7 +134,7 @@ void text_shell_word(buffer *out, const char *word)
 {
     bool plain = *word && *word != '='; /* zsh would look for a program of that name. */
     for (const char *c = word; *c; c++)
-        plain &= isascii(*c) && (isalnum((unsigned char)*c) || strchr("_-+=:,./@%", *c));
+        plain &= ascii_isalnum(*c) || strchr("_-+=:,./@%", *c);
     if (plain) {
         buffer_puts(out, word);
         return;

@@ -1,6 +1,6 @@
 /* `plumb debug repeat` and `build`, which go on until they are told to stop. */
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "cli/debug.h"
 #include "cli/values.h"
 #include "debug/diagnosis.h"
@@ -18,8 +18,8 @@ static const flag_group repeat_flags = {
 static plumb_error *read_until(const arguments *args, size_t *iterations, bool *good, bool *bad)
 {
     const char *until = args_text(args, "--until");
-    *good = until && strcasecmp(until, "good") == 0;
-    *bad = until && strcasecmp(until, "bad") == 0;
+    *good = until && ascii_strcasecmp(until, "good") == 0;
+    *bad = until && ascii_strcasecmp(until, "bad") == 0;
     if (!until || *good || *bad)
         return NULL;
     TRY(plumb_error_wrap(flag_count(args, "--until", 0, 100000, iterations),

@@ -1,7 +1,6 @@
 #include "cli/precision_flags.h"
 
-#include <strings.h>
-
+#include "base/ascii.h"
 #include "cli/console.h"
 #include "cli/values.h"
 
@@ -56,7 +55,7 @@ static plumb_error *read_calibration(const arguments *args, plumb_precision_opti
     if (method)
         TRY(plumb_error_wrap(
             parse_choice(method,
-                         strncasecmp(method, "IInt8", 5) != 0
+                         ascii_strncasecmp(method, "IInt8", 5) != 0
                              ? CHOICES("max", "percentile", "entropy")
                              : CHOICES("IInt8MinMaxCalibrator", "IInt8LegacyCalibrator",
                                        "IInt8EntropyCalibrator2", "IInt8EntropyCalibrator"),

@@ -1,6 +1,7 @@
 /* From flags to what counts as a match. */
 #include <string.h>
 
+#include "base/ascii.h"
 #include "cli/run.h"
 #include "cli/values.h"
 #include "compare/criteria.h"
@@ -77,7 +78,7 @@ static plumb_error *set_top_k(criteria_builder *b, const char *output, plumb_set
                               const char *text)
 {
     const char *axis = strstr(text, ",axis=");
-    if (strncasecmp(text, "top-", 4) != 0)
+    if (ascii_strncasecmp(text, "top-", 4) != 0)
         return error_invalid("'%s' is not top-K or top-K,axis=A", text);
     const char *k =
         arena_text(b->pool, text + 4, axis ? (size_t)(axis - text - 4) : strlen(text + 4));

@@ -1,9 +1,8 @@
 /* The line is read by the parser that will run it, so the two agree on what each word is. */
 #include "cli/suggest.h"
 
-#include <ctype.h>
-
 #include "api/api.h"
+#include "base/ascii.h"
 #include "cli/commands.h"
 #include "compare/criteria.h"
 #include "runner/locate.h"
@@ -72,7 +71,7 @@ static plumb_error *offer_values(completing *c, const char *kinds, bool is_opera
             TRY(offer_runners(c, !is_operand));
         else if (holds_any(kind, size, (const char *[]){"STAT", NULL}))
             TRY(offer_names(c, stat_names()));
-        else if (islower((unsigned char)*kind) && !memchr(kind, ':', size))
+        else if (ascii_islower(*kind) && !memchr(kind, ':', size))
             TRY(offer(c, kind, size, NULL));
         kind += size;
     }

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 
 plumb_error *parse_named(arena *pool, const char *word, named_value *out)
@@ -42,7 +43,7 @@ plumb_error *parse_bytes(const char *text, size_t *out)
     static const char units[] = "KMG";
     char digits[64];
     size_t size = strlen(text);
-    const char *unit = size ? strchr(units, toupper((unsigned char)text[size - 1])) : NULL;
+    const char *unit = size ? strchr(units, ascii_toupper((unsigned char)text[size - 1])) : NULL;
     long double value;
     snprintf(digits, sizeof digits, "%.*s", (int)(size - (unit != NULL)), text);
     if (!text_to_number(digits, &value) || !(value >= 0 && value < 0x1p33 * (unit ? 1 : 0x1p30)))
@@ -149,7 +150,7 @@ plumb_error *parse_spec(arena *pool, const char *word, bool with_shape, plumb_te
         return error_no_memory();
     if (field) {
         plumb_error *err =
-            strcasecmp(field, "auto") == 0 ? NULL : plumb_dtype_parse(field, &out->dtype);
+            ascii_strcasecmp(field, "auto") == 0 ? NULL : plumb_dtype_parse(field, &out->dtype);
         /* After a shape, only a type can come. */
         if (err && field - name > 1 && field[-2] == ']' && with_shape && !is_bracketed(field))
             return err;
@@ -158,7 +159,7 @@ plumb_error *parse_spec(arena *pool, const char *word, bool with_shape, plumb_te
         plumb_error_free(err);
     }
     field = with_shape ? last_field(name) : NULL;
-    bool automatic = field && strcasecmp(field, "auto") == 0;
+    bool automatic = field && ascii_strcasecmp(field, "auto") == 0;
     if (!field || !(automatic || is_bracketed(field) || (field[-1] == ',' && is_old_shape(field))))
         return NULL;
     field[-1] = 0;
@@ -185,7 +186,7 @@ plumb_error *parse_choice(const char *word, plumb_names choices, size_t *out)
 {
     buffer text = {0};
     for (*out = 0; *out < choices.count; ++*out)
-        if (strcasecmp(word, choices.items[*out]) == 0)
+        if (ascii_strcasecmp(word, choices.items[*out]) == 0)
             return NULL;
     buffer_printf(&text, "'%s' is not one of ", word);
     for (size_t i = 0; i < choices.count; i++)

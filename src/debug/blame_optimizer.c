@@ -1,6 +1,6 @@
 /* Which of ONNX Runtime's optimizations a fault needs. */
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "debug/blame.h"
 
 static const char *const levels[] = {"none", "basic", "extended", "all"};
@@ -105,7 +105,8 @@ static plumb_error *find_optimizer(arena *pool, const group *g, fault *f)
     TRY(spec_parse(pool, h->specs[SUSPECT], &spec));
     if (strcmp(spec.name, "onnxrt") != 0)
         return NULL;
-    while (own && spec_get(&spec, "opt") && strcasecmp(spec_get(&spec, "opt"), levels[own]) != 0)
+    while (own && spec_get(&spec, "opt") &&
+           ascii_strcasecmp(spec_get(&spec, "opt"), levels[own]) != 0)
         own--;
     h->s->loop.task = "Trying ONNX Runtime's optimizations";
     TRY(try_each(pool, g, h->specs[SUSPECT], "opt", (plumb_names){levels, own}, &trials));

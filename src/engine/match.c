@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "engine/fuse.h"
 
@@ -35,7 +36,7 @@ static bool match_value(const lowering *w, const char *pattern, op_slot *slot, m
         return false;
     if (isdigit((unsigned char)*pattern))
         return is_near(w, slot, pattern);
-    if (isupper((unsigned char)*pattern))
+    if (ascii_isupper(*pattern))
         return slot->producer && match_step(w, pattern, slot->producer, m);
     op_slot **bound = &m->slots[*pattern - 'a'];
     *bound = *bound ? *bound : slot;

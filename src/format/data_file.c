@@ -1,7 +1,6 @@
 #include "format/data_file.h"
 
-#include <strings.h>
-
+#include "base/ascii.h"
 #include "base/path.h"
 #include "format/json.h"
 #include "format/npy.h"
@@ -13,8 +12,9 @@ plumb_error *file_check_content(span bytes)
         return error_invalid("the file is empty; save or download it again");
     if (memmem(bytes.data, MIN(bytes.size, 48), "version https://git-lfs", 23))
         return error_invalid("it is a Git LFS pointer, not the file itself; run `git lfs pull`");
-    if (bytes.size > 14 && (strncasecmp((const char *)bytes.data, "<!doctype html", 14) == 0 ||
-                            strncasecmp((const char *)bytes.data, "<html", 5) == 0))
+    if (bytes.size > 14 &&
+        (ascii_strncasecmp((const char *)bytes.data, "<!doctype html", 14) == 0 ||
+         ascii_strncasecmp((const char *)bytes.data, "<html", 5) == 0))
         return error_invalid("it is a web page; download the raw file that the page links to");
     return NULL;
 }

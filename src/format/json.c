@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "base/text_file.h"
 
@@ -157,7 +158,7 @@ static plumb_error *parse_number(parser *p, json *out)
     uint64_t whole = 0;
     for (; size < MIN(p->rest.size, sizeof word - 1); size++) {
         word[size] = (char)p->rest.data[size];
-        if (!isalnum(p->rest.data[size]) && (!word[size] || !strchr("+-.", word[size])))
+        if (!ascii_isalnum(p->rest.data[size]) && (!word[size] || !strchr("+-.", word[size])))
             break;
     }
     word[size] = 0;

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "format/protobuf_text.h"
@@ -47,7 +48,7 @@ static span take_word(parser *p)
     span word = {p->rest.data};
     for (; word.size < p->rest.size; word.size++) {
         uint8_t c = word.data[word.size];
-        if (!isalnum(c) && (!c || !strchr("_+-.", c)))
+        if (!ascii_isalnum(c) && (!c || !strchr("_+-.", c)))
             break;
     }
     p->rest = span_from(p->rest, word.size);

@@ -1,8 +1,8 @@
 /* Between messages and the trees of their text forms. */
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "format/protobuf_text.h"
 
@@ -31,7 +31,7 @@ static plumb_error *read_word(const pb_field *field, const char *word, int64_t *
 {
     char *end;
     for (*out = 0; (size_t)*out < label_count(field); ++*out)
-        if (strcasecmp(word, field->labels[*out]) == 0 ||
+        if (ascii_strcasecmp(word, field->labels[*out]) == 0 ||
             (field->labels == pb_booleans && *word == *pb_booleans[*out] && !word[1]))
             return NULL;
     errno = 0;

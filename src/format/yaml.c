@@ -1,9 +1,8 @@
 #include "format/yaml.h"
 
-#include <ctype.h>
 #include <libfyaml.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "base/map.h"
 #include "base/text.h"
 #include "base/text_file.h"
@@ -61,11 +60,11 @@ static plumb_error *convert_scalar(converter *c, const struct fy_event *event, j
     out->type = JSON_STRING;
     if (!is_unquoted(event))
         return NULL;
-    if (!*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0)
+    if (!*text || strcmp(text, "~") == 0 || ascii_strcasecmp(text, "null") == 0)
         out->type = JSON_NULL;
-    else if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
-        *out = (json){JSON_BOOL, out->key, tolower(*text) == 't', out->text};
-    else if (!isalpha((unsigned char)*text) && text_to_number(text, &out->number))
+    else if (ascii_strcasecmp(text, "true") == 0 || ascii_strcasecmp(text, "false") == 0)
+        *out = (json){JSON_BOOL, out->key, ascii_tolower(*text) == 't', out->text};
+    else if (!ascii_isalpha(*text) && text_to_number(text, &out->number))
         out->type = JSON_NUMBER;
     return NULL;
 }
@@ -274,11 +273,11 @@ plumb_error *yaml_parse(arena *pool, span text, json **out)
 static bool is_plain(const char *text)
 {
     static const char *const special[] = {"null", "true", "false", "yes", "no", "on", "off"};
-    bool plain = isalpha((unsigned char)*text) || *text == '_' || *text == '/';
+    bool plain = ascii_isalpha(*text) || *text == '_' || *text == '/';
     for (const char *at = text; *at; at++)
-        plain &= isascii(*at) && (isalnum((unsigned char)*at) || strchr("_./-", *at));
+        plain &= ascii_isalnum(*at) || strchr("_./-", *at);
     for (size_t i = 0; i < COUNT_OF(special); i++)
-        plain &= strcasecmp(text, special[i]) != 0;
+        plain &= ascii_strcasecmp(text, special[i]) != 0;
     return plain;
 }
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 
 enum { MOST_DEPTH = 64, LONGEST_WORD = 256 };
@@ -39,7 +40,7 @@ typedef struct {
 
 static bool is_word_part(char c)
 {
-    return isalnum((unsigned char)c) || c == '_' || c == '.';
+    return ascii_isalnum(c) || c == '_' || c == '.';
 }
 
 static bool take(reader *r, const char *sign)
@@ -80,7 +81,7 @@ static plumb_error *read_word(reader *r, formula_value *out)
     long double value;
     size_t size = 0;
     while (is_word_part(r->rest[size]) ||
-           (number && r->rest[size] == '-' && tolower(r->rest[size - 1]) == 'e'))
+           (number && r->rest[size] == '-' && ascii_tolower(r->rest[size - 1]) == 'e'))
         size++;
     snprintf(word, sizeof word, "%.*s", (int)MIN(size, LONGEST_WORD), r->rest);
     if (!size || (number && !text_to_number(word, &value)))

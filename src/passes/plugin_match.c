@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/ascii.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "ops/rule.h"
@@ -142,10 +143,11 @@ static plumb_error *take_match(void *context, const pattern_match *match, bool *
     m->match = match;
     m->lacking = false;
     for (size_t i = 0; i < proto->metadata.count; i++)
-        if (strcasecmp(proto->metadata.items[i]->key, "where") == 0)
+        if (ascii_strcasecmp(proto->metadata.items[i]->key, "where") == 0)
             TRY(formula_evaluate(proto->metadata.items[i]->value, look_up, m, &holds));
     for (size_t i = 0; holds.value != 0 && i < proto->metadata.count; i++)
-        if (strncasecmp(proto->metadata.items[i]->key, ATTRIBUTE_KEY, strlen(ATTRIBUTE_KEY)) == 0)
+        if (ascii_strncasecmp(proto->metadata.items[i]->key, ATTRIBUTE_KEY,
+                              strlen(ATTRIBUTE_KEY)) == 0)
             TRY(add_attribute(m, proto->metadata.items[i], &instance));
     if (!(*taken = holds.value != 0 && !m->lacking))
         return NULL;
@@ -167,8 +169,8 @@ static plumb_error *match_plugin(arena *pool, const char *path, const inference 
     out->domain = "";
     for (size_t i = 0; i < pattern->proto->metadata.count; i++) {
         const onnx_entry *entry = pattern->proto->metadata.items[i];
-        out->op = strcasecmp(entry->key, "op") == 0 ? entry->value : out->op;
-        out->domain = strcasecmp(entry->key, "domain") == 0 ? entry->value : out->domain;
+        out->op = ascii_strcasecmp(entry->key, "op") == 0 ? entry->value : out->op;
+        out->domain = ascii_strcasecmp(entry->key, "domain") == 0 ? entry->value : out->domain;
     }
     return pattern_find(pool, found, model, used, take_match, &(matcher){pool, out, found, model});
 }

@@ -1,6 +1,6 @@
 /* A precision for single nodes, as --layer-precisions gives it. */
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "passes/passes.h"
 
 static plumb_dtype type_named(const char *name)
@@ -13,7 +13,8 @@ static plumb_dtype type_named(const char *name)
                  {{"bfloat16", "bf16"}, PLUMB_BFLOAT16},
                  {{"int8", "int8"}, PLUMB_INT8}};
     for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (strcasecmp(name, types[i].names[0]) == 0 || strcasecmp(name, types[i].names[1]) == 0)
+        if (ascii_strcasecmp(name, types[i].names[0]) == 0 ||
+            ascii_strcasecmp(name, types[i].names[1]) == 0)
             return types[i].dtype;
     return PLUMB_UNDEFINED;
 }

@@ -1,8 +1,8 @@
 /* Saving reports and pictures. */
-#include <ctype.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/ascii.h"
 #include "base/path.h"
 #include "base/writer.h"
 #include "report/outline.h"
@@ -123,7 +123,7 @@ static plumb_error *save_picture(const tensor_row *row, size_t index, picture_ki
     /* The number keeps apart names that differ only in what a file name cannot hold. */
     snprintf(name, sizeof name, "%s", row->summary.name);
     for (char *c = name; *c; c++)
-        if (!isalnum((unsigned char)*c))
+        if (!ascii_isalnum(*c))
             *c = '_';
     snprintf(path, sizeof path, "%s/%04zu-%s-%s.svg", folder, index, name,
              kind == PICTURE_HEATMAP ? "heatmap" : "errors");

@@ -4,6 +4,7 @@
  * Only code is safe from that, so anything but plain words and numbers is set as code. */
 #include <ctype.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "report/outline.h"
 
@@ -71,7 +72,7 @@ static bool is_plain(const char *word, size_t size)
         bool before_digit = i + 1 < size && isdigit((unsigned char)word[i + 1]);
         bool joins = number ? strchr(".+-%/", c) && (before_digit || c == '%' || c == '/')
                             : i && strchr("'/-", c) && !before_digit;
-        if (c > 0x7f || !(isalnum(c) || joins))
+        if (c > 0x7f || !(ascii_isalnum(c) || joins))
             return false;
     }
     return true;

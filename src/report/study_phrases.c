@@ -1,8 +1,8 @@
 #include "report/study_phrases.h"
 
-#include <ctype.h>
 #include <math.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "measure/goal.h"
 
@@ -105,7 +105,7 @@ static const plumb_record_type *type_of(const char *tag)
 static void add_name(buffer *out, const plumb_record_type *type)
 {
     for (const char *c = type->header; *c && strncmp(c, " (", 2) != 0; c++)
-        buffer_printf(out, "%c", islower((unsigned char)c[1]) ? tolower((unsigned char)*c) : *c);
+        buffer_printf(out, "%c", ascii_islower(c[1]) ? ascii_tolower((unsigned char)*c) : *c);
 }
 
 static void add_unit(buffer *out, const plumb_record_type *type)

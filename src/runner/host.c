@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/process.h"
+#include "base/text.h"
 
 plumb_error *module_load(const char *path, plumb_module *out)
 {
@@ -57,7 +58,10 @@ plumb_error *host_load(module_host *host, const plumb_load_request *request)
 {
     unload(host);
     femode_t callers = swap_modes(&host->modes);
+    /* A module reads its keys with the C library, and so may a runtime its model's numbers. */
+    void *locale = text_locale_enter();
     plumb_error *err = host->module.load(host->runtime, request, &host->model);
+    text_locale_leave(locale);
     host->modes = swap_modes(&callers);
     host->loaded = !err;
     return err;

@@ -1,4 +1,5 @@
 /* A runner that is a function of the caller's. */
+#include "base/ascii.h"
 #include "base/process.h"
 #include "runner/runner.h"
 
@@ -21,7 +22,8 @@ static plumb_error *own_run(void *context, const plumb_tensors *inputs, plumb_te
 const plumb_own_runner *own_runner_find(const plumb_runner_options *options, const char *name)
 {
     for (size_t i = 0; i < options->own_runner_count; i++)
-        if (options->own_runners[i].name && strcasecmp(options->own_runners[i].name, name) == 0)
+        if (options->own_runners[i].name &&
+            ascii_strcasecmp(options->own_runners[i].name, name) == 0)
             return &options->own_runners[i];
     return NULL;
 }

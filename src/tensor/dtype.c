@@ -1,7 +1,6 @@
 #include "tensor/dtype.h"
 
-#include <strings.h>
-
+#include "base/ascii.h"
 #include "base/buffer.h"
 
 static const dtype_info table[DTYPE_COUNT] = {
@@ -48,9 +47,9 @@ const char *plumb_dtype_name(plumb_dtype dtype)
 
 plumb_error *plumb_dtype_parse(const char *name, plumb_dtype *out)
 {
-    const char *wanted = strcasecmp(name, "float4") == 0 ? "float4e2m1" : name;
+    const char *wanted = ascii_strcasecmp(name, "float4") == 0 ? "float4e2m1" : name;
     for (int i = 1; i < DTYPE_COUNT; i++) {
-        if (strcasecmp(wanted, table[i].name) == 0) {
+        if (ascii_strcasecmp(wanted, table[i].name) == 0) {
             *out = (plumb_dtype)i;
             return NULL;
         }

@@ -18,19 +18,6 @@ static bool knows(const plumb_model *model, const char *name)
     return map_get_any_port(&model->value_places, name) != NOT_FOUND;
 }
 
-static bool is_listed(const name_list *names, const char *name)
-{
-    bool found = false;
-    for (size_t i = 0; i < names->count; i++)
-        found |= names_equal_but_port(names->items[i], name);
-    return found;
-}
-
-static bool declares(const plumb_model *model, const char *name)
-{
-    return model && is_listed(&model->declared_outputs, name);
-}
-
 /* A name that neither has stays, so that marking refuses it. */
 static plumb_error *own_names(arena *pool, const plumb_model *model, const plumb_model *other,
                               plumb_names names, name_list *out)
@@ -144,8 +131,22 @@ typedef struct {
     converted_side side;
     const plumb_tensors *theirs, *own;
     name_list from, to; /* Outputs that the converter renamed, and the graph's names for them. */
+    name_map from_places, to_places;
+    name_map graph_outputs, own_outputs; /* Those that each side's model declares. */
     size_t moved;
 } alignment;
+
+static bool has_any_port(const name_map *names, const char *name)
+{
+    return map_get_any_port(names, name) != NOT_FOUND;
+}
+
+static plumb_error *index_names(arena *pool, const name_list *names, name_map *out)
+{
+    for (size_t i = 0; i < names->count; i++)
+        TRY(map_set(pool, out, names->items[i], i));
+    return NULL;
+}
 
 /* The outputs of one side that the other has under no such name. */
 static plumb_error *list_unpaired(alignment *a, const plumb_model *model,
@@ -155,10 +156,11 @@ static plumb_error *list_unpaired(alignment *a, const plumb_model *model,
     /* Saved results may hold any number of inner tensors, none of which stands for an output. */
     if (!model && tensors->names.count > others->names.count)
         return NULL;
+    const name_map *declared = tensors == a->own ? &a->own_outputs : &a->graph_outputs;
     for (size_t i = 0; i < tensors->names.count; i++) {
         const char *name = tensors->names.items[i];
-        if (map_get_any_port(&others->places, name) == NOT_FOUND &&
-            (!model || !a->c->all_marked || declares(model, name)))
+        if (!has_any_port(&others->places, name) &&
+            (!model || !a->c->all_marked || has_any_port(declared, name)))
             TRY(LIST_ADD(&a->pool, out, name));
     }
     return NULL;
@@ -189,14 +191,16 @@ static plumb_error *pair_outputs(alignment *a)
 {
     const conversion *c = a->c;
     name_list theirs = {0}, own = {0}, left = {0};
+    name_map listed = {0};
     size_t *partners;
     TRY(list_unpaired(a, c->graph.model, a->theirs, a->own, &theirs));
     TRY(list_unpaired(a, a->side.model, a->own, a->theirs, &own));
+    TRY(index_names(&a->pool, &theirs, &listed));
     /* With everything marked, the conversion may have kept that name for an inner tensor. */
     for (size_t i = 0; a->side.model && i < c->graph.model->declared_outputs.count; i++) {
         const char *name = c->graph.model->declared_outputs.items[i];
         if (c->all_marked && theirs.count < own.count && map_has(&a->theirs->places, name) &&
-            !declares(a->side.model, name) && !is_listed(&theirs, name))
+            !has_any_port(&a->own_outputs, name) && !has_any_port(&listed, name))
             TRY(LIST_ADD(&a->pool, &theirs, name));
     }
     TRY(names_pair(&a->pool, names_of(&theirs), names_of(&own), NULL, &partners));
@@ -206,6 +210,8 @@ static plumb_error *pair_outputs(alignment *a)
         TRY(LIST_ADD(&a->pool, &a->from, own.items[partners[i]]));
         TRY(LIST_ADD(&a->pool, &a->to, theirs.items[i]));
     }
+    TRY(index_names(&a->pool, &a->from, &a->from_places));
+    TRY(index_names(&a->pool, &a->to, &a->to_places));
     TRY(names_left_over(&a->pool, names_of(&own), partners, theirs.count, &left));
     return left.count && a->side.model ? error_unpaired(a, &theirs, &own) : NULL;
 }
@@ -215,14 +221,14 @@ static plumb_error *add_aligned(alignment *a, size_t index, plumb_tensors *out)
     const char *name = a->own->names.items[index];
     const plumb_tensor *own = a->own->values.items[index], *aligned = own;
     const plumb_model *model = a->side.model;
-    for (size_t i = 0; i < a->from.count; i++)
-        if (strcmp(name, a->from.items[i]) == 0)
-            return plumb_tensors_set(out, a->to.items[i], own);
-    if (is_listed(&a->to, name))
+    size_t renamed = map_get(&a->from_places, name);
+    if (renamed < a->to.count)
+        return plumb_tensors_set(out, a->to.items[renamed], own);
+    if (has_any_port(&a->to_places, name))
         return NULL;
     size_t place = map_get_any_port(&a->theirs->places, name);
     const plumb_tensor *like = place == NOT_FOUND ? NULL : a->theirs->values.items[place];
-    bool inner = !declares(a->c->graph.model, name) && !declares(model, name);
+    bool inner = !has_any_port(&a->graph_outputs, name) && !has_any_port(&a->own_outputs, name);
     if (inner && like && like->count && dtype_is_real(like->dtype) && dtype_is_real(own->dtype) &&
         !(model && model->graphdef)) {
         arena scratch = {0};
@@ -246,7 +252,7 @@ static void log_alignment(const alignment *a)
         observe_log(a->c->observer, PLUMB_LOG_INFO,
                     "%s is compared with the channels last, as TensorFlow has them, in %zu inner "
                     "tensor%s",
-                    a->side.series->name, a->moved, a->moved == 1 ? "" : "s");
+                    a->side.series->name, a->moved, text_plural(a->moved));
 }
 
 static plumb_error *align_iteration(alignment *a, plumb_data *out)
@@ -254,8 +260,12 @@ static plumb_error *align_iteration(alignment *a, plumb_data *out)
     plumb_tensors *aligned;
     TRY(data_next_iteration(out, &aligned));
     aligned->seconds = a->own->seconds;
-    if (a->c->graph.model)
+    if (a->side.model)
+        TRY(index_names(&a->pool, &a->side.model->declared_outputs, &a->own_outputs));
+    if (a->c->graph.model) {
+        TRY(index_names(&a->pool, &a->c->graph.model->declared_outputs, &a->graph_outputs));
         TRY(pair_outputs(a));
+    }
     for (size_t i = 0; i < a->own->names.count; i++)
         TRY(add_aligned(a, i, aligned));
     return NULL;

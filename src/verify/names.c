@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "base/ascii.h"
 #include "graph/graphdef.h"
 #include "graph/onnx.h"
 
@@ -29,8 +30,9 @@ static size_t find_like(likeness kind, const char *name, size_t index, plumb_nam
         size_t i = candidates->items[k];
         if (taken[i])
             continue;
-        if (kind == BY_LETTERS ? strcasecmp(name, b.items[i]) == 0
-                               : strcasestr(name, b.items[i]) || strcasestr(b.items[i], name))
+        if (kind == BY_LETTERS
+                ? ascii_strcasecmp(name, b.items[i]) == 0
+                : ascii_strcasestr(name, b.items[i]) || ascii_strcasestr(b.items[i], name))
             return i;
     }
     return NOT_FOUND;

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "verify/ranges.h"
 
@@ -182,11 +183,12 @@ static bool follows_cache(const planner *p, const input_plan *plan, int axis)
         (plan->declared && onnx_dim_size(plan->declared->dims.items[axis]) >= 0))
         return false;
     for (const input_plan *other = p->plans; symbol && other < plans_end(p); other++)
-        for (int k = 0; other != plan && !strcasestr(other->name, "mask") && k < other->rank; k++)
+        for (int k = 0; other != plan && !ascii_strcasestr(other->name, "mask") && k < other->rank;
+             k++)
             if (plan_symbol(other, k) && strcmp(plan_symbol(other, k), symbol) == 0)
                 return false;
-    return strcasestr(plan->name, "mask") ||
-           (symbol && (strchr(symbol, '+') || strcasestr(symbol, "total")));
+    return ascii_strcasestr(plan->name, "mask") ||
+           (symbol && (strchr(symbol, '+') || ascii_strcasestr(symbol, "total")));
 }
 
 /* Gives the length that the cache has after this iteration, or -1. With `adopt` it takes that on.

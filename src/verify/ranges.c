@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "base/ascii.h"
 #include "ops/rule.h"
 
 /* An input that indexes along an axis of another. */
@@ -168,7 +169,7 @@ plumb_error *ranges_infer(arena *pool, const inference *found, input_range **out
         input_range *range = &(*out)[slot->index];
         /* One minus a real number is no sign of a mask. */
         range->is_mask =
-            ((range->is_mask && !value_is_float(value)) || strcasestr(slot->name, "mask")) &&
+            ((range->is_mask && !value_is_float(value)) || ascii_strcasestr(slot->name, "mask")) &&
             value->rank > 0 && range->low <= 0 && range->high >= 1;
     }
     return NULL;

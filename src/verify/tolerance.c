@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/ascii.h"
 #include "compare/criteria.h"
 #include "compare/summary.h"
 #include "graph/order.h"
@@ -144,7 +145,7 @@ bool spec_widens_float16(const runner_spec *spec)
     /* The first provider gets every node that it can run. */
     const char *providers = spec_get(spec, "providers");
     return strcmp(spec->name, "onnxrt") == 0 &&
-           (!providers || strncasecmp(providers, "cpu", strlen("cpu")) == 0);
+           (!providers || ascii_strncasecmp(providers, "cpu", strlen("cpu")) == 0);
 }
 
 plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/ascii.h"
 #include "compare/summary.h"
 
 /* In a padding mask, or a float one that is added to scores, zero means "attend". */
@@ -10,8 +11,8 @@ static bool is_keep_mask(const char *name, const plumb_tensor *tensor)
     dtype_kind kind = dtype_of(tensor->dtype)->kind;
     bool counts = dtype_is_integer(tensor->dtype) || kind == KIND_BOOL ||
                   (kind == KIND_FLOAT && tensor->rank <= 2);
-    return counts && tensor->rank && tensor->count && strcasestr(name, "mask") &&
-           !strcasestr(name, "pad");
+    return counts && tensor->rank && tensor->count && ascii_strcasestr(name, "mask") &&
+           !ascii_strcasestr(name, "pad");
 }
 
 static plumb_error *count_zero_rows(const plumb_tensor *mask, size_t *rows, size_t *zero_rows)

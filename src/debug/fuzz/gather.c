@@ -1,8 +1,8 @@
 /* From what each graph showed to one diagnosis, in which a fault stands once. */
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "debug/fuzz/fuzz.h"
 
@@ -26,7 +26,7 @@ const char *refusal_key(arena *pool, size_t tally, const char *message)
     buffer_printf(&key, "%zu refuses ", tally);
     for (const char *at = message; *at; at++) {
         depth += *at == '[' || *at == '{';
-        if (depth <= 0 && isalpha((unsigned char)*at))
+        if (depth <= 0 && ascii_isalpha(*at))
             buffer_add(&key, at, 1);
         depth -= *at == ']' || *at == '}';
     }

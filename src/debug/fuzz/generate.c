@@ -1,7 +1,7 @@
 /* Drawing recipes and what they apply to, until the graph has its size. */
-#include <ctype.h>
 #include <math.h>
 
+#include "base/ascii.h"
 #include "debug/fuzz/draft.h"
 #include "graph/build.h"
 #include "passes/declare.h"
@@ -35,7 +35,7 @@ static bool is_mentioned(const char *op)
     size_t size = strlen(op);
     for (const recipe *r = recipes; r->name; r++)
         for (const char *at = r->text; (at = strstr(at, op)); at += size)
-            if (at[size] == '(' && (at == r->text || !isalpha((unsigned char)at[-1])))
+            if (at[size] == '(' && (at == r->text || !ascii_isalpha(at[-1])))
                 return true;
     return strcmp(op, "Constant") == 0;
 }

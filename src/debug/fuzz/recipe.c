@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "debug/fuzz/draft.h"
 
@@ -46,7 +47,7 @@ static const char *skip_to(const char *text, const char *signs)
 static size_t word_size(const char *text)
 {
     size_t size = 0;
-    while (isalnum((unsigned char)text[size]) || text[size] == '_')
+    while (ascii_isalnum(text[size]) || text[size] == '_')
         size++;
     return size;
 }
@@ -186,7 +187,7 @@ static plumb_error *read_word(reader *r, term **out)
     r->next += size;
     if (!word)
         return error_no_memory();
-    if (isupper((unsigned char)*word))
+    if (ascii_isupper(*word))
         return read_node(r, word, out);
     if (take(r, '('))
         TRY(read_items(r, ')', &arguments));

@@ -1,6 +1,6 @@
 /* RNN, GRU and LSTM. */
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "ops/rows/common.h"
 
 enum { X, W, R, BIAS, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES };
@@ -156,8 +156,8 @@ static plumb_error *read_activations(const op_call *c, activation out[6])
         size_t which = names ? 0 : kind->usual[i % kind->activations];
         while (names && which < COUNT_OF(curves) &&
                (names->texts.items[i].size != strlen(curves[which].name) ||
-                strncasecmp(curves[which].name, (const char *)names->texts.items[i].data,
-                            strlen(curves[which].name)) != 0))
+                ascii_strncasecmp(curves[which].name, (const char *)names->texts.items[i].data,
+                                  strlen(curves[which].name)) != 0))
             which++;
         if (which == COUNT_OF(curves))
             return error_invalid("activation %zu is none that ONNX names", i);

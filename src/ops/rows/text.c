@@ -1,6 +1,7 @@
 /* Strings, and the two operators on them and on images whose libraries Plumb does not carry. */
 #include <ctype.h>
 
+#include "base/ascii.h"
 #include "ops/rows/common.h"
 
 /* A few nodes that each double a string would fill any memory. */
@@ -94,7 +95,7 @@ static bool is_stop_word(const op_call *c, plumb_string text)
 {
     const onnx_attribute *words = onnx_find_attribute(c->node, "stopwords");
     int (*compare)(const char *, const char *, size_t) =
-        op_int(c, "is_case_sensitive", 0) ? strncmp : strncasecmp;
+        op_int(c, "is_case_sensitive", 0) ? strncmp : ascii_strncasecmp;
     for (size_t i = 0; words && i < words->texts.count; i++)
         if (words->texts.items[i].size == text.size &&
             compare((const char *)words->texts.items[i].data, text.data, text.size) == 0)
@@ -121,7 +122,8 @@ static plumb_error *normalizer_reference(op_call *c)
         TRY(cell_from_text(c, text.data, text.size, &kept->cells[count]));
         char *copy = (char *)kept->cells[count++].text->data;
         for (size_t k = 0; action != KEEP && k < text.size; k++)
-            copy[k] = (char)(action == LOWER ? tolower : toupper)((unsigned char)copy[k]);
+            copy[k] =
+                (char)(action == LOWER ? ascii_tolower : ascii_toupper)((unsigned char)copy[k]);
     }
     y->dims[y->rank - 1] = (int64_t)MAX(count, 1);
     TRY(value_allocate(y));

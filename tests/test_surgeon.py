@@ -200,6 +200,33 @@ def test_plugins_are_matched_and_put_in(plumb):
     assert [a.type for a in graph.node[0].attribute] == [1, 2, 7, 3]
 
 
+def matches(plumb):
+    """The outputs of each instance."""
+    plumb("plugin match model.onnx --plugin-dir plugins")
+    found = yaml.safe_load(Path("config.yaml").read_text())
+    return [name for instance in found["instances"] for name in instance["outputs"]]
+
+
+def test_an_infinite_constant_matches_only_itself(plumb):
+    pattern("p", "(x) => (y) { y = Min(x, most) }", {"most": f32(np.inf)}, op="P")
+    model(
+        "(float[1] x) => (y) { a = Min(x, six) b = Min(a, most) y = Min(b, least) }",
+        six=f32(6),
+        most=f32(np.inf),
+        least=f32(-np.inf),
+    )
+    assert matches(plumb) == ["b"]
+
+
+def test_a_tensor_in_an_attribute_must_be_equal(plumb):
+    fill = "ConstantOfShape<value = float[1] {{{}}}>(n)".format
+    pattern("p", f"(n) => (y) {{ y = {fill(1)} }}", op="P")
+    model(f"(int64[1] n) => (a, b) {{ a = {fill(0)} b = {fill(1)} }}")
+    assert matches(plumb) == ["b"]
+    pattern("q", "() => (y) { y = Optional<type = float[1]>() }", op="Q")
+    plumb.refuses("plugin list model.onnx --plugin-dir plugins", "'type'", "cannot be matched")
+
+
 def test_a_match_that_would_make_a_cycle_is_none(plumb):
     pattern("p", "(x, z) => (a, y) { a = Relu(x) y = Add(a, z) }", op="P")
     model("(float[1] x) => (float[1] y) { a = Relu(x) z = Exp(a) y = Add(a, z) }")

@@ -43,8 +43,8 @@ static bool same_constant(const op_value *wanted, const op_value *found)
         value_read(found, i, 1, &b);
         if (value_is_float(found))
             doubles_round(found->dtype, &a.real, 1);
-        same = !cell_order(found->dtype, a, b) ||
-               (value_is_float(found) && fabs(a.real - b.real) <= 1e-6 * fabs(a.real));
+        same = !cell_order(found->dtype, a, b) || (value_is_float(found) && isfinite(a.real) &&
+                                                   fabs(a.real - b.real) <= 1e-6 * fabs(a.real));
     }
     return same;
 }
@@ -54,6 +54,7 @@ static bool same_bytes(const void *a, const void *b, size_t size)
     return !size || memcmp(a, b, size) == 0;
 }
 
+/* But for the tensors in them. */
 static bool same_attribute(const onnx_attribute *a, const onnx_attribute *b)
 {
     bool same =
@@ -78,6 +79,35 @@ static bool is_alike(const op_step *wanted, const op_step *step)
         alike = same_attribute(a->attributes.items[i],
                                onnx_find_attribute(b, a->attributes.items[i]->name));
     return alike;
+}
+
+static plumb_error *same_tensor(arena *scratch, const onnx_attribute *wanted,
+                                const onnx_attribute *found, bool *out)
+{
+    op_value *values;
+    *out = found->tensor || found->sparse;
+    if (!*out)
+        return NULL;
+    TRY(values_new(scratch, 2, &values));
+    TRY(weight_value(scratch, wanted->tensor, wanted->sparse, &values[0]));
+    TRY(weight_value(scratch, found->tensor, found->sparse, &values[1]));
+    *out = same_constant(&values[0], &values[1]);
+    return NULL;
+}
+
+/* Whether two steps that are alike have the same tensors in their attributes too. */
+static plumb_error *same_tensors(const op_step *wanted, const op_step *step, bool *out)
+{
+    arena scratch = {0};
+    plumb_error *err = NULL;
+    *out = true;
+    for (size_t i = 0; *out && !err && i < wanted->node->attributes.count; i++) {
+        const onnx_attribute *own = wanted->node->attributes.items[i];
+        if (own->tensor || own->sparse)
+            err = same_tensor(&scratch, own, onnx_find_attribute(step->node, own->name), out);
+    }
+    arena_free(&scratch);
+    return step_error(err, step);
 }
 
 static const op_slot *slot_at(const slot_list *slots, size_t index)
@@ -189,7 +219,11 @@ static plumb_error *try_step(search *s, size_t depth, const op_step *step, bool 
 {
     const op_step *wanted = s->order.items[depth]; /* NOLINT(*NullDereference): it is not empty. */
     size_t bound = s->bound.count;
+    bool same;
     if (s->used[step->index] || !is_alike(wanted, step) || is_matched(s, step))
+        return NULL;
+    TRY(same_tensors(wanted, step, &same));
+    if (!same)
         return NULL;
     if (++s->tries > MOST_TRIES)
         return step_error(
@@ -199,9 +233,8 @@ static plumb_error *try_step(search *s, size_t depth, const op_step *step, bool 
                 MOST_TRIES),
             step);
     s->match.steps[wanted->index] = step;
-    for (int swapped = 0; !*taken && swapped <= (step->flags & OP_COMMUTES && step->in.count == 2 &&
-                                                 wanted->in.count == 2);
-         swapped++) {
+    bool commutes = step->flags & OP_COMMUTES && step->in.count == 2 && wanted->in.count == 2;
+    for (int swapped = 0; !*taken && swapped <= commutes; swapped++) {
         bool fits = bind_step(s, wanted, step, swapped), last = depth + 1 == s->order.count;
         step_list next =
             fits && !last ? candidates_for(s, s->order.items[depth + 1]) : (step_list){0};
@@ -230,6 +263,19 @@ static bool reach(bool *reached, const op_step *step, bool ask)
     return any;
 }
 
+static plumb_error *check_comparable(const op_step *step)
+{
+    for (size_t i = 0; i < step->node->attributes.count; i++) {
+        const onnx_attribute *own = step->node->attributes.items[i];
+        if (own->value_type || own->tensors.count || own->sparses.count)
+            return plumb_error_new(PLUMB_UNSUPPORTED,
+                                   "a type or a list of tensors cannot be matched; leave the "
+                                   "attribute '%s' out of the pattern",
+                                   own->name);
+    }
+    return NULL;
+}
+
 static plumb_error *order_pattern(search *s)
 {
     const op_program *pattern = s->pattern->frame.program;
@@ -244,6 +290,7 @@ static plumb_error *order_pattern(search *s)
         if (placed[i] || step_is(step, "Constant") ||
             (s->order.count && !reach(reached, step, true)))
             continue;
+        TRY(step_error(check_comparable(step), step));
         reach(reached, step, false);
         placed[i] = true;
         TRY(LIST_ADD(s->pool, &s->order, step));

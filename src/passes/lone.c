@@ -82,23 +82,30 @@ plumb_error *lone_model(arena *pool, const op_program *program, const op_step *s
     return model_index(*out);
 }
 
+enum { LARGEST_HASHED = 1024 };
+
+typedef struct {
+    size_t first_weight; /* Among the model's tensors. Those before it are in the node itself. */
+    onnx_tensor stand_in;
+} hashing;
+
 static const void *without_large_values(void *context, const pb_schema *schema, const void *message)
 {
     const onnx_tensor *tensor = message;
-    onnx_tensor *stand_in = context;
-    /* A tensor in an attribute has no name of ours, and always counts. */
-    if (schema != &onnx_tensor_schema || tensor->bytes.size <= 1024 || tensor->head.present)
+    hashing *h = context;
+    if (schema != &onnx_tensor_schema || tensor->index < h->first_weight ||
+        tensor->bytes.size <= LARGEST_HASHED)
         return message;
-    *stand_in = (onnx_tensor){.name = tensor->name, tensor->dims, tensor->dtype};
-    return stand_in;
+    h->stand_in = (onnx_tensor){.name = tensor->name, tensor->dims, tensor->dtype};
+    return &h->stand_in;
 }
 
 plumb_error *lone_key(arena *pool, const plumb_model *model, const char **out)
 {
+    hashing h = {model->tensors.count - model->proto->graph->initializers.count};
     digest hash = {0};
-    onnx_tensor stand_in;
-    pb_encode(&(pb_encoder){digest_take, &hash, without_large_values, &stand_in},
-              &onnx_model_schema, model->proto);
+    pb_encode(&(pb_encoder){digest_take, &hash, without_large_values, &h}, &onnx_model_schema,
+              model->proto);
     *out = digest_text(pool, &hash);
     return *out ? NULL : error_no_memory();
 }

@@ -1,5 +1,6 @@
 /* Looking into a model, and models in memory. */
 #include "check.h"
+#include "passes/lone.h"
 
 /* y = Relu(x), with x float32 (n, 3, ?) and the node's metadata k: v. onnx.helper wrote it. */
 static const char relu[] =
@@ -71,6 +72,39 @@ TEST(marking_a_copy_leaves_the_original)
     plumb_model_free(copy);
 }
 
-RUN_TESTS(cmocka_unit_test(outline_shows_the_graph_and_outlives_the_model),
+static const char *key_with_weight(arena *pool, const op_program *program, size_t count,
+                                   double first)
+{
+    op_value *weight;
+    plumb_model *lone;
+    const char *key;
+    ok(values_new(pool, 1, &weight));
+    *weight = (op_value){VALUE_TENSOR, .dtype = PLUMB_FLOAT32, 1, {(int64_t)count}};
+    ok(value_allocate(weight));
+    weight->f64[0] = first;
+    ok(lone_model(pool, program, program->steps.items[0], weight, false, true, &lone));
+    ok(lone_key(pool, lone, &key));
+    return key;
+}
+
+/* Otherwise `inspect capability` and lint have a runtime load each layer of a deep model. */
+TEST(nodes_that_differ_only_in_large_weights_have_one_key)
+{
+    plumb_model *model = load_relu();
+    op_program *program;
+    arena pool = {0};
+    ok(program_build(&pool, model, &program));
+    assert_string_equal(key_with_weight(&pool, program, 1000, 1),
+                        key_with_weight(&pool, program, 1000, 2));
+    assert_string_not_equal(key_with_weight(&pool, program, 1000, 1),
+                            key_with_weight(&pool, program, 1001, 1));
+    assert_string_not_equal(key_with_weight(&pool, program, 4, 1),
+                            key_with_weight(&pool, program, 4, 2));
+    arena_free(&pool);
+    plumb_model_free(model);
+}
+
+RUN_TESTS(cmocka_unit_test(nodes_that_differ_only_in_large_weights_have_one_key),
+          cmocka_unit_test(outline_shows_the_graph_and_outlives_the_model),
           cmocka_unit_test(bytes_come_back_as_they_were_loaded),
           cmocka_unit_test(marking_a_copy_leaves_the_original))

@@ -14,6 +14,10 @@ enum { FIRST_CHUNK = 1, LARGEST_CHUNK = 1, LARGEST_KEPT = 0 };
 enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 16 << 20, LARGEST_KEPT = 16 << 10 };
 #endif
 
+/* The kernel grants memory that it lacks, and kills the process that fills it. A small file can
+ * decode to a hundred times its size, so a large arena stops this far short of that. */
+enum { SMALLEST_CHECKED = 16 << 20, LEFT_FREE = 32 << 20 };
+
 struct arena_chunk {
     struct arena_chunk *previous;
     size_t size;
@@ -66,6 +70,8 @@ __attribute__((noinline)) static bool add_chunk(arena *pool, size_t bytes)
 {
     size_t usual = pool->chunks ? MIN(2 * pool->chunks->size, LARGEST_CHUNK) : FIRST_CHUNK;
     size_t room = MAX(bytes, usual);
+    if (room >= SMALLEST_CHECKED && room + LEFT_FREE > memory_available())
+        return false;
     struct arena_chunk *chunk = memory_zeroed(1, sizeof *chunk + room);
     if (!chunk)
         return false;

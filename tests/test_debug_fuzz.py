@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import onnx
@@ -53,9 +54,13 @@ def test_a_wrong_tactic_is_found_though_it_would_never_be_chosen(release):
 
 @pytest.mark.parametrize("kind, outcome", [("crash", "crashed"), ("hang", "hung")])
 def test_a_crash_or_a_hang_is_a_fault_and_the_search_goes_on(release, kind, outcome):
-    line = f"debug fuzz --runner {planted('Relu', kind)} --ops Relu Neg --types float32 --nodes 1"
+    graphs = "--ops Relu Neg --types float32 --nodes 1"
+    release(f"debug fuzz --ref {graphs} --graphs 30 --passes fold --save-graphs .")
+    has_it = ["Relu" in ops_in(onnx.load(f"{seed}.onnx").graph) for seed in range(30)]
+    seed = list(pairwise(has_it)).index((True, False))
+    line = f"debug fuzz --runner {planted('Relu', kind)} {graphs}"
     timeout = "--timeout 3" if kind == "hang" else ""
-    report = release.report(f"{line} --seed 9 --graphs 2 --passes none -j 1 {timeout}", 1)
+    report = release.report(f"{line} --seed {seed} --graphs 2 --passes none -j 1 {timeout}", 1)
     assert (culprits(report), report["faults"][0]["outcome"]) == (["Relu"], outcome)
     assert (report["suspects"][0]["fault"], report["suspects"][0]["agreed"]) == (1, 1)
 

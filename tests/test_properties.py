@@ -107,3 +107,11 @@ def test_a_lowered_mean_variance_normalization_is_valid(release, precision):
     model(f"(float[2, 8] x) => (float[2, 8] y) {{ {nodes} }}")
     release(f"convert model.onnx --{precision} -o out.onnx")
     assert "Cast" in ops_in(checked("out.onnx").graph)
+
+
+def test_an_old_softmax_still_takes_an_empty_batch_in_a_newer_opset(release):
+    model("(float[2, 3, N] x) => (float[2, 3, N] y) { y = Softmax<axis=1>(x) }", opset=11, ir=7)
+    release("convert model.onnx --bf16 --no-verify -o out.onnx")
+    np.savez("in.npz", x=normal(2, 3, 0))
+    release("run out.onnx --ref --load-inputs in.npz --save-outputs out.npz")
+    assert [value.shape for value in np.load("out.npz").values()] == [(2, 3, 0)]

@@ -216,6 +216,14 @@ static plumb_error *round_really(const noise *n, op_value *value)
     return NULL;
 }
 
+/* A weight or an input of the model, which was rounded before the run. */
+static bool is_given(const op_slot *slot)
+{
+    if (slot && slot->producer)
+        return step_is(slot->producer, "Constant");
+    return slot && (slot->weight || !slot->block->owner);
+}
+
 static plumb_error *around(void *context, op_frame *frame, op_call *c, bool after)
 {
     (void)frame;
@@ -229,8 +237,7 @@ static plumb_error *around(void *context, op_frame *frame, op_call *c, bool afte
         return NULL;
     }
     for (size_t i = 0; !after && n->options->narrowed && i < step->in.count; i++)
-        if (step->in.items[i] && !step->in.items[i]->producer && !step->in.items[i]->block->owner &&
-            dtype_of(real_type(n, &c->in[i]))->bits < 32)
+        if (is_given(step->in.items[i]) && dtype_of(real_type(n, &c->in[i]))->bits < 32)
             TRY(shake(n, &c->in[i], 0, false));
     if (step->flags & (OP_MOVES | OP_VIEW | OP_SHAPE_ONLY) || step->bodies.count ||
         is_among(op, exact_ops, COUNT_OF(exact_ops)) || (cast && !after))

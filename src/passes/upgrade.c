@@ -63,7 +63,7 @@ static plumb_error *move_to_input(const upgrade *u, const char *name, size_t inp
 /* The older form runs over all the axes from the given one on. */
 static plumb_error *flatten_around(const upgrade *u)
 {
-    op_step *step = u->step, *flatten;
+    op_step *step = u->step, *flatten, *reshape;
     const onnx_attribute *given = onnx_find_attribute(step->node, "axis");
     int64_t axis = given ? given->integer : 1;
     op_slot *x = step->in.items[0], *y = step->out.items[0], *parts[2];
@@ -77,7 +77,8 @@ static plumb_error *flatten_around(const upgrade *u)
     TRY(editor_slot(u->e, step->block, x->name, "_shape", &parts[1]));
     step->out.items[0] = parts[0];
     TRY(editor_step(u->e, step->block, "Shape", &x, 1, parts[1], NULL));
-    return editor_step(u->e, step->block, "Reshape", parts, 2, y, NULL);
+    TRY(editor_step(u->e, step->block, "Reshape", parts, 2, y, &reshape));
+    return u->opset < 14 ? NULL : node_set_int(u->e->model, reshape->node, "allowzero", 1);
 }
 
 static plumb_error *to_newer_resize(const upgrade *u)

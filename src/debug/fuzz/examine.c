@@ -238,8 +238,11 @@ static plumb_error *explain(const examiner *x, const duel *u)
     plumb_diagnosis *d = u->shown->found;
     if (d && u->lowered_to)
         TRY(excuse_lowering(x, d, u->lowered_to));
-    if (d && (d->faults.count || (!outcome_of(ended) && strcmp(d->verdict, "rounding") == 0))) {
-        u->shown->grade = grade_of(d);
+    /* A part that is refused does not explain a crash of the whole. */
+    fuzz_grade grade = d ? grade_of(d) : GRADE_UNEXPLAINED;
+    if (grade == GRADE_FAULT || (grade == GRADE_REFUSED && outcome_of(ended) == TRIAL_REFUSED) ||
+        (grade == GRADE_ROUNDING && !outcome_of(ended) && strcmp(d->verdict, "rounding") == 0)) {
+        u->shown->grade = grade;
         return NULL;
     }
     if (outcome_of(ended))

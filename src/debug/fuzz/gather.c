@@ -14,6 +14,12 @@ static bool is_fed_nothing(const fault *f)
     return empty;
 }
 
+static bool is_refusal(const fuzzing *f, const showing *shown, size_t index)
+{
+    return shown->found->faults.items[index].outcome == TRIAL_REFUSED &&
+           f->s->d->tallies.items[shown->tally].runtime;
+}
+
 static int by_name(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -42,8 +48,6 @@ static plumb_error *key_of(arena *pool, const showing *shown, size_t index, cons
     bool by_optimizer = f->optimizers.count && f->optimizers.count <= 2;
     name_list names = {0};
     buffer key = {0};
-    if (f->outcome == TRIAL_REFUSED && shown->refusal)
-        return (*out = refusal_key(pool, shown->tally, f->finding)) ? NULL : error_no_memory();
     for (size_t i = 0; i < d->nodes.count && !by_optimizer; i++)
         if (d->nodes.items[i].fault == index)
             TRY(LIST_ADD(pool, &names, d->nodes.items[i].op));
@@ -95,10 +99,9 @@ static plumb_error *add_fault(fuzzing *f, const showing *shown, size_t index, ui
     const plumb_diagnosis *from = shown->found;
     fault added = from->faults.items[index];
     TRY(ARENA_NEW(&d->pool, added.origin, 1));
-    *added.origin = (fuzz_origin){&d->tallies.items[shown->tally],
-                                  added.outcome == TRIAL_REFUSED && shown->refusal ? GRADE_REFUSED
-                                                                                   : shown->grade,
-                                  shown->pass};
+    *added.origin =
+        (fuzz_origin){&d->tallies.items[shown->tally],
+                      is_refusal(f, shown, index) ? GRADE_REFUSED : shown->grade, shown->pass};
     TRY(LIST_ADD(&d->pool, &added.origin->seeds, seed));
     TRY(write_replay(f, shown, added.origin));
     for (size_t i = 0; i < from->nodes.count; i++) {
@@ -137,8 +140,11 @@ static plumb_error *gather_faults(fuzzing *f, examination *e, showing *shown)
     if (seen.refusal && map_has(&f->known, seen.refusal))
         return note_seed(f, seen.refusal, e->seed);
     for (size_t i = 0; seen.found && i < seen.found->faults.count; i++) {
-        const char *key;
-        TRY(key_of(&e->pool, &seen, i, &key));
+        const char *key = NULL;
+        if (!is_refusal(f, &seen, i))
+            TRY(key_of(&e->pool, &seen, i, &key));
+        else if (!(key = refusal_key(&e->pool, seen.tally, seen.found->faults.items[i].finding)))
+            return error_no_memory();
         if (!map_has(&f->known, key)) {
             bool first = shown->found != NULL;
             shown->found = NULL;
@@ -151,8 +157,7 @@ static plumb_error *gather_faults(fuzzing *f, examination *e, showing *shown)
             TRY(note_key(f, key, d->faults.count - 1));
         }
         TRY(note_seed(f, key, e->seed));
-        if (seen.refusal && seen.found->faults.items[i].outcome == TRIAL_REFUSED &&
-            !map_has(&f->known, seen.refusal))
+        if (seen.refusal && is_refusal(f, &seen, i) && !map_has(&f->known, seen.refusal))
             TRY(note_key(f, seen.refusal, map_get(&f->known, key)));
     }
     return NULL;

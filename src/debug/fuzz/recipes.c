@@ -174,10 +174,12 @@ const recipe recipes[] = {
      "s=s|SequenceInsert(s, x, _|0)|SequenceErase(s, _|0);"
      "ConcatFromSequence(s, axis=a, new_axis=_|1)|SequenceAt(s, 0|-1)|SequenceLength(s)"},
 
-    /* Sizes as values. */
+    /* Sizes as values. Inference takes it that one which Reshape is given is not 0, which copies.
+     */
     {"sizes", 2, NULL, 0, 0, "Shape(x, start@15=_|-2~2, end@15=_|-1|3)|Size(x)"},
     {"sizes", 4, NULL, 1, 0,
-     "a=axis; Reshape(x, Concat([-1], size, axis=0)|Concat(size, [-1], axis=0)|Shape(x))"},
+     "a=axis; n=1~dim(x,a); Reshape(x, Concat([-1], size, axis=0)|Concat(size, [-1], "
+     "axis=0)|Shape(x))"},
     {"sizes", 2, NULL, 1, 0,
      "a=axis; Slice(x, [0], Div(Add(size, 1), 2)|Sub(size, 1), [a])|"
      "Slice(x, Div(size, 2), Mul(size, 2), [a])"},

@@ -1,3 +1,4 @@
+/* `plumb report`: saved measurements as a table, a page or Model Analyzer's files. */
 #include <math.h>
 
 #include "base/writer.h"

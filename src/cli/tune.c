@@ -89,24 +89,32 @@ static char *respelt(arena *pool, const char *prefix, const char *name, char fro
     return text;
 }
 
-static plumb_error *list_flags(arena *pool)
+typedef LIST(flag) flag_list;
+
+static plumb_error *add_hidden_keys(arena *pool, name_list keys, flag_kind kind, flag_list *out)
 {
-    name_list keys[2] = {0};
-    LIST(flag) all = {0};
-    TRY(brief_keys(pool, &keys[0], &keys[1]));
-    for (size_t i = 0; i < COUNT_OF(shown_keys); i++)
-        TRY(LIST_ADD(pool, &all, shown_keys[i]));
-    for (size_t i = 0; i < keys[0].count + keys[1].count; i++) {
-        bool is_switch = i >= keys[0].count, is_shown = false;
-        const char *name = respelt(
-            pool, "--", is_switch ? keys[1].items[i - keys[0].count] : keys[0].items[i], '_', '-');
+    for (size_t i = 0; i < keys.count; i++) {
+        const char *name = respelt(pool, "--", keys.items[i], '_', '-');
+        bool is_shown = false;
         if (!name)
             return error_no_memory();
         for (size_t k = 0; k < COUNT_OF(shown_keys); k++)
             is_shown |= flag_is(&shown_keys[k], name);
         if (!is_shown)
-            TRY(LIST_ADD(pool, &all, (flag){name, is_switch ? TAKES_NONE : TAKES_ONE, "VALUE"}));
+            TRY(LIST_ADD(pool, out, (flag){name, kind, "VALUE"}));
     }
+    return NULL;
+}
+
+static plumb_error *list_flags(arena *pool)
+{
+    name_list scalars, switches;
+    flag_list all = {0};
+    TRY(brief_keys(pool, &scalars, &switches));
+    for (size_t i = 0; i < COUNT_OF(shown_keys); i++)
+        TRY(LIST_ADD(pool, &all, shown_keys[i]));
+    TRY(add_hidden_keys(pool, scalars, TAKES_ONE, &all));
+    TRY(add_hidden_keys(pool, switches, TAKES_NONE, &all));
     TRY(LIST_ADD(pool, &all, (flag){0}));
     key_flags.flags = all.items;
     return NULL;

@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/writer.h"
 #include "measure/point.h"
+#include "measure/private_server.h"
 #include "serve/repository.h"
 
 enum { MOST_LEVELS = 10000 };

@@ -1,3 +1,4 @@
+/* `plumb bench` as the C API calls it, its flags, and its export of each request's times. */
 #ifndef MEASURE_BENCH_H
 #define MEASURE_BENCH_H
 

@@ -1,3 +1,4 @@
+/* perf_analyzer's flags, as one table for the command line, Python and Model Analyzer's YAML. */
 #include <math.h>
 
 #include "base/text.h"

@@ -30,7 +30,7 @@ typedef struct generator generator;
 
 /* The arena ends it, and gives up whatever is still out. */
 plumb_error *generator_start(arena *pool, const load *loads, size_t count, generator **out);
-/* Brings a harvest up to date, in the place of what it held. Fails if the generator has. */
+/* Brings `into` up to date, in the place of what it held. Fails if the generator has. */
 plumb_error *generator_harvest(generator *g, size_t index, harvest *into);
 /* Sends no more. Gives the CPU time that its thread has taken. */
 double generator_cease(generator *g);

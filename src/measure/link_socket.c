@@ -1,3 +1,4 @@
+/* Finding a server's address and connecting to it, for the HTTP and gRPC links. */
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>

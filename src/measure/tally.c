@@ -34,9 +34,8 @@ enum {
 
 #define TICK_MS 1e-5 /* The histograms' unit. */
 #define LONGEST_MS 3.6e6
-#define OPENING_S \
-    0.1 /* Never measured: connections are being made, and callers fall into step. \
-         */
+/* Never measured: connections are being made, and callers fall into step. */
+#define OPENING_S 0.1
 #define SLICE_S 0.025
 #define OVERDUE 4 /* A slice ends when it has taken this many times as long as the others. */
 #define SLOW 1.1  /* A start that is this much slower than the rest is warm-up. */

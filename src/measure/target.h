@@ -38,10 +38,4 @@ plumb_error *target_count(const target *t, arena *pool, server_counts *out);
 plumb_error *counts_to_point(arena *pool, const server_counts *before, const server_counts *after,
                              plumb_point *out);
 
-/* Has a server listen on a free port of this machine, for whoever has the token that it makes. */
-plumb_error *server_keep_private(arena *pool, bool grpc, plumb_server_options *options);
-plumb_error *target_of_port(arena *pool, int port, const char *token, bool grpc, target *out);
-/* Returns when its models are as they will stay: the batch check may come after the start. */
-void server_settle(plumb_server *server);
-
 #endif

@@ -1,3 +1,4 @@
+/* perf_analyzer's profile export: the times of every request, as JSON. */
 #include <inttypes.h>
 #include <math.h>
 #include <time.h>

@@ -1,9 +1,9 @@
 /* The kinds of value that a brief's keys have, and going through a table of keys. */
 #include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/text.h"
+#include "measure/interval.h"
 #include "pipe/config.h"
 #include "tune/brief_reader.h"
 
@@ -254,18 +254,13 @@ plumb_error *numbers_read(brief_reader *r, const json *value, level_list *out)
     return NULL;
 }
 
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 plumb_error *read_levels(brief_reader *r, const json *value, void *field)
 {
     level_list *levels = field;
     size_t kept = 0;
     TRY(numbers_read(r, value, levels));
     if (levels->count)
-        qsort(levels->items, levels->count, sizeof *levels->items, by_value);
+        doubles_sort(levels->items, levels->count);
     for (size_t i = 0; i < levels->count; i++)
         if (!kept || levels->items[i] != levels->items[kept - 1])
             levels->items[kept++] = levels->items[i];

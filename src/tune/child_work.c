@@ -1,9 +1,10 @@
+/* The worker's side of child.h: it serves a repository, or makes a probe. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/writer.h"
-#include "measure/target.h"
+#include "measure/private_server.h"
 #include "serve/repository.h"
 #include "tune/child.h"
 

@@ -5,7 +5,7 @@
 #include "tune/search.h"
 
 enum {
-    USUAL_MOST_ROWS = 128,
+
     USUAL_MOST_INSTANCES = 5,
     PREDICTED_ON_GPU = 3,
     USUAL_DELAY_US = 1000
@@ -71,33 +71,34 @@ static plumb_error *add_batches(search *s, station_plan *plan, const cost_curve 
 }
 
 /* Instances times threads stay within the cores, unless the user asks for more instances. */
+static int most_instances(const tune_brief *brief, const cost_curve *curve, bool on_gpu)
+{
+    int cores = parallel_cores(), asked = (int)brief->instances.most;
+    if (brief->mode != SEARCH_PREDICT)
+        return asked ? asked : on_gpu ? USUAL_MOST_INSTANCES : MIN(cores, USUAL_MOST_INSTANCES);
+    int room = on_gpu ? PREDICTED_ON_GPU : MAX(cores / (curve ? curve->threads : 1), 1);
+    return asked ? MIN(room, asked) : room;
+}
+
 static plumb_error *add_instances(search *s, station_plan *plan, const cost_curve *curve)
 {
-    level_range range = s->brief->instances;
     plumb_stage_config c = plan->stage->usual;
     bool predicts = s->brief->mode == SEARCH_PREDICT;
-    int cores = parallel_cores(), least = (int)fmax(range.least, 1);
     if (curve) {
         c.runner = curve->runner;
         c.on_gpu = curve->on_gpu;
         c.threads = curve->threads;
     }
-    int room = c.on_gpu            ? (predicts ? PREDICTED_ON_GPU : USUAL_MOST_INSTANCES)
-               : predicts && curve ? MAX(cores / curve->threads, 1)
-               : predicts          ? cores
-                                   : MIN(cores, USUAL_MOST_INSTANCES);
-    int most = MAX(!range.most ? room
-                   : predicts  ? MIN(room, (int)range.most)
-                               : (int)range.most,
-                   least);
-    for (c.instances = least;;
-         c.instances =
-             MIN(predicts && c.instances >= 4 ? c.instances * 3 / 2 : c.instances + 1, most)) {
+    int least = (int)fmax(s->brief->instances.least, 1);
+    int most = MAX(most_instances(s->brief, curve, c.on_gpu), least);
+    for (c.instances = least;;) {
         if (c.runner && !c.on_gpu && (!curve || !predicts))
-            c.threads = MAX(cores / c.instances, 1);
+            c.threads = MAX(parallel_cores() / c.instances, 1);
         TRY(add_batches(s, plan, curve, c));
         if (c.instances == most)
             return NULL;
+        int next = predicts && c.instances >= 4 ? c.instances * 3 / 2 : c.instances + 1;
+        c.instances = MIN(next, most);
     }
 }
 
@@ -195,7 +196,7 @@ bool setting_is_legal(const search *s, const setting *at)
         }
     }
     for (size_t i = 0; i < s->stage_count; i++)
-        legal &= !s->stages[i].refused_batch || at->choices[i]->is_usual ||
-                 at->choices[i]->config.max_batch_size < s->stages[i].refused_batch;
+        legal &= !s->stages[i].fails_batch_check || at->choices[i]->is_usual ||
+                 at->choices[i]->config.max_batch_size <= 1;
     return legal;
 }

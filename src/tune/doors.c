@@ -46,9 +46,8 @@ static plumb_error *read_flags(search *s, door *d)
         return plumb_error_new(
             PLUMB_UNSUPPORTED,
             "the search starts the server and chooses the load itself, so perf_analyzer_flags "
-            "cannot "
-            "name a server, a model, a protocol, a schedule, a latency threshold or an export; "
-            "use client_protocol and latency_budget, or `plumb bench`");
+            "cannot name a server, a model, a protocol, a schedule, a latency threshold or an "
+            "export; use client_protocol and latency_budget, or `plumb bench`");
     TRY(note_bench_words(s, own));
     return o->streaming && !s->brief->grpc ? error_invalid("streaming needs client_protocol grpc")
                                            : NULL;
@@ -281,7 +280,7 @@ static plumb_error *learn_batches(search *s, const running *r)
         for (size_t i = 0; i < nodes.count; i++) {
             if (!is_node_of(&nodes.items[i], plan->stage))
                 continue;
-            plan->refused_batch = nodes.items[i].most_rows ? plan->refused_batch : 2;
+            plan->fails_batch_check |= !nodes.items[i].most_rows;
             usual->max_batch_size = MIN(usual->max_batch_size, MAX(nodes.items[i].most_rows, 1));
         }
     }

@@ -3,119 +3,11 @@
  */
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-#include "base/path.h"
-#include "base/writer.h"
 #include "tune/search.h"
 
 enum { MOST_ATTEMPTS = 6 };
-
-static bool is_lone_file(const tune_brief *brief)
-{
-    return path_has_extension(brief->output, ".yaml") || path_has_extension(brief->output, ".yml");
-}
-
-static plumb_error *locate_outputs(arena *pool, const tune_brief *brief, const char **folder,
-                                   const char **repository)
-{
-    char beside[PATH_MAX];
-    path_folder(brief->output, beside);
-    *folder = is_lone_file(brief) ? arena_string(pool, beside) : brief->output;
-    *repository =
-        brief->repository ? brief->repository
-        : is_lone_file(brief)
-            ? arena_printf(pool, "%.*s_repository",
-                           (int)(strrchr(brief->output, '.') - brief->output), brief->output)
-            : arena_printf(pool, "%s/repository", brief->output);
-    return *folder && *repository ? NULL : error_no_memory();
-}
-
-/* The nearest folder on its way that exists must take a new file. */
-static plumb_error *check_folder(const char *path)
-{
-    char known[PATH_MAX], above[PATH_MAX];
-    snprintf(known, sizeof known, "%s", path);
-    while (access(known, F_OK) != 0 && strcmp(known, ".") != 0) {
-        path_folder(known, above);
-        memcpy(known, above, sizeof known);
-    }
-    return path_is_folder(known) && access(known, W_OK) == 0
-               ? NULL
-               : error_invalid("cannot write into %s; name another folder with --output", path);
-}
-
-static plumb_error *check_places(arena *pool, const tune_brief *brief, const subject_list *subjects)
-{
-    char source[PATH_MAX], destination[PATH_MAX];
-    const char *folder, *repository;
-    name_list held = {0};
-    TRY(locate_outputs(pool, brief, &folder, &repository));
-    TRY(check_folder(folder));
-    TRY(check_folder(repository));
-    if (realpath(brief->path, source) && realpath(repository, destination) &&
-        (strcmp(source, destination) == 0 || path_is_inside(source, destination)))
-        return error_invalid(
-            "the result would replace %s, which is being tuned; name another --output",
-            brief->path);
-    for (size_t i = 0; i < subjects->count; i++)
-        TRY(subject_check_folder(subjects->items[i], repository));
-    if (brief->repository && !brief->overrides_repository && path_is_folder(repository))
-        TRY(path_glob(pool, repository, "*", &held));
-    return held.count
-               ? error_invalid(
-                     "%s is not empty; give --override-output-model-repository, or another path",
-                     repository)
-               : NULL;
-}
-
-/* Whether `plumb tune` wrote it. */
-static bool is_ours(const char *path)
-{
-    blob *file = NULL;
-    plumb_error_free(blob_open(path, &file));
-    bool ours = file && span_starts(blob_span(file), TUNED_HEADING);
-    blob_free(file);
-    return ours;
-}
-
-static const char *yaml_path(arena *pool, const tune_brief *brief, const entrance *e)
-{
-    return is_lone_file(brief) ? brief->output
-                               : arena_printf(pool, "%s/%s.yaml", brief->output, e->name);
-}
-
-static plumb_error *check_yaml(const tune_brief *brief, const char *config_file, const char *path)
-{
-    if (!path)
-        return error_no_memory();
-    if (path_same_file(path, brief->path) || (config_file && path_same_file(path, config_file)))
-        return error_invalid(
-            "the result would replace %s, which this search reads; name another --output", path);
-    return is_lone_file(brief) || access(path, F_OK) != 0 || is_ours(path)
-               ? NULL
-               : error_invalid("the result would replace %s, which `plumb tune` did not write; "
-                               "name another --output",
-                               path);
-}
-
-plumb_error *outputs_check(const tune_brief *brief, const char *config_file,
-                           const subject_list *subjects)
-{
-    arena pool = {0};
-    plumb_error *err = check_places(&pool, brief, subjects);
-    if (!err && is_lone_file(brief) &&
-        (subjects->count > 1 || subjects->items[0]->entrances.count > 1))
-        err = error_invalid("one YAML file holds one model; give --output a folder");
-    for (size_t i = 0; i < subjects->count; i++)
-        for (size_t k = 0; !err && k < subjects->items[i]->entrances.count; k++)
-            err = check_yaml(brief, config_file,
-                             yaml_path(&pool, brief, &subjects->items[i]->entrances.items[k]));
-    arena_free(&pool);
-    return err;
-}
 
 /* One step down on each door's ladder. False if they are all at the foot. */
 static bool step_down(const search *s, const double *levels, double *out)
@@ -160,87 +52,25 @@ static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, 
     for (size_t attempt = 0; attempt < attempts; attempt++) {
         trial *next = next_to_confirm(s, of, attempt > 0), *again;
         /* A lighter load on what has just missed may still beat the next best. */
-        bool steps =
+        bool lightens =
             (attempt || !next) && is_too_loaded(s, missed) && step_down(s, missed->levels, lower);
-        for (size_t i = 1; steps && i < attempt; i++)
+        for (size_t i = 1; lightens && i < attempt; i++)
             step_down(s, lower, lower);
-        steps = steps &&
-                (!next || next->point->standing.score < missed->point->standing.score +
-                                                            log(lower[0] / missed->levels[0]) / 2);
-        if (!steps && !next)
+        lightens = lightens && (!next || next->point->standing.score <
+                                             missed->point->standing.score +
+                                                 log(lower[0] / missed->levels[0]) / 2);
+        if (!lightens && !next)
             return NULL;
-        if (!steps)
+        if (!lightens)
             next->is_refuted = true;
-        TRY(trial_make(s, steps ? missed->setting : next->setting, steps ? lower : next->levels,
-                       true, &again));
+        TRY(trial_make(s, lightens ? missed->setting : next->setting,
+                       lightens ? lower : next->levels, true, &again));
         if (is_hopeful(again)) {
             *out = again;
             return NULL;
         }
         missed = again;
     }
-    return NULL;
-}
-
-static plumb_error *note_written(search *s, const char *path)
-{
-    const char *kept = path ? arena_string(&s->study->pool, path) : NULL;
-    return kept ? LIST_ADD(&s->study->pool, &s->study->written, kept) : error_no_memory();
-}
-
-/* A pipeline takes one sample in each request, and an ensemble cannot be one. */
-static plumb_error *write_yaml(search *s, size_t index, const setting *at, const deployment *how,
-                               const char *folder)
-{
-    const door *d = &s->doors[index];
-    const char *path = yaml_path(&s->pool, s->brief, d->entrance);
-    buffer text = {0};
-    if (!path)
-        return error_no_memory();
-    plumb_error *err =
-        door_rows(d, at) == 1 ? subject_to_yaml(s->subject, index, how, folder, &text) : NULL;
-    err = error_first(err, buffer_error(&text));
-    if (!err && text.size && !(err = file_save(path, text.data, text.size)))
-        err = note_written(s, path);
-    if (!err && !text.size && access(path, F_OK) == 0)
-        err = search_warn(s, "%s is not from this search, whose result only a repository can hold",
-                          path);
-    buffer_free(&text);
-    return err;
-}
-
-/* With the timings that were measured, an engine gets the same tactics, and at once. */
-static plumb_error *hand_over_timings(search *s, const char *folder, deployment *how)
-{
-    bool builds = false;
-    blob *timings;
-    for (size_t i = 0; i < s->stage_count; i++)
-        builds |= !how->choices[i]->is_usual && runner_builds(how->choices[i]->config.runner);
-    how->timing_cache = NULL;
-    if (!builds || access(s->timing_cache, R_OK) != 0)
-        return NULL;
-    if (!(how->timing_cache = arena_printf(&s->pool, "%s/timings.cache", folder)))
-        return error_no_memory();
-    TRY(blob_open(s->timing_cache, &timings));
-    TRY(blob_keep(&s->pool, timings));
-    return file_save(how->timing_cache, timings->data, timings->size);
-}
-
-static plumb_error *write_winner(search *s, const setting *at)
-{
-    const char *folder, *repository;
-    deployment how;
-    TRY(locate_outputs(&s->pool, s->brief, &folder, &repository));
-    TRY(path_make_folders(folder));
-    TRY(path_make_folders(repository));
-    TRY(deployment_of(s, at, false, &how));
-    TRY(hand_over_timings(s, folder, &how));
-    for (size_t i = 0; i < s->door_count; i++)
-        TRY(write_yaml(s, i, at, &how, folder));
-    TRY(subject_write(s->subject, &how, repository));
-    for (size_t i = 0; i < s->door_count; i++)
-        TRY(note_written(s, arena_printf(&s->pool, "%s/%s/config.pbtxt", repository,
-                                         s->doors[i].entrance->name)));
     return NULL;
 }
 
@@ -315,7 +145,7 @@ plumb_error *search_finish(search *s)
                         "bound, so raise --duration-seconds",
                         winner->point->requests, ENOUGH_FOR_P99));
     if (winner)
-        return write_winner(s, winner->setting);
+        return outputs_write(s, winner->setting);
     if (s->outcome->nearest)
         return access(s->brief->output, F_OK) == 0
                    ? search_warn(s,

@@ -8,7 +8,7 @@
 #include "tune/search.h"
 #include "verify/feed.h"
 
-enum { SAMPLES = 2, GPU_CROWD = 2, GPU_TUNED_ROWS = 32, USUAL_MOST_ROWS = 128, MOST_LAYOUTS = 4 };
+enum { SAMPLES = 2, GPU_CROWD = 2, GPU_TUNED_ROWS = 32, MOST_LAYOUTS = 4 };
 
 #define LONGEST_BATCH_S 0.25 /* Beyond that, a larger batch saves next to nothing. */
 #define CLOSE 1.15           /* A runner that is within this of the best may yet win. */
@@ -34,9 +34,14 @@ bool runner_builds(const char *spec)
     return is_named(spec, "cpu") || is_named(spec, "cuda");
 }
 
-static bool runs_on_gpu(const char *spec)
+static plumb_error *runs_on_gpu(const prober *p, const char *runner, bool *out)
 {
-    return is_named(spec, "cuda") || is_named(spec, "trt") || strstr(spec, "providers=cuda");
+    const stage *own = p->plan->stage;
+    runner_spec spec;
+    TRY(spec_parse(&p->search->pool, runner, &spec));
+    *out = spec_runs_on_gpu(&spec, own->graph) ||
+           (own->usual.on_gpu && strcmp(runner, own->usual.runner) == 0);
+    return NULL;
 }
 
 plumb_dtype lowering_of(const char *spec)
@@ -291,16 +296,17 @@ static double best_row_s(const cost_curve *curve)
     return best;
 }
 
-/* With no costs yet. False if a curve that is there will do. */
-static bool plan_curve(const prober *p, const char *runner, int threads, cost_curve *out)
+/* With no costs yet. It is not needed if a curve that is there will do. */
+static plumb_error *plan_curve(const prober *p, const char *runner, int threads, cost_curve *out,
+                               bool *is_needed)
 {
-    const stage *own = p->plan->stage;
     const cost_curve *near = curve_of(p->plan, &(plumb_stage_config){.runner = runner, threads});
-    bool on_gpu =
-        runs_on_gpu(runner) || (own->usual.on_gpu && strcmp(runner, own->usual.runner) == 0);
-    *out = (cost_curve){runner, on_gpu ? 1 : threads,
-                        on_gpu ? GPU_CROWD : MAX(parallel_cores() / threads, 1), on_gpu};
-    return !near || (near->threads != threads && !on_gpu);
+    bool on_gpu;
+    TRY(runs_on_gpu(p, runner, &on_gpu));
+    *out = on_gpu ? (cost_curve){runner, 1, GPU_CROWD, true}
+                  : (cost_curve){runner, threads, MAX(parallel_cores() / threads, 1)};
+    *is_needed = !near || (near->threads != threads && !on_gpu);
+    return NULL;
 }
 
 static plumb_error *foresee(prober *p, const char *runner, int threads)
@@ -310,7 +316,9 @@ static plumb_error *foresee(prober *p, const char *runner, int threads)
     store_key key;
     const char *stored;
     errand *e;
-    if (!errands_have_room(p->search) || !plan_curve(p, runner, threads, &curve))
+    bool is_needed;
+    TRY(plan_curve(p, runner, threads, &curve, &is_needed));
+    if (!is_needed || !errands_have_room(p->search))
         return NULL;
     TRY(look_up(p, &curve, &order, &key, &stored));
     if (stored)
@@ -325,8 +333,10 @@ static plumb_error *probe(prober *p, const char *runner, int threads, bool is_as
     const stage *own = p->plan->stage;
     plumb_error *fault = NULL;
     cost_curve *curve;
+    bool is_needed;
     TRY(ARENA_NEW(&s->pool, curve, 1));
-    if (!plan_curve(p, runner, threads, curve))
+    TRY(plan_curve(p, runner, threads, curve, &is_needed));
+    if (!is_needed)
         return NULL;
     TRY(fill_curve(p, curve, &fault));
     if (fault && plumb_error_code(fault) == PLUMB_NOT_INSTALLED && !is_asked_for) {
@@ -384,6 +394,7 @@ static plumb_error *probe_runners(prober *p)
     plumb_names asked = s->options->runners;
     plumb_names all = asked.count ? asked : (plumb_names){installed, COUNT_OF(installed)};
     name_list runners = {0};
+    bool on_gpu;
     bool is_manual = s->brief->search_disabled || own->brief->variants.count;
     if (!own->runner_is_free || p->plan->is_unverifiable || (is_manual && !asked.count))
         return NULL;
@@ -391,7 +402,8 @@ static plumb_error *probe_runners(prober *p)
         const char *device = "";
         if (!asked.count && runner_builds(all.items[i]))
             TRY(device_locate(&s->pool, all.items[i], &device));
-        if (device && !(own->brief->cpu_only && runs_on_gpu(all.items[i])))
+        TRY(runs_on_gpu(p, all.items[i], &on_gpu));
+        if (device && !(own->brief->cpu_only && on_gpu))
             TRY(add_runner(&s->pool, &runners, all.items[i], s->options->lowered_to));
     }
     if (s->options->lowered_to && runners.count == asked.count)
@@ -399,7 +411,8 @@ static plumb_error *probe_runners(prober *p)
             s->options->observer, PLUMB_LOG_WARNING,
             "Only --cpu and --cuda try a lower precision, and neither is among the runners");
     for (size_t i = 0; i < runners.count; i++) {
-        if (!asked.count && !runs_on_gpu(runners.items[i]) && has_gpu_curve(p->plan))
+        TRY(runs_on_gpu(p, runners.items[i], &on_gpu));
+        if (!asked.count && !on_gpu && has_gpu_curve(p->plan))
             continue;
         for (size_t k = i + 1; k < runners.count; k++)
             TRY(foresee(p, runners.items[k], 1));
@@ -438,7 +451,8 @@ static plumb_error *probe_stage(search *s, station_plan *plan, bool for_costs)
     const stage *own = plan->stage;
     size_t most = s->brief->batch_size.most ? (size_t)s->brief->batch_size.most : USUAL_MOST_ROWS;
     most = own->largest_batch ? MIN(most, (size_t)own->largest_batch) : most;
-    prober p = {s, plan, for_costs, for_costs && own->may_batch && !plan->refused_batch ? most : 1};
+    prober p = {s, plan, for_costs,
+                for_costs && own->may_batch && !plan->fails_batch_check ? most : 1};
     plan->extra_s = plan->lone_s;
     if (!own->graph)
         return NULL;

@@ -14,18 +14,19 @@
 
 enum { USUAL_TRIALS = 15 }; /* Of the default search, in all. */
 
-enum { ENOUGH_FOR_P99 = 400 }; /* With fewer requests it has no upper bound. */
+enum { USUAL_MOST_ROWS = 128 }; /* In a batch that is tried. */
+enum { ENOUGH_FOR_P99 = 400 };  /* With fewer requests it has no upper bound. */
 
 /* A stage, as the search knows it. */
 typedef struct {
     const stage *stage;
     LIST(stage_choice *) choices;    /* The first is the usual one. */
     LIST(const cost_curve *) curves; /* Of the runners that have passed the comparison. */
-    size_t offered;                  /* Those that follow are there only to predict the default. */
-    double lone_s;                   /* What a lone request takes in it, as it stands. */
-    double extra_s;                  /* The part of that which is not its model's. */
-    int refused_batch;               /* The least that has failed, or 0. */
-    bool is_unverifiable;            /* Its answers cannot be compared, so its runner stays. */
+    size_t offered; /* So many curves may win. The rest only predict the default. */
+    double lone_s;  /* What a lone request takes in it, as it stands. */
+    double extra_s; /* The part of that which is not its model's. */
+    bool fails_batch_check;
+    bool is_unverifiable; /* Its answers cannot be compared, so its runner stays. */
 } station_plan;
 
 /* An entrance, likewise. */
@@ -35,7 +36,7 @@ typedef struct {
     sample_set samples; /* With the default's answers, unless those cannot be compared. */
     load_kind kind;
     level_list levels, batch_sizes; /* Rising. */
-    bool lists_levels;              /* The user has. */
+    bool lists_levels;              /* The user has listed them. */
     double overhead_s;              /* Of a lone request, outside the stages. */
     const plumb_tensors *envelope;  /* As large on each axis as any sample. */
     double bytes;                   /* Of one sample and its answer. */
@@ -45,7 +46,8 @@ typedef struct {
     const stage_choice **choices;
     size_t batch_index;   /* Among each door's batch_sizes, or else its last. */
     plumb_config *config; /* NULL until it is tried. */
-    bool has_failed, is_checked_full;
+    bool has_failed;
+    bool is_checked_full; /* Its answers were right in a burst that filled its batches. */
 
     LIST(struct prediction *) forecasts;
 } setting;
@@ -89,7 +91,7 @@ typedef struct {
     LIST(setting *) settings; /* The first is the default. */
     LIST(trial *) trials;
     bool is_cut;  /* For want of time, something that may be better was not tried. */
-    size_t named; /* Configs. */
+    size_t named; /* How many configs have a number. */
     running current, usual;
 
     const plumb_tune_workers *workers; /* NULL if this machine measures. */
@@ -107,8 +109,7 @@ plumb_error *search_keep_report(const search *s);
 
 /* doors.c */
 plumb_error *doors_plan(search *s);
-/* Starts the default, and learns from it the samples, their answers and what a lone request costs.
- */
+/* Serves the default, to learn the samples, their answers and what a lone request costs. */
 plumb_error *doors_open(search *s);
 /* How many callers keep every instance on its way busy with full batches. */
 double door_fill(const door *d, const setting *at);
@@ -129,7 +130,9 @@ plumb_error *key_of_trial(search *s, const setting *at, const double *levels,
 plumb_error *probe_stages(search *s, bool for_costs);
 /* The nearest to a choice, or NULL. */
 const cost_curve *curve_of(const station_plan *plan, const plumb_stage_config *config);
+/* The narrow type that a runner's keys ask for, or PLUMB_UNDEFINED. These two accept NULL. */
 plumb_dtype lowering_of(const char *spec);
+/* Whether it builds an engine from the model. */
 bool runner_builds(const char *spec);
 
 /* choices.c */
@@ -193,8 +196,11 @@ plumb_error *climb(search *s, const trial *from, size_t most);
 
 /* finish.c: measures the winner again beside the default, and writes it. */
 plumb_error *search_finish(search *s);
+
+/* outputs.c */
 /* Refuses now what could not be written then. */
 plumb_error *outputs_check(const tune_brief *brief, const char *config_file,
                            const subject_list *subjects);
+plumb_error *outputs_write(search *s, const setting *at);
 
 #endif

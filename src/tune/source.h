@@ -1,4 +1,4 @@
-/* What a subject was read from. It is read by the server's own code, which opens nothing here. */
+/* What a model_set was read from. It is read by the server's own code, which opens nothing here. */
 #ifndef TUNE_SOURCE_H
 #define TUNE_SOURCE_H
 
@@ -11,7 +11,7 @@ typedef struct member member;
 typedef struct edition edition;
 
 /* What a stage was read from. */
-typedef struct {
+typedef struct stage_source {
     const edition *edition;
     /* The rest is for a node. */
     const pipe_node *node;
@@ -30,7 +30,7 @@ struct edition {
     const char *file; /* NULL for an ensemble. */
     plumb_pipe *pipe; /* A pipeline's, which is only planned. */
     const position *entry;
-    LIST(stage) stages; /* Its one, or one for each node. They have no name and no brief yet. */
+    LIST(stage) stages; /* One, or one for each node. `name` and `params` are not set. */
 };
 
 /* A model of a repository, or a lone file. */
@@ -42,8 +42,11 @@ struct member {
     digest contents;
 };
 
-/* A subject's `source`. An ensemble comes after its steps. */
-typedef LIST(const member *) member_list;
+/* For arena_own, where one arena is to be freed with another. */
+static inline void release_arena(void *pool)
+{
+    arena_free(pool);
+}
 
 /* subject.c */
 /* NULL if that is no stage of the subject, or its files are to stay as they are. */

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "measure/private_server.h"
+
 enum { LEAST_TIMED = 3, MOST_TIMED = 200 };
 
 #define TIMING_S 0.15

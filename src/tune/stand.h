@@ -47,8 +47,7 @@ typedef struct {
     double overhead_s; /* Outside them all. */
 } lone_times;
 
-/* Serves a repository until the arena is freed. Of the doors it needs only `model` and `streaming`.
- */
+/* Serves until the arena is freed. Of each endpoint it needs only `model` and `streaming`. */
 plumb_error *stand_open(arena *pool, const stand_plan *plan, const char *repository, stand *out);
 /* The point is in the arena. */
 plumb_error *stand_load(const stand *on, const stand_plan *plan, arena *pool, plumb_point **out);

@@ -16,7 +16,6 @@ typedef struct {
     name_list names;      /* Of all that there are. */
     member_list read;
     subject *subject;
-    member_list *members;
     entrance *entrance;
 } reader;
 
@@ -175,7 +174,7 @@ static plumb_error *add_all(arena *pool, visit_set *set, visit_set more)
 static const stage *stage_at(const edition *e, const position *at)
 {
     const stage *s = e->stages.items;
-    while (((const stage_source *)s->source)->node != at->node)
+    while (s->source->node != at->node)
         s++;
     return s;
 }
@@ -255,10 +254,11 @@ static plumb_error *visit_model(reader *r, const char *name, const char *version
     TRY(e->pipe   ? visit_graph_of(r, e, e->entry, before, ends)
         : e->file ? add_visit(r, e->stages.items, before, ends)
                   : visit_steps(r, e->service, depth, before, ends));
-    for (size_t i = 0; i < r->members->count; i++)
-        if (r->members->items[i] == m)
+    member_list *members = &r->subject->members;
+    for (size_t i = 0; i < members->count; i++)
+        if (members->items[i] == m)
             return NULL;
-    return LIST_ADD(r->pool, r->members, m);
+    return LIST_ADD(r->pool, members, m);
 }
 
 static plumb_error *add_entrance(reader *r, const char *name)
@@ -267,18 +267,17 @@ static plumb_error *add_entrance(reader *r, const char *name)
     const member *m;
     const edition *e;
     TRY(LIST_ADD(r->pool, &s->entrances, (entrance){name, brief_of(r->brief, name)}));
-    entrance *door = r->entrance = &s->entrances.items[s->entrances.count - 1];
+    entrance *added = r->entrance = &s->entrances.items[s->entrances.count - 1];
     TRY(visit_model(r, name, "", 0, (visit_set){0}, &(visit_set){0}));
     TRY(find_member(r, name, &m));
     TRY(find_edition(m, "", &e));
     const service *served = e->service;
-    door->is_pipeline = e->pipe;
     if (e->pipe && !served->config->input.count && stage_takes_request(stage_at(e, e->entry)))
-        door->graph = stage_at(e, e->entry)->graph;
+        added->graph = stage_at(e, e->entry)->graph;
     if (!e->pipe)
-        door->graph = served->graph;
+        added->graph = served->graph;
     for (size_t i = 0; !e->pipe && i < served->inputs.count; i++)
-        door->graph = served->inputs.items[i].reshaped ? NULL : door->graph;
+        added->graph = served->inputs.items[i].reshaped ? NULL : added->graph;
     s->name = s->name ? arena_printf(r->pool, "%s,%s", s->name, name) : name;
     return s->name ? NULL : error_no_memory();
 }
@@ -286,19 +285,17 @@ static plumb_error *add_entrance(reader *r, const char *name)
 static plumb_error *read_subject(reader *r, plumb_names names, subject_list *out)
 {
     TRY(ARENA_NEW(r->pool, r->subject, 1));
-    TRY(ARENA_NEW(r->pool, r->members, 1));
     subject *s = r->subject;
-    s->source = r->members;
     for (size_t i = 0; i < names.count; i++)
         TRY(add_entrance(r, names.items[i]));
     for (size_t i = 0; i < s->stages.count; i++) {
         stage *one = &s->stages.items[i];
-        one->usual.name = one->name = one->node && r->members->count == 1 ? one->node : one->name;
+        one->usual.name = one->name = one->node && s->members.count == 1 ? one->node : one->name;
     }
-    for (size_t i = 0; i < r->members->count; i++) {
-        digest_add_text(&s->contents, r->members->items[i]->name);
+    for (size_t i = 0; i < s->members.count; i++) {
+        digest_add_text(&s->contents, s->members.items[i]->name);
         digest_take(&s->contents,
-                    (span){(const uint8_t *)&r->members->items[i]->contents, sizeof(digest)});
+                    (span){(const uint8_t *)&s->members.items[i]->contents, sizeof(digest)});
     }
     return LIST_ADD(r->pool, out, s);
 }

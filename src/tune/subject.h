@@ -1,11 +1,11 @@
-/* What is tuned, as stages that each have a few settings, and the files that serve it with those.
- */
+/* The models that are tuned, as stages with a few settings each, and the files that serve them. */
 #ifndef TUNE_SUBJECT_H
 #define TUNE_SUBJECT_H
 
 #include "base/digest.h"
 #include "graph/model.h"
 #include "plumb/study.h"
+#include "runner/runner.h"
 #include "tune/brief.h"
 
 /* A model that has a queue of its own, or a node of a pipeline. */
@@ -25,9 +25,9 @@ typedef struct {
     /* The shapes that its files give the graph's inputs, for one row. -1 where they do not say. */
     const plumb_input_shape *shapes;
     size_t shape_count;
-    plumb_stage_config
-        usual;          /* What `plumb serve` does with it as it stands. No field is left 0. */
-    const void *source; /* For subject_write. */
+    /* What `plumb serve` does with it as it stands. No field is left 0. */
+    plumb_stage_config usual;
+    const struct stage_source *source;
 } stage;
 
 /* One visit of a request to a stage. It begins when all that it comes after have ended. */
@@ -42,15 +42,17 @@ typedef struct {
     const model_brief *brief;
     const plumb_model *graph; /* If its inputs are this graph's, and else NULL. */
     LIST(visit) route;
-    bool is_pipeline; /* A request is one sample. */
 } entrance;
 
+typedef LIST(const struct member *) member_list;
+
+/* The models that one search tunes: one, or several that share the machine. */
 typedef struct {
     const char *name; /* The entrances', with commas between. */
     LIST(stage) stages;
     LIST(entrance) entrances;
-    digest contents; /* Of every file that serving it reads: models, weights, configurations. */
-    const void *source;
+    digest contents;     /* Of every file that serving it reads: models, weights, configurations. */
+    member_list members; /* An ensemble comes after its steps. */
 } subject;
 
 typedef LIST(subject *) subject_list;
@@ -59,10 +61,13 @@ typedef LIST(subject *) subject_list;
  * its stages, and are not entrances unless they are named too. The arena owns them. */
 plumb_error *subjects_read(arena *pool, const tune_brief *brief, subject_list *out);
 
+/* An engine file says where it runs, so this needs the graph too. */
+bool spec_runs_on_gpu(const runner_spec *spec, const plumb_model *graph);
+
 /* A stage's settings. Where `runner` is not NULL it is a whole spec, less the threads. */
 typedef struct {
     plumb_stage_config config;
-    const json *variant; /* One of its brief's, which goes in first. May be NULL. */
+    const json *variant; /* Of model_config_parameters, which goes in first. May be NULL. */
     bool is_usual;       /* Its files stay as they are. */
 } stage_choice;
 

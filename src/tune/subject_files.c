@@ -207,7 +207,7 @@ static plumb_error *digest_file(digest *hash, const char *path)
 }
 
 /* Libraries of operators and replays of tactics change what a runner does. */
-static plumb_error *digest_runner(arena *pool, digest *hash, const char *text)
+static plumb_error *digest_runner_files(arena *pool, digest *hash, const char *text)
 {
     runner_spec spec = {0};
     TRY(text ? spec_parse(pool, text, &spec) : NULL);
@@ -239,7 +239,7 @@ static plumb_error *digest_member(arena *pool, member *m)
         const edition *e = m->editions.items[i];
         digest_add_number(&m->contents, e->source.folder != NULL);
         for (size_t k = 0; k < e->stages.count; k++)
-            TRY(digest_runner(pool, &m->contents, e->stages.items[k].usual.runner));
+            TRY(digest_runner_files(pool, &m->contents, e->stages.items[k].usual.runner));
     }
     return NULL;
 }

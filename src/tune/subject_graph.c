@@ -1,14 +1,9 @@
 /* A model that is served with a queue of its own: the settings that its configuration comes to. */
 #include "base/path.h"
+#include "engine/naming.h"
 #include "format/protobuf_text.h"
 #include "graph/graphdef.h"
-#include "runner/locate.h"
 #include "tune/source.h"
-
-static void release_pool(void *pool)
-{
-    arena_free(pool);
-}
 
 plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *e, const json *tree,
                               service **out, const char **file)
@@ -18,7 +13,7 @@ plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *
     TRY(ARENA_NEW(pool, *out, 1));
     service *s = *out;
     *s = (service){.server = server, source.name, source.version};
-    TRY(arena_own(pool, release_pool, &s->pool));
+    TRY(arena_own(pool, release_arena, &s->pool));
     TRY(config_of(&s->pool, &source, &s->config));
     TRY(config_check(s, &source, file));
     /* The server adds a group for a lone file's flags, and here the configuration has that. */
@@ -39,7 +34,7 @@ plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *
     return ports_make(s, source.folder);
 }
 
-static bool runs_on_gpu(const runner_spec *spec, const plumb_model *graph)
+bool spec_runs_on_gpu(const runner_spec *spec, const plumb_model *graph)
 {
     const char *name =
         strcmp(spec->name, "engine") == 0 && graph->engine ? graph->engine->device : spec->name;
@@ -62,7 +57,7 @@ plumb_error *settings_of_spec(arena *pool, runner_spec spec, const plumb_model *
                        strcmp(spec.options.items[k].value, option.value) == 0;
         TRY(repeats ? NULL : LIST_ADD(pool, &plain.options, option));
     }
-    out->on_gpu = runs_on_gpu(&spec, graph);
+    out->on_gpu = spec_runs_on_gpu(&spec, graph);
     return (out->runner = spec_text(pool, &plain)) ? NULL : error_no_memory();
 }
 
@@ -72,10 +67,8 @@ plumb_error *spec_for_deployment(arena *pool, const char *text, const deployment
     static const char *const files[] = {"custom_ops",        "library",     "load_tactics",
                                         "load_timing_cache", "save_engine", "save_tactics",
                                         "save_timing_cache"};
-    const char *device;
     TRY(spec_parse(pool, text, out));
-    TRY(device_locate(pool, out->name, &device));
-    *builds = device || strcmp(out->name, "engine") == 0;
+    TRY(runner_is_engine(pool, out->name, builds));
     spec_take(out, "threads");
     for (size_t f = 0; f < COUNT_OF(files); f++) {
         if (how->is_trial && span_starts(span_of(files[f]), "save"))
@@ -157,7 +150,7 @@ plumb_error *graph_read(arena *pool, edition *e)
 plumb_error *graph_vary(arena *pool, const stage *s, const json *variant, json **tree,
                         service **served, plumb_stage_config *settings)
 {
-    const edition *e = ((const stage_source *)s->source)->edition;
+    const edition *e = s->source->edition;
     const char *file;
     model_config *asked;
     TRY(tree_copy(pool, e->member->config, tree));

@@ -6,11 +6,6 @@
 #include "runner/locate.h"
 #include "tune/source.h"
 
-static void release_pool(void *pool)
-{
-    arena_free(pool);
-}
-
 typedef struct {
     const chain *model;
     size_t models, jumps;
@@ -129,7 +124,7 @@ plumb_error *pipeline_read(arena *pool, edition *e)
 {
     group_list groups;
     TRY(ARENA_NEW(pool, e->pipe, 1));
-    TRY(arena_own(pool, release_pool, &e->pipe->pool));
+    TRY(arena_own(pool, release_arena, &e->pipe->pool));
     TRY(pipe_plan(e->pipe, &(plumb_pipe_options){sizeof(plumb_pipe_options), .file = e->file},
                   &groups));
     for (size_t i = 0; i < e->pipe->nodes.count; i++) {

@@ -226,7 +226,7 @@ static plumb_error *put_package(writing *w, const package *p)
 
 static plumb_error *find_places(writing *w, const char *folder)
 {
-    const member_list *members = w->subject->source;
+    const member_list *members = &w->subject->members;
     TRY(path_absolute(w->pool, folder, &w->root));
     if (access(folder, F_OK) == 0 && !path_is_folder(folder))
         return error_invalid("%s is a file, and a repository is a folder", folder);

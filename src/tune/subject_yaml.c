@@ -295,7 +295,7 @@ static plumb_error *set_check(const node_edit *n, const service *served, bool is
 static plumb_error *make_node(node_edit *n, const stage_choice *choice, const plumb_tensors *sample)
 {
     const stage *s = n->stage;
-    const edition *e = ((const stage_source *)s->source)->edition;
+    const edition *e = s->source->edition;
     plumb_stage_config base;
     service *served;
     json *tree;
@@ -329,7 +329,7 @@ static plumb_error *make_yaml(arena *pool, const subject *s, const entrance *doo
                               const deployment *how, const char *folder, buffer *out)
 {
     size_t first = door->route.items[0].stage;
-    const edition *e = ((const stage_source *)s->stages.items[first].source)->edition;
+    const edition *e = s->stages.items[first].source->edition;
     pipe_draft draft;
     if (strcmp(e->member->name, door->name) != 0)
         return NULL;

@@ -143,7 +143,7 @@ static void note_refusal(search *s, const setting *at, const plumb_error *err)
 {
     for (size_t i = 0; err && i < s->stage_count; i++)
         if (strstr(plumb_error_message(err), "batch") && at->choices[i]->config.max_batch_size > 1)
-            s->stages[i].refused_batch = 2;
+            s->stages[i].fails_batch_check = true;
 }
 
 /* An error is the setting's fault. */
@@ -286,9 +286,10 @@ static plumb_error *judge(const search *s, trial *t)
     plumb_standing hope;
     if (!p->failure && (p->mismatches || p->errors))
         p->failure = p->warnings.count ? p->warnings.items[0] : "requests have failed";
-    for (size_t i = 0; i < s->settings.count; i++)
-        if (p->failure && !(p->errors && !p->mismatches) &&
-            settings_serve_alike(s, t->setting, s->settings.items[i]))
+    /* Requests that only failed may succeed under another load. Nothing else gets better so. */
+    bool blames_setting = p->failure && (p->mismatches || !p->errors);
+    for (size_t i = 0; blames_setting && i < s->settings.count; i++)
+        if (settings_serve_alike(s, t->setting, s->settings.items[i]))
             s->settings.items[i]->has_failed = true;
     if (p->failure) {
         p->standing = (plumb_standing){false, INFINITY, -INFINITY};

@@ -204,19 +204,27 @@ static plumb_error *check_runners(arena *pool, const runner_registry *registry, 
     return NULL;
 }
 
+/* NULL if there is none. */
+static const char *common_model(const subject *a, const subject *b)
+{
+    for (size_t i = 0; i < a->stages.count; i++)
+        for (size_t k = 0; k < b->stages.count; k++)
+            if (strcmp(a->stages.items[i].model, b->stages.items[k].model) == 0)
+                return a->stages.items[i].model;
+    return NULL;
+}
+
 /* A model has one configuration in the repository that is written. */
 static plumb_error *check_apart(const subject_list *subjects)
 {
-    for (size_t i = 0; i < subjects->count * subjects->count; i++) {
-        const subject *a = subjects->items[i / subjects->count],
-                      *b = subjects->items[i % subjects->count];
-        for (size_t k = 0; a != b && k < a->stages.count * b->stages.count; k++) {
-            const char *model = a->stages.items[k / b->stages.count].model;
-            if (strcmp(model, b->stages.items[k % b->stages.count].model) == 0)
+    for (size_t i = 0; i < subjects->count; i++) {
+        for (size_t k = i + 1; k < subjects->count; k++) {
+            const subject *a = subjects->items[i], *b = subjects->items[k];
+            const char *model = common_model(a, b);
+            if (model)
                 return error_invalid(
                     "'%s' and '%s' both run '%s', which can have only one setting; tune one of "
-                    "them, or both "
-                    "together with --run-config-profile-models-concurrently-enable",
+                    "them, or both together with --run-config-profile-models-concurrently-enable",
                     a->name, b->name, model);
         }
     }

@@ -1,3 +1,4 @@
+/* The search, as the C API calls it. */
 #ifndef TUNE_TUNE_H
 #define TUNE_TUNE_H
 

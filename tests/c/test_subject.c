@@ -394,7 +394,7 @@ TEST(a_pipelines_nodes_are_stages)
                   "  join: {model_config_parameters: {instance_group: [{count: 3}]}}"));
     assert_route("first call<0 inner<1 rec<0 rec<3 join<2,4");
     const stage *all = s->stages.items;
-    assert_true(s->entrances.items->is_pipeline && s->entrances.items->graph == all[0].graph);
+    assert_true(s->entrances.items->graph == all[0].graph);
     assert_true(all[0].usual.max_batch_size == 2 && all[1].usual.instances == 2 && !all[1].graph);
     assert_string_equal(all[0].usual.runner, "ref");
     refused(choice_of_variant(&pool, &all[3], all[3].brief->variants.items[0], &choices[5]),

@@ -36,7 +36,7 @@ ARRAYS = {
 SOURCES = {
     "arguments": "cli/*.c engine/runner.c measure/bench_flags.c tensor/dtype.c",
     "caches": "format/tactics.c format/replay.c passes/plugin_config.c tune/order.c",
-    "config": "protocol/model_config.c serve/config.c serve/instances.c tune/brief*.c tune/keys.c"
+    "config": "protocol/model_config.c serve/config.c serve/instances.c tune/params*.c"
     " measure/record.c measure/bench_flags.c",
     "data": "format/np[yz].c format/polygraphy_*.c format/safetensors.c tensor/dtype.c",
     "engine": "format/engine_file.c engine/*.c",
@@ -67,7 +67,7 @@ def syntax():
     text = '{"a": [1, -2.5e3, NaN, -Infinity, true, null], "data": [["]\\""]], "é": "\\ud83d\\n"}'
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         yield "json", text.encode(encoding)
-    yield "yaml", BRIEF
+    yield "yaml", ANALYZER
     yield "yaml", "a: &x {b: 'c', d: [0x1f, .inf, ~]}\ne: *x\nf: {<<: *x}\n---\n- |\n  g\n- \"\\t\""
     yield "pbtxt", CONFIGS[0]
     yield "pbtxt", "a: 'b\\x41\\101' \"\\n\" # c\nd < e: -0x10; f: [1.5f, G] >, h [{}, {i: true}]"
@@ -222,11 +222,14 @@ def caches():
         "name: leak\nop: Leak\ndomain: my\ninstances:\n- inputs: [x, w]\n  outputs: ['1']\n"
         "  attributes: {gain: 6.0, steps: 2, order: [1, 0], kind: '1'}\n---\n",
     )
-    door = {"model": "m", "plan.kind": "poisson", "plan.level": 2, "plan.seed": 1, "rows": 1}
-    order = {"kind": "trial", "plan.doors": [door], "plan.timeout_s": 1, "plan.monitoring_s": 1}
-    order |= {"files": [{"to": "a/b", "text": "c"}], "rules": [{"door": 0, "value": None}]}
+    load = {"model": "m", "plan.kind": "poisson", "plan.level": 2, "plan.seed": 1, "rows": 1}
+    order = {"kind": "trial", "plan.endpoints": [load], "plan.timeout_s": 1, "plan.monitoring_s": 1}
+    order |= {
+        "files": [{"to": "a/b", "text": "c"}],
+        "rules": [{"endpoint_index": 0, "value": None}],
+    }
     version = re.search(r'PLUMB_VERSION "(.*)"', (ROOT / "include/plumb/core.h").read_text())[1]
-    yield "order", json.dumps(order | {"version": version, "plan.terms": {"least_s": 1}})
+    yield "order", json.dumps(order | {"version": version, "plan.point_options": {"least_s": 1}})
     point = json.loads(sample("study-1.json"))["points"][0]
     reply = {"machine": "m", "point": point, "curve.costs": [{"rows": 1, "alone_s": 1}]}
     yield "reply", json.dumps(reply | {"lone": [{"nodes": [{"name": "n", "seconds": 1}]}]})
@@ -447,7 +450,7 @@ ensemble_scheduling {
 """,
     "version_policy { latest { num_versions: 1 } } response_cache { enable: true }",
 ]
-BRIEF = """latency_budget: 20
+ANALYZER = """latency_budget: 20
 run_config_search_mode: brute
 objectives: [perf_throughput]
 profile_models:
@@ -473,10 +476,13 @@ def config():
     for text in CONFIGS:
         yield "pbtxt", text
         yield "json", config_json(text)
-    yield "brief", BRIEF
-    yield "brief", "profile_models: relu,pipe\nconcurrency: [1, 2]\ngpus: all\nduration_seconds: 1"
+    yield "analyzer", ANALYZER
     yield (
-        "brief",
+        "analyzer",
+        "profile_models: relu,pipe\nconcurrency: [1, 2]\ngpus: all\nduration_seconds: 1",
+    )
+    yield (
+        "analyzer",
         "report_model_configs: [a]\nplots: {p: {x_axis: perf_throughput, y_axis: cpu_used_ram}}",
     )
 

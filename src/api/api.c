@@ -141,7 +141,7 @@ static plumb_error *tune(arena *pool, const plumb_tune_options *given, plumb_stu
 {
     plumb_tune_options options;
     option_list settings = {0};
-    tune_brief brief;
+    tune_params params;
     TRY(options_copy(&options, sizeof options, given));
     if (options.lowered_to && options.lowered_to != PLUMB_FLOAT16 &&
         options.lowered_to != PLUMB_BFLOAT16)
@@ -151,9 +151,9 @@ static plumb_error *tune(arena *pool, const plumb_tune_options *given, plumb_stu
         TRY(LIST_ADD(pool, &settings, options.settings[i]));
     if (options.path)
         TRY(LIST_ADD(pool, &settings, (plumb_option){"path", options.path}));
-    TRY(brief_read(pool, options.config_file, settings.items, settings.count, &brief));
-    TRY(tune_with(&built_in_runners, &brief, &options, out));
-    return analyzer_export(*out, &brief);
+    TRY(params_read(pool, options.config_file, settings.items, settings.count, &params));
+    TRY(tune_with(&built_in_runners, &params, &options, out));
+    return analyzer_export(*out, &params);
 }
 
 plumb_error *plumb_tune(const plumb_tune_options *options, plumb_study **out)

@@ -82,26 +82,28 @@ static plumb_error *show(const plumb_study *study, bool with_table)
 static plumb_error *make_reports(arguments *args, plumb_study **study, int *exit_code)
 {
     name_list outputs = {0};
-    tune_brief brief;
+    tune_params params;
     plumb_gather_options options;
     TRY(read_options(args, &options));
     TRY(read_budget(args, &options.latency_budget_ms));
     TRY(list_targets(args, "--output", study_check_path, &outputs));
-    TRY(study_gather(&args->pool, &options, &brief, study));
+    TRY(study_gather(&args->pool, &options, &params, study));
     TRY(show(*study, !outputs.count));
-    if (!outputs.count && !brief.export_path) {
+    if (!outputs.count && !params.export_path) {
         TRY(args_check_target(args, "report.html"));
         TRY(LIST_ADD(&args->pool, &outputs, "report.html"));
     }
-    *exit_code = study_has_limits(&brief, options.latency_budget_ms) && !plumb_study_passed(*study);
+    *exit_code =
+        study_has_limits(&params, options.latency_budget_ms) && !plumb_study_passed(*study);
     if (*exit_code && plumb_study_best(*study, 0) && (*study)->searches.count == 1)
         console_printf(
             TONE_BAD,
             "A point meets the limits, but its measurement as a whole failed or was cut short");
-    TRY(save_reports(args, outputs, (report_source){.study = *study, .brief = &brief}, *exit_code));
-    TRY(analyzer_export(*study, &brief));
-    if (brief.export_path)
-        console_printf(TONE_INFO, "Exported to %s", brief.export_path);
+    TRY(save_reports(args, outputs, (report_source){.study = *study, .params = &params},
+                     *exit_code));
+    TRY(analyzer_export(*study, &params));
+    if (params.export_path)
+        console_printf(TONE_INFO, "Exported to %s", params.export_path);
     return NULL;
 }
 

@@ -110,7 +110,7 @@ static plumb_error *list_flags(arena *pool)
 {
     name_list scalars, switches;
     flag_list all = {0};
-    TRY(brief_keys(pool, &scalars, &switches));
+    TRY(params_keys(pool, &scalars, &switches));
     for (size_t i = 0; i < COUNT_OF(shown_keys); i++)
         TRY(LIST_ADD(pool, &all, shown_keys[i]));
     TRY(add_hidden_keys(pool, scalars, TAKES_ONE, &all));

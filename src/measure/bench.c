@@ -250,7 +250,7 @@ static plumb_error *describe_method(bench *b)
                                    b->sweep.end > b->sweep.start ? b->sweep.end : 0,
                                    o->binary_search,
                                    o->streaming,
-                                   t->members.count > 1};
+                                   t->models.count > 1};
     study->method.asynchronous = b->plan.kind != LOAD_CLOSED;
     study->method.collects_metrics = o->collect_metrics;
     if (t->server)

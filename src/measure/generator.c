@@ -11,33 +11,33 @@
 #include "base/process.h"
 
 enum { MOST_EVENTS = 256, MOST_SENT_IN_A_ROUND = 64 };
-/* Between two harvests. Checking more would take the cores that are being measured. */
+/* Between two collections. Checking more would take the cores that are being measured. */
 enum { MOST_REPLIES = 256, MOST_REPLY_BYTES = 16 << 20 };
 
-typedef struct lane {
+typedef struct load_state {
     generator *owner;
     load load;
     load_link *link;
     schedule_cursor cursor;
     double next_due;
     uint64_t issued;
-    shot *oldest, *newest, *spare;
-    size_t flying;
+    sent_request *oldest, *newest, *spare;
+    size_t in_flight;
     atomic_bool wants_replies;
     /* Under the lock. */
-    harvest shared;
+    load_progress shared;
     size_t reply_bytes;
-} lane;
+} load_state;
 
 struct generator {
     arena pool; /* Its thread's, while that runs. */
-    lane *lanes;
+    load_state *states;
     size_t count;
     int poller, timer, bell;
     double alarm;
     pthread_t thread;
     bool started;
-    atomic_bool ceased, ended;
+    atomic_bool sends_no_more, ended;
     pthread_mutex_t lock;
     plumb_error *failure; /* Under the lock. */
 };
@@ -48,7 +48,7 @@ static void reply_free(reply *answer)
     plumb_tensors_free(answer->outputs);
 }
 
-static void keep_reply(lane *l, reply *answer)
+static void keep_reply(load_state *l, reply *answer)
 {
     buffer_add(&l->shared.replies, answer, sizeof *answer);
     l->reply_bytes += answer->body.size;
@@ -62,24 +62,25 @@ static void keep_reply(lane *l, reply *answer)
 }
 
 /* With the lock. */
-static void publish(lane *l)
+static void publish(load_state *l)
 {
-    l->shared.flying = l->flying;
+    l->shared.in_flight = l->in_flight;
     l->shared.oldest_due = l->oldest ? l->oldest->timing.due : 0;
-    l->shared.has_sent_all = l->owner->ceased || (l->issued && l->issued == l->load.most_requests);
+    l->shared.has_sent_all =
+        l->owner->sends_no_more || (l->issued && l->issued == l->load.most_requests);
 }
 
-void shot_end(shot *s, plumb_error *refusal, reply *answer)
+void sent_request_end(sent_request *r, plumb_error *refusal, reply *answer)
 {
-    lane *l = s->lane;
-    timing *t = &s->timing;
+    load_state *l = r->state;
+    timing *t = &r->timing;
     t->done = clock_seconds();
     t->written = fmax(t->written, t->sent);
     t->answered = t->answered ? t->answered : t->done;
     t->issued = l->issued;
-    *(s->older ? &s->older->newer : &l->oldest) = s->newer;
-    *(s->newer ? &s->newer->older : &l->newest) = s->older;
-    l->flying--;
+    *(r->older ? &r->older->newer : &l->oldest) = r->newer;
+    *(r->newer ? &r->newer->older : &l->newest) = r->older;
+    l->in_flight--;
     pthread_mutex_lock(&l->owner->lock);
     if (refusal) {
         l->shared.errors++;
@@ -93,47 +94,47 @@ void shot_end(shot *s, plumb_error *refusal, reply *answer)
     }
     l->shared.waiting_since = t->done;
     pthread_mutex_unlock(&l->owner->lock);
-    s->newer = l->spare;
-    l->spare = s;
+    r->newer = l->spare;
+    l->spare = r;
 }
 
-void shot_repeat(shot *s)
+void sent_request_repeat(sent_request *r)
 {
-    pthread_mutex_lock(&s->lane->owner->lock);
-    s->lane->shared.resent++;
-    pthread_mutex_unlock(&s->lane->owner->lock);
+    pthread_mutex_lock(&r->state->owner->lock);
+    r->state->shared.resent++;
+    pthread_mutex_unlock(&r->state->owner->lock);
 }
 
-static plumb_error *send_one(lane *l, double due, double now)
+static plumb_error *send_one(load_state *l, double due, double now)
 {
-    shot *s = l->spare;
-    if (s)
-        l->spare = s->newer;
+    sent_request *r = l->spare;
+    if (r)
+        l->spare = r->newer;
     else
-        TRY(ARENA_NEW(&l->owner->pool, s, 1));
-    *s = (shot){l->newest,
-                NULL,
-                l,
-                {due, now, .step = l->issued++ % l->load.work->requests.inputs.count},
-                l->wants_replies && !l->load.work->options->shared_memory};
+        TRY(ARENA_NEW(&l->owner->pool, r, 1));
+    *r = (sent_request){l->newest,
+                        NULL,
+                        l,
+                        {due, now, .step = l->issued++ % l->load.work->requests.inputs.count},
+                        l->wants_replies && !l->load.work->options->shared_memory};
     /* Without anything to compare with, one now and then shows whether they are answers at all. */
-    if (s->is_checked && !l->load.work->criteria)
+    if (r->is_checked && !l->load.work->criteria)
         l->wants_replies = false;
-    *(l->newest ? &l->newest->newer : &l->oldest) = s;
-    l->newest = s;
-    l->flying++;
-    return l->link->send(l->link, s);
+    *(l->newest ? &l->newest->newer : &l->oldest) = r;
+    l->newest = r;
+    l->in_flight++;
+    return l->link->send(l->link, r);
 }
 
 /* Lowers *again to when there will be more to send, unless that waits for a reply. */
-static plumb_error *send_due(lane *l, double *again)
+static plumb_error *send_due(load_state *l, double *again)
 {
-    bool closed = l->load.plan.kind == LOAD_CLOSED, was_idle = !l->flying, is_full = false;
+    bool closed = l->load.plan.kind == LOAD_CLOSED, was_idle = !l->in_flight, is_full = false;
     size_t most = closed ? (size_t)l->load.plan.level : MOST_OUT_AT_A_RATE;
     double now = clock_seconds();
-    for (size_t sent = 0; !l->owner->ceased && (!l->issued || l->issued != l->load.most_requests);
-         sent++) {
-        if ((is_full = l->flying >= most))
+    for (size_t sent = 0;
+         !l->owner->sends_no_more && (!l->issued || l->issued != l->load.most_requests); sent++) {
+        if ((is_full = l->in_flight >= most))
             break;
         now = sent ? clock_seconds() : now;
         if (sent == MOST_SENT_IN_A_ROUND || (!closed && l->next_due > now)) {
@@ -146,7 +147,7 @@ static plumb_error *send_due(lane *l, double *again)
     if (l->link->flush)
         TRY(l->link->flush(l->link));
     /* A link that has lost its connection has ended them all, and no event will come. */
-    if (is_full && l->flying < most)
+    if (is_full && l->in_flight < most)
         *again = now;
     pthread_mutex_lock(&l->owner->lock);
     publish(l);
@@ -176,7 +177,7 @@ static plumb_error *run_round(generator *g)
     struct epoll_event events[MOST_EVENTS];
     double again = INFINITY;
     for (size_t i = 0; i < g->count; i++)
-        TRY(send_due(&g->lanes[i], &again));
+        TRY(send_due(&g->states[i], &again));
     int count = epoll_wait(g->poller, events, MOST_EVENTS, set_alarm(g, again));
     if (count < 0 && errno != EINTR)
         return error_errno("cannot wait for replies");
@@ -193,7 +194,7 @@ static void *run(void *argument)
     generator *g = argument;
     plumb_error *err = NULL;
     double now = clock_seconds();
-    for (lane *l = g->lanes; l < g->lanes + g->count; l++)
+    for (load_state *l = g->states; l < g->states + g->count; l++)
         l->next_due = now + (l->load.plan.kind == LOAD_CLOSED ? 0 : schedule_next_gap(&l->cursor));
     while (!err && !g->ended)
         err = run_round(g);
@@ -213,7 +214,7 @@ static void release_generator(void *object)
     }
     arena_free(&g->pool);
     for (size_t i = 0; i < g->count; i++)
-        harvest_free(&g->lanes[i].shared);
+        load_progress_free(&g->states[i].shared);
     const int descriptors[] = {g->poller, g->timer, g->bell};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         if (descriptors[i] >= 0)
@@ -226,11 +227,11 @@ plumb_error *generator_start(arena *pool, const load *loads, size_t count, gener
     static link_opener *const openers[] = {
         [VIA_HTTP] = http_link_open, [VIA_GRPC] = grpc_link_open, [VIA_CALL] = call_link_open};
     struct epoll_event wake = {EPOLLIN | EPOLLET};
-    lane *lanes;
-    TRY(ARENA_NEW(pool, lanes, count));
+    load_state *states;
+    TRY(ARENA_NEW(pool, states, count));
     TRY(ARENA_NEW(pool, *out, 1));
     generator *g = *out;
-    *g = (generator){.lanes = lanes,
+    *g = (generator){.states = states,
                      count,
                      epoll_create1(EPOLL_CLOEXEC),
                      timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
@@ -241,35 +242,36 @@ plumb_error *generator_start(arena *pool, const load *loads, size_t count, gener
         epoll_ctl(g->poller, EPOLL_CTL_ADD, g->bell, &wake) != 0)
         return error_errno("cannot wait for replies");
     for (size_t i = 0; i < count; i++) {
-        lanes[i] = (lane){g, loads[i], .cursor = {&lanes[i].load.plan}, .wants_replies = true};
-        TRY(openers[loads[i].work->to->via](&g->pool, loads[i].work, g->poller, &lanes[i].link));
+        states[i] =
+            (load_state){g, loads[i], .cursor = {&states[i].load.plan}, .wants_replies = true};
+        TRY(openers[loads[i].work->to->via](&g->pool, loads[i].work, g->poller, &states[i].link));
     }
     g->started = thread_start("plumb-load", run, g, &g->thread);
     return g->started ? NULL : plumb_error_new(PLUMB_NO_MEMORY, "no more threads can be started");
 }
 
-static void harvest_clear(harvest *h)
+static void load_progress_clear(load_progress *progress)
 {
-    for (size_t i = 0; i < h->replies.size / sizeof(reply); i++)
-        reply_free((reply *)h->replies.data + i);
-    buffer_clear(&h->replies);
-    buffer_clear(&h->timings);
+    for (size_t i = 0; i < progress->replies.size / sizeof(reply); i++)
+        reply_free((reply *)progress->replies.data + i);
+    buffer_clear(&progress->replies);
+    buffer_clear(&progress->timings);
 }
 
-void harvest_free(harvest *h)
+void load_progress_free(load_progress *progress)
 {
-    harvest_clear(h);
-    buffer_free(&h->replies);
-    buffer_free(&h->timings);
-    plumb_error_free(h->first_error);
-    *h = (harvest){0};
+    load_progress_clear(progress);
+    buffer_free(&progress->replies);
+    buffer_free(&progress->timings);
+    plumb_error_free(progress->first_error);
+    *progress = (load_progress){0};
 }
 
-plumb_error *generator_harvest(generator *g, size_t index, harvest *into)
+plumb_error *generator_collect(generator *g, size_t index, load_progress *into)
 {
-    lane *l = &g->lanes[index];
-    harvest_clear(into);
-    harvest before = *into;
+    load_state *l = &g->states[index];
+    load_progress_clear(into);
+    load_progress before = *into;
     pthread_mutex_lock(&g->lock);
     *into = l->shared;
     l->shared.timings = before.timings;
@@ -283,13 +285,13 @@ plumb_error *generator_harvest(generator *g, size_t index, harvest *into)
     return err ? err : error_first(buffer_error(&into->timings), buffer_error(&into->replies));
 }
 
-double generator_cease(generator *g)
+double generator_stop_sending(generator *g)
 {
     struct timespec used = {0};
     clockid_t clock;
     if (pthread_getcpuclockid(g->thread, &clock) == 0)
         clock_gettime(clock, &used);
-    g->ceased = true;
+    g->sends_no_more = true;
     eventfd_write(g->bell, 1);
     return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
 }

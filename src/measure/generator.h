@@ -16,24 +16,24 @@ typedef struct {
 
 /* What has happened to a load. Starts as {0}. */
 typedef struct {
-    buffer timings, replies; /* Of those two types, since the last harvest. */
+    buffer timings, replies; /* Of those two types, since the last collection. */
     uint64_t errors;         /* The rest is since the start. */
     uint64_t resent;
     plumb_error *first_error;
-    size_t flying;
+    size_t in_flight;
     double oldest_due;    /* Of those. */
     double waiting_since; /* For any answer at all, if some are out. */
     bool has_sent_all, was_full;
-} harvest;
+} load_progress;
 
 typedef struct generator generator;
 
 /* The arena ends it, and gives up whatever is still out. */
 plumb_error *generator_start(arena *pool, const load *loads, size_t count, generator **out);
 /* Brings `into` up to date, in the place of what it held. Fails if the generator has. */
-plumb_error *generator_harvest(generator *g, size_t index, harvest *into);
+plumb_error *generator_collect(generator *g, size_t index, load_progress *into);
 /* Sends no more. Gives the CPU time that its thread has taken. */
-double generator_cease(generator *g);
-void harvest_free(harvest *h);
+double generator_stop_sending(generator *g);
+void load_progress_free(load_progress *progress);
 
 #endif

@@ -8,12 +8,12 @@
 #include "measure/workload.h"
 
 /* A request that is out. */
-typedef struct shot {
-    struct shot *older, *newer;
-    struct lane *lane;
+typedef struct sent_request {
+    struct sent_request *older, *newer;
+    struct load_state *state;
     timing timing;   /* The link sets `written` and `answered`. */
     bool is_checked; /* Its reply is wanted. */
-} shot;
+} sent_request;
 
 /* A reply that is wanted: its bytes, or without a network its tensors. */
 typedef struct {
@@ -25,10 +25,10 @@ typedef struct {
 
 /* Takes the error if the request has failed, and else the contents of the reply, which may be NULL.
  */
-void shot_end(shot *s, plumb_error *refusal, reply *answer);
+void sent_request_end(sent_request *r, plumb_error *refusal, reply *answer);
 
 /* Notes that the server did not take it, and that the link is sending it again. */
-void shot_repeat(shot *s);
+void sent_request_repeat(sent_request *r);
 
 /* The first member of what waits for a descriptor. An error ends the load. */
 typedef struct watcher {
@@ -39,7 +39,7 @@ typedef struct load_link load_link;
 
 /* An error from either function ends the load. */
 struct load_link {
-    plumb_error *(*send)(load_link *self, shot *s);
+    plumb_error *(*send)(load_link *self, sent_request *r);
     /* After each round of sends and events. May be NULL. */
     plumb_error *(*flush)(load_link *self);
 };

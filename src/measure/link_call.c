@@ -15,7 +15,7 @@ typedef struct call_link call_link;
 typedef struct call {
     query query;
     arena pool;
-    shot *shot;
+    sent_request *request;
     struct call *next, *next_ended; /* The second also among the idle ones. */
 } call;
 
@@ -27,7 +27,7 @@ struct call_link {
     const workload *work;
     service *model;
     call *calls, *idle;
-    size_t flying;
+    size_t in_flight;
     sem_t cancelled;
     pthread_mutex_t lock;
     call *ended; /* Under the lock. */
@@ -56,14 +56,14 @@ static void put_away(call_link *link, call *c)
 {
     query_clear(&c->query);
     arena_reset(&c->pool);
-    c->shot = NULL;
+    c->request = NULL;
     c->next_ended = link->idle;
     link->idle = c;
 }
 
 static plumb_error *fill(call_link *link, call *c)
 {
-    const plumb_tensors *inputs = link->work->requests.inputs.items[c->shot->timing.step];
+    const plumb_tensors *inputs = link->work->requests.inputs.items[c->request->timing.step];
     c->query = (query){.done = end_on_loop, .context = link};
     TRY(query_prepare(&c->query, &c->pool, service_retain(link->model)));
     for (size_t i = 0, place; i < inputs->names.count; i++) {
@@ -73,7 +73,7 @@ static plumb_error *fill(call_link *link, call *c)
     return NULL;
 }
 
-static plumb_error *send_shot(load_link *self, shot *s)
+static plumb_error *send_request(load_link *self, sent_request *r)
 {
     call_link *link = LINK_OF(self, link);
     call *c = link->idle;
@@ -84,13 +84,13 @@ static plumb_error *send_shot(load_link *self, shot *s)
         c->next = link->calls;
         link->calls = c;
     }
-    c->shot = s;
+    c->request = r;
     plumb_error *err = fill(link, c);
     if (err) {
         put_away(link, c);
         return err;
     }
-    link->flying++;
+    link->in_flight++;
     loop_post(&link->model->server->loop, &c->query.task, start_on_loop);
     return NULL;
 }
@@ -101,7 +101,7 @@ static call *take_ended(call_link *link)
     call *ordered = NULL;
     pthread_mutex_lock(&link->lock);
     eventfd_read(link->bell, &(eventfd_t){0});
-    for (call *c; (c = link->ended); ordered = c, link->flying--) {
+    for (call *c; (c = link->ended); ordered = c, link->in_flight--) {
         link->ended = c->next_ended;
         c->next_ended = ordered;
     }
@@ -125,9 +125,9 @@ static plumb_error *on_ready(watcher *self, uint32_t events)
         reply answer = {0};
         plumb_error *err = error_copy(c->query.error);
         next = c->next_ended;
-        if (!err && c->shot->is_checked && (err = outputs_of(&c->query, &answer.outputs)))
+        if (!err && c->request->is_checked && (err = outputs_of(&c->query, &answer.outputs)))
             plumb_tensors_free(answer.outputs);
-        shot_end(c->shot, err, !err && answer.outputs ? &answer : NULL);
+        sent_request_end(c->request, err, !err && answer.outputs ? &answer : NULL);
         put_away(link, c);
     }
     return NULL;
@@ -146,15 +146,15 @@ static void cancel_on_loop(task *self)
 static void release_link(void *object)
 {
     call_link *link = object;
-    if (link->flying) {
+    if (link->in_flight) {
         loop_post(&link->model->server->loop, &link->task, cancel_on_loop);
         semaphore_wait(&link->cancelled);
     }
     int patience_ms = (int)(fmin(link->work->to->client_options.timeout_s, 1e6) * 1e3);
-    while (link->flying &&
+    while (link->in_flight &&
            TEMP_FAILURE_RETRY(poll(&(struct pollfd){link->bell, POLLIN}, 1, patience_ms)) > 0)
         take_ended(link);
-    if (link->flying) {
+    if (link->in_flight) {
         *link->work->to->is_stuck = true;
         return;
     }
@@ -176,7 +176,7 @@ plumb_error *call_link_open(arena *pool, const workload *w, int poller, load_lin
     call_link *link = memory_zeroed(1, sizeof *link);
     if (!link)
         return error_no_memory();
-    *link = (call_link){.link = {send_shot},
+    *link = (call_link){.link = {send_request},
                         {on_ready},
                         .work = w,
                         .lock = PTHREAD_MUTEX_INITIALIZER,

@@ -42,7 +42,7 @@ typedef struct {
 
 typedef struct call {
     struct call *next_idle, *next_unsent;
-    shot *shot;
+    sent_request *request;
     size_t written;
     uint32_t id; /* Its number, and above that how often it has been used. */
     int refusals;
@@ -72,18 +72,18 @@ typedef struct {
 
 static void finish(grpc_link *link, call *c, plumb_error *refusal, reply *answer)
 {
-    shot *s = c->shot;
-    c->shot = NULL;
+    sent_request *r = c->request;
+    c->request = NULL;
     c->next_idle = link->idle;
     link->idle = c;
-    shot_end(s, refusal, answer);
+    sent_request_end(r, refusal, answer);
 }
 
 /* Takes the error. */
 static void fail_all(grpc_link *link, plumb_error *why)
 {
     for (size_t i = 0; i < link->calls.count; i++)
-        if (link->calls.items[i]->shot && !link->calls.items[i]->is_held)
+        if (link->calls.items[i]->request && !link->calls.items[i]->is_held)
             finish(link, link->calls.items[i], error_copy(why), NULL);
     link->unsent = NULL;
     link->stream = 0;
@@ -121,7 +121,7 @@ static plumb_error *lose(grpc_link *link, int cause)
 /* Copies what is next of a request, and says whether that was its end. */
 static size_t give_bytes(const grpc_link *link, call *c, uint8_t *room, size_t size, bool *ended)
 {
-    span body = link->work->payloads[c->shot->timing.step].body;
+    span body = link->work->payloads[c->request->timing.step].body;
     uint8_t prefix[GRPC_PREFIX] = {0}, id[ID_BYTES + 1] = {ID_TAG, ID_DIGITS};
     span parts[] = {
         {prefix, GRPC_PREFIX}, span_from(body, GRPC_PREFIX), {id, link->stream ? ID_BYTES : 0}};
@@ -137,7 +137,7 @@ static size_t give_bytes(const grpc_link *link, call *c, uint8_t *room, size_t s
         given += count;
     }
     *ended = (c->written += given) == body.size + parts[2].size;
-    c->shot->timing.written = clock_seconds();
+    c->request->timing.written = clock_seconds();
     return given;
 }
 
@@ -164,8 +164,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     call *c = lib.nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
     intake *to = c ? &c->intake : &((grpc_link *)context)->shared;
     (void)flags;
-    if (c && !c->shot->timing.answered)
-        c->shot->timing.answered = clock_seconds();
+    if (c && !c->request->timing.answered)
+        c->request->timing.answered = clock_seconds();
     if (span_is_word((span){name, name_size}, "grpc-status"))
         to->status = strtol((const char *)value, NULL, 10);
     else if (span_is_word((span){name, name_size}, "grpc-message"))
@@ -175,7 +175,7 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 
 static bool is_written(const grpc_link *link, const call *c)
 {
-    return c->written == link->work->payloads[c->shot->timing.step].body.size + ID_BYTES;
+    return c->written == link->work->payloads[c->request->timing.step].body.size + ID_BYTES;
 }
 
 /* A failure may come without an id, and then the oldest request stands for it. If that one is
@@ -186,13 +186,13 @@ static call *call_of_reply(const grpc_link *link, const stream_reply *message, b
     size_t id = strtoul(text, NULL, 16);
     call *found =
         *text && id % ID_NUMBERS < link->calls.count ? link->calls.items[id % ID_NUMBERS] : NULL;
-    if ((*is_its_own = found && found->shot && found->id == id && is_written(link, found)))
+    if ((*is_its_own = found && found->request && found->id == id && is_written(link, found)))
         return found;
     found = NULL;
     for (size_t i = 0; i < link->calls.count; i++) {
         call *c = link->calls.items[i];
-        if (c->shot && is_written(link, c) &&
-            (!found || c->shot->timing.sent < found->shot->timing.sent))
+        if (c->request && is_written(link, c) &&
+            (!found || c->request->timing.sent < found->request->timing.sent))
             found = c;
     }
     return found;
@@ -208,7 +208,7 @@ static plumb_error *take_message(grpc_link *link, arena *pool, span bytes)
     call *c = call_of_reply(link, message, &is_its_own);
     if (!c)
         return plumb_error_new(PLUMB_IO, "the stream has more replies than there were requests");
-    bool failed = *message->error_message, gives = !failed && is_its_own && c->shot->is_checked;
+    bool failed = *message->error_message, gives = !failed && is_its_own && c->request->is_checked;
     if (gives)
         buffer_take(&answer.body, bytes);
     finish(link, c,
@@ -243,7 +243,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream, cons
     grpc_link *link = context;
     call *c = lib.nghttp2_session_get_stream_user_data(session, stream);
     (void)flags;
-    if (!c || c->shot->is_checked)
+    if (!c || c->request->is_checked)
         buffer_add(c ? &c->intake.in : &link->shared.in, data, size);
     if (!c && (link->failure = take_messages(link)))
         return NGHTTP2_ERR_CALLBACK_FAILURE;
@@ -270,7 +270,7 @@ static int on_close(nghttp2_session *session, int32_t stream, uint32_t code, voi
     } else if (code == NGHTTP2_REFUSED_STREAM && c->refusals++ < MOST_REFUSALS &&
                !lib.nghttp2_session_check_request_allowed(session)) {
         c->is_held = true;
-    } else if (c->intake.status || !c->shot->is_checked) {
+    } else if (c->intake.status || !c->request->is_checked) {
         finish(link, c, c->intake.status ? refusal_of(&c->intake) : NULL, NULL);
     } else {
         reply answer = {.body = c->intake.in};
@@ -371,7 +371,7 @@ static plumb_error *submit(grpc_link *link, call *c)
     return link->stream ? NULL : open_stream(link, NULL);
 }
 
-static plumb_error *send_shot(load_link *self, shot *s)
+static plumb_error *send_request(load_link *self, sent_request *r)
 {
     grpc_link *link = (grpc_link *)self;
     call *c = link->idle;
@@ -382,7 +382,7 @@ static plumb_error *send_shot(load_link *self, shot *s)
         c->id = (uint32_t)link->calls.count;
         TRY(LIST_ADD(&link->pool, &link->calls, c));
     }
-    c->shot = s;
+    c->request = r;
     c->id += ID_NUMBERS;
     c->refusals = 0;
     return submit(link, c);
@@ -439,7 +439,7 @@ plumb_error *grpc_link_open(arena *pool, const workload *w, int poller, load_lin
     grpc_link *link;
     TRY(library_bind("libnghttp2.so.14", "nghttp2, or give -i http", names, &lib));
     TRY(ARENA_NEW(pool, link, 1));
-    *link = (grpc_link){{send_shot, flush}, {on_ready}, .work = w, .fd = -1};
+    *link = (grpc_link){{send_request, flush}, {on_ready}, .work = w, .fd = -1};
     *out = &link->link;
     TRY(arena_own(pool, release_link, link));
     TRY(peer_find(w->to, poller, &link->peer));

@@ -11,19 +11,19 @@
 
 typedef struct http_link http_link;
 
-typedef struct line {
+typedef struct http_connection {
     watcher watcher;
     http_link *link;
-    struct line *next, *next_idle;
+    struct http_connection *next, *next_idle;
     int fd; /* -1 when it is closed. */
     bool is_used;
-    shot *shot;
+    sent_request *request;
     size_t written;
     buffer in; /* The head until that is whole, and then the body if it is wanted. */
     http_head head;
     size_t received; /* Of the body. */
     bool has_head;
-} line;
+} http_connection;
 
 struct http_link {
     load_link link;
@@ -31,84 +31,84 @@ struct http_link {
     const workload *work;
     peer peer;
     span *heads; /* For each payload. */
-    line *lines, *idle;
+    http_connection *connections, *idle;
     uint8_t *inbox;
 };
 
-static void hang_up(line *l)
+static void hang_up(http_connection *c)
 {
-    if (l->fd >= 0)
-        close(l->fd);
-    l->fd = -1;
-    l->is_used = false;
+    if (c->fd >= 0)
+        close(c->fd);
+    c->fd = -1;
+    c->is_used = false;
 }
 
-static void finish(line *l, plumb_error *refusal)
+static void finish(http_connection *c, plumb_error *refusal)
 {
-    shot *s = l->shot;
-    reply answer = {.body = l->in, l->head.json_size};
-    bool gives = !refusal && s->is_checked;
-    l->shot = NULL;
-    l->has_head = false;
-    l->is_used = l->fd >= 0;
+    sent_request *r = c->request;
+    reply answer = {.body = c->in, c->head.json_size};
+    bool gives = !refusal && r->is_checked;
+    c->request = NULL;
+    c->has_head = false;
+    c->is_used = c->fd >= 0;
     if (gives)
-        l->in = (buffer){0};
-    buffer_clear(&l->in);
-    l->next_idle = l->link->idle;
-    l->link->idle = l;
-    shot_end(s, refusal, gives ? &answer : NULL);
+        c->in = (buffer){0};
+    buffer_clear(&c->in);
+    c->next_idle = c->link->idle;
+    c->link->idle = c;
+    sent_request_end(r, refusal, gives ? &answer : NULL);
 }
 
-static plumb_error *write_some(line *l);
+static plumb_error *write_some(http_connection *c);
 
-static plumb_error *begin_request(line *l)
+static plumb_error *begin_request(http_connection *c)
 {
-    l->written = 0;
-    if (l->fd < 0)
-        TRY(peer_connect(&l->link->peer, &l->watcher, &l->fd));
-    return write_some(l);
+    c->written = 0;
+    if (c->fd < 0)
+        TRY(peer_connect(&c->link->peer, &c->watcher, &c->fd));
+    return write_some(c);
 }
 
 /* A server may close a connection that it has answered on just as the next request leaves. That
  * request goes again, and its time runs on. One that the server has taken and dropped has failed.
  */
-static plumb_error *lose(line *l, int cause)
+static plumb_error *lose(http_connection *c, int cause)
 {
     int unread = 0;
-    ioctl(l->fd, SIOCOUTQ, &unread);
-    bool is_fatal, again = l->is_used && !l->has_head && !l->in.size && (cause || unread);
-    hang_up(l);
-    if (!l->shot)
+    ioctl(c->fd, SIOCOUTQ, &unread);
+    bool is_fatal, again = c->is_used && !c->has_head && !c->in.size && (cause || unread);
+    hang_up(c);
+    if (!c->request)
         return NULL;
     if (again) {
-        shot_repeat(l->shot);
-        return begin_request(l);
+        sent_request_repeat(c->request);
+        return begin_request(c);
     }
-    plumb_error *err = peer_error(&l->link->peer, cause, &is_fatal);
+    plumb_error *err = peer_error(&c->link->peer, cause, &is_fatal);
     if (!is_fatal)
-        finish(l, err);
+        finish(c, err);
     return is_fatal ? err : NULL;
 }
 
-static size_t size_of_request(const line *l)
+static size_t size_of_request(const http_connection *c)
 {
-    size_t step = l->shot->timing.step;
-    return l->link->heads[step].size + l->link->work->payloads[step].body.size;
+    size_t step = c->request->timing.step;
+    return c->link->heads[step].size + c->link->work->payloads[step].body.size;
 }
 
-static plumb_error *write_some(line *l)
+static plumb_error *write_some(http_connection *c)
 {
-    span head = l->link->heads[l->shot->timing.step],
-         body = l->link->work->payloads[l->shot->timing.step].body;
-    size_t in_head = MIN(l->written, head.size), in_body = l->written - in_head;
+    span head = c->link->heads[c->request->timing.step],
+         body = c->link->work->payloads[c->request->timing.step].body;
+    size_t in_head = MIN(c->written, head.size), in_body = c->written - in_head;
     struct iovec parts[] = {{(void *)(head.data + in_head), head.size - in_head},
                             {(void *)(body.data + in_body), body.size - in_body}};
     ssize_t size =
-        sendmsg(l->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
+        sendmsg(c->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
     if (size < 0)
-        return errno == EAGAIN ? NULL : lose(l, errno);
-    l->written += (size_t)size;
-    l->shot->timing.written = clock_seconds();
+        return errno == EAGAIN ? NULL : lose(c, errno);
+    c->written += (size_t)size;
+    c->request->timing.written = clock_seconds();
     return NULL;
 }
 
@@ -134,96 +134,96 @@ static bool walk_chunks(buffer *in, bool joins)
     return http_head_size(rest);
 }
 
-static plumb_error *end_reply(line *l)
+static plumb_error *end_reply(http_connection *c)
 {
-    TRY(buffer_error(&l->in));
-    if (l->head.closes || l->written < size_of_request(l))
-        hang_up(l);
-    finish(l, l->head.status == 200
+    TRY(buffer_error(&c->in));
+    if (c->head.closes || c->written < size_of_request(c))
+        hang_up(c);
+    finish(c, c->head.status == 200
                   ? NULL
-                  : error_of_status((long)l->head.status, false, buffer_span(&l->in)));
+                  : error_of_status((long)c->head.status, false, buffer_span(&c->in)));
     return NULL;
 }
 
-static plumb_error *take_body(line *l, span bytes)
+static plumb_error *take_body(http_connection *c, span bytes)
 {
-    l->received += bytes.size;
-    if (l->shot->is_checked || l->head.chunked ||
-        (l->head.status != 200 && l->in.size < MOST_REFUSAL_BYTES))
-        buffer_take(&l->in, bytes);
-    if (l->received > INT32_MAX)
+    c->received += bytes.size;
+    if (c->request->is_checked || c->head.chunked ||
+        (c->head.status != 200 && c->in.size < MOST_REFUSAL_BYTES))
+        buffer_take(&c->in, bytes);
+    if (c->received > INT32_MAX)
         return plumb_error_new(PLUMB_TOO_LARGE, "a reply is longer than 2 GB");
-    bool is_whole = l->head.chunked ? walk_chunks(&l->in, false) && walk_chunks(&l->in, true)
-                                    : l->received >= l->head.body_size;
-    return is_whole ? end_reply(l) : NULL;
+    bool is_whole = c->head.chunked ? walk_chunks(&c->in, false) && walk_chunks(&c->in, true)
+                                    : c->received >= c->head.body_size;
+    return is_whole ? end_reply(c) : NULL;
 }
 
-static plumb_error *take_bytes(line *l, span bytes)
+static plumb_error *take_bytes(http_connection *c, span bytes)
 {
-    if (l->has_head)
-        return take_body(l, bytes);
-    size_t before = l->in.size;
+    if (c->has_head)
+        return take_body(c, bytes);
+    size_t before = c->in.size;
     if (!before)
-        l->shot->timing.answered = clock_seconds();
+        c->request->timing.answered = clock_seconds();
     else
-        buffer_take(&l->in, bytes);
-    span text = before ? buffer_span(&l->in) : bytes;
+        buffer_take(&c->in, bytes);
+    span text = before ? buffer_span(&c->in) : bytes;
     size_t size = http_head_size(text);
     if (!size && !before)
-        buffer_take(&l->in, bytes);
-    TRY(buffer_error(&l->in));
+        buffer_take(&c->in, bytes);
+    TRY(buffer_error(&c->in));
     if (!size)
         return text.size > MOST_HEAD_BYTES ? error_invalid("the reply is not HTTP") : NULL;
-    TRY(http_reply_parse((span){text.data, size}, &l->head));
-    buffer_clear(&l->in);
-    l->has_head = l->head.status >= 200;
-    l->received = 0;
-    return take_bytes(l, span_from(bytes, size - before));
+    TRY(http_reply_parse((span){text.data, size}, &c->head));
+    buffer_clear(&c->in);
+    c->has_head = c->head.status >= 200;
+    c->received = 0;
+    return take_bytes(c, span_from(bytes, size - before));
 }
 
 static plumb_error *on_ready(watcher *self, uint32_t events)
 {
-    line *l = (line *)self;
-    if (l->shot && events & EPOLLOUT && l->written < size_of_request(l) && !(events & EPOLLIN))
-        return write_some(l);
-    while (l->fd >= 0 && events & ~(uint32_t)EPOLLOUT) {
-        ssize_t size = recv(l->fd, l->link->inbox, INBOX_BYTES, 0);
+    http_connection *c = (http_connection *)self;
+    if (c->request && events & EPOLLOUT && c->written < size_of_request(c) && !(events & EPOLLIN))
+        return write_some(c);
+    while (c->fd >= 0 && events & ~(uint32_t)EPOLLOUT) {
+        ssize_t size = recv(c->fd, c->link->inbox, INBOX_BYTES, 0);
         if (size < 0 && errno == EAGAIN)
             break;
-        if (!size && l->has_head && !l->head.chunked && l->head.body_size == SIZE_MAX) {
-            hang_up(l);
-            return end_reply(l);
+        if (!size && c->has_head && !c->head.chunked && c->head.body_size == SIZE_MAX) {
+            hang_up(c);
+            return end_reply(c);
         }
-        if (size <= 0 || !l->shot)
-            return lose(l, size < 0 ? errno : 0);
-        TRY(take_bytes(l, (span){l->link->inbox, (size_t)size}));
+        if (size <= 0 || !c->request)
+            return lose(c, size < 0 ? errno : 0);
+        TRY(take_bytes(c, (span){c->link->inbox, (size_t)size}));
         if (size < INBOX_BYTES && !(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)))
             break;
     }
-    return l->shot && l->fd >= 0 && l->written < size_of_request(l) ? write_some(l) : NULL;
+    return c->request && c->fd >= 0 && c->written < size_of_request(c) ? write_some(c) : NULL;
 }
 
-static plumb_error *send_shot(load_link *self, shot *s)
+static plumb_error *send_request(load_link *self, sent_request *r)
 {
     http_link *link = (http_link *)self;
-    line *l = link->idle;
-    if (l) {
-        link->idle = l->next_idle;
+    http_connection *c = link->idle;
+    if (c) {
+        link->idle = c->next_idle;
     } else {
-        TRY(ARENA_NEW(&link->pool, l, 1));
-        *l = (line){{on_ready}, link, link->lines, .fd = -1};
-        link->lines = l;
+        TRY(ARENA_NEW(&link->pool, c, 1));
+        *c = (http_connection){{on_ready}, link, link->connections, .fd = -1};
+        link->connections = c;
     }
-    l->shot = s;
-    return begin_request(l);
+    c->request = r;
+    return begin_request(c);
 }
 
 static void release_link(void *object)
 {
     http_link *link = object;
-    for (line *l = link->lines; l; l = l->next) {
-        hang_up(l);
-        buffer_free(&l->in);
+    for (http_connection *c = link->connections; c; c = c->next) {
+        hang_up(c);
+        buffer_free(&c->in);
     }
     arena_free(&link->pool);
 }
@@ -256,7 +256,7 @@ plumb_error *http_link_open(arena *pool, const workload *w, int poller, load_lin
 {
     http_link *link;
     TRY(ARENA_NEW(pool, link, 1));
-    *link = (http_link){{send_shot}, .work = w};
+    *link = (http_link){{send_request}, .work = w};
     *out = &link->link;
     TRY(arena_own(pool, release_link, link));
     TRY(peer_find(w->to, poller, &link->peer));

@@ -13,7 +13,7 @@
 #include "base/parallel.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "measure/gauge_page.h"
+#include "measure/metrics_page.h"
 #include "measure/records.h"
 #include "protocol/client.h"
 
@@ -100,7 +100,7 @@ static bool is_among(const char *uuid, const name_list *chosen)
     return found;
 }
 
-static plumb_error *add_page(plumb_monitor *m, const gauge_page *page)
+static plumb_error *add_page(plumb_monitor *m, const metrics_page *page)
 {
     for (size_t i = 0; i < page->gpus.count && !m->skips_gpus; i++)
         if (is_among(page->gpus.items[i].uuid, &m->chosen))
@@ -117,12 +117,12 @@ static plumb_error *add_page(plumb_monitor *m, const gauge_page *page)
     return add(m, RECORD_CPU_UTILIZATION, page->cpu_busy * 100 * cores, NULL);
 }
 
-static plumb_error *fetch_page(plumb_monitor *m, arena *pool, gauge_page *out)
+static plumb_error *fetch_page(plumb_monitor *m, arena *pool, metrics_page *out)
 {
     buffer text = {0};
     plumb_error *err = client_get(m->client, pool, &text);
     m->page_hangs = err && plumb_error_code(err) == PLUMB_TIMED_OUT;
-    err = err ? err : gauge_page_read(pool, buffer_text(&text), out);
+    err = err ? err : metrics_page_read(pool, buffer_text(&text), out);
     buffer_free(&text);
     return plumb_error_wrap(err, "reading %s", m->page.address.base);
 }
@@ -130,7 +130,7 @@ static plumb_error *fetch_page(plumb_monitor *m, arena *pool, gauge_page *out)
 static plumb_error *sample_page(plumb_monitor *m)
 {
     arena scratch = {0};
-    gauge_page page = {0};
+    metrics_page page = {0};
     plumb_error *err = fetch_page(m, &scratch, &page);
     if (!err) {
         err = add_page(m, &page);
@@ -258,7 +258,7 @@ static plumb_error *open_page(plumb_monitor *m, const watch_list *watched)
 {
     server_address *address = &m->page.address;
     const char *uuids[NVML_MOST_GPUS];
-    gauge_page page = {0};
+    metrics_page page = {0};
     TRY(address_parse(&m->pool, watched->metrics_url, address));
     if (address->grpc)
         return error_invalid("metrics are not served over gRPC; name a page such as "

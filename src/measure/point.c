@@ -8,7 +8,7 @@
 #include "measure/interval.h"
 #include "protocol/codec.h"
 
-#define HARVEST_S 0.05
+#define COLLECTING_S 0.05
 #define DRAINING_S 0.002
 #define JUDGING_S 0.2
 #define HOPELESS_S 1.0 /* With nothing but failures. */
@@ -17,20 +17,20 @@
 typedef struct {
     const load *load;
     tally *tally;
-    harvest harvest;
+    load_progress progress;
     plumb_point *point;
     tally_state state;
     server_counts before, after;
     buffer fault; /* Of the first wrong reply. */
     uint64_t answered;
-} watch;
+} load_tracker;
 
 typedef struct {
     arena pool;
     arena *kept;
     const point_request *request;
     const plumb_point_options *options;
-    watch *watches;
+    load_tracker *trackers;
     generator *generator;
     double began, ended; /* The second is 0 while requests are being sent. */
     double cpu_s;
@@ -63,9 +63,9 @@ static plumb_error *decode(arena *pool, const target *to, const reply *answer, p
                : error_invalid("the reply has no outputs");
 }
 
-static plumb_error *check_reply(watch *w, const reply *answer)
+static plumb_error *check_reply(load_tracker *tracker, const reply *answer)
 {
-    const workload *work = w->load->work;
+    const workload *work = tracker->load->work;
     plumb_tensors *outputs = answer->outputs;
     buffer fault = {0};
     arena pool = {0};
@@ -80,9 +80,9 @@ static plumb_error *check_reply(watch *w, const reply *answer)
         plumb_error_free(err);
         err = NULL;
     }
-    w->point->checked += work->criteria || fault.size;
-    if (fault.size && !w->point->mismatches++)
-        buffer_printf(&w->fault, "for request %zu of the inputs, %s", answer->step + 1,
+    tracker->point->checked += work->criteria || fault.size;
+    if (fault.size && !tracker->point->mismatches++)
+        buffer_printf(&tracker->fault, "for request %zu of the inputs, %s", answer->step + 1,
                       buffer_text(&fault));
     err = error_first(err, buffer_error(&fault));
     buffer_free(&fault);
@@ -90,41 +90,42 @@ static plumb_error *check_reply(watch *w, const reply *answer)
     return err;
 }
 
-static plumb_error *check_progress(const measurement *m, const watch *w, double now)
+static plumb_error *check_progress(const measurement *m, const load_tracker *tracker, double now)
 {
-    const harvest *h = &w->harvest;
-    const char *name = w->load->work->to->metadata->name;
-    if (h->first_error && !w->answered &&
-        ((now - m->began > HOPELESS_S && h->errors > 2 * h->flying) ||
-         (h->has_sent_all && !h->flying)))
-        return plumb_error_wrap(error_copy(h->first_error), "every request to '%s' fails", name);
-    if (h->flying && now - h->waiting_since > m->options->timeout_s)
+    const load_progress *progress = &tracker->progress;
+    const char *name = tracker->load->work->to->metadata->name;
+    if (progress->first_error && !tracker->answered &&
+        ((now - m->began > HOPELESS_S && progress->errors > 2 * progress->in_flight) ||
+         (progress->has_sent_all && !progress->in_flight)))
+        return plumb_error_wrap(error_copy(progress->first_error), "every request to '%s' fails",
+                                name);
+    if (progress->in_flight && now - progress->waiting_since > m->options->timeout_s)
         return plumb_error_new(
             PLUMB_TIMED_OUT,
             "'%s' has answered nothing for %g s, with %zu request%s out; if it is "
             "only slow, raise --timeout",
-            name, m->options->timeout_s, h->flying, text_plural(h->flying));
+            name, m->options->timeout_s, progress->in_flight, text_plural(progress->in_flight));
     return NULL;
 }
 
 static plumb_error *gather(measurement *m, size_t index)
 {
-    watch *w = &m->watches[index];
-    TRY(generator_harvest(m->generator, index, &w->harvest));
-    const timing *timings = (const timing *)w->harvest.timings.data;
-    size_t count = w->harvest.timings.size / sizeof *timings;
+    load_tracker *tracker = &m->trackers[index];
+    TRY(generator_collect(m->generator, index, &tracker->progress));
+    const timing *timings = (const timing *)tracker->progress.timings.data;
+    size_t count = tracker->progress.timings.size / sizeof *timings;
     if (m->request->trace && !index)
-        buffer_take(m->request->trace, buffer_span(&w->harvest.timings));
-    w->answered += count;
+        buffer_take(m->request->trace, buffer_span(&tracker->progress.timings));
+    tracker->answered += count;
     for (const timing *t = timings; count && t < timings + count; t++)
-        TRY(m->ended && t->done > m->ended ? tally_take_straggler(w->tally, t, m->ended)
-                                           : tally_take(w->tally, t));
-    for (size_t i = 0; i < w->harvest.replies.size / sizeof(reply); i++)
-        TRY(check_reply(w, (const reply *)w->harvest.replies.data + i));
+        TRY(m->ended && t->done > m->ended ? tally_take_straggler(tracker->tally, t, m->ended)
+                                           : tally_take(tracker->tally, t));
+    for (size_t i = 0; i < tracker->progress.replies.size / sizeof(reply); i++)
+        TRY(check_reply(tracker, (const reply *)tracker->progress.replies.data + i));
     /* The server's counts are to be those of the same requests. */
-    if (!m->ended && tally_trim(w->tally) && !w->load->most_requests)
-        TRY(target_count(w->load->work->to, &m->pool, &w->before));
-    return check_progress(m, w, clock_seconds());
+    if (!m->ended && tally_trim(tracker->tally) && !tracker->load->most_requests)
+        TRY(target_count(tracker->load->work->to, &m->pool, &tracker->before));
+    return check_progress(m, tracker, clock_seconds());
 }
 
 /* *is_over: nothing is out, and nothing more will be sent. */
@@ -135,7 +136,7 @@ static plumb_error *gather_all(measurement *m, double pause_s, bool *is_over)
     *is_over = true;
     for (size_t i = 0; i < m->request->count; i++) {
         TRY(gather(m, i));
-        *is_over &= m->watches[i].harvest.has_sent_all && !m->watches[i].harvest.flying;
+        *is_over &= m->trackers[i].progress.has_sent_all && !m->trackers[i].progress.in_flight;
     }
     return NULL;
 }
@@ -143,10 +144,14 @@ static plumb_error *gather_all(measurement *m, double pause_s, bool *is_over)
 static plumb_error *judge_all(measurement *m, double now, bool *is_settled, bool *has_enough)
 {
     *is_settled = *has_enough = true;
-    for (watch *w = m->watches; w < m->watches + m->request->count; w++) {
-        TRY(tally_judge(w->tally, w->harvest.flying ? now - w->harvest.oldest_due : 0, &w->state));
-        *is_settled &= w->state != TALLY_ROUGH;
-        *has_enough &= tally_has_enough(w->tally) || w->harvest.errors > w->answered;
+    for (load_tracker *tracker = m->trackers; tracker < m->trackers + m->request->count;
+         tracker++) {
+        TRY(tally_judge(tracker->tally,
+                        tracker->progress.in_flight ? now - tracker->progress.oldest_due : 0,
+                        &tracker->state));
+        *is_settled &= tracker->state != TALLY_ROUGH;
+        *has_enough &=
+            tally_has_enough(tracker->tally) || tracker->progress.errors > tracker->answered;
     }
     return NULL;
 }
@@ -157,7 +162,7 @@ static plumb_error *run_load(measurement *m)
     double next = m->began + o->least_s, limit = m->began + o->least_s * (double)o->max_trials;
     for (bool is_over = false; !is_over;) {
         bool is_settled, has_enough;
-        TRY(gather_all(m, HARVEST_S, &is_over));
+        TRY(gather_all(m, COLLECTING_S, &is_over));
         double now = clock_seconds();
         observe_progress(m->request->observer, "Measuring", 0, 0);
         if (o->request_count || now < next)
@@ -173,11 +178,12 @@ static plumb_error *run_load(measurement *m)
 static plumb_error *end_load(measurement *m)
 {
     bool is_over = false;
-    m->cpu_s = generator_cease(m->generator);
+    m->cpu_s = generator_stop_sending(m->generator);
     m->ended = clock_seconds();
-    for (watch *w = m->watches; w < m->watches + m->request->count; w++) {
-        TRY(target_count(w->load->work->to, &m->pool, &w->after));
-        is_over |= w->state == TALLY_OVERLOADED;
+    for (load_tracker *tracker = m->trackers; tracker < m->trackers + m->request->count;
+         tracker++) {
+        TRY(target_count(tracker->load->work->to, &m->pool, &tracker->after));
+        is_over |= tracker->state == TALLY_OVERLOADED;
     }
     while (!is_over)
         TRY(gather_all(m, DRAINING_S, &is_over));
@@ -212,13 +218,13 @@ static plumb_error *warn_of_roughness(const measurement *m, const plumb_point *p
         100 * m->options->stability);
 }
 
-static plumb_error *judge_generator(const measurement *m, const watch *w, const tally_notes *notes,
-                                    name_list *out)
+static plumb_error *judge_generator(const measurement *m, const load_tracker *tracker,
+                                    const tally_notes *notes, name_list *out)
 {
-    plumb_point *p = w->point;
+    plumb_point *p = tracker->point;
     double busy = m->cpu_s / (m->ended - m->began),
            delayed = (double)p->delayed / (double)p->requests;
-    bool is_late = delayed > 0.01 && !w->harvest.was_full;
+    bool is_late = delayed > 0.01 && !tracker->progress.was_full;
     p->generator_limited = busy > 0.9 || (is_late && notes->late_ms > 0.1 * p->mean_ms.value);
     if (busy > 0.9)
         return warn(m->kept, out,
@@ -231,29 +237,32 @@ static plumb_error *judge_generator(const measurement *m, const watch *w, const 
             "%s%.1f%% of the requests left over 1 ms late, which adds %.2g ms to the mean latency",
             p->generator_limited ? "The load generator was the limit: " : "", 100 * delayed,
             notes->late_ms);
-    return w->harvest.was_full ? warn(m->kept, out,
-                                      "At times %d requests were out, and further ones waited in "
-                                      "the load generator, which counts as latency",
-                                      MOST_OUT_AT_A_RATE)
-                               : NULL;
+    return tracker->progress.was_full
+               ? warn(m->kept, out,
+                      "At times %d requests were out, and further ones waited in "
+                      "the load generator, which counts as latency",
+                      MOST_OUT_AT_A_RATE)
+               : NULL;
 }
 
-static plumb_error *add_warnings(const measurement *m, const watch *w, const tally_notes *notes)
+static plumb_error *add_warnings(const measurement *m, const load_tracker *tracker,
+                                 const tally_notes *notes)
 {
-    plumb_point *p = w->point;
+    plumb_point *p = tracker->point;
     name_list list = {0};
     if (p->mismatches)
         TRY(warn(m->kept, &list, "%" PRIu64 " of %" PRIu64 " checked replies are wrong: %s",
-                 p->mismatches, p->checked, buffer_text(&w->fault)));
+                 p->mismatches, p->checked, buffer_text(&tracker->fault)));
     if (p->errors)
         TRY(warn(m->kept, &list,
                  "%" PRIu64 " of %" PRIu64 " requests failed, and are in no figure. The first: %s",
-                 p->errors, p->errors + w->answered, plumb_error_message(w->harvest.first_error)));
-    if (w->harvest.resent)
+                 p->errors, p->errors + tracker->answered,
+                 plumb_error_message(tracker->progress.first_error)));
+    if (tracker->progress.resent)
         TRY(warn(m->kept, &list,
                  "%" PRIu64 " requests were sent again, as the server had closed their "
                  "connections; their times run from the first try",
-                 w->harvest.resent));
+                 tracker->progress.resent));
     if (p->overloaded)
         TRY(warn(m->kept, &list,
                  "It is overloaded: %.4g requests are answered per second, so latency grows for as "
@@ -265,67 +274,68 @@ static plumb_error *add_warnings(const measurement *m, const watch *w, const tal
         TRY(warn(m->kept, &list,
                  "The first %.2g s are left out as warm-up, in which a request took %.0f ms",
                  p->warm_up_s, notes->warm_up_max_ms));
-    TRY(judge_generator(m, w, notes, &list));
+    TRY(judge_generator(m, tracker, notes, &list));
     p->warnings = names_of(&list);
     return NULL;
 }
 
-static plumb_error *conclude(measurement *m, watch *w, uint64_t all_answered)
+static plumb_error *conclude(measurement *m, load_tracker *tracker, uint64_t all_answered)
 {
-    plumb_point *p = w->point;
+    plumb_point *p = tracker->point;
     tally_notes notes;
-    tally_end(w->tally, m->ended);
-    TRY(tally_finish(w->tally, p, &notes));
+    tally_end(tracker->tally, m->ended);
+    TRY(tally_finish(tracker->tally, p, &notes));
     if (!p->requests)
-        return plumb_error_wrap(w->harvest.first_error ? error_copy(w->harvest.first_error)
-                                                       : error_invalid("none was answered in time"),
+        return plumb_error_wrap(tracker->progress.first_error
+                                    ? error_copy(tracker->progress.first_error)
+                                    : error_invalid("none was answered in time"),
                                 "no request to '%s' could be measured", p->model);
     /* In a stream, a reply without its request's id cannot be matched with what was expected. */
-    if (w->load->work->criteria && !p->checked)
+    if (tracker->load->work->criteria && !p->checked)
         return error_invalid("no reply of '%s' could be checked, since none has the id of its "
                              "request; drop --streaming",
                              p->model);
     /* What was still out at the end may have changed the verdict. */
-    if (w->state != TALLY_OVERLOADED)
-        TRY(tally_judge(w->tally, 0, &w->state));
-    p->errors = w->harvest.errors;
-    p->steady = w->state == TALLY_STEADY;
-    p->overloaded = w->state == TALLY_OVERLOADED;
+    if (tracker->state != TALLY_OVERLOADED)
+        TRY(tally_judge(tracker->tally, 0, &tracker->state));
+    p->errors = tracker->progress.errors;
+    p->steady = tracker->state == TALLY_STEADY;
+    p->overloaded = tracker->state == TALLY_OVERLOADED;
     p->generator_cpu_us = m->cpu_s * 1e6 / (double)all_answered;
     plumb_estimate *latencies[] = {&p->mean_ms, &p->p50_ms, &p->p90_ms,
                                    &p->p95_ms,  &p->p99_ms, &p->percentile_ms};
     for (size_t i = 0; p->overloaded && i < COUNT_OF(latencies); i++)
         latencies[i]->high = isnan(latencies[i]->value) ? NAN : INFINITY;
-    if (w->load->work->to->via == VIA_CALL)
+    if (tracker->load->work->to->via == VIA_CALL)
         p->send_ms = p->wait_ms = p->receive_ms = NAN;
-    TRY(counts_to_point(m->kept, &w->before, &w->after, p));
-    return add_warnings(m, w, &notes);
+    TRY(counts_to_point(m->kept, &tracker->before, &tracker->after, p));
+    return add_warnings(m, tracker, &notes);
 }
 
-static void release_watch(void *object)
+static void release_tracker(void *object)
 {
-    watch *w = object;
-    harvest_free(&w->harvest);
-    buffer_free(&w->fault);
+    load_tracker *tracker = object;
+    load_progress_free(&tracker->progress);
+    buffer_free(&tracker->fault);
 }
 
-static plumb_error *begin_watch(measurement *m, const load *l, watch *w)
+static plumb_error *begin_tracker(measurement *m, const load *l, load_tracker *tracker)
 {
     bool closed = l->plan.kind == LOAD_CLOSED;
-    w->load = l;
-    TRY(arena_own(&m->pool, release_watch, w));
-    TRY(point_new(m->kept, &w->point));
-    plumb_point *p = w->point;
+    tracker->load = l;
+    TRY(arena_own(&m->pool, release_tracker, tracker));
+    TRY(point_new(m->kept, &tracker->point));
+    plumb_point *p = tracker->point;
     p->concurrency = closed ? (size_t)l->plan.level : 0;
     p->request_rate = closed ? 0 : l->plan.level;
     p->batch_size = l->work->rows;
     if (!(p->model = arena_string(m->kept, l->work->to->metadata->name)))
         return error_no_memory();
     TRY(tally_new(&m->pool,
-                  &(tally_terms){m->options, p->concurrency, p->request_rate, p->batch_size,
+                  &(tally_setup){m->options, p->concurrency, p->request_rate, p->batch_size,
                                  m->options->request_count ? 0 : l->plan.gaps.count},
-                  &w->tally));
-    return target_count(l->work->to, &m->pool, &w->before);
+                  &tracker->tally));
+    return target_count(l->work->to, &m->pool, &tracker->before);
 }
 
 static plumb_error *measure(measurement *m, plumb_point **out)
@@ -335,7 +345,7 @@ static plumb_error *measure(measurement *m, plumb_point **out)
     plumb_point **parts;
     load *loads;
     uint64_t answered = 0;
-    TRY(ARENA_NEW(&m->pool, m->watches, r->count));
+    TRY(ARENA_NEW(&m->pool, m->trackers, r->count));
     TRY(ARENA_NEW(&m->pool, loads, r->count));
     TRY(ARENA_NEW(m->kept, parts, r->count));
     for (size_t i = 0; i < r->count; i++) {
@@ -343,8 +353,8 @@ static plumb_error *measure(measurement *m, plumb_point **out)
         loads[i].most_requests = m->options->request_count
                                      ? m->options->request_count + m->options->warm_up_requests
                                      : 0;
-        TRY(begin_watch(m, &loads[i], &m->watches[i]));
-        parts[i] = m->watches[i].point;
+        TRY(begin_tracker(m, &loads[i], &m->trackers[i]));
+        parts[i] = m->trackers[i].point;
     }
     if (r->watched)
         TRY(monitor_start(&m->pool, r->watched, &monitor));
@@ -353,9 +363,9 @@ static plumb_error *measure(measurement *m, plumb_point **out)
     TRY(run_load(m));
     TRY(end_load(m));
     for (size_t i = 0; i < r->count; i++)
-        answered += m->watches[i].answered;
+        answered += m->trackers[i].answered;
     for (size_t i = 0; i < r->count; i++)
-        TRY(conclude(m, &m->watches[i], answered));
+        TRY(conclude(m, &m->trackers[i], answered));
     TRY(point_of_parts(m->kept, parts, r->count, out));
     return monitor ? monitor_finish(monitor, m->kept, *out) : NULL;
 }

@@ -45,11 +45,11 @@ plumb_estimate point_figure(const void *context, size_t model, const plumb_recor
     for (record_kind kind = 0; kind < RECORD_GPU_USED_MEMORY; kind++)
         if (type == record_type(kind))
             return own_figure(model < point->part_count ? point->parts[model] : point, kind);
-    tally merged = {type->merge};
+    reduction merged = {type->merge};
     for (size_t i = 0; i < point->usage_count; i++)
         if (point->usage[i].type == type)
-            tally_add(&merged, point->usage[i].value);
-    return plain(tally_result(&merged));
+            reduction_add(&merged, point->usage[i].value);
+    return plain(reduction_result(&merged));
 }
 
 static plumb_error *add_known(plumb_records *records, plumb_record record)

@@ -102,14 +102,14 @@ plumb_record plumb_record_scale(const plumb_record *record, double factor)
     return (plumb_record){record->type, record->value * factor, 0, record->device};
 }
 
-void tally_add(tally *t, double value)
+void reduction_add(reduction *r, double value)
 {
-    t->value = !t->count++                   ? value
-               : t->how == PLUMB_COMBINE_MAX ? MAX(t->value, value)
-                                             : t->value + value;
+    r->value = !r->count++                   ? value
+               : r->how == PLUMB_COMBINE_MAX ? MAX(r->value, value)
+                                             : r->value + value;
 }
 
-double tally_result(const tally *t)
+double reduction_result(const reduction *r)
 {
-    return !t->count ? NAN : t->how == PLUMB_COMBINE_MEAN ? t->value / (double)t->count : t->value;
+    return !r->count ? NAN : r->how == PLUMB_COMBINE_MEAN ? r->value / (double)r->count : r->value;
 }

@@ -177,16 +177,17 @@ plumb_error *plumb_records_filter(const plumb_records *records, plumb_record_typ
 /* A greatest record is given whole. Any other result has no time, and the device that all have. */
 static plumb_record aggregate_by_type(const plumb_record *list, size_t count)
 {
-    tally all = {list->type->aggregate};
+    reduction all = {list->type->aggregate};
     const plumb_record *greatest = list;
     const char *device = list->device;
     for (size_t i = 0; i < count; i++) {
-        tally_add(&all, list[i].value);
+        reduction_add(&all, list[i].value);
         greatest = list[i].value > greatest->value ? &list[i] : greatest;
         device = list[i].device == device ? device : NULL;
     }
-    return all.how == PLUMB_COMBINE_MAX ? *greatest
-                                        : (plumb_record){list->type, tally_result(&all), 0, device};
+    return all.how == PLUMB_COMBINE_MAX
+               ? *greatest
+               : (plumb_record){list->type, reduction_result(&all), 0, device};
 }
 
 static plumb_error *reduce(const plumb_record *list, size_t count, const plumb_reducer *reducer,
@@ -312,34 +313,35 @@ void plumb_groups_free(plumb_groups *groups)
 /* Adds the aggregate of one device's records, if it has any, and returns the next device by name.
  */
 static const char *merge_device(const plumb_records *const *models, size_t count,
-                                const plumb_record_type *type, const char *device, tally *merged)
+                                const plumb_record_type *type, const char *device,
+                                reduction *merged)
 {
-    tally own = {type->aggregate};
+    reduction own = {type->aggregate};
     const char *next = NULL;
     for (size_t m = 0, size; m < count; m++) {
         const plumb_record *list = plumb_records_get(models[m], type, &size);
         for (size_t i = 0; i < size; i++) {
             int order = compare_texts(list[i].device, device);
             if (order == 0)
-                tally_add(&own, list[i].value);
+                reduction_add(&own, list[i].value);
             else if (order > 0 && (!next || compare_texts(list[i].device, next) < 0))
                 next = list[i].device;
         }
     }
     if (own.count)
-        tally_add(merged, tally_result(&own));
+        reduction_add(merged, reduction_result(&own));
     return next;
 }
 
 static double merge(const plumb_records *const *models, size_t count, const plumb_record_type *type,
                     size_t first, size_t end)
 {
-    tally merged = {type->merge}, others = {type->merge};
+    reduction merged = {type->merge}, others = {type->merge};
     for (size_t m = first; m < end; m++)
         merge_device(&models[m], 1, type, NULL, &merged);
     for (const char *device = merge_device(models, count, type, NULL, &others); device;)
         device = merge_device(models, count, type, device, &merged);
-    return tally_result(&merged);
+    return reduction_result(&merged);
 }
 
 double plumb_records_merge(const plumb_records *const *models, size_t count,

@@ -38,11 +38,11 @@ typedef struct {
     plumb_combination how;
     size_t count;
     double value;
-} tally;
+} reduction;
 
-void tally_add(tally *t, double value);
+void reduction_add(reduction *r, double value);
 /* NaN if nothing was added. */
-double tally_result(const tally *t);
+double reduction_result(const reduction *r);
 
 /* As plumb_records_merge, but of the records that have no device only one model's count. */
 double records_of_model(const plumb_records *const *models, size_t count, size_t model,

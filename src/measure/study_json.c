@@ -2,10 +2,10 @@
 #include <math.h>
 
 #include "format/report_version.h"
-#include "measure/form.h"
+#include "measure/struct_json.h"
 #include "measure/study.h"
 
-static const form server_form = {
+static const struct_schema server_schema = {
     sizeof(plumb_server_times),
     (const field[]){
         FIELD(plumb_server_times, name, AS_TEXT),
@@ -22,7 +22,7 @@ static const form server_form = {
     },
 };
 
-static const form record_form = {
+static const struct_schema record_schema = {
     sizeof(plumb_record),
     (const field[]){
         FIELD_AS("tag", plumb_record, type, AS_RECORD_TYPE),
@@ -33,7 +33,7 @@ static const form record_form = {
     },
 };
 
-static const form stage_form = {
+static const struct_schema stage_schema = {
     sizeof(plumb_stage_config),
     (const field[]){
         FIELD(plumb_stage_config, name, AS_TEXT),
@@ -51,20 +51,20 @@ static void add_only_stage(buffer *out, const void *config)
 {
     const plumb_config *c = config;
     if (c->stage_count == 1)
-        form_add_fields(out, stage_form.fields + 1, c->stages[0]);
+        schema_add_fields(out, stage_schema.fields + 1, c->stages[0]);
 }
 
-static const form config_form = {
+static const struct_schema config_schema = {
     sizeof(plumb_config),
     (const field[]){
         FIELD(plumb_config, name, AS_TEXT),
-        FIELD(plumb_config, stages, AS_POINTERS, &stage_form),
+        FIELD(plumb_config, stages, AS_POINTERS, &stage_schema),
         {0},
     },
     add_only_stage,
 };
 
-static const form standing_form = {
+static const struct_schema standing_schema = {
     sizeof(plumb_standing),
     (const field[]){
         FIELD(plumb_standing, passed, AS_TRUTH),
@@ -97,7 +97,7 @@ static bool is_judged(const void *point)
 
 #define POINT(...) FIELD(plumb_point, __VA_ARGS__)
 
-const form point_form = {
+const struct_schema point_schema = {
     sizeof(plumb_point),
     (const field[]){
         POINT(model, AS_TEXT),
@@ -128,12 +128,12 @@ const form point_form = {
         POINT(overloaded, AS_TRUTH),
         POINT(generator_limited, AS_TRUTH),
         POINT(warnings, AS_NAMES),
-        POINT(server, AS_POINTERS, &server_form),
-        POINT(usage, AS_STRUCTS, &record_form),
-        POINT(config, AS_POINTER, &config_form),
-        POINT(parts, AS_POINTERS, &point_form),
+        POINT(server, AS_POINTERS, &server_schema),
+        POINT(usage, AS_STRUCTS, &record_schema),
+        POINT(config, AS_POINTER, &config_schema),
+        POINT(parts, AS_POINTERS, &point_schema),
         POINT(failure, AS_TEXT_OR_NULL),
-        POINT(standing, AS_STRUCT, &standing_form, .is_shown = is_judged),
+        POINT(standing, AS_STRUCT, &standing_schema, .is_shown = is_judged),
         POINT(predicted_throughput, AS_NUMBER),
         POINT(reused, AS_TRUTH),
         POINT(confirms, AS_TRUTH),
@@ -142,7 +142,7 @@ const form point_form = {
     },
 };
 
-static const form method_form = {
+static const struct_schema method_schema = {
     sizeof(study_method),
     (const field[]){
         FIELD(study_method, via, AS_CHOICE,
@@ -165,7 +165,7 @@ static const form method_form = {
     },
 };
 
-static const form objective_form = {
+static const struct_schema objective_schema = {
     sizeof(plumb_objective),
     (const field[]){
         FIELD(plumb_objective, tag, AS_TEXT),
@@ -174,7 +174,7 @@ static const form objective_form = {
     },
 };
 
-static const form constraint_form = {
+static const struct_schema constraint_schema = {
     sizeof(plumb_constraint),
     (const field[]){
         FIELD(plumb_constraint, tag, AS_TEXT),
@@ -189,11 +189,11 @@ static bool has_weighting(const void *goal)
     return ((const plumb_goal *)goal)->weighting != 0;
 }
 
-static const form goal_form = {
+static const struct_schema goal_schema = {
     sizeof(plumb_goal),
     (const field[]){
-        FIELD(plumb_goal, objectives, AS_STRUCTS, &objective_form),
-        FIELD(plumb_goal, constraints, AS_STRUCTS, &constraint_form),
+        FIELD(plumb_goal, objectives, AS_STRUCTS, &objective_schema),
+        FIELD(plumb_goal, constraints, AS_STRUCTS, &constraint_schema),
         FIELD(plumb_goal, weighting, AS_NUMBER, .is_shown = has_weighting),
         {0},
     },
@@ -201,7 +201,7 @@ static const form goal_form = {
 
 static const field search_fields[] = {
     FIELD(search_outcome, name, AS_TEXT),
-    FIELD(search_outcome, goals, AS_STRUCTS, &goal_form),
+    FIELD(search_outcome, goals, AS_STRUCTS, &goal_schema),
     {0},
 };
 
@@ -215,7 +215,7 @@ static const struct {
     {"nearest", "nearest_index", offsetof(search_outcome, nearest)},
 };
 
-static const form rejection_form = {
+static const struct_schema rejection_schema = {
     sizeof(rejection),
     (const field[]){FIELD(rejection, what, AS_TEXT), FIELD(rejection, why, AS_TEXT), {0}},
 };
@@ -229,9 +229,9 @@ static const field study_fields[] = {
     STUDY(subject, AS_TEXT),
     STUDY(machine, AS_TEXT_OR_NULL),
     STUDY(seconds, AS_NUMBER),
-    STUDY(method, AS_STRUCT, &method_form),
+    STUDY(method, AS_STRUCT, &method_schema),
     STUDY(warnings, AS_NAMES),
-    STUDY(points, AS_POINTERS, &point_form, .indent = "\n  "),
+    STUDY(points, AS_POINTERS, &point_schema, .indent = "\n  "),
     {0},
 };
 
@@ -240,14 +240,14 @@ static const field tune_fields[] = {
     STUDY(unfinished, AS_TRUTH),
     STUDY(probes, AS_COUNT),
     STUDY(predictions, AS_COUNT),
-    STUDY(rejected, AS_STRUCTS, &rejection_form),
+    STUDY(rejected, AS_STRUCTS, &rejection_schema),
     STUDY(written, AS_NAMES),
     {0},
 };
 
 void point_to_json(const plumb_point *point, buffer *out)
 {
-    form_add_object(out, &point_form, point);
+    schema_add_object(out, &point_schema, point);
 }
 
 plumb_error *plumb_point_json(const plumb_point *point, char **out)
@@ -275,13 +275,13 @@ static void add_outcome(buffer *out, const search_outcome *search)
     }
     if (search->best && search->baseline)
         gain = estimate_ratio(search->best->throughput, search->baseline->throughput);
-    form_add_estimate(out, "gain", &gain);
+    schema_add_estimate(out, "gain", &gain);
 }
 
 static void add_search(buffer *out, const plumb_study *study, const search_outcome *search)
 {
     buffer_puts(out, "\n {");
-    form_add_fields(out, search_fields, search);
+    schema_add_fields(out, search_fields, search);
     for (size_t i = 0; i < COUNT_OF(chosen_points); i++) {
         double index = NAN;
         for (size_t k = 0; k < study->points.count; k++)
@@ -296,9 +296,9 @@ static void add_search(buffer *out, const plumb_study *study, const search_outco
 void study_to_json(const plumb_study *study, buffer *out)
 {
     buffer_printf(out, "{\"version\": %d, \"plumb\": \"" PLUMB_VERSION "\"", REPORT_VERSION);
-    form_add_fields(out, study_fields, study);
+    schema_add_fields(out, study_fields, study);
     if (study->kind != STUDY_BENCH || study->searches.count) {
-        form_add_fields(out, tune_fields, study);
+        schema_add_fields(out, tune_fields, study);
         add_outcome(out, study->searches.count ? study->searches.items[0] : &(search_outcome){0});
         buffer_puts(out, ",\n \"searches\": [");
         for (size_t i = 0; i < study->searches.count; i++) {
@@ -313,14 +313,14 @@ void study_to_json(const plumb_study *study, buffer *out)
 plumb_error *point_from_json(arena *pool, const json *tree, plumb_point **out)
 {
     TRY(ARENA_NEW(pool, *out, 1));
-    return form_read_fields(pool, point_form.fields, tree, *out);
+    return schema_read_fields(pool, point_schema.fields, tree, *out);
 }
 
 static plumb_error *read_search(const json *tree, plumb_study *study)
 {
     search_outcome *search;
     TRY(ARENA_NEW(&study->pool, search, 1));
-    TRY(form_read_fields(&study->pool, search_fields, tree, search));
+    TRY(schema_read_fields(&study->pool, search_fields, tree, search));
     for (size_t i = 0; i < search->goals.count; i++)
         search->goals.items[i].size = sizeof(plumb_goal);
     for (size_t i = 0; i < COUNT_OF(chosen_points); i++) {
@@ -351,8 +351,8 @@ plumb_error *study_from_json(const json *tree, plumb_study *out)
     if (!json_get(tree, "command", JSON_STRING) || !json_get(tree, "points", JSON_ARRAY))
         return error_invalid(
             "it has no points, so it is no report of `plumb bench` or `plumb tune`");
-    TRY(form_read_fields(&out->pool, study_fields, tree, out));
-    TRY(form_read_fields(&out->pool, tune_fields, tree, out));
+    TRY(schema_read_fields(&out->pool, study_fields, tree, out));
+    TRY(schema_read_fields(&out->pool, tune_fields, tree, out));
     for (const json *item = searches ? searches->first : NULL; item; item = item->next)
         TRY(plumb_error_wrap(read_search(item, out), "searches"));
     return NULL;

@@ -50,7 +50,7 @@ typedef struct {
 } slice;
 
 struct tally {
-    tally_terms terms;
+    tally_setup setup;
     double began, last_done; /* The second is where the open slice starts. */
     uint64_t last_issued, opening_count;
     double slice_size;             /* 0 during the opening. */
@@ -70,12 +70,12 @@ static void release_tally(void *object)
         hdr.hdr_close(t->slices[i].latencies);
 }
 
-plumb_error *tally_new(arena *pool, const tally_terms *terms, tally **out)
+plumb_error *tally_new(arena *pool, const tally_setup *setup, tally **out)
 {
     static const char *const names[] = {FUNCTIONS(LIBRARY_NAME) NULL};
     TRY(library_bind("libhdr_histogram.so.6", "HdrHistogram_c", names, &hdr));
     TRY(ARENA_NEW(pool, *out, 1));
-    (*out)->terms = *terms;
+    (*out)->setup = *setup;
     return arena_own(pool, release_tally, *out);
 }
 
@@ -149,7 +149,7 @@ static void close_slice(tally *t, const timing *last)
 
 static void start_slices(tally *t, double size, double at, uint64_t issued)
 {
-    double turn = (double)MAX(MAX(t->terms.concurrency, t->terms.replayed), 1);
+    double turn = (double)MAX(MAX(t->setup.concurrency, t->setup.replayed), 1);
     t->slice_size = turn * fmax(round(size / turn), 1);
     t->last_done = at;
     t->last_issued = issued;
@@ -161,7 +161,7 @@ static void start_slices(tally *t, double size, double at, uint64_t issued)
 
 static void add_to_opening(tally *t, const timing *r)
 {
-    const plumb_point_options *o = t->terms.options;
+    const plumb_point_options *o = t->setup.options;
     double elapsed = r->done - t->began;
     double ms = (r->done - r->due) * 1e3;
     t->warm_up_max_ms = fmax(t->warm_up_max_ms, ms);
@@ -177,14 +177,14 @@ static void add_to_opening(tally *t, const timing *r)
         return;
     if (o->request_count)
         start_slices(t, (double)o->request_count / MOST_SLICES, r->done, r->issued);
-    else if (t->opening_count >= t->terms.concurrency && elapsed >= OPENING_S)
+    else if (t->opening_count >= t->setup.concurrency && elapsed >= OPENING_S)
         start_slices(t, (double)t->opening_count / elapsed * SLICE_S, r->done, r->issued);
 }
 
 static bool is_overdue(const tally *t, double now)
 {
     double seconds = 0, count = 0;
-    if (t->terms.options->request_count || now - t->last_done < OVERDUE * SLICE_S)
+    if (t->setup.options->request_count || now - t->last_done < OVERDUE * SLICE_S)
         return false;
     for (size_t i = 0; i < t->closed; i++) {
         seconds += t->slices[i].seconds;
@@ -201,11 +201,11 @@ void tally_end(tally *t, double ended)
 
 plumb_error *tally_take(tally *t, const timing *request)
 {
-    const plumb_point_options *o = t->terms.options;
+    const plumb_point_options *o = t->setup.options;
     t->began = t->began ? t->began : request->due;
     if (!t->slice_size && o->request_count && !o->warm_up_requests)
         start_slices(t, (double)o->request_count / MOST_SLICES,
-                     t->began - (t->terms.rate ? 1 / t->terms.rate : 0), 0);
+                     t->began - (t->setup.rate ? 1 / t->setup.rate : 0), 0);
     if (!t->slice_size) {
         add_to_opening(t, request);
         return NULL;
@@ -238,7 +238,7 @@ plumb_error *tally_take_straggler(tally *t, const timing *request, double ended)
 
 bool tally_has_enough(const tally *t)
 {
-    return t->closed >= 3 && total_of(t).count >= (double)t->terms.options->least_requests;
+    return t->closed >= 3 && total_of(t).count >= (double)t->setup.options->least_requests;
 }
 
 /* Only what has been slow from the very start is warm-up. A rule that minimised the variance, as
@@ -261,7 +261,7 @@ static size_t count_slow_start(const tally *t)
 bool tally_trim(tally *t)
 {
     size_t count =
-        t->closed < LEAST_SLICES || t->terms.options->request_count ? 0 : count_slow_start(t);
+        t->closed < LEAST_SLICES || t->setup.options->request_count ? 0 : count_slow_start(t);
     bool moved = t->has_moved || count;
     for (size_t i = 0; i < count; i++) {
         t->warm_up_s += t->slices[i].seconds;
@@ -295,7 +295,7 @@ static batches gather(const tally *t)
         size_t k = batch_of(t, &b, i);
         b.requests[k] += s->count;
         b.sums_ms[k] += s->sum_ms;
-        b.rows[k] += s->seconds > 0 || i < t->closed ? s->count * (double)t->terms.rows : 0;
+        b.rows[k] += s->seconds > 0 || i < t->closed ? s->count * (double)t->setup.rows : 0;
         b.seconds[k] += s->seconds;
         b.issued[k] += s->issued;
     }
@@ -308,10 +308,10 @@ static plumb_estimate throughput_of(const tally *t, const batches *b)
 {
     plumb_estimate by_clock = interval_of_ratio(b->rows, b->seconds, b->count);
     double nominal[MOST_BATCHES];
-    if (t->terms.concurrency || t->terms.replayed || t->terms.options->request_count)
+    if (t->setup.concurrency || t->setup.replayed || t->setup.options->request_count)
         return by_clock;
     for (size_t k = 0; k < b->count; k++)
-        nominal[k] = b->issued[k] / t->terms.rate;
+        nominal[k] = b->issued[k] / t->setup.rate;
     plumb_estimate by_requests = interval_of_ratio(b->rows, nominal, b->count);
     slice all = total_of(t);
     /* Within a thousandth of the whole. */
@@ -331,7 +331,7 @@ static void count_beyond(struct hdr_histogram *latencies, const int64_t *bounds,
 
 static plumb_error *find_quantiles(const tally *t, const batches *b, plumb_point *out)
 {
-    const double percents[QUANTILES] = {50, 90, 95, 99, t->terms.options->percentile};
+    const double percents[QUANTILES] = {50, 90, 95, 99, t->setup.options->percentile};
     plumb_estimate *figures[QUANTILES] = {&out->p50_ms, &out->p90_ms, &out->p95_ms, &out->p99_ms,
                                           &out->percentile_ms};
     double beyond[QUANTILES][MOST_BATCHES] = {0}, longest_ms = total_of(t).max_ms;
@@ -370,12 +370,12 @@ static bool is_overloaded(const tally *t, const batches *b)
     for (size_t k = 1; k < b->count; k++)
         falls += b->sums_ms[k] / b->requests[k] <= b->sums_ms[k - 1] / b->requests[k - 1];
     double growth_s = (b->sums_ms[last] / b->requests[last] - b->sums_ms[0] / b->requests[0]) / 1e3;
-    return !t->terms.concurrency && falls <= 1 && growth_s > 0.03 * total_of(t).seconds;
+    return !t->setup.concurrency && falls <= 1 && growth_s > 0.03 * total_of(t).seconds;
 }
 
 plumb_error *tally_judge(tally *t, double oldest_s, tally_state *out)
 {
-    const plumb_point_options *o = t->terms.options;
+    const plumb_point_options *o = t->setup.options;
     *out = TALLY_ROUGH;
     if (t->closed < LEAST_SLICES)
         return NULL;

@@ -18,12 +18,12 @@ typedef struct {
     double rate;                        /* and then the mean rate. */
     size_t rows;                        /* In each request. */
     size_t replayed;                    /* How many gaps go round, or 0. */
-} tally_terms;
+} tally_setup;
 
 typedef struct tally tally;
 
 /* Loads HdrHistogram. The arena owns it. */
-plumb_error *tally_new(arena *pool, const tally_terms *terms, tally **out);
+plumb_error *tally_new(arena *pool, const tally_setup *setup, tally **out);
 /* In the order in which they were done. */
 plumb_error *tally_take(tally *t, const timing *request);
 /* For one that was still out when the load ended. It counts if it had by then been out for longer

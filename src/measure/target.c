@@ -4,7 +4,7 @@
 #include "protocol/codec.h"
 #include "tensor/data.h"
 
-enum { MOST_MEMBERS = 256 };
+enum { MOST_MODELS = 256 };
 
 /* A server that lacks an extension refuses the call. One that has gone is another matter. */
 static plumb_error *unless_refused(plumb_error *err)
@@ -27,21 +27,20 @@ static plumb_error *ask_config(const target *t, arena *pool, const char *name, c
     return unless_refused(err);
 }
 
-static plumb_error *add_members(target *t, arena *pool, const model_config *config)
+static plumb_error *add_steps(target *t, arena *pool, const model_config *config)
 {
     const config_ensemble *ensemble = config ? config->ensemble_scheduling : NULL;
-    for (size_t i = 0; ensemble && i < ensemble->step.count && t->members.count < MOST_MEMBERS;
-         i++) {
+    for (size_t i = 0; ensemble && i < ensemble->step.count && t->models.count < MOST_MODELS; i++) {
         const char *name = ensemble->step.items[i]->model_name;
         const model_config *inner;
         size_t at = 0;
-        while (at < t->members.count && strcmp(t->members.items[at], name) != 0)
+        while (at < t->models.count && strcmp(t->models.items[at], name) != 0)
             at++;
-        if (at < t->members.count)
+        if (at < t->models.count)
             continue;
-        TRY(LIST_ADD(pool, &t->members, name));
+        TRY(LIST_ADD(pool, &t->models, name));
         TRY(ask_config(t, pool, name, "", &inner));
-        TRY(add_members(t, pool, inner));
+        TRY(add_steps(t, pool, inner));
     }
     return NULL;
 }
@@ -95,8 +94,8 @@ plumb_error *target_open(arena *pool, target *t)
                                address->model,
                                c->sequence_batching ? "a model of sequences" : "decoupled");
     t->max_batch_size = c ? (size_t)MAX(c->max_batch_size, 0) : 0;
-    TRY(LIST_ADD(pool, &t->members, address->model));
-    return add_members(t, pool, c);
+    TRY(LIST_ADD(pool, &t->models, address->model));
+    return add_steps(t, pool, c);
 }
 
 plumb_error *outputs_of_reply(arena *pool, const infer_message *reply, plumb_tensors **out)
@@ -148,8 +147,8 @@ static void add_version(plumb_server_times *sum, const model_statistics *s)
 plumb_error *target_count(const target *t, arena *pool, server_counts *out)
 {
     *out = (server_counts){0};
-    for (size_t i = 0; i < t->members.count; i++) {
-        plumb_server_times sum = {t->members.items[i], ""};
+    for (size_t i = 0; i < t->models.count; i++) {
+        plumb_server_times sum = {t->models.items[i], ""};
         plain_request request = {.name = sum.name, i ? "" : t->client_options.address.version};
         part_list *reply;
         plumb_error *err = client_call(t->client, pool, RPC_STATISTICS, &request, (void **)&reply);

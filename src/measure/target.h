@@ -19,7 +19,7 @@ typedef struct {
     const model_metadata *metadata;
     const model_config *config; /* NULL if the server does not tell. */
     size_t max_batch_size;      /* 0 if its inputs have no axis for the batch. */
-    name_list members;          /* Itself, and then the steps of an ensemble, however deep. */
+    name_list models;           /* Itself, and then the steps of an ensemble, however deep. */
 } target;
 
 /* Asks the server about the model that the address names, or if it names none its only one. */
@@ -30,7 +30,7 @@ plumb_error *target_infer(const target *t, arena *pool, const plumb_tensors *inp
 /* The tensors of a reply. The arena owns them. */
 plumb_error *outputs_of_reply(arena *pool, const infer_message *reply, plumb_tensors **out);
 
-/* Totals for each member, in the place of means. None if the server keeps no statistics. */
+/* Totals for each model, in the place of means. None if the server keeps no statistics. */
 typedef LIST(plumb_server_times) server_counts;
 
 plumb_error *target_count(const target *t, arena *pool, server_counts *out);

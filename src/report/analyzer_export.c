@@ -146,7 +146,7 @@ static void add_figure(buffer *out, const plumb_point *point, const plumb_record
 {
     bool is_usage = false;
     double value = NAN;
-    tally merged = {type->merge};
+    reduction merged = {type->merge};
     for (size_t i = 0; i < point->usage_count; i++) {
         const plumb_record *record = &point->usage[i];
         is_usage |= record->type == type;
@@ -158,13 +158,13 @@ static void add_figure(buffer *out, const plumb_point *point, const plumb_record
         return;
     }
     for (size_t i = 0; i < point->part_count; i++)
-        tally_add(&merged, point_figure(point, i, type).value);
-    if (isnan(tally_result(&merged))) {
+        reduction_add(&merged, point_figure(point, i, type).value);
+    if (isnan(reduction_result(&merged))) {
         csv_number(out, NAN);
         return;
     }
     buffer_puts(out, "\"");
-    text_number(out, tally_result(&merged));
+    text_number(out, reduction_result(&merged));
     for (size_t i = 0; i < point->part_count; i++) {
         buffer_puts(out, i ? "," : ", [");
         text_number(out, point_figure(point, i, type).value);
@@ -257,28 +257,28 @@ static plumb_error *save_table(exporter *e, const char *folder, plumb_names keys
     return report_save_text(NULL, path, &text);
 }
 
-static plumb_error *save_all(exporter *e, const plumb_study *study, const tune_brief *brief)
+static plumb_error *save_all(exporter *e, const plumb_study *study, const tune_params *params)
 {
-    const char *results = arena_printf(&e->pool, "%s/results", brief->export_path);
-    const char *reports = arena_printf(&e->pool, "%s/reports", brief->export_path);
+    const char *results = arena_printf(&e->pool, "%s/results", params->export_path);
+    const char *reports = arena_printf(&e->pool, "%s/reports", params->export_path);
     const char *summary =
-        arena_printf(&e->pool, "%s/reports/result_summary.html", brief->export_path);
+        arena_printf(&e->pool, "%s/reports/result_summary.html", params->export_path);
     if (!results || !reports || !summary)
         return error_no_memory();
     TRY(list_rows(e, study));
     TRY(path_make_folders(results));
-    TRY(save_table(e, results, brief->inference_fields, false));
-    TRY(save_table(e, results, brief->gpu_fields, true));
-    if (brief->skips_reports)
+    TRY(save_table(e, results, params->inference_fields, false));
+    TRY(save_table(e, results, params->gpu_fields, true));
+    if (params->skips_reports)
         return NULL;
     TRY(path_make_folders(reports));
-    return report_save(&(report_source){.study = study, .brief = brief}, summary);
+    return report_save(&(report_source){.study = study, .params = params}, summary);
 }
 
-plumb_error *analyzer_export(const plumb_study *study, const tune_brief *brief)
+plumb_error *analyzer_export(const plumb_study *study, const tune_params *params)
 {
     exporter e = {0};
-    plumb_error *err = brief->export_path ? save_all(&e, study, brief) : NULL;
+    plumb_error *err = params->export_path ? save_all(&e, study, params) : NULL;
     arena_free(&e.pool);
     return err;
 }

@@ -85,7 +85,7 @@ static plumb_error *render_html(const report_source *source, buffer *out)
     if (source->result)
         return report_html(source->result, out);
     if (source->study)
-        return study_html(source->study, source->brief, out);
+        return study_html(source->study, source->params, out);
     if (source->findings)
         findings_html(source->findings, out);
     else

@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "format/engine_file.h"
 #include "plumb/report.h"
-#include "tune/brief.h"
+#include "tune/params.h"
 
 /* How a command ends, which JUnit's and Markdown's verdicts then follow. */
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     const engine_record *engine;
     const char *trouble; /* Why there is no result. It needs an ending. */
 
-    const tune_brief *brief;     /* A study's page gets its plots too. May be NULL. */
+    const tune_params *params;   /* A study's page gets its plots too. May be NULL. */
     const report_ending *ending; /* May be NULL. */
 } report_source;
 

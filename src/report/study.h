@@ -4,7 +4,7 @@
 
 #include "measure/study.h"
 #include "report/page.h"
-#include "tune/brief.h"
+#include "tune/params.h"
 
 /* perf_analyzer's standard output: its start, what it says of each point, and its end. */
 void perf_show_settings(const plumb_study *study, page *out);
@@ -19,7 +19,7 @@ void tune_show_point(const plumb_study *study, const plumb_point *point, page *o
 void tune_show_outcome(const plumb_study *study, const char *bench_words, page *out);
 /* The command that serves the winners. The study must have written some. */
 void phrase_serving(buffer *out, const plumb_study *study);
-/* Model Analyzer's tables and the page, under the brief's export_path if it has one. */
-plumb_error *analyzer_export(const plumb_study *study, const tune_brief *brief);
+/* Model Analyzer's tables and the page, under export_path if the parameters have one. */
+plumb_error *analyzer_export(const plumb_study *study, const tune_params *params);
 
 #endif

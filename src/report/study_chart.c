@@ -34,7 +34,7 @@ typedef struct {
 typedef struct {
     arena pool;
     const plumb_study *study;
-    const plot_brief *plot;
+    const plot_params *plot;
     LIST(mark) marks;
     LIST(series) series;
     LIST(limit) limits;
@@ -439,7 +439,7 @@ static bool is_in_ms(const plumb_record_type *type)
 }
 
 plumb_error *study_chart(const plumb_study *study, const search_outcome *only,
-                         const plot_brief *plot, buffer *out)
+                         const plot_params *plot, buffer *out)
 {
     scatter s = {.study = study,
                  .plot = plot,

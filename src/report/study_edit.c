@@ -92,14 +92,14 @@ static const char *model_of(const plumb_study *study, const search_outcome *sear
     return name;
 }
 
-static plumb_error *set_limits(plumb_study *study, search_outcome *search, const tune_brief *brief,
-                               double budget_ms, bool *looser)
+static plumb_error *set_limits(plumb_study *study, search_outcome *search,
+                               const tune_params *params, double budget_ms, bool *looser)
 {
     const plumb_record_type *p99 = record_type(RECORD_LATENCY_P99);
     if (!search->goals.count)
         TRY(LIST_ADD(&study->pool, &search->goals, (plumb_goal){sizeof(plumb_goal)}));
     for (size_t i = 0; i < search->goals.count; i++) {
-        const plumb_goal *asked = &brief_of(brief, model_of(study, search, i))->goal;
+        const plumb_goal *asked = &params_of(params, model_of(study, search, i))->goal;
         plumb_goal *goal = &search->goals.items[i];
         for (size_t k = 0; k < asked->constraint_count; k++) {
             plumb_constraint limit = asked->constraints[k];
@@ -157,11 +157,11 @@ static const plumb_point *better(const plumb_point *so_far, const plumb_point *p
 }
 
 static plumb_error *judge_search(plumb_study *study, search_outcome *search,
-                                 const tune_brief *brief, double budget_ms)
+                                 const tune_params *params, double budget_ms)
 {
     const plumb_point *top = NULL, *usual = NULL;
     bool looser = false, found_none = search->goals.count && search->nearest;
-    TRY(set_limits(study, search, brief, budget_ms, &looser));
+    TRY(set_limits(study, search, params, budget_ms, &looser));
     for (size_t i = 0; i < study->points.count; i++) {
         plumb_point *point = study->points.items[i];
         if (search_of(study, point) != search)
@@ -195,23 +195,23 @@ static bool is_among(const char *name, plumb_names names)
     return false;
 }
 
-bool study_has_limits(const tune_brief *brief, double budget_ms)
+bool study_has_limits(const tune_params *params, double budget_ms)
 {
-    bool any = budget_ms > 0 || brief->usual.goal.constraint_count;
-    for (size_t i = 0; i < brief->models.count; i++)
-        any |= brief->models.items[i].goal.constraint_count > 0;
+    bool any = budget_ms > 0 || params->usual.goal.constraint_count;
+    for (size_t i = 0; i < params->models.count; i++)
+        any |= params->models.items[i].goal.constraint_count > 0;
     return any;
 }
 
 /* Constraints under a name that no measurement has would otherwise be met by all. */
-static plumb_error *check_limited_models(plumb_study *study, const tune_brief *brief)
+static plumb_error *check_limited_models(plumb_study *study, const tune_params *params)
 {
     name_list measured = {0};
     for (size_t i = 0; i < study->searches.count; i++)
         for (size_t k = 0; k < MAX(study->searches.items[i]->goals.count, 1); k++)
             TRY(LIST_ADD(&study->pool, &measured, model_of(study, study->searches.items[i], k)));
-    for (const model_brief *m = brief->models.items;
-         m && m < brief->models.items + brief->models.count; m++)
+    for (const model_params *m = params->models.items;
+         m && m < params->models.items + params->models.count; m++)
         if (m->goal.constraint_count && !is_among(m->name, names_of(&measured)))
             return plumb_error_wrap(
                 error_unknown_name("measured model", m->name, names_of(&measured)),
@@ -219,7 +219,7 @@ static plumb_error *check_limited_models(plumb_study *study, const tune_brief *b
     return NULL;
 }
 
-plumb_error *study_apply_limits(plumb_study *study, const tune_brief *brief, double budget_ms)
+plumb_error *study_apply_limits(plumb_study *study, const tune_params *params, double budget_ms)
 {
     size_t written = study->written.count;
     for (size_t i = 0; i < study->points.count; i++) {
@@ -230,12 +230,12 @@ plumb_error *study_apply_limits(plumb_study *study, const tune_brief *brief, dou
         search->name = study->points.items[i]->model;
         TRY(LIST_ADD(&study->pool, &study->searches, search));
     }
-    TRY(check_limited_models(study, brief));
+    TRY(check_limited_models(study, params));
     /* A `bench` that failed for its own reasons stays failed. */
     study->passed |= study->kind == STUDY_TUNE && !study->unfinished;
     study->passed &= study->searches.count > 0;
     for (size_t i = 0; i < study->searches.count; i++) {
-        TRY(judge_search(study, study->searches.items[i], brief, budget_ms));
+        TRY(judge_search(study, study->searches.items[i], params, budget_ms));
         study->passed &= study->searches.items[i]->best != NULL;
     }
     if (written == study->written.count)

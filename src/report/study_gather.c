@@ -28,10 +28,11 @@ static plumb_error *load_joined(plumb_names paths, plumb_study **out)
     return err;
 }
 
-static plumb_error *load(const plumb_gather_options *o, const tune_brief *brief, plumb_study **out)
+static plumb_error *load(const plumb_gather_options *o, const tune_params *params,
+                         plumb_study **out)
 {
     if (!o->paths.count)
-        return plumb_error_wrap(plumb_study_load(brief->store, out),
+        return plumb_error_wrap(plumb_study_load(params->store, out),
                                 "no file is named, so the last search of `plumb tune` is read");
     for (size_t i = 0; i < o->setting_count; i++)
         if (strcmp(o->settings[i].key, "checkpoint_directory") == 0)
@@ -40,26 +41,26 @@ static plumb_error *load(const plumb_gather_options *o, const tune_brief *brief,
                                : load_joined(o->paths, out);
 }
 
-plumb_error *study_gather(arena *pool, const plumb_gather_options *o, tune_brief *brief,
+plumb_error *study_gather(arena *pool, const plumb_gather_options *o, tune_params *params,
                           plumb_study **out)
 {
     if (!(o->latency_budget_ms >= 0 && isfinite(o->latency_budget_ms)))
         return error_invalid("a latency budget is milliseconds above 0, and not %g",
                              o->latency_budget_ms);
-    TRY(brief_read(pool, o->config_file, o->settings, o->setting_count, brief));
-    for (size_t i = 0; i < brief->warnings.count; i++)
-        observe_log(o->observer, PLUMB_LOG_WARNING, "%s", brief->warnings.items[i]);
-    TRY(load(o, brief, out));
-    if (study_has_limits(brief, o->latency_budget_ms))
-        TRY(study_apply_limits(*out, brief, o->latency_budget_ms));
-    return study_keep_configs(*out, brief->report_configs);
+    TRY(params_read(pool, o->config_file, o->settings, o->setting_count, params));
+    for (size_t i = 0; i < params->warnings.count; i++)
+        observe_log(o->observer, PLUMB_LOG_WARNING, "%s", params->warnings.items[i]);
+    TRY(load(o, params, out));
+    if (study_has_limits(params, o->latency_budget_ms))
+        TRY(study_apply_limits(*out, params, o->latency_budget_ms));
+    return study_keep_configs(*out, params->report_configs);
 }
 
 static plumb_error *gather_and_save(arena *pool, const plumb_gather_options *given,
                                     plumb_study **out)
 {
     plumb_gather_options options;
-    tune_brief brief;
+    tune_params params;
     TRY(options_copy(&options, sizeof options, given));
     for (size_t i = 0; i < options.outputs.count; i++) {
         TRY(plumb_study_check_path(options.outputs.items[i]));
@@ -68,11 +69,11 @@ static plumb_error *gather_and_save(arena *pool, const plumb_gather_options *giv
                 return error_invalid("the report would replace %s, which it reads; name another",
                                      options.paths.items[k]);
     }
-    TRY(study_gather(pool, &options, &brief, out));
+    TRY(study_gather(pool, &options, &params, out));
     for (size_t i = 0; i < options.outputs.count; i++)
-        TRY(report_save(&(report_source){.study = *out, .brief = &brief},
+        TRY(report_save(&(report_source){.study = *out, .params = &params},
                         options.outputs.items[i]));
-    return analyzer_export(*out, &brief);
+    return analyzer_export(*out, &params);
 }
 
 /* Frees both the arena and, after a failure, the study. */

@@ -130,10 +130,10 @@ static void add_search(buffer *out, const search_outcome *search)
 }
 
 /* Searches of different models get a chart each. Files are joined in order to be compared. */
-static plumb_error *add_charts(buffer *out, const plumb_study *study, const tune_brief *brief)
+static plumb_error *add_charts(buffer *out, const plumb_study *study, const tune_params *params)
 {
-    const plot_brief usual = {.x = record_type(RECORD_LATENCY_P99),
-                              .y = record_type(RECORD_THROUGHPUT)};
+    const plot_params usual = {.x = record_type(RECORD_LATENCY_P99),
+                               .y = record_type(RECORD_THROUGHPUT)};
     bool apart = study->kind == STUDY_TUNE && study->searches.count > 1;
     for (size_t i = 0; i < study->searches.count; i++) {
         add_search(out, study->searches.items[i]);
@@ -144,8 +144,8 @@ static plumb_error *add_charts(buffer *out, const plumb_study *study, const tune
         buffer_puts(out, "<h2>Throughput against latency</h2>\n");
         TRY(study_chart(study, NULL, &usual, out));
     }
-    for (size_t i = 0; brief && i < brief->plots.count; i++) {
-        const plot_brief *plot = &brief->plots.items[i];
+    for (size_t i = 0; params && i < params->plots.count; i++) {
+        const plot_params *plot = &params->plots.items[i];
         html_element(out, "<h2>", plot->title, plot->config ? ": " : "");
         html_element(out, "", plot->config, "</h2>\n");
         TRY(study_chart(study, NULL, plot, out));
@@ -273,7 +273,7 @@ static void add_table(buffer *out, const plumb_study *study)
     html_table_end(out);
 }
 
-plumb_error *study_html(const plumb_study *study, const tune_brief *brief, buffer *out)
+plumb_error *study_html(const plumb_study *study, const tune_params *params, buffer *out)
 {
     if (study->unfinished)
         html_begin_titled(out, "Unfinished search", study->subject);
@@ -283,7 +283,7 @@ plumb_error *study_html(const plumb_study *study, const tune_brief *brief, buffe
         html_begin(out, study->passed, study->subject);
     buffer_puts(out, style);
     add_facts(out, study);
-    TRY(add_charts(out, study, brief));
+    TRY(add_charts(out, study, params));
     add_reasons(out, study);
     study_breakdown(study, out);
     add_table(out, study);

@@ -9,7 +9,7 @@ static void release_child(void *c)
     process_free(&((child *)c)->process);
 }
 
-plumb_error *child_start(arena *pool, const child_order *order, double timeout_s,
+plumb_error *child_start(arena *pool, const child_request *request, double timeout_s,
                          const volatile int *stop, child **out)
 {
     const char *argv[] = {NULL, "tune", NULL};
@@ -20,7 +20,7 @@ plumb_error *child_start(arena *pool, const child_order *order, double timeout_s
     TRY(arena_own(pool, release_child, c));
     /* As `plumb serve` has it. */
     TRY(process_start(argv, true, "GOMP_SPINCOUNT=10000", &c->process));
-    return channel_send(c->process.channel, order, sizeof *order, -1)
+    return channel_send(c->process.channel, request, sizeof *request, -1)
                ? NULL
                : child_explain(c, error_errno("cannot reach %s", argv[0]));
 }
@@ -46,7 +46,7 @@ plumb_error *child_explain(child *c, plumb_error *err)
     return buffer_to_error(&text, PLUMB_CRASHED);
 }
 
-plumb_error *child_await(child *c, child_news *out)
+plumb_error *child_await(child *c, child_message *out)
 {
     double limit = clock_seconds() + c->timeout_s;
     while (!process_poll(&c->process, GLANCE_S)) {
@@ -59,24 +59,26 @@ plumb_error *child_await(child *c, child_news *out)
     if (channel_receive(c->process.channel, out, sizeof *out, NULL) != sizeof *out)
         return child_explain(c, plumb_error_new(PLUMB_IO, "its process does not answer"));
     out->text[sizeof out->text - 1] = 0;
-    return out->kind == NEWS_FAILED ? plumb_error_new((plumb_code)out->number, "%s", out->text)
-                                    : NULL;
+    return out->kind == MESSAGE_FAILED ? plumb_error_new((plumb_code)out->number, "%s", out->text)
+                                       : NULL;
 }
 
-plumb_error *child_find_costs(const child_order *order, double timeout_s, const volatile int *stop,
-                              const plumb_observer *observer, arena *pool, cost_curve *out)
+plumb_error *child_find_costs(const child_request *request, double timeout_s,
+                              const volatile int *stop, const plumb_observer *observer, arena *pool,
+                              cost_curve *out)
 {
     arena running = {0};
-    child_news news = {0};
+    child_message message = {0};
     child *c;
-    plumb_error *err = child_start(&running, order, timeout_s, stop, &c);
-    while (!err && news.kind != NEWS_DONE && !(err = child_await(c, &news))) {
+    plumb_error *err = child_start(&running, request, timeout_s, stop, &c);
+    while (!err && message.kind != MESSAGE_DONE && !(err = child_await(c, &message))) {
         observe_progress(observer, "Probing", 0, 0);
-        if (news.kind == NEWS_READY)
-            out->load_s = news.seconds[0];
-        if (news.kind == NEWS_COST)
-            err = LIST_ADD(pool, &out->costs,
-                           (batch_cost){(size_t)news.number, news.seconds[0], news.seconds[1]});
+        if (message.kind == MESSAGE_READY)
+            out->load_s = message.seconds[0];
+        if (message.kind == MESSAGE_COST)
+            err = LIST_ADD(
+                pool, &out->costs,
+                (batch_cost){(size_t)message.number, message.seconds[0], message.seconds[1]});
     }
     arena_free(&running);
     return err;

@@ -9,7 +9,7 @@
 enum { MOST_RUNS = 64, PATIENCE = 2 };
 
 #define TIMING_S 0.06 /* For each figure, unless its few runs take longer. */
-#define BRIEF_RUN_S 0.02
+#define SHORT_RUN_S 0.02
 #define WORTHWHILE 0.97 /* A larger batch must cost less than this for each row. */
 
 typedef struct {
@@ -20,9 +20,9 @@ typedef struct {
     atomic_int *unfinished;
     double seconds;
     plumb_error *error;
-} member;
+} timed_instance;
 
-static plumb_error *run_once(const member *m, double *seconds)
+static plumb_error *run_once(const timed_instance *m, double *seconds)
 {
     plumb_tensors *outputs;
     double began = clock_seconds();
@@ -39,11 +39,11 @@ static plumb_error *run_once(const member *m, double *seconds)
 /* The first run at a shape makes plans and takes memory, so it counts only if it is the faster. */
 static void *time_runs(void *argument)
 {
-    member *m = argument;
+    timed_instance *m = argument;
     double runs[MOST_RUNS] = {0}, total = 0, unused;
     size_t count = 0;
     while (!m->error && count < MOST_RUNS &&
-           (count < 2 || total < TIMING_S || (count < 3 && runs[1] < 5 * BRIEF_RUN_S))) {
+           (count < 2 || total < TIMING_S || (count < 3 && runs[1] < 5 * SHORT_RUN_S))) {
         m->error = run_once(m, &runs[count]);
         total += count ? runs[count] : 0;
         count++;
@@ -51,21 +51,21 @@ static void *time_runs(void *argument)
     doubles_sort(runs, count);
     m->seconds = runs[(MAX(count, 2) - 2) / 2];
     /* Those that are still timing must not find the machine emptier than it is. */
-    for (--*m->unfinished; !m->error && *m->unfinished && m->seconds < BRIEF_RUN_S;)
+    for (--*m->unfinished; !m->error && *m->unfinished && m->seconds < SHORT_RUN_S;)
         m->error = run_once(m, &unused);
     return NULL;
 }
 
-static plumb_error *time_crowd(member *crowd, int count, const plumb_tensors *inputs, size_t rows,
-                               double *out)
+static plumb_error *time_crowd(timed_instance *crowd, int count, const plumb_tensors *inputs,
+                               size_t rows, double *out)
 {
     atomic_int unfinished = count;
     plumb_error *err = NULL;
     double rate = 0;
     int started = 0;
     for (; started < count; started++) {
-        member *m = &crowd[started];
-        *m = (member){m->context, inputs, rows, .unfinished = &unfinished};
+        timed_instance *m = &crowd[started];
+        *m = (timed_instance){m->context, inputs, rows, .unfinished = &unfinished};
         if (!thread_start("plumb-probe", time_runs, m, &m->thread))
             break;
     }
@@ -82,8 +82,8 @@ static plumb_error *time_crowd(member *crowd, int count, const plumb_tensors *in
 }
 
 /* Long runs are slowed by a crowd in the same measure at any size, so that is found only once. */
-static plumb_error *time_size(member *crowd, int count, const tensors_list *samples,
-                              double *slowing, child_news *out)
+static plumb_error *time_size(timed_instance *crowd, int count, const tensors_list *samples,
+                              double *slowing, child_message *out)
 {
     size_t rows = (size_t)out->number;
     plumb_tensors *inputs = samples->items[0];
@@ -92,38 +92,38 @@ static plumb_error *time_size(member *crowd, int count, const tensors_list *samp
     plumb_error *err = rows > 1 ? tensors_stack(&pool, samples, 0, rows, &inputs) : NULL;
     err = err ? err : time_crowd(crowd, count, inputs, rows, crowded);
     *alone = *crowded / *slowing;
-    if (!err && count > 1 && (rows == 1 || *crowded < BRIEF_RUN_S))
+    if (!err && count > 1 && (rows == 1 || *crowded < SHORT_RUN_S))
         err = time_crowd(crowd, 1, inputs, rows, alone);
     *slowing = *crowded / *alone;
     arena_free(&pool);
     return err;
 }
 
-static plumb_error *time_sizes(const child_order *order, member *crowd, const tensors_list *samples,
-                               int channel)
+static plumb_error *time_sizes(const child_request *request, timed_instance *crowd,
+                               const tensors_list *samples, int channel)
 {
     double slowing = 1, best = INFINITY;
-    for (size_t rows = 1, idle = 0; rows <= order->most_rows && idle < PATIENCE; rows *= 2) {
-        child_news news = {NEWS_COST, .number = (int)rows};
-        TRY(time_size(crowd, order->crowd, samples, &slowing, &news));
-        channel_send(channel, &news, sizeof news, -1);
-        double each = news.seconds[1] / (double)rows;
+    for (size_t rows = 1, idle = 0; rows <= request->most_rows && idle < PATIENCE; rows *= 2) {
+        child_message message = {MESSAGE_COST, .number = (int)rows};
+        TRY(time_size(crowd, request->crowd, samples, &slowing, &message));
+        channel_send(channel, &message, sizeof message, -1);
+        double each = message.seconds[1] / (double)rows;
         idle = each < WORTHWHILE * best ? 0 : idle + 1;
         best = fmin(best, each);
-        if (1.5 * news.seconds[0] > order->longest_s)
+        if (1.5 * message.seconds[0] > request->longest_s)
             break;
     }
     return NULL;
 }
 
 /* An engine is tuned for the first inputs that it sees. */
-static plumb_error *save_answers(arena *pool, const child_order *order, plumb_context *context,
+static plumb_error *save_answers(arena *pool, const child_request *request, plumb_context *context,
                                  const tensors_list *samples)
 {
     plumb_tensors *inputs, *outputs;
     plumb_data *answers;
-    if (order->tuned_rows > 1) {
-        TRY(tensors_stack(pool, samples, 0, order->tuned_rows, &inputs));
+    if (request->tuned_rows > 1) {
+        TRY(tensors_stack(pool, samples, 0, request->tuned_rows, &inputs));
         plumb_error *err = plumb_context_run(context, inputs, &outputs);
         plumb_tensors_free(err ? NULL : outputs);
         plumb_error_free(err);
@@ -135,28 +135,28 @@ static plumb_error *save_answers(arena *pool, const child_order *order, plumb_co
         TRY(tensors_keep(pool, outputs));
         TRY(plumb_data_add_iteration(answers, outputs));
     }
-    return plumb_data_save(answers, order->outputs);
+    return plumb_data_save(answers, request->outputs);
 }
 
-plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_order *order,
+plumb_error *child_probe(arena *pool, const runner_registry *registry, const child_request *request,
                          int channel)
 {
-    static member crowd[MOST_INSTANCES];
+    static timed_instance crowd[MOST_INSTANCES];
     double began = clock_seconds();
     plumb_model *model;
     plumb_runner *runner;
     plumb_data *inputs;
-    if (order->crowd > MOST_INSTANCES)
+    if (request->crowd > MOST_INSTANCES)
         return error_invalid("a model can have up to %d instances", MOST_INSTANCES);
-    TRY(model_load_in(pool, order->path, NULL, &model));
-    TRY(data_load_in(pool, order->inputs, PLUMB_DATA_INPUTS, &inputs));
-    TRY(runner_open_in(pool, registry, order->runner, model, NULL, &runner));
-    for (int i = 0; i < order->crowd; i++)
+    TRY(model_load_in(pool, request->path, NULL, &model));
+    TRY(data_load_in(pool, request->inputs, PLUMB_DATA_INPUTS, &inputs));
+    TRY(runner_open_in(pool, registry, request->runner, model, NULL, &runner));
+    for (int i = 0; i < request->crowd; i++)
         TRY(plumb_context_new(runner, &crowd[i].context));
     const tensors_list samples = {inputs->series.items[0].iterations.items,
                                   plumb_data_iteration_count(inputs, 0)};
-    TRY(save_answers(pool, order, crowd->context, &samples));
-    child_news news = {NEWS_READY, .seconds = {clock_seconds() - began}};
-    channel_send(channel, &news, sizeof news, -1);
-    return time_sizes(order, crowd, &samples, channel);
+    TRY(save_answers(pool, request, crowd->context, &samples));
+    child_message message = {MESSAGE_READY, .seconds = {clock_seconds() - began}};
+    channel_send(channel, &message, sizeof message, -1);
+    return time_sizes(request, crowd, &samples, channel);
 }

@@ -12,35 +12,36 @@ static void tell_nodes(const service *s, int channel)
 {
     for (size_t i = 0; s->pipe && i < plumb_pipe_node_count(s->pipe); i++) {
         plumb_node_stats stats = {sizeof stats};
-        child_news news = {NEWS_NODE};
+        child_message message = {MESSAGE_NODE};
         plumb_error_free(plumb_pipe_stats(s->pipe, i, &stats));
-        snprintf(news.text, sizeof news.text, "%s/%s", s->name,
+        snprintf(message.text, sizeof message.text, "%s/%s", s->name,
                  s->kind == SERVES_PIPELINE ? stats.node : "");
-        news.seconds[0] = stats.run_s;
-        news.number = s->kind == SERVES_GRAPH && s->is_checked && !s->batches ? 0 : (int)stats.max;
-        channel_send(channel, &news, sizeof news, -1);
+        message.seconds[0] = stats.run_s;
+        message.number =
+            s->kind == SERVES_GRAPH && s->is_checked && !s->batches ? 0 : (int)stats.max;
+        channel_send(channel, &message, sizeof message, -1);
     }
 }
 
 /* The server is never stopped, since the process is killed. */
-static plumb_error *serve(arena *pool, const runner_registry *registry, const child_order *order,
-                          int channel)
+static plumb_error *serve(arena *pool, const runner_registry *registry,
+                          const child_request *request, int channel)
 {
-    plumb_server_options options = {sizeof options, order->path};
+    plumb_server_options options = {sizeof options, request->path};
     plumb_server *server;
-    TRY(server_keep_private(pool, order->grpc, &options));
+    TRY(server_keep_private(pool, request->grpc, &options));
     TRY(server_start_with(registry, &options, &server));
     server_settle(server);
-    child_news news = {NEWS_READY,
-                       .number = plumb_server_port(server, order->grpc ? PLUMB_GRPC : PLUMB_HTTP)};
-    snprintf(news.text, sizeof news.text, "%s", options.token);
-    while (channel_send(channel, &news, sizeof news, -1) &&
+    child_message message = {MESSAGE_READY, .number = plumb_server_port(
+                                                server, request->grpc ? PLUMB_GRPC : PLUMB_HTTP)};
+    snprintf(message.text, sizeof message.text, "%s", options.token);
+    while (channel_send(channel, &message, sizeof message, -1) &&
            channel_receive(channel, &(char){0}, 1, NULL)) {
         service_list all = {0};
         TRY(repository_list(server, pool, "", &all));
         for (size_t i = 0; i < all.count; i++)
             tell_nodes(all.items[i], channel);
-        news.kind = NEWS_DONE;
+        message.kind = MESSAGE_DONE;
     }
     return NULL;
 }
@@ -64,16 +65,17 @@ static void volunteer(void)
 void child_work(const runner_registry *registry, int channel)
 {
     static arena pool;
-    static child_order order;
-    if (channel_receive(channel, &order, sizeof order, NULL) != sizeof order)
+    static child_request request;
+    if (channel_receive(channel, &request, sizeof request, NULL) != sizeof request)
         return;
     volunteer();
-    plumb_error *err = order.kind == ORDER_SERVE ? serve(&pool, registry, &order, channel)
-                                                 : child_probe(&pool, registry, &order, channel);
-    child_news news = {err ? NEWS_FAILED : NEWS_DONE,
-                       .number = err ? (int)plumb_error_code(err) : 0};
-    snprintf(news.text, sizeof news.text, "%s", err ? plumb_error_message(err) : "");
+    plumb_error *err = request.kind == CHILD_SERVE
+                           ? serve(&pool, registry, &request, channel)
+                           : child_probe(&pool, registry, &request, channel);
+    child_message message = {err ? MESSAGE_FAILED : MESSAGE_DONE,
+                             .number = err ? (int)plumb_error_code(err) : 0};
+    snprintf(message.text, sizeof message.text, "%s", err ? plumb_error_message(err) : "");
     plumb_error_free(err);
-    channel_send(channel, &news, sizeof news, -1);
+    channel_send(channel, &message, sizeof message, -1);
     channel_receive(channel, &(char){0}, 1, NULL);
 }

@@ -20,7 +20,7 @@ static bool is_same(const stage_choice *a, const stage_choice *b)
            (x->runner && y->runner ? strcmp(x->runner, y->runner) == 0 : x->runner == y->runner);
 }
 
-static plumb_error *add_choice(search *s, station_plan *plan, stage_choice choice)
+static plumb_error *add_choice(search *s, stage_plan *plan, stage_choice choice)
 {
     stage_choice *kept;
     for (size_t i = 0; i < plan->choices.count; i++)
@@ -31,7 +31,7 @@ static plumb_error *add_choice(search *s, station_plan *plan, stage_choice choic
     return LIST_ADD(&s->pool, &plan->choices, kept);
 }
 
-static plumb_error *add_delays(search *s, station_plan *plan, const cost_curve *curve,
+static plumb_error *add_delays(search *s, stage_plan *plan, const cost_curve *curve,
                                plumb_stage_config c)
 {
     static const double shares[] = {0.125, 0.5};
@@ -39,9 +39,9 @@ static plumb_error *add_delays(search *s, station_plan *plan, const cost_curve *
     TRY(add_choice(s, plan, (stage_choice){c}));
     for (size_t i = 0; c.max_batch_size > 1 && i < COUNT_OF(shares); i++) {
         double us = USUAL_DELAY_US;
-        if (s->brief->mode == SEARCH_PREDICT)
+        if (s->params->mode == SEARCH_PREDICT)
             us = 1e6 * fmin(shares[i] * curve_seconds(curve, (size_t)c.max_batch_size, 1),
-                            doors_budget_s(s) / 4);
+                            endpoints_budget_s(s) / 4);
         /* One digit is as much as a probe can tell. */
         double unit = pow(10, floor(log10(fmax(us, 100))));
         c.max_queue_delay_us = (int)(fmax(floor(us / unit), 1) * unit);
@@ -50,19 +50,19 @@ static plumb_error *add_delays(search *s, station_plan *plan, const cost_curve *
     return NULL;
 }
 
-static plumb_error *add_batches(search *s, station_plan *plan, const cost_curve *curve,
+static plumb_error *add_batches(search *s, stage_plan *plan, const cost_curve *curve,
                                 plumb_stage_config c)
 {
-    level_range range = s->brief->batch_size;
+    level_range range = s->params->batch_size;
     int least = (int)fmax(range.least, 1),
         most = range.most ? (int)range.most : MAX(USUAL_MOST_ROWS, least);
     most = plan->stage->largest_batch ? MIN(most, (int)plan->stage->largest_batch) : most;
     if (!curve || !plan->stage->may_batch)
         return add_choice(s, plan, (stage_choice){c});
-    if (s->brief->mode == SEARCH_PREDICT) {
+    if (s->params->mode == SEARCH_PREDICT) {
         int probed = (int)curve->costs.items[curve->costs.count - 1].rows;
-        for (const door *d = s->doors; d < s->doors + s->door_count; d++)
-            probed = MAX(probed, 2 * (int)d->batch_sizes.items[d->batch_sizes.count - 1] - 1);
+        for (const endpoint_plan *ep = s->endpoints; ep < s->endpoints + s->endpoint_count; ep++)
+            probed = MAX(probed, 2 * (int)ep->batch_sizes.items[ep->batch_sizes.count - 1] - 1);
         most = MIN(most, MAX(probed, least));
     }
     for (c.max_batch_size = least; c.max_batch_size <= most; c.max_batch_size *= 2)
@@ -71,26 +71,26 @@ static plumb_error *add_batches(search *s, station_plan *plan, const cost_curve 
 }
 
 /* Instances times threads stay within the cores, unless the user asks for more instances. */
-static int most_instances(const tune_brief *brief, const cost_curve *curve, bool on_gpu)
+static int most_instances(const tune_params *params, const cost_curve *curve, bool on_gpu)
 {
-    int cores = parallel_cores(), asked = (int)brief->instances.most;
-    if (brief->mode != SEARCH_PREDICT)
+    int cores = parallel_cores(), asked = (int)params->instances.most;
+    if (params->mode != SEARCH_PREDICT)
         return asked ? asked : on_gpu ? USUAL_MOST_INSTANCES : MIN(cores, USUAL_MOST_INSTANCES);
     int room = on_gpu ? PREDICTED_ON_GPU : MAX(cores / (curve ? curve->threads : 1), 1);
     return asked ? MIN(room, asked) : room;
 }
 
-static plumb_error *add_instances(search *s, station_plan *plan, const cost_curve *curve)
+static plumb_error *add_instances(search *s, stage_plan *plan, const cost_curve *curve)
 {
     plumb_stage_config c = plan->stage->usual;
-    bool predicts = s->brief->mode == SEARCH_PREDICT;
+    bool predicts = s->params->mode == SEARCH_PREDICT;
     if (curve) {
         c.runner = curve->runner;
         c.on_gpu = curve->on_gpu;
         c.threads = curve->threads;
     }
-    int least = (int)fmax(s->brief->instances.least, 1);
-    int most = MAX(most_instances(s->brief, curve, c.on_gpu), least);
+    int least = (int)fmax(s->params->instances.least, 1);
+    int most = MAX(most_instances(s->params, curve, c.on_gpu), least);
     for (c.instances = least;;) {
         if (c.runner && !c.on_gpu && (!curve || !predicts))
             c.threads = MAX(parallel_cores() / c.instances, 1);
@@ -102,7 +102,7 @@ static plumb_error *add_instances(search *s, station_plan *plan, const cost_curv
     }
 }
 
-static plumb_error *add_variant(search *s, station_plan *plan, const json *variant)
+static plumb_error *add_variant(search *s, stage_plan *plan, const json *variant)
 {
     stage_choice choice = {plan->stage->usual};
     plumb_error *err = variant ? choice_of_variant(&s->pool, plan->stage, variant, &choice) : NULL;
@@ -118,21 +118,21 @@ static plumb_error *add_variant(search *s, station_plan *plan, const json *varia
     return NULL;
 }
 
-static plumb_error *list_stage(search *s, station_plan *plan)
+static plumb_error *list_stage(search *s, stage_plan *plan)
 {
     const stage *own = plan->stage;
-    for (size_t i = 0; i < own->brief->variants.count; i++)
-        TRY(add_variant(s, plan, own->brief->variants.items[i]));
-    if (own->brief->variants.count)
+    for (size_t i = 0; i < own->params->variants.count; i++)
+        TRY(add_variant(s, plan, own->params->variants.items[i]));
+    if (own->params->variants.count)
         return NULL;
-    if (s->brief->search_disabled)
+    if (s->params->search_disabled)
         return add_variant(s, plan, NULL);
     for (size_t i = 0; i < plan->offered; i++)
         TRY(add_instances(s, plan, plan->curves.items[i]));
     if (plan->offered)
         return NULL;
     const cost_curve usual = {own->usual.runner, own->usual.threads, .on_gpu = own->usual.on_gpu};
-    return add_instances(s, plan, own->graph && s->brief->mode != SEARCH_PREDICT ? &usual : NULL);
+    return add_instances(s, plan, own->graph && s->params->mode != SEARCH_PREDICT ? &usual : NULL);
 }
 
 plumb_error *choices_list(search *s)
@@ -178,21 +178,21 @@ bool settings_serve_alike(const search *s, const setting *a, const setting *b)
 size_t batch_index_count(const search *s)
 {
     size_t count = 1;
-    for (size_t i = 0; i < s->door_count; i++)
-        count = MAX(count, s->doors[i].batch_sizes.count);
+    for (size_t i = 0; i < s->endpoint_count; i++)
+        count = MAX(count, s->endpoints[i].batch_sizes.count);
     return count;
 }
 
 bool setting_is_legal(const search *s, const setting *at)
 {
     bool legal = !at->has_failed;
-    for (const door *d = s->doors; d < s->doors + s->door_count; d++) {
-        for (size_t i = 0; i < d->entrance->route.count; i++) {
-            size_t index = d->entrance->route.items[i].stage;
+    for (const endpoint_plan *ep = s->endpoints; ep < s->endpoints + s->endpoint_count; ep++) {
+        for (size_t i = 0; i < ep->endpoint->route.count; i++) {
+            size_t index = ep->endpoint->route.items[i].stage;
             const stage_choice *choice = at->choices[index];
             int most = (choice->is_usual ? &s->stages[index].stage->usual : &choice->config)
                            ->max_batch_size;
-            legal &= door_rows(d, at) <= (size_t)MAX(most, 1);
+            legal &= endpoint_rows(ep, at) <= (size_t)MAX(most, 1);
         }
     }
     for (size_t i = 0; i < s->stage_count; i++)

@@ -9,12 +9,12 @@
 
 enum { MOST_ATTEMPTS = 6 };
 
-/* One step down on each door's ladder. False if they are all at the foot. */
+/* One step down on each endpoint's ladder. False if they are all at the foot. */
 static bool step_down(const search *s, const double *levels, double *out)
 {
     bool has_moved = false;
-    for (size_t i = 0; i < s->door_count; i++) {
-        const level_list *all = &s->doors[i].levels;
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        const level_list *all = &s->endpoints[i].levels;
         double level = out[i] = levels[i];
         for (size_t k = 0; k < all->count && all->items[k] < level; k++)
             out[i] = all->items[k];
@@ -31,7 +31,7 @@ static bool is_hopeful(const trial *t)
 static bool is_too_loaded(const search *s, const trial *t)
 {
     return t && !t->point->failure &&
-           (t->point->overloaded || t->point->max_ms > doors_budget_s(s) * 1e3);
+           (t->point->overloaded || t->point->max_ms > endpoints_budget_s(s) * 1e3);
 }
 
 /* After one has failed, those that were as doubtful are likely to fail too. */
@@ -46,7 +46,7 @@ static trial *next_to_confirm(const search *s, const setting *of, bool is_wary)
 /* Among one setting's trials, or with NULL among all. *out is NULL if none holds. */
 static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, trial **out)
 {
-    double lower[s->door_count];
+    double lower[s->endpoint_count];
     const trial *missed = trial_best(s, of);
     *out = NULL;
     for (size_t attempt = 0; attempt < attempts; attempt++) {
@@ -108,7 +108,7 @@ static double mean_score(const search *s, const trial *of)
     for (size_t i = 0; i < s->trials.count; i++) {
         const trial *t = s->trials.items[i];
         if (t->setting == of->setting && !t->point->failure &&
-            memcmp(t->levels, of->levels, s->door_count * sizeof *t->levels) == 0) {
+            memcmp(t->levels, of->levels, s->endpoint_count * sizeof *t->levels) == 0) {
             sum += t->point->standing.score;
             count++;
         }
@@ -122,7 +122,7 @@ plumb_error *search_finish(search *s)
     trial *winner, *baseline = NULL;
     const trial *likely = trial_best(s, NULL), *rival = trial_best(s, usual);
     if (is_hopeful(likely) && rival && !settings_serve_alike(s, likely->setting, usual))
-        TRY(trial_foresee(s, rival->setting, rival->levels, true));
+        TRY(trial_prefetch(s, rival->setting, rival->levels, true));
     TRY(confirm_best(s, NULL, MOST_ATTEMPTS, &winner));
     if (winner && !settings_serve_alike(s, winner->setting, usual))
         TRY(confirm_default(s, &baseline));
@@ -138,7 +138,7 @@ plumb_error *search_finish(search *s)
                                       : nearest_of(s, usual);
     s->outcome->best = winner ? winner->point : NULL;
     s->outcome->nearest = winner ? NULL : nearest_of(s, NULL);
-    if (winner && isfinite(doors_budget_s(s)) && winner->point->requests < ENOUGH_FOR_P99 / 2)
+    if (winner && isfinite(endpoints_budget_s(s)) && winner->point->requests < ENOUGH_FOR_P99 / 2)
         TRY(search_warn(s,
                         "The winner's latency rests on %" PRIu64
                         " requests, of which the slowest met the budget; a p99 takes some %d to "
@@ -147,11 +147,11 @@ plumb_error *search_finish(search *s)
     if (winner)
         return outputs_write(s, winner->setting);
     if (s->outcome->nearest)
-        return access(s->brief->output, F_OK) == 0
+        return access(s->params->output, F_OK) == 0
                    ? search_warn(s,
                                  "Nothing was written for %s, so what %s holds of it is from an "
                                  "earlier search",
-                                 s->subject->name, s->brief->output)
+                                 s->set->name, s->params->output)
                    : NULL;
     return error_invalid(
         "no setting could be measured%s%s",

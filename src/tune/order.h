@@ -4,7 +4,7 @@
 #define TUNE_ORDER_H
 
 #include "plumb/tune.h"
-#include "tune/stand.h"
+#include "tune/trial_server.h"
 
 /* In an order's texts it stands for the folder that the other machine makes. These are in that. */
 #define ORDER_FOLDER "/plumb-elsewhere"
@@ -20,24 +20,25 @@ typedef struct {
     bool may_link;    /* Nothing writes to it. */
 } placed_file;
 
-/* One setting of a door's criteria. */
+/* One setting of an endpoint's criteria. */
 typedef struct {
-    size_t door;
+    size_t endpoint_index;
     const char *output;
     int setting;
     double value;
-} door_rule;
+} endpoint_rule;
 
 typedef struct {
     const char *version;
     enum { WORK_LONE, WORK_PROBE, WORK_TRIAL } kind;
     LIST(placed_file) files;
     const char *timings; /* The timing cache. May be NULL. */
-    /* The doors' samples and criteria travel as ORDER_SAMPLES and as rules. A probe has no doors.
+    /* The endpoints' samples and criteria travel as ORDER_SAMPLES and as rules. A probe has no
+     * endpoints.
      */
-    stand_plan plan;
-    LIST(door_rule) rules;
-    /* As in a child_order. */
+    load_plan plan;
+    LIST(endpoint_rule) rules;
+    /* As in a child_request. */
     const char *model, *runner;
     int crowd;
     size_t tuned_rows, most_rows;
@@ -62,11 +63,11 @@ void reply_to_json(const work_reply *made, buffer *out);
 plumb_error *order_from_text(arena *pool, const char *text, work_order *out);
 plumb_error *reply_from_text(arena *pool, const char *text, work_reply *out);
 
-/* Lists the criteria of its doors as rules. */
+/* Lists the criteria of its endpoints as rules. */
 plumb_error *order_add_rules(arena *pool, work_order *order);
-plumb_error *order_save_samples(const stand_plan *plan, const char *path);
-/* Gives the doors those samples, and the criteria of the rules. */
-plumb_error *order_restore_doors(arena *pool, work_order *order, const char *path);
+plumb_error *order_save_samples(const load_plan *plan, const char *path);
+/* Gives the endpoints those samples, and the criteria of the rules. */
+plumb_error *order_restore_endpoints(arena *pool, work_order *order, const char *path);
 /* *out is NULL if there is no such file. */
 plumb_error *text_of_file(arena *pool, const char *path, const char **out);
 

@@ -7,23 +7,24 @@
 #include "base/writer.h"
 #include "tune/search.h"
 
-static bool is_lone_file(const tune_brief *brief)
+static bool is_lone_file(const tune_params *params)
 {
-    return path_has_extension(brief->output, ".yaml") || path_has_extension(brief->output, ".yml");
+    return path_has_extension(params->output, ".yaml") ||
+           path_has_extension(params->output, ".yml");
 }
 
-static plumb_error *locate_outputs(arena *pool, const tune_brief *brief, const char **folder,
+static plumb_error *locate_outputs(arena *pool, const tune_params *params, const char **folder,
                                    const char **repository)
 {
     char beside[PATH_MAX];
-    path_folder(brief->output, beside);
-    *folder = is_lone_file(brief) ? arena_string(pool, beside) : brief->output;
+    path_folder(params->output, beside);
+    *folder = is_lone_file(params) ? arena_string(pool, beside) : params->output;
     *repository =
-        brief->repository ? brief->repository
-        : is_lone_file(brief)
+        params->repository ? params->repository
+        : is_lone_file(params)
             ? arena_printf(pool, "%.*s_repository",
-                           (int)(strrchr(brief->output, '.') - brief->output), brief->output)
-            : arena_printf(pool, "%s/repository", brief->output);
+                           (int)(strrchr(params->output, '.') - params->output), params->output)
+            : arena_printf(pool, "%s/repository", params->output);
     return *folder && *repository ? NULL : error_no_memory();
 }
 
@@ -41,22 +42,22 @@ static plumb_error *check_folder(const char *path)
                : error_invalid("cannot write into %s; name another folder with --output", path);
 }
 
-static plumb_error *check_places(arena *pool, const tune_brief *brief, const subject_list *subjects)
+static plumb_error *check_places(arena *pool, const tune_params *params, const model_set_list *sets)
 {
     char source[PATH_MAX], destination[PATH_MAX];
     const char *folder, *repository;
     name_list held = {0};
-    TRY(locate_outputs(pool, brief, &folder, &repository));
+    TRY(locate_outputs(pool, params, &folder, &repository));
     TRY(check_folder(folder));
     TRY(check_folder(repository));
-    if (realpath(brief->path, source) && realpath(repository, destination) &&
+    if (realpath(params->path, source) && realpath(repository, destination) &&
         (strcmp(source, destination) == 0 || path_is_inside(source, destination)))
         return error_invalid(
             "the result would replace %s, which is being tuned; name another --output",
-            brief->path);
-    for (size_t i = 0; i < subjects->count; i++)
-        TRY(subject_check_folder(subjects->items[i], repository));
-    if (brief->repository && !brief->overrides_repository && path_is_folder(repository))
+            params->path);
+    for (size_t i = 0; i < sets->count; i++)
+        TRY(model_set_check_folder(sets->items[i], repository));
+    if (params->repository && !params->overrides_repository && path_is_folder(repository))
         TRY(path_glob(pool, repository, "*", &held));
     return held.count
                ? error_invalid(
@@ -75,38 +76,37 @@ static bool is_ours(const char *path)
     return ours;
 }
 
-static const char *yaml_path(arena *pool, const tune_brief *brief, const entrance *e)
+static const char *yaml_path(arena *pool, const tune_params *params, const endpoint *e)
 {
-    return is_lone_file(brief) ? brief->output
-                               : arena_printf(pool, "%s/%s.yaml", brief->output, e->name);
+    return is_lone_file(params) ? params->output
+                                : arena_printf(pool, "%s/%s.yaml", params->output, e->name);
 }
 
-static plumb_error *check_yaml(const tune_brief *brief, const char *config_file, const char *path)
+static plumb_error *check_yaml(const tune_params *params, const char *config_file, const char *path)
 {
     if (!path)
         return error_no_memory();
-    if (path_same_file(path, brief->path) || (config_file && path_same_file(path, config_file)))
+    if (path_same_file(path, params->path) || (config_file && path_same_file(path, config_file)))
         return error_invalid(
             "the result would replace %s, which this search reads; name another --output", path);
-    return is_lone_file(brief) || access(path, F_OK) != 0 || is_ours(path)
+    return is_lone_file(params) || access(path, F_OK) != 0 || is_ours(path)
                ? NULL
                : error_invalid("the result would replace %s, which `plumb tune` did not write; "
                                "name another --output",
                                path);
 }
 
-plumb_error *outputs_check(const tune_brief *brief, const char *config_file,
-                           const subject_list *subjects)
+plumb_error *outputs_check(const tune_params *params, const char *config_file,
+                           const model_set_list *sets)
 {
     arena pool = {0};
-    plumb_error *err = check_places(&pool, brief, subjects);
-    if (!err && is_lone_file(brief) &&
-        (subjects->count > 1 || subjects->items[0]->entrances.count > 1))
+    plumb_error *err = check_places(&pool, params, sets);
+    if (!err && is_lone_file(params) && (sets->count > 1 || sets->items[0]->endpoints.count > 1))
         err = error_invalid("one YAML file holds one model; give --output a folder");
-    for (size_t i = 0; i < subjects->count; i++)
-        for (size_t k = 0; !err && k < subjects->items[i]->entrances.count; k++)
-            err = check_yaml(brief, config_file,
-                             yaml_path(&pool, brief, &subjects->items[i]->entrances.items[k]));
+    for (size_t i = 0; i < sets->count; i++)
+        for (size_t k = 0; !err && k < sets->items[i]->endpoints.count; k++)
+            err = check_yaml(params, config_file,
+                             yaml_path(&pool, params, &sets->items[i]->endpoints.items[k]));
     arena_free(&pool);
     return err;
 }
@@ -121,13 +121,13 @@ static plumb_error *note_written(search *s, const char *path)
 static plumb_error *write_yaml(search *s, size_t index, const setting *at, const deployment *how,
                                const char *folder)
 {
-    const door *d = &s->doors[index];
-    const char *path = yaml_path(&s->pool, s->brief, d->entrance);
+    const endpoint_plan *ep = &s->endpoints[index];
+    const char *path = yaml_path(&s->pool, s->params, ep->endpoint);
     buffer text = {0};
     if (!path)
         return error_no_memory();
     plumb_error *err =
-        door_rows(d, at) == 1 ? subject_to_yaml(s->subject, index, how, folder, &text) : NULL;
+        endpoint_rows(ep, at) == 1 ? model_set_to_yaml(s->set, index, how, folder, &text) : NULL;
     err = error_first(err, buffer_error(&text));
     if (!err && text.size && !(err = file_save(path, text.data, text.size)))
         err = note_written(s, path);
@@ -159,16 +159,16 @@ plumb_error *outputs_write(search *s, const setting *at)
 {
     const char *folder, *repository;
     deployment how;
-    TRY(locate_outputs(&s->pool, s->brief, &folder, &repository));
+    TRY(locate_outputs(&s->pool, s->params, &folder, &repository));
     TRY(path_make_folders(folder));
     TRY(path_make_folders(repository));
     TRY(deployment_of(s, at, false, &how));
     TRY(hand_over_timings(s, folder, &how));
-    for (size_t i = 0; i < s->door_count; i++)
+    for (size_t i = 0; i < s->endpoint_count; i++)
         TRY(write_yaml(s, i, at, &how, folder));
-    TRY(subject_write(s->subject, &how, repository));
-    for (size_t i = 0; i < s->door_count; i++)
+    TRY(model_set_write(s->set, &how, repository));
+    for (size_t i = 0; i < s->endpoint_count; i++)
         TRY(note_written(s, arena_printf(&s->pool, "%s/%s/config.pbtxt", repository,
-                                         s->doors[i].entrance->name)));
+                                         s->endpoints[i].endpoint->name)));
     return NULL;
 }

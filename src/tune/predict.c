@@ -81,8 +81,8 @@ static bool can_tell(const char *tag)
 static plumb_error *narrow_goals(planner *p)
 {
     search *s = p->search;
-    TRY(ARENA_NEW(&s->pool, p->goals, s->door_count));
-    for (size_t i = 0; i < s->door_count; i++) {
+    TRY(ARENA_NEW(&s->pool, p->goals, s->endpoint_count));
+    for (size_t i = 0; i < s->endpoint_count; i++) {
         const plumb_goal *whole = &s->outcome->goals.items[i];
         LIST(plumb_objective) objectives = {0};
         LIST(plumb_constraint) constraints = {0};
@@ -103,7 +103,7 @@ static plumb_error *narrow_goals(planner *p)
 static const prediction *recall(const search *s, const setting *at, const double *levels)
 {
     for (size_t i = 0; i < at->forecasts.count; i++)
-        if (memcmp(at->forecasts.items[i]->levels, levels, s->door_count * sizeof *levels) == 0)
+        if (memcmp(at->forecasts.items[i]->levels, levels, s->endpoint_count * sizeof *levels) == 0)
             return at->forecasts.items[i];
     return NULL;
 }
@@ -112,7 +112,7 @@ double predicted_throughput(const search *s, const setting *at, const double *le
 {
     const prediction *found = recall(s, at, levels);
     double sum = found ? 0 : NAN;
-    for (size_t i = 0; found && i < s->door_count; i++)
+    for (size_t i = 0; found && i < s->endpoint_count; i++)
         sum += found->each[i].throughput;
     return sum;
 }
@@ -126,29 +126,29 @@ static plumb_error *predict(search *s, setting *at, const double *levels, const 
     if ((*out = recall(s, at, levels)))
         return NULL;
     TRY(error_if_stopped(s->options->stop));
-    TRY(ARENA_NEW(&s->pool, kept, s->door_count));
-    memcpy(kept, levels, s->door_count * sizeof *kept);
+    TRY(ARENA_NEW(&s->pool, kept, s->endpoint_count));
+    memcpy(kept, levels, s->endpoint_count * sizeof *kept);
     TRY(ARENA_NEW(&s->pool, stages, s->stage_count));
-    TRY(ARENA_NEW(&s->pool, loads, s->door_count));
+    TRY(ARENA_NEW(&s->pool, loads, s->endpoint_count));
     TRY(ARENA_NEW(&s->pool, made, 1));
-    TRY(ARENA_NEW(&s->pool, made->each, s->door_count));
+    TRY(ARENA_NEW(&s->pool, made->each, s->endpoint_count));
     for (size_t i = 0; i < s->stage_count; i++) {
-        const station_plan *own = &s->stages[i];
+        const stage_plan *own = &s->stages[i];
         const cost_curve *curve = curve_of(own, &at->choices[i]->config);
         stages[i] =
             (simulated_stage){&at->choices[i]->config, curve, curve ? own->extra_s : own->lone_s};
     }
-    for (size_t i = 0; i < s->door_count; i++) {
-        const door *d = &s->doors[i];
-        double reading_s = READING_S + BYTE_S * d->bytes * (double)door_rows(d, at);
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        const endpoint_plan *ep = &s->endpoints[i];
+        double reading_s = READING_S + BYTE_S * ep->bytes * (double)endpoint_rows(ep, at);
         loads[i] =
-            (simulated_load){d->entrance,      d->kind,   kept[i],
-                             door_rows(d, at), reading_s, fmax(d->overhead_s - reading_s, 0)};
+            (simulated_load){ep->endpoint,          ep->kind,  kept[i],
+                             endpoint_rows(ep, at), reading_s, fmax(ep->overhead_s - reading_s, 0)};
     }
     made->levels = kept;
     *out = made;
     s->study->predictions++;
-    TRY(simulate(stages, s->stage_count, loads, s->door_count, made->each));
+    TRY(simulate(stages, s->stage_count, loads, s->endpoint_count, made->each));
     return LIST_ADD(&s->pool, &at->forecasts, made);
 }
 
@@ -176,7 +176,7 @@ static correction correction_of(const trial *t, const forecast *f, size_t index)
 /* From the trials that are most like it: their mean for throughput, and their best for latency. */
 static void correct(const search *s, const setting *at, correction *out)
 {
-    for (size_t index = 0; index < s->door_count; index++) {
+    for (size_t index = 0; index < s->endpoint_count; index++) {
         correction sum = {1, 1, 1};
         int nearest = -1, count = 1;
         for (size_t i = 0; i < s->trials.count; i++) {
@@ -219,8 +219,8 @@ static double known_miss(const planner *p, const setting *at, const double *leve
         const trial *t = s->trials.items[k];
         bool is_heavier = t->setting == at && !t->is_undecided &&
                           (t->point->failure || t->point->overloaded ||
-                           t->point->p99_ms.value > doors_budget_s(s) * 1e3);
-        for (size_t i = 0; i < s->door_count; i++)
+                           t->point->p99_ms.value > endpoints_budget_s(s) * 1e3);
+        for (size_t i = 0; i < s->endpoint_count; i++)
             is_heavier &= levels[i] >= t->levels[i];
         miss = is_heavier ? fmax(miss, t->point->failure ? 1 : t->point->standing.miss) : miss;
     }
@@ -235,32 +235,33 @@ static plumb_error *rate(const planner *p, setting *at, const double *levels, co
     const prediction *said;
     TRY(predict(p->search, at, levels, &said));
     *out = (plan){at, said->levels};
-    TRY(goals_judge(p->goals, s->door_count, forecast_figure, &(corrected){said->each, by},
+    TRY(goals_judge(p->goals, s->endpoint_count, forecast_figure, &(corrected){said->each, by},
                     &out->standing));
     out->standing.score -= cost_of_complexity(s, at);
-    for (size_t i = 0; i < s->door_count; i++)
+    for (size_t i = 0; i < s->endpoint_count; i++)
         out->standing.miss += said->each[i].overloaded;
     out->standing.miss = fmax(out->standing.miss, known_miss(p, at, levels));
     out->standing.passed = !out->standing.miss;
     return NULL;
 }
 
-/* Climbs one door's ladder until things only get worse. */
+/* Climbs one endpoint's ladder until things only get worse. */
 static plumb_error *best_level(const planner *p, size_t index, const correction *by, plan *best)
 {
     const search *s = p->search;
-    const door *d = &s->doors[index];
+    const endpoint_plan *ep = &s->endpoints[index];
     setting *at = best->setting;
-    plan rungs[d->levels.count];
-    double levels[s->door_count];
+    plan rungs[ep->levels.count];
+    double levels[s->endpoint_count];
     size_t count = 0, top = 0;
     /* With more callers than this, they only wait. */
-    double saturation = d->kind == LOAD_CLOSED && !d->lists_levels
-                            ? (double)(PLATEAU + d->entrance->route.count - 1) * door_fill(d, at)
-                            : INFINITY;
+    double saturation =
+        ep->kind == LOAD_CLOSED && !ep->lists_levels
+            ? (double)(PLATEAU + ep->endpoint->route.count - 1) * endpoint_fill(ep, at)
+            : INFINITY;
     memcpy(levels, best->levels, sizeof levels);
-    for (size_t worse = 0; count < d->levels.count && worse < PLATEAU; count++) {
-        if ((levels[index] = d->levels.items[count]) > saturation && count)
+    for (size_t worse = 0; count < ep->levels.count && worse < PLATEAU; count++) {
+        if ((levels[index] = ep->levels.items[count]) > saturation && count)
             break;
         TRY(rate(p, at, levels, by, &rungs[count]));
         top =
@@ -272,11 +273,12 @@ static plumb_error *best_level(const planner *p, size_t index, const correction 
                             rungs[first].standing.score > rungs[top].standing.score - TIE))
         first++;
     /* A real instance idles more than a simulated one, unless the next batch is already waiting. */
-    while (d->kind == LOAD_CLOSED && first + 1 < count &&
-           d->levels.items[first + 1] <= 2 * door_fill(d, at) && rungs[first + 1].standing.passed &&
+    while (ep->kind == LOAD_CLOSED && first + 1 < count &&
+           ep->levels.items[first + 1] <= 2 * endpoint_fill(ep, at) &&
+           rungs[first + 1].standing.passed &&
            rungs[first + 1].standing.score > rungs[top].standing.score - TIE &&
            recall(s, at, rungs[first + 1].levels)->each[index].p99_s * by[index].tail * AMPLE <
-               doors_budget_s(s))
+               endpoints_budget_s(s))
         first++;
     *best = rungs[first];
     return NULL;
@@ -285,21 +287,21 @@ static plumb_error *best_level(const planner *p, size_t index, const correction 
 static plumb_error *best_plan(const planner *p, setting *at, plan *out)
 {
     const search *s = p->search;
-    correction by[s->door_count];
-    double levels[s->door_count];
+    correction by[s->endpoint_count];
+    double levels[s->endpoint_count];
     correct(s, at, by);
-    for (size_t i = 0; i < s->door_count; i++)
-        levels[i] = s->doors[i].levels.items[0];
+    for (size_t i = 0; i < s->endpoint_count; i++)
+        levels[i] = s->endpoints[i].levels.items[0];
     TRY(rate(p, at, levels, by, out));
-    for (size_t turn = 0; turn < (s->door_count > 1 ? 2 * s->door_count : 1); turn++)
-        TRY(best_level(p, turn % s->door_count, by, out));
+    for (size_t turn = 0; turn < (s->endpoint_count > 1 ? 2 * s->endpoint_count : 1); turn++)
+        TRY(best_level(p, turn % s->endpoint_count, by, out));
     return NULL;
 }
 
 static plumb_error *try_choices(const planner *p, size_t index, plan *best, bool *has_moved)
 {
     search *s = p->search;
-    const station_plan *own = &s->stages[index];
+    const stage_plan *own = &s->stages[index];
     const setting *from = best->setting;
     for (size_t k = 0; k < own->choices.count; k++) {
         setting *other;
@@ -383,7 +385,7 @@ static plumb_error *standing_of_best(const planner *p, plumb_standing *out)
     const trial *best = trial_best(p->search, NULL);
     *out = (plumb_standing){false, INFINITY};
     if (best)
-        TRY(goals_judge(p->goals, p->search->door_count, point_figure, best->point, out));
+        TRY(goals_judge(p->goals, p->search->endpoint_count, point_figure, best->point, out));
     if (best && best->is_undecided)
         *out = (plumb_standing){true, 0, out->score};
     out->miss += best && best->point->overloaded;
@@ -433,24 +435,24 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
 static bool double_load(const search *s, const trial *t, double *out)
 {
     bool is_higher = false;
-    for (size_t i = 0; i < s->door_count; i++) {
-        const level_list *all = &s->doors[i].levels;
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        const level_list *all = &s->endpoints[i].levels;
         out[i] = t->levels[i];
         for (size_t k = 0; k < all->count && all->items[k] <= 2 * t->levels[i]; k++)
             out[i] = all->items[k];
-        is_higher |= out[i] > t->levels[i] && s->doors[i].kind == LOAD_CLOSED;
+        is_higher |= out[i] > t->levels[i] && s->endpoints[i].kind == LOAD_CLOSED;
     }
     return is_higher && !trial_lookup(s, t->setting, out);
 }
 
 /* The simulation knows little of what a request costs outside the model, which for a small one is
  * most. So while the budget has room for it, the load is doubled for as long as that helps. */
-static plumb_error *press(search *s, const trial *from, size_t most)
+static plumb_error *raise_load(search *s, const trial *from, size_t most)
 {
-    double levels[s->door_count];
+    double levels[s->endpoint_count];
     while (from && s->trials.count < most && search_time_left(s) > RESERVED_S + TRIAL_S &&
            from->point->standing.passed &&
-           from->point->p95_ms.value * 2.2 < doors_budget_s(s) * 1e3 &&
+           from->point->p95_ms.value * 2.2 < endpoints_budget_s(s) * 1e3 &&
            double_load(s, from, levels)) {
         trial *higher;
         TRY(predict(s, from->setting, levels, &(const prediction *){NULL}));
@@ -470,7 +472,7 @@ static plumb_error *measure_default(const planner *p)
         TRY(best_plan(p, usual, &found));
         if (before && before->point->standing.passed &&
             found.standing.score < before->point->standing.score + 3 * TIE)
-            return press(s, before, DEFAULT_TRIALS);
+            return raise_load(s, before, DEFAULT_TRIALS);
         TRY(trial_make(s, usual, found.levels, false, &(trial *){NULL}));
     }
     return NULL;
@@ -493,7 +495,7 @@ plumb_error *search_by_prediction(search *s)
             break;
         TRY(trial_make(s, next.setting, next.levels, false, &(trial *){NULL}));
     }
-    TRY(press(s, trial_best(s, NULL), most + 2));
+    TRY(raise_load(s, trial_best(s, NULL), most + 2));
     const trial *best = trial_best(s, NULL);
     return p.is_blind && best ? climb(s, best, before + MOST_TRIALS - s->trials.count) : NULL;
 }

@@ -15,7 +15,7 @@ enum { SAMPLES = 2, GPU_CROWD = 2, GPU_TUNED_ROWS = 32, MOST_LAYOUTS = 4 };
 
 typedef struct {
     search *search;
-    station_plan *plan;
+    stage_plan *plan;
     bool for_costs;
     size_t most_rows;
     sample_set samples; /* Its outputs are found when they are first needed. */
@@ -52,7 +52,7 @@ plumb_dtype lowering_of(const char *spec)
                                                                               : PLUMB_UNDEFINED;
 }
 
-const cost_curve *curve_of(const station_plan *plan, const plumb_stage_config *config)
+const cost_curve *curve_of(const stage_plan *plan, const plumb_stage_config *config)
 {
     const cost_curve *found = NULL;
     for (size_t i = 0; config->runner && i < plan->curves.count; i++) {
@@ -100,11 +100,12 @@ static plumb_error *choose_samples(prober *p)
     search *s = p->search;
     const stage *own = p->plan->stage;
     plumb_data *data = NULL;
-    for (const door *d = s->doors; !data && d < s->doors + s->door_count; d++) {
-        if (d->entrance->graph != own->graph)
+    for (const endpoint_plan *ep = s->endpoints; !data && ep < s->endpoints + s->endpoint_count;
+         ep++) {
+        if (ep->endpoint->graph != own->graph)
             continue;
         TRY(data_new_in(&s->pool, PLUMB_DATA_INPUTS, &data));
-        TRY(add_usual_samples(&d->samples.inputs, data));
+        TRY(add_usual_samples(&ep->samples.inputs, data));
         TRY(inputs_fit_in(&s->pool, own->graph, data, NULL, &data));
     }
     if (!data)
@@ -119,7 +120,7 @@ static plumb_error *choose_samples(prober *p)
     if (!(p->outputs = arena_printf(&s->pool, "%s/outputs.npz", s->scratch)) || !p->inputs)
         return error_no_memory();
     digest_add_text(&p->hash, own->name);
-    digest_criteria(&p->hash, s->doors->settings.requests.criteria);
+    digest_criteria(&p->hash, s->endpoints->settings.requests.criteria);
     TRY(digest_tensors(&p->hash, &p->samples.inputs));
     return plumb_data_save(data, p->inputs);
 }
@@ -129,7 +130,7 @@ static plumb_error *find_truth(prober *p)
 {
     search *s = p->search;
     const stage *own = p->plan->stage;
-    plumb_runner_options options = {sizeof options, true, s->brief->timeout_s,
+    plumb_runner_options options = {sizeof options, true, s->params->timeout_s,
                                     .stop = s->options->stop};
     if (p->samples.outputs.count)
         return NULL;
@@ -144,7 +145,7 @@ static plumb_error *find_truth(prober *p)
 
 static plumb_error *compare(prober *p, arena *pool, const char *runner)
 {
-    const plumb_criteria *criteria = p->search->doors->settings.requests.criteria;
+    const plumb_criteria *criteria = p->search->endpoints->settings.requests.criteria;
     plumb_data *answers;
     buffer fault = {0};
     TRY(find_truth(p));
@@ -160,14 +161,14 @@ static plumb_error *compare(prober *p, arena *pool, const char *runner)
                : NULL;
 }
 
-static plumb_error *write_order(const prober *p, const cost_curve *curve, child_order *out)
+static plumb_error *write_request(const prober *p, const cost_curve *curve, child_request *out)
 {
     const search *s = p->search;
     buffer spec = {0};
     char threads[16];
-    *out = (child_order){ORDER_PROBE, .crowd = p->for_costs ? curve->crowd : 1,
-                         curve->on_gpu ? MIN(p->most_rows, GPU_TUNED_ROWS) : 1, p->most_rows,
-                         fmin(doors_budget_s(s), LONGEST_BATCH_S)};
+    *out = (child_request){CHILD_PROBE, .crowd = p->for_costs ? curve->crowd : 1,
+                           curve->on_gpu ? MIN(p->most_rows, GPU_TUNED_ROWS) : 1, p->most_rows,
+                           fmin(endpoints_budget_s(s), LONGEST_BATCH_S)};
     snprintf(threads, sizeof threads, "%d", curve->threads);
     buffer_puts(&spec, curve->runner);
     if (!is_named(curve->runner, "ref"))
@@ -187,27 +188,27 @@ static plumb_error *write_order(const prober *p, const cost_curve *curve, child_
     return err;
 }
 
-static plumb_error *probe_elsewhere(prober *p, arena *pool, const child_order *order,
-                                    cost_curve *curve, plumb_error **fault)
+static plumb_error *probe_remotely(prober *p, arena *pool, const child_request *request,
+                                   cost_curve *curve, plumb_error **fault)
 {
     const work_reply *made;
-    errand *e;
-    TRY(errand_of_probe(p->search, p->plan->stage->graph, order, &e));
-    TRY(errand_finish(p->search, e, &made, fault));
+    remote_task *task;
+    TRY(remote_task_of_probe(p->search, p->plan->stage->graph, request, &task));
+    TRY(remote_task_finish(p->search, task, &made, fault));
     curve->load_s = made->curve.load_s;
     curve->costs = made->curve.costs;
     return curve->costs.count ? reply_save_answers(pool, made, p->outputs) : NULL;
 }
 
 /* A size that fails ends the curve, and the smaller ones stand. */
-static plumb_error *run_probe(prober *p, arena *pool, const child_order *order, cost_curve *curve,
-                              bool *is_whole, plumb_error **fault)
+static plumb_error *run_probe(prober *p, arena *pool, const child_request *request,
+                              cost_curve *curve, bool *is_whole, plumb_error **fault)
 {
     search *s = p->search;
     if (s->workers)
-        TRY(probe_elsewhere(p, pool, order, curve, fault));
+        TRY(probe_remotely(p, pool, request, curve, fault));
     else
-        *fault = child_find_costs(order, s->brief->timeout_s, s->options->stop,
+        *fault = child_find_costs(request, s->params->timeout_s, s->options->stop,
                                   s->options->observer, &s->pool, curve);
     plumb_error *late = curve->costs.count ? *fault : NULL;
     if ((*is_whole = !late))
@@ -251,15 +252,15 @@ static plumb_error *keep_curve(search *s, const store_key *key, const cost_curve
 }
 
 /* *stored is NULL if it has to be made. */
-static plumb_error *look_up(prober *p, const cost_curve *curve, child_order *order, store_key *key,
-                            const char **stored)
+static plumb_error *look_up(prober *p, const cost_curve *curve, child_request *request,
+                            store_key *key, const char **stored)
 {
     search *s = p->search;
     digest hash = p->hash;
-    TRY(write_order(p, curve, order));
+    TRY(write_request(p, curve, request));
     TRY(digest_runner(&s->pool, &hash, curve->runner));
-    const double terms[] = {curve->threads, order->crowd, (double)order->most_rows,
-                            order->longest_s};
+    const double terms[] = {curve->threads, request->crowd, (double)request->most_rows,
+                            request->longest_s};
     digest_take(&hash, (span){(const uint8_t *)terms, sizeof terms});
     *key = s->key;
     return (key->settings = digest_text(&s->pool, &hash))
@@ -272,14 +273,14 @@ static plumb_error *fill_curve(prober *p, cost_curve *curve, plumb_error **fault
 {
     search *s = p->search;
     store_key key;
-    child_order order;
+    child_request request;
     const char *text;
     arena pool = {0};
     bool is_whole = true;
-    TRY(look_up(p, curve, &order, &key, &text));
+    TRY(look_up(p, curve, &request, &key, &text));
     if (text)
         return curve_from_text(&s->pool, text, curve);
-    plumb_error *err = run_probe(p, &pool, &order, curve, &is_whole, fault);
+    plumb_error *err = run_probe(p, &pool, &request, curve, &is_whole, fault);
     if (!err && !*fault && strcmp(curve->runner, p->plan->stage->usual.runner) != 0)
         *fault = compare(p, &pool, curve->runner);
     arena_free(&pool);
@@ -309,22 +310,22 @@ static plumb_error *plan_curve(const prober *p, const char *runner, int threads,
     return NULL;
 }
 
-static plumb_error *foresee(prober *p, const char *runner, int threads)
+static plumb_error *prefetch(prober *p, const char *runner, int threads)
 {
     cost_curve curve;
-    child_order order;
+    child_request request;
     store_key key;
     const char *stored;
-    errand *e;
+    remote_task *task;
     bool is_needed;
     TRY(plan_curve(p, runner, threads, &curve, &is_needed));
-    if (!is_needed || !errands_have_room(p->search))
+    if (!is_needed || !workers_have_room(p->search))
         return NULL;
-    TRY(look_up(p, &curve, &order, &key, &stored));
+    TRY(look_up(p, &curve, &request, &key, &stored));
     if (stored)
         return NULL;
-    TRY(errand_of_probe(p->search, p->plan->stage->graph, &order, &e));
-    return errand_foresee(p->search, e);
+    TRY(remote_task_of_probe(p->search, p->plan->stage->graph, &request, &task));
+    return remote_task_prefetch(p->search, task);
 }
 
 static plumb_error *probe(prober *p, const char *runner, int threads, bool is_asked_for)
@@ -376,7 +377,7 @@ static plumb_error *add_runner(arena *pool, name_list *runners, const char *spec
     return spec ? LIST_ADD(pool, runners, spec) : error_no_memory();
 }
 
-static bool has_gpu_curve(const station_plan *plan)
+static bool has_gpu_curve(const stage_plan *plan)
 {
     bool found = false;
     for (size_t i = 0; i < plan->curves.count; i++)
@@ -395,7 +396,7 @@ static plumb_error *probe_runners(prober *p)
     plumb_names all = asked.count ? asked : (plumb_names){installed, COUNT_OF(installed)};
     name_list runners = {0};
     bool on_gpu;
-    bool is_manual = s->brief->search_disabled || own->brief->variants.count;
+    bool is_manual = s->params->search_disabled || own->params->variants.count;
     if (!own->runner_is_free || p->plan->is_unverifiable || (is_manual && !asked.count))
         return NULL;
     for (size_t i = 0; i < all.count; i++) {
@@ -403,7 +404,7 @@ static plumb_error *probe_runners(prober *p)
         if (!asked.count && runner_builds(all.items[i]))
             TRY(device_locate(&s->pool, all.items[i], &device));
         TRY(runs_on_gpu(p, all.items[i], &on_gpu));
-        if (device && !(own->brief->cpu_only && on_gpu))
+        if (device && !(own->params->cpu_only && on_gpu))
             TRY(add_runner(&s->pool, &runners, all.items[i], s->options->lowered_to));
     }
     if (s->options->lowered_to && runners.count == asked.count)
@@ -415,7 +416,7 @@ static plumb_error *probe_runners(prober *p)
         if (!asked.count && !on_gpu && has_gpu_curve(p->plan))
             continue;
         for (size_t k = i + 1; k < runners.count; k++)
-            TRY(foresee(p, runners.items[k], 1));
+            TRY(prefetch(p, runners.items[k], 1));
         TRY(probe(p, runners.items[i], 1, asked.count));
     }
     return NULL;
@@ -440,16 +441,16 @@ static plumb_error *probe_threads(prober *p)
     }
     for (size_t i = 0; i < wanted.count; i++) {
         for (size_t k = i + 1; k < wanted.count; k++)
-            TRY(foresee(p, wanted.items[k].runner, wanted.items[k].threads));
+            TRY(prefetch(p, wanted.items[k].runner, wanted.items[k].threads));
         TRY(probe(p, wanted.items[i].runner, wanted.items[i].threads, true));
     }
     return NULL;
 }
 
-static plumb_error *probe_stage(search *s, station_plan *plan, bool for_costs)
+static plumb_error *probe_stage(search *s, stage_plan *plan, bool for_costs)
 {
     const stage *own = plan->stage;
-    size_t most = s->brief->batch_size.most ? (size_t)s->brief->batch_size.most : USUAL_MOST_ROWS;
+    size_t most = s->params->batch_size.most ? (size_t)s->params->batch_size.most : USUAL_MOST_ROWS;
     most = own->largest_batch ? MIN(most, (size_t)own->largest_batch) : most;
     prober p = {s, plan, for_costs,
                 for_costs && own->may_batch && !plan->fails_batch_check ? most : 1};
@@ -472,7 +473,7 @@ static plumb_error *probe_stage(search *s, station_plan *plan, bool for_costs)
     double model_s = usual ? usual->costs.items->alone_s : plan->lone_s;
     /* A node may do more than run its model, and an inner model get larger inputs than its probe.
      */
-    bool is_inner = s->stage_count > s->door_count || own->node;
+    bool is_inner = s->stage_count > s->endpoint_count || own->node;
     plan->extra_s = is_inner && plan->lone_s > 1.25 * model_s ? plan->lone_s - model_s : 0;
     return NULL;
 }

@@ -1,8 +1,9 @@
 /* What the files of a search share.
  *
  * A *choice* is one stage's settings, and a *setting* a choice for each stage. *Levels* are the
- * load on each entrance. A *trial* is a setting measured at some levels, and a *probe* the cost of
- * batches on a runner, without a server. */
+ * load on each endpoint, which is a model that requests are sent to. A *trial* is a setting
+ * measured at some levels, and a *probe* the cost of batches on a runner, without a server. What is
+ * called *usual* is the default, as the files stand. */
 #ifndef TUNE_SEARCH_H
 #define TUNE_SEARCH_H
 
@@ -27,11 +28,11 @@ typedef struct {
     double extra_s; /* The part of that which is not its model's. */
     bool fails_batch_check;
     bool is_unverifiable; /* Its answers cannot be compared, so its runner stays. */
-} station_plan;
+} stage_plan;
 
-/* An entrance, likewise. */
+/* An endpoint, likewise: its requests, and the loads that may be put on it. */
 typedef struct {
-    const entrance *entrance;
+    const endpoint *endpoint;
     bench_settings settings;
     sample_set samples; /* With the default's answers, unless those cannot be compared. */
     load_kind kind;
@@ -40,11 +41,11 @@ typedef struct {
     double overhead_s;              /* Of a lone request, outside the stages. */
     const plumb_tensors *envelope;  /* As large on each axis as any sample. */
     double bytes;                   /* Of one sample and its answer. */
-} door;
+} endpoint_plan;
 
 typedef struct {
     const stage_choice **choices;
-    size_t batch_index;   /* Among each door's batch_sizes, or else its last. */
+    size_t batch_index;   /* Among each endpoint's batch_sizes, or else its last. */
     plumb_config *config; /* NULL until it is tried. */
     bool has_failed;
     bool is_checked_full; /* Its answers were right in a burst that filled its batches. */
@@ -65,37 +66,37 @@ typedef struct {
     arena pool;
     const setting *setting;
     bool is_final; /* It serves the files that would be handed over. */
-    stand stand;
-} running;
+    trial_server server;
+} running_setting;
 
 /* A measurement for another machine. */
-typedef struct errand errand;
+typedef struct remote_task remote_task;
 
 typedef struct {
     arena pool;
     const runner_registry *registry;
     const plumb_tune_options *options;
-    const tune_brief *brief;
-    const subject *subject;
+    const tune_params *params;
+    const model_set *set;
     plumb_study *study;
     search_outcome *outcome;
     store *store;
-    store_key key; /* All but the settings. */
-    digest terms;  /* What every key of a trial starts from. */
+    store_key key;         /* All but the settings. */
+    digest request_digest; /* What every key of a trial starts from. */
     const char *scratch, *timing_cache;
     double began;
 
-    station_plan *stages;
-    door *doors;
-    size_t stage_count, door_count;
+    stage_plan *stages;
+    endpoint_plan *endpoints;
+    size_t stage_count, endpoint_count;
     LIST(setting *) settings; /* The first is the default. */
     LIST(trial *) trials;
     bool is_cut;  /* For want of time, something that may be better was not tried. */
     size_t named; /* How many configs have a number. */
-    running current, usual;
+    running_setting current, usual;
 
     const plumb_tune_workers *workers; /* NULL if this machine measures. */
-    LIST(errand *) errands;            /* Foreseen, and not yet asked for. */
+    LIST(remote_task *) tasks;         /* Prefetched, and not yet asked for. */
     const char *samples_file;
 } search;
 
@@ -107,17 +108,17 @@ double search_time_left(const search *s);
 /* Puts the study so far into the store. */
 plumb_error *search_keep_report(const search *s);
 
-/* doors.c */
-plumb_error *doors_plan(search *s);
+/* endpoints.c */
+plumb_error *endpoints_plan(search *s);
 /* Serves the default, to learn the samples, their answers and what a lone request costs. */
-plumb_error *doors_open(search *s);
+plumb_error *endpoints_open(search *s);
 /* How many callers keep every instance on its way busy with full batches. */
-double door_fill(const door *d, const setting *at);
-size_t door_rows(const door *d, const setting *at);
-/* The strictest limit on latency that any door has, in seconds, or INFINITY. */
-double doors_budget_s(const search *s);
+double endpoint_fill(const endpoint_plan *ep, const setting *at);
+size_t endpoint_rows(const endpoint_plan *ep, const setting *at);
+/* The strictest limit on latency that any endpoint has, in seconds, or INFINITY. */
+double endpoints_budget_s(const search *s);
 
-/* keys.c */
+/* store_keys.c */
 plumb_error *keys_of_machine(search *s);
 plumb_error *keys_of_requests(search *s);
 plumb_error *digest_tensors(digest *hash, const tensors_list *all);
@@ -129,7 +130,7 @@ plumb_error *key_of_trial(search *s, const setting *at, const double *levels,
 /* probe.c: fills in the curves. Without `for_costs` it only finds which runners pass. */
 plumb_error *probe_stages(search *s, bool for_costs);
 /* The nearest to a choice, or NULL. */
-const cost_curve *curve_of(const station_plan *plan, const plumb_stage_config *config);
+const cost_curve *curve_of(const stage_plan *plan, const plumb_stage_config *config);
 /* The narrow type that a runner's keys ask for, or PLUMB_UNDEFINED. These two accept NULL. */
 plumb_dtype lowering_of(const char *spec);
 /* Whether it builds an engine from the model. */
@@ -149,26 +150,27 @@ size_t batch_index_count(const search *s);
 bool setting_is_legal(const search *s, const setting *at);
 
 /* serving.c */
-plumb_error *serving_start(search *s, setting *at, bool is_final, running **out);
-void serving_stop(running *r);
+plumb_error *serving_start(search *s, setting *at, bool is_final, running_setting **out);
+void serving_stop(running_setting *r);
 /* Before another process gets the machine. */
 void serving_rest(search *s);
 plumb_error *deployment_of(search *s, const setting *at, bool is_trial, deployment *out);
-/* The doors and their samples, with no load yet. */
-plumb_error *serving_plan(search *s, stand_plan *out);
+/* The endpoints and their samples, with no load yet. */
+plumb_error *serving_plan(search *s, load_plan *out);
 
-/* elsewhere.c */
+/* remote_task.c */
 /* A trial, or for a plan with no load what lone requests take. */
-plumb_error *errand_of_server(search *s, const setting *at, bool is_final, const stand_plan *plan,
-                              errand **out);
-plumb_error *errand_of_probe(search *s, const plumb_model *graph, const child_order *order,
-                             errand **out);
+plumb_error *remote_task_of_server(search *s, const setting *at, bool is_final,
+                                   const load_plan *plan, remote_task **out);
+plumb_error *remote_task_of_probe(search *s, const plumb_model *graph, const child_request *request,
+                                  remote_task **out);
 /* Whether a worker would be idle during the next measurement. */
-bool errands_have_room(const search *s);
+bool workers_have_room(const search *s);
 /* Has it made beside the next, if that has yet to be made. */
-plumb_error *errand_foresee(search *s, errand *e);
+plumb_error *remote_task_prefetch(search *s, remote_task *task);
 /* *fault is what speaks against the setting. An error is the workers' own, and ends the search. */
-plumb_error *errand_finish(search *s, errand *e, const work_reply **out, plumb_error **fault);
+plumb_error *remote_task_finish(search *s, remote_task *task, const work_reply **out,
+                                plumb_error **fault);
 plumb_error *reply_save_answers(arena *pool, const work_reply *made, const char *path);
 
 /* trial.c */
@@ -176,7 +178,7 @@ plumb_error *reply_save_answers(arena *pool, const work_reply *made, const char 
  * Unless it confirms, one that has been made is not made again. The levels are copied. */
 plumb_error *trial_make(search *s, setting *at, const double *levels, bool confirms, trial **out);
 /* Says that this is likely to be asked for soon, so that an idle worker can make it now. */
-plumb_error *trial_foresee(search *s, const setting *at, const double *levels, bool confirms);
+plumb_error *trial_prefetch(search *s, const setting *at, const double *levels, bool confirms);
 const trial *trial_lookup(const search *s, const setting *at, const double *levels);
 /* Above 0 if `a` is the more promising. Either may be NULL. */
 int trial_compare_hope(const trial *a, const trial *b);
@@ -199,8 +201,8 @@ plumb_error *search_finish(search *s);
 
 /* outputs.c */
 /* Refuses now what could not be written then. */
-plumb_error *outputs_check(const tune_brief *brief, const char *config_file,
-                           const subject_list *subjects);
+plumb_error *outputs_check(const tune_params *params, const char *config_file,
+                           const model_set_list *sets);
 plumb_error *outputs_write(search *s, const setting *at);
 
 #endif

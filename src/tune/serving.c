@@ -2,10 +2,10 @@
 #include "base/memory.h"
 #include "tune/search.h"
 
-void serving_stop(running *r)
+void serving_stop(running_setting *r)
 {
     arena_free(&r->pool);
-    *r = (running){0};
+    *r = (running_setting){0};
 }
 
 /* The default is needed again at the end, and may have had a long batch check. It waits unless it
@@ -22,47 +22,47 @@ void serving_rest(search *s)
 plumb_error *deployment_of(search *s, const setting *at, bool is_trial, deployment *out)
 {
     const plumb_tensors **samples;
-    TRY(ARENA_NEW(&s->pool, samples, s->door_count));
-    for (size_t i = 0; i < s->door_count; i++)
-        samples[i] = s->doors[i].envelope;
+    TRY(ARENA_NEW(&s->pool, samples, s->endpoint_count));
+    for (size_t i = 0; i < s->endpoint_count; i++)
+        samples[i] = s->endpoints[i].envelope;
     *out = (deployment){at->choices, samples, is_trial, s->timing_cache};
     return NULL;
 }
 
-plumb_error *serving_plan(search *s, stand_plan *out)
+plumb_error *serving_plan(search *s, load_plan *out)
 {
-    const tune_brief *b = s->brief;
-    *out = (stand_plan){.grpc = b->grpc,
-                        b->timeout_s,
-                        b->monitoring_s,
-                        b->gpus,
-                        s->options->observer,
-                        s->options->stop};
-    for (const door *d = s->doors; d < s->doors + s->door_count; d++)
-        TRY(LIST_ADD(&s->pool, &out->doors,
-                     (stand_door){d->entrance->name, d->settings.options.streaming,
-                                  d->settings.requests, d->samples}));
+    const tune_params *params = s->params;
+    *out = (load_plan){.grpc = params->grpc,
+                       params->timeout_s,
+                       params->monitoring_s,
+                       params->gpus,
+                       s->options->observer,
+                       s->options->stop};
+    for (const endpoint_plan *ep = s->endpoints; ep < s->endpoints + s->endpoint_count; ep++)
+        TRY(LIST_ADD(&s->pool, &out->endpoints,
+                     (endpoint_load){ep->endpoint->name, ep->settings.options.streaming,
+                                     ep->settings.requests, ep->samples}));
     return NULL;
 }
 
-static plumb_error *launch(search *s, const setting *at, running *r)
+static plumb_error *launch(search *s, const setting *at, running_setting *r)
 {
     const char *folder;
     deployment how;
-    stand_plan plan;
+    load_plan plan;
     TRY(scratch_new(&r->pool, &folder));
     TRY(deployment_of(s, at, !r->is_final, &how));
     /* The cache holds the workers' timings, and no others. */
     how.timing_cache = s->workers ? NULL : how.timing_cache;
-    TRY(subject_write(s->subject, &how, folder));
+    TRY(model_set_write(s->set, &how, folder));
     TRY(serving_plan(s, &plan));
-    return stand_open(&r->pool, &plan, folder, &r->stand);
+    return trial_server_open(&r->pool, &plan, folder, &r->server);
 }
 
-plumb_error *serving_start(search *s, setting *at, bool is_final, running **out)
+plumb_error *serving_start(search *s, setting *at, bool is_final, running_setting **out)
 {
     bool is_usual = settings_serve_alike(s, at, s->settings.items[0]);
-    running *r = *out = is_usual ? &s->usual : &s->current;
+    running_setting *r = *out = is_usual ? &s->usual : &s->current;
 
     if (settings_serve_alike(s, at, r->setting) && (is_usual || r->is_final || !is_final))
         return NULL;

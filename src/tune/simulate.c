@@ -88,7 +88,7 @@ double curve_seconds(const cost_curve *curve, size_t rows, int busy)
 
 static void enqueue(world *w, job *j)
 {
-    const entrance *e = j->request->from->load->entrance;
+    const endpoint *e = j->request->from->load->endpoint;
     station *at = &w->stations[j->visit < e->route.count ? e->route.items[j->visit].stage
                                                          : w->station_count - 1];
     j->next = NULL;
@@ -100,7 +100,7 @@ static void enqueue(world *w, job *j)
 
 static plumb_error *arrive(world *w, source *from)
 {
-    const entrance *e = from->load->entrance;
+    const endpoint *e = from->load->endpoint;
     request *r = from->spare;
     if (r) {
         from->spare = r->next;
@@ -136,7 +136,7 @@ static plumb_error *answer(world *w, request *r)
 static plumb_error *pass_on(world *w, const job *done)
 {
     request *r = done->request;
-    const entrance *e = r->from->load->entrance;
+    const endpoint *e = r->from->load->endpoint;
     for (size_t i = 0; i < e->route.count; i++) {
         const visit *v = &e->route.items[i];
         size_t met = !v->after.count && done->visit == e->route.count;
@@ -216,7 +216,7 @@ static plumb_error *advance(world *w, double until)
     for (source *s = w->sources; s < w->sources + w->source_count; s++) {
         for (request *r; (r = s->travelling) && r->due + s->load->travel_s <= until;
              s->travelling = r->next)
-            enqueue(w, &r->jobs[s->load->entrance->route.count]);
+            enqueue(w, &r->jobs[s->load->endpoint->route.count]);
         if (s->next_due > until)
             continue;
         TRY(arrive(w, s));

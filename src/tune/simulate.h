@@ -3,7 +3,7 @@
 #define TUNE_SIMULATE_H
 
 #include "measure/study.h"
-#include "tune/subject.h"
+#include "tune/model_set.h"
 
 typedef struct {
     size_t rows;
@@ -29,7 +29,7 @@ typedef struct {
 } simulated_stage;
 
 typedef struct {
-    const entrance *entrance;
+    const endpoint *endpoint;
     load_kind kind;
     double level;
     size_t rows;

@@ -5,14 +5,14 @@
 #include "format/tree.h"
 #include "pipe/model.h"
 #include "serve/repository.h"
-#include "tune/subject.h"
+#include "tune/model_set.h"
 
-typedef struct member member;
-typedef struct edition edition;
+typedef struct stored_model stored_model;
+typedef struct model_version model_version;
 
 /* What a stage was read from. */
 typedef struct stage_source {
-    const edition *edition;
+    const model_version *version;
     /* The rest is for a node. */
     const pipe_node *node;
     size_t groups;
@@ -23,8 +23,8 @@ typedef struct stage_source {
 } stage_source;
 
 /* One version of a model. */
-struct edition {
-    const member *member;
+struct model_version {
+    const stored_model *model;
     model_source source;
     service *service;
     const char *file; /* NULL for an ensemble. */
@@ -34,11 +34,11 @@ struct edition {
 };
 
 /* A model of a repository, or a lone file. */
-struct member {
+struct stored_model {
     const char *name;
     span config_text; /* Its `data` is NULL without a config.pbtxt. */
     const json *config;
-    LIST(edition *) editions; /* Those that are served. */
+    LIST(model_version *) versions; /* Those that are served. */
     digest contents;
 };
 
@@ -48,31 +48,31 @@ static inline void release_arena(void *pool)
     arena_free(pool);
 }
 
-/* subject.c */
-/* NULL if that is no stage of the subject, or its files are to stay as they are. */
-const stage_choice *choice_for(const subject *s, const deployment *how, const stage *read,
+/* model_set.c */
+/* NULL if that is no stage of the set, or its files are to stay as they are. */
+const stage_choice *choice_for(const model_set *set, const deployment *how, const stage *read,
                                const stage **chosen);
 /* A choice's settings, with those of `base` where it leaves them 0. */
 plumb_error *choice_complete(const stage *s, const stage_choice *choice,
                              const plumb_stage_config *base, plumb_stage_config *out);
 
-/* subject_graph.c */
-/* What the server makes of an edition with that configuration. It sets *file as config_check does.
+/* read_model.c */
+/* What the server makes of a version with that configuration. It sets *file as config_check does.
  */
-plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *e, const json *tree,
-                              service **out, const char **file);
+plumb_error *version_describe(arena *pool, plumb_server *server, const model_version *v,
+                              const json *tree, service **out, const char **file);
 /* Takes the threads out of a spec, and gives the rest and where it runs. */
 plumb_error *settings_of_spec(arena *pool, runner_spec spec, const plumb_model *graph,
                               plumb_stage_config *out);
 /* The spec for a stage whose settings change. The files that it names are found from anywhere. */
 plumb_error *spec_for_deployment(arena *pool, const char *text, const deployment *how,
                                  runner_spec *out, bool *builds);
-plumb_error *graph_read(arena *pool, edition *e);
+plumb_error *graph_read(arena *pool, model_version *v);
 /* The configuration with a variant in it, which may be NULL, and what the server makes of that. */
 plumb_error *graph_vary(arena *pool, const stage *s, const json *variant, json **tree,
                         service **served, plumb_stage_config *settings);
 
-/* subject_config.c */
+/* write_config.c */
 plumb_error *config_merge(arena *pool, json *tree, const json *variant);
 /* Leaves nothing in a configuration that needs a larger batch. `read` is what it held. */
 plumb_error *config_fit_batch(arena *pool, json *tree, const model_config *read, int64_t most);
@@ -82,13 +82,13 @@ plumb_error *config_for_choice(arena *pool, const stage *s, const stage_choice *
 /* Whether a sample, which may be NULL, has other than one row. */
 bool sample_has_rows(const plumb_tensors *sample);
 
-/* subject_node.c */
-plumb_error *pipeline_read(arena *pool, edition *e);
+/* read_pipeline.c */
+plumb_error *pipeline_read(arena *pool, model_version *v);
 plumb_error *node_vary(arena *pool, const stage *s, const json *variant, plumb_stage_config *out);
 /* Whether its first stage is a model, which gets the request's tensors as they are. */
 bool stage_takes_request(const stage *s);
 
-/* subject_keys.c */
+/* pipeline_draft.c */
 /* Gives what is to stand for a file. With `is_beside` the server looks beside the pipeline for it.
  */
 typedef plumb_error *path_placer(void *context, const char *key, const char *path, bool is_beside,
@@ -97,28 +97,28 @@ typedef plumb_error *path_placer(void *context, const char *key, const char *pat
 /* A pipeline's keys as they are being changed. */
 typedef struct {
     arena *pool;
-    const edition *edition; /* NULL for one that is made of a model. */
+    const model_version *version; /* NULL for one that is made of a model. */
     pipe_config config;
     const char **notes; /* For each node, a comment on its `max`, or NULL. */
 } pipe_draft;
 
-plumb_error *draft_new(arena *pool, const edition *e, pipe_draft *out);
+plumb_error *draft_new(arena *pool, const model_version *v, pipe_draft *out);
 /* Sets a key for all of a node, or with NULL takes it away, wherever it was given. */
 plumb_error *draft_set(pipe_draft *d, size_t node, const char *key, const char *value);
 plumb_error *draft_place_paths(pipe_draft *d, path_placer *place, void *context);
 void draft_to_yaml(const pipe_draft *d, buffer *out);
 
-/* subject_yaml.c */
+/* write_pipeline.c */
 /* Puts the choices into a pipeline's keys. A cache that they make stale gets a name in `folder`. */
-plumb_error *draft_choose(pipe_draft *d, const subject *s, const deployment *how,
+plumb_error *draft_choose(pipe_draft *d, const model_set *set, const deployment *how,
                           const char *folder);
 /* NULL unless requests are sent to that model, and there is one. */
-const plumb_tensors *sample_for(const subject *s, const deployment *how, const member *m);
+const plumb_tensors *sample_for(const model_set *set, const deployment *how, const stored_model *m);
 
-/* subject_files.c */
+/* model_files.c */
 /* All but the config.pbtxt that goes into `folder`, which is to be its own and is absolute. */
-plumb_error *member_files(arena *pool, const member *m, const subject *s, const deployment *how,
-                          const char *folder, file_list *out);
-plumb_error *member_digest(member *m);
+plumb_error *stored_model_files(arena *pool, const stored_model *m, const model_set *set,
+                                const deployment *how, const char *folder, file_list *out);
+plumb_error *stored_model_digest(stored_model *m);
 
 #endif

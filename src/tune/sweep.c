@@ -23,13 +23,14 @@ static bool passes(const trial *t)
 /* Between a level that passes and a higher one that does not. */
 static plumb_error *bisect(search *s, const trial *low, const trial *high)
 {
-    double levels[s->door_count];
-    for (size_t step = 0; step < s->brief->bisections && has_time(s); step++) {
+    double levels[s->endpoint_count];
+    for (size_t step = 0; step < s->params->bisections && has_time(s); step++) {
         trial *middle;
-        for (size_t i = 0; i < s->door_count; i++) {
+        for (size_t i = 0; i < s->endpoint_count; i++) {
             double between = floor((low->levels[i] + high->levels[i]) / 2);
             /* Rates below 1 would be rounded to none. */
-            levels[i] = s->doors[i].lists_levels ? low->levels[i] : fmax(between, low->levels[i]);
+            levels[i] =
+                s->endpoints[i].lists_levels ? low->levels[i] : fmax(between, low->levels[i]);
         }
         if (trial_lookup(s, low->setting, levels))
             break;
@@ -39,14 +40,15 @@ static plumb_error *bisect(search *s, const trial *low, const trial *high)
     return NULL;
 }
 
-/* A door's listed levels, or else its least and then twice that and so on. False past the last. */
+/* An endpoint's listed levels, or else its least and then twice that and so on. False past the
+ * last. */
 static bool levels_at(const search *s, size_t step, double *out)
 {
     bool is_new = false;
-    for (size_t i = 0; i < s->door_count; i++) {
-        const level_list *all = &s->doors[i].levels;
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        const level_list *all = &s->endpoints[i].levels;
         double last = all->items[all->count - 1], doubled = ldexp(all->items[0], (int)step);
-        bool listed = s->doors[i].lists_levels;
+        bool listed = s->endpoints[i].lists_levels;
         out[i] = listed ? all->items[MIN(step, all->count - 1)] : fmin(doubled, last);
         is_new |= listed ? step < all->count : doubled < 2 * last;
     }
@@ -62,24 +64,24 @@ static bool is_flat(const trial *const *made, size_t count)
            best <= PLATEAU_GAIN * made[count - PLATEAU]->point->throughput.value;
 }
 
-static plumb_error *foresee_steps(search *s, const setting *at, size_t first, size_t end)
+static plumb_error *prefetch_steps(search *s, const setting *at, size_t first, size_t end)
 {
-    double levels[s->door_count];
-    for (size_t step = first; step < end && errands_have_room(s) && levels_at(s, step, levels);
+    double levels[s->endpoint_count];
+    for (size_t step = first; step < end && workers_have_room(s) && levels_at(s, step, levels);
          step++)
-        TRY(trial_foresee(s, at, levels, false));
+        TRY(trial_prefetch(s, at, levels, false));
     return NULL;
 }
 
 static plumb_error *sweep_load(search *s, setting *at)
 {
-    bool may_end = !s->doors->lists_levels || s->brief->early_exit;
-    double levels[s->door_count];
+    bool may_end = !s->endpoints->lists_levels || s->params->early_exit;
+    double levels[s->endpoint_count];
     LIST(const trial *) made = {0};
     while (setting_is_legal(s, at) && levels_at(s, made.count, levels) && has_time(s)) {
         const trial *before = made.count ? made.items[made.count - 1] : NULL;
         trial *t;
-        TRY(foresee_steps(s, at, made.count + 1, SIZE_MAX));
+        TRY(prefetch_steps(s, at, made.count + 1, SIZE_MAX));
         TRY(trial_make(s, at, levels, false, &t));
         TRY(LIST_ADD(&s->pool, &made, t));
         if (t->point->failure)
@@ -143,15 +145,15 @@ static bool choose(const search *s, size_t number, const stage_choice **out)
 }
 
 /* The first level of each that follows. */
-static plumb_error *foresee_settings(search *s, size_t first, size_t end)
+static plumb_error *prefetch_settings(search *s, size_t first, size_t end)
 {
     const stage_choice *choices[s->stage_count];
     setting *at;
-    for (size_t number = first; number < end && errands_have_room(s); number++) {
+    for (size_t number = first; number < end && workers_have_room(s); number++) {
         if (!choose(s, number, choices))
             continue;
         TRY(setting_find(s, choices, 0, &at));
-        TRY(foresee_steps(s, at, 0, 1));
+        TRY(prefetch_steps(s, at, 0, 1));
     }
     return NULL;
 }
@@ -170,33 +172,33 @@ plumb_error *search_by_brute_force(search *s)
     for (size_t number = 0; (double)number < count && has_time(s); number++) {
         if (!choose(s, number, choices))
             continue;
-        TRY(foresee_settings(s, number + 1, (size_t)count));
+        TRY(prefetch_settings(s, number + 1, (size_t)count));
         TRY(sweep_batches(s, choices));
     }
     return NULL;
 }
 
-/* Twice what fills every instance, as Model Analyzer has it, within what the door allows. */
+/* Twice what fills every instance, as Model Analyzer has it, within what the endpoint allows. */
 static void levels_to_fill(const search *s, const setting *at, double share, double *out)
 {
-    for (size_t i = 0; i < s->door_count; i++) {
-        const door *d = &s->doors[i];
-        double wanted = share * door_fill(d, at);
-        out[i] = d->levels.items[0];
-        for (size_t k = 0; k < d->levels.count && d->levels.items[k] <= wanted; k++)
-            out[i] = d->levels.items[k];
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        const endpoint_plan *ep = &s->endpoints[i];
+        double wanted = share * endpoint_fill(ep, at);
+        out[i] = ep->levels.items[0];
+        for (size_t k = 0; k < ep->levels.count && ep->levels.items[k] <= wanted; k++)
+            out[i] = ep->levels.items[k];
     }
 }
 
 /* A queue doubles latency, so where that misses the budget the load that just fills is tried. */
 static plumb_error *try_filled(search *s, setting *at, const trial **out)
 {
-    double levels[s->door_count];
+    double levels[s->endpoint_count];
     trial *t = NULL;
-    if (s->doors->kind != LOAD_CLOSED)
+    if (s->endpoints->kind != LOAD_CLOSED)
         TRY(sweep_load(s, at));
     for (int share = 2;
-         s->doors->kind == LOAD_CLOSED && share && setting_is_legal(s, at) && !(t && passes(t));
+         s->endpoints->kind == LOAD_CLOSED && share && setting_is_legal(s, at) && !(t && passes(t));
          share--) {
         levels_to_fill(s, at, share, levels);
         TRY(trial_make(s, at, levels, false, &t));
@@ -223,18 +225,18 @@ static bool are_neighbours(const stage_choice *a, const stage_choice *b)
     return a != b && steps <= 1;
 }
 
-static plumb_error *foresee_neighbours(search *s, const setting *of, size_t index, size_t first)
+static plumb_error *prefetch_neighbours(search *s, const setting *of, size_t index, size_t first)
 {
-    const station_plan *own = &s->stages[index];
-    double levels[s->door_count];
+    const stage_plan *own = &s->stages[index];
+    double levels[s->endpoint_count];
     setting *other;
     for (size_t k = first;
-         s->doors->kind == LOAD_CLOSED && k < own->choices.count && errands_have_room(s); k++) {
+         s->endpoints->kind == LOAD_CLOSED && k < own->choices.count && workers_have_room(s); k++) {
         if (!are_neighbours(of->choices[index], own->choices.items[k]))
             continue;
         TRY(setting_vary(s, of, index, own->choices.items[k], &other));
         levels_to_fill(s, other, 2, levels);
-        TRY(trial_foresee(s, other, levels, false));
+        TRY(trial_prefetch(s, other, levels, false));
     }
     return NULL;
 }
@@ -253,7 +255,7 @@ plumb_error *climb(search *s, const trial *from, size_t most)
                 if (!are_neighbours(here->setting->choices[i], choice))
                     continue;
                 TRY(setting_vary(s, here->setting, i, choice, &other));
-                TRY(foresee_neighbours(s, here->setting, i, k + 1));
+                TRY(prefetch_neighbours(s, here->setting, i, k + 1));
                 TRY(try_filled(s, other, &found));
                 best = trial_compare_hope(found, best) > 0 ? found : best;
             }
@@ -266,7 +268,7 @@ plumb_error *climb(search *s, const trial *from, size_t most)
 static plumb_error *sweep_leaders(search *s)
 {
     LIST(setting *) leaders = {0};
-    while (leaders.count < MAX(s->brief->top_configs, 1)) {
+    while (leaders.count < MAX(s->params->top_configs, 1)) {
         const trial *best = NULL;
         for (size_t i = 0; i < s->trials.count; i++) {
             const trial *t = s->trials.items[i];
@@ -292,12 +294,12 @@ static plumb_error *climb_from_least(search *s, size_t batch_index)
     TRY(setting_find(s, s->settings.items[0]->choices, batch_index, &at));
     TRY(try_filled(s, at, &usual));
     for (size_t i = 0; i < s->stage_count; i++) {
-        const station_plan *own = &s->stages[i];
+        const stage_plan *own = &s->stages[i];
         least[i] = own->choices.items[0];
         for (size_t k = own->choices.count; k-- > 1;) {
             const plumb_stage_config *c = &own->choices.items[k]->config,
                                      *known = &least[i]->config;
-            bool holds = (size_t)MAX(c->max_batch_size, 1) >= door_rows(s->doors, at);
+            bool holds = (size_t)MAX(c->max_batch_size, 1) >= endpoint_rows(s->endpoints, at);
             if (holds &&
                 c->instances * c->max_batch_size <= known->instances * known->max_batch_size)
                 least[i] = own->choices.items[k];
@@ -312,5 +314,5 @@ plumb_error *search_by_climbing(search *s)
 {
     for (size_t i = 0; i < batch_index_count(s); i++)
         TRY(climb_from_least(s, i));
-    return s->brief->no_final_sweep ? NULL : sweep_leaders(s);
+    return s->params->no_final_sweep ? NULL : sweep_leaders(s);
 }

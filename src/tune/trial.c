@@ -16,7 +16,7 @@ const trial *trial_lookup(const search *s, const setting *at, const double *leve
 {
     for (size_t i = s->trials.count; i-- > 0;) {
         const trial *t = s->trials.items[i];
-        if (t->setting == at && memcmp(t->levels, levels, s->door_count * sizeof *levels) == 0)
+        if (t->setting == at && memcmp(t->levels, levels, s->endpoint_count * sizeof *levels) == 0)
             return t;
     }
     return NULL;
@@ -72,21 +72,22 @@ static plumb_error *name_config(search *s, setting *at)
     }
     *at->config =
         (plumb_config){settings_serve_alike(s, at, s->settings.items[0])
-                           ? arena_printf(pool, "%s_config_default", s->subject->name)
-                           : arena_printf(pool, "%s_config_%zu", s->subject->name, s->named++),
+                           ? arena_printf(pool, "%s_config_default", s->set->name)
+                           : arena_printf(pool, "%s_config_%zu", s->set->name, s->named++),
                        stages, s->stage_count};
     return at->config->name ? NULL : error_no_memory();
 }
 
-static plumb_error *choose_terms(const search *s, const trial *earlier, bool confirms,
-                                 plumb_point_options *out)
+static plumb_error *choose_point_options(const search *s, const trial *earlier, bool confirms,
+                                         plumb_point_options *out)
 {
-    plumb_point_options o = s->doors->settings.points;
-    o.least_s = o.least_s ? o.least_s : s->brief->least_s ? s->brief->least_s : TRIAL_S;
+    plumb_point_options o = s->endpoints->settings.points;
+    o.least_s = o.least_s ? o.least_s : s->params->least_s ? s->params->least_s : TRIAL_S;
     if (confirms) {
         const plumb_point *p = earlier ? earlier->point : NULL;
-        double rate =
-            p && p->requests ? (double)p->requests / (double)s->door_count / p->seconds : INFINITY;
+        double rate = p && p->requests
+                          ? (double)p->requests / (double)s->endpoint_count / p->seconds
+                          : INFINITY;
         double wanted = fmin(fmax(ENOUGH_FOR_P99 / rate, CONFIRMING_S), LONGEST_CONFIRMING_S);
         o.least_s = fmax(2 * o.least_s, wanted * fmin(o.least_s / TRIAL_S, 1));
     }
@@ -95,7 +96,7 @@ static plumb_error *choose_terms(const search *s, const trial *earlier, bool con
     return point_options_fill(&o, out);
 }
 
-static plumb_dtype lowering_in(const setting *at, const entrance *e)
+static plumb_dtype lowering_in(const setting *at, const endpoint *e)
 {
     plumb_dtype lowest = PLUMB_UNDEFINED;
     for (size_t i = 0; i < e->route.count; i++) {
@@ -113,30 +114,31 @@ static bool is_final(const search *s, const setting *at, bool confirms)
 }
 
 static plumb_error *plan_load(search *s, const setting *at, const double *levels,
-                              const plumb_point_options *terms, bool bursts, stand_plan *out)
+                              const plumb_point_options *point_options, bool bursts, load_plan *out)
 {
     TRY(serving_plan(s, out));
-    out->terms = *terms;
-    for (size_t i = 0; i < s->door_count; i++) {
-        const door *d = &s->doors[i];
-        stand_door *to = &out->doors.items[i];
-        to->plan = (schedule){d->kind, levels[i], .seed = d->settings.inputs.seed + (uint32_t)i};
-        to->rows = door_rows(d, at);
-        to->burst = bursts ? (size_t)fmin(2 * door_fill(d, at) + 1, MOST_OUT_AT_A_RATE) : 0;
-        to->criteria = d->samples.outputs.count ? to->requests.criteria : NULL;
-        if (d->samples.outputs.count && !to->criteria)
-            TRY(expect_criteria(&s->pool, &d->samples.outputs, d->entrance->graph,
-                                lowering_in(at, d->entrance), &to->criteria));
+    out->point_options = *point_options;
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        const endpoint_plan *ep = &s->endpoints[i];
+        endpoint_load *to = &out->endpoints.items[i];
+        to->plan = (schedule){ep->kind, levels[i], .seed = ep->settings.inputs.seed + (uint32_t)i};
+        to->rows = endpoint_rows(ep, at);
+        to->burst = bursts ? (size_t)fmin(2 * endpoint_fill(ep, at) + 1, MOST_OUT_AT_A_RATE) : 0;
+        to->criteria = ep->samples.outputs.count ? to->requests.criteria : NULL;
+        if (ep->samples.outputs.count && !to->criteria)
+            TRY(expect_criteria(&s->pool, &ep->samples.outputs, ep->endpoint->graph,
+                                lowering_in(at, ep->endpoint), &to->criteria));
     }
     return NULL;
 }
 
-static plumb_error *plan_errand(search *s, const setting *at, const double *levels,
-                                const plumb_point_options *terms, bool confirms, errand **out)
+static plumb_error *plan_task(search *s, const setting *at, const double *levels,
+                              const plumb_point_options *point_options, bool confirms,
+                              remote_task **out)
 {
-    stand_plan plan;
-    TRY(plan_load(s, at, levels, terms, true, &plan));
-    return errand_of_server(s, at, is_final(s, at, confirms), &plan, out);
+    load_plan plan;
+    TRY(plan_load(s, at, levels, point_options, true, &plan));
+    return remote_task_of_server(s, at, is_final(s, at, confirms), &plan, out);
 }
 
 static void note_refusal(search *s, const setting *at, const plumb_error *err)
@@ -147,17 +149,17 @@ static void note_refusal(search *s, const setting *at, const plumb_error *err)
 }
 
 /* An error is the setting's fault. */
-static plumb_error *measure_here(search *s, trial *t, const plumb_point_options *terms,
+static plumb_error *measure_here(search *s, trial *t, const plumb_point_options *point_options,
                                  bool confirms)
 {
-    stand_plan plan;
-    running *r;
+    load_plan plan;
+    running_setting *r;
     plumb_error *err = serving_start(s, t->setting, confirms, &r);
     note_refusal(s, t->setting, confirms ? err : NULL);
     TRY(err);
-    err = plan_load(s, t->setting, t->levels, terms, !t->setting->is_checked_full || r->is_final,
-                    &plan);
-    err = err ? err : stand_load(&r->stand, &plan, &s->study->pool, &t->point);
+    err = plan_load(s, t->setting, t->levels, point_options,
+                    !t->setting->is_checked_full || r->is_final, &plan);
+    err = err ? err : trial_server_measure(&r->server, &plan, &s->study->pool, &t->point);
     t->setting->is_checked_full |= !err;
     if (err)
         serving_stop(r);
@@ -179,14 +181,14 @@ static const char *point_text(search *s, const plumb_point *point)
     return buffer_finish(&text, &s->pool);
 }
 
-static plumb_error *measure_elsewhere(search *s, trial *t, const plumb_point_options *terms,
-                                      bool confirms, plumb_error **fault)
+static plumb_error *measure_remotely(search *s, trial *t, const plumb_point_options *point_options,
+                                     bool confirms, plumb_error **fault)
 {
     const work_reply *made;
-    errand *e;
-    if ((*fault = plan_errand(s, t->setting, t->levels, terms, confirms, &e)))
+    remote_task *task;
+    if ((*fault = plan_task(s, t->setting, t->levels, point_options, confirms, &task)))
         return NULL;
-    TRY(errand_finish(s, e, &made, fault));
+    TRY(remote_task_finish(s, task, &made, fault));
     note_refusal(s, t->setting, confirms && !made->has_started ? *fault : NULL);
     return *fault ? NULL : read_point(s, point_text(s, made->point), t);
 }
@@ -201,42 +203,42 @@ static plumb_error *note_failure(search *s, trial *t, plumb_error *why)
     if (!err && !(t->point->failure = arena_string(pool, plumb_error_message(why))))
         err = error_no_memory();
     plumb_error_free(why);
-    for (size_t i = 0; !err && i < s->door_count; i++) {
-        t->point->concurrency += s->doors[i].kind == LOAD_CLOSED ? (size_t)t->levels[i] : 0;
-        t->point->request_rate += s->doors[i].kind == LOAD_CLOSED ? 0 : t->levels[i];
+    for (size_t i = 0; !err && i < s->endpoint_count; i++) {
+        t->point->concurrency += s->endpoints[i].kind == LOAD_CLOSED ? (size_t)t->levels[i] : 0;
+        t->point->request_rate += s->endpoints[i].kind == LOAD_CLOSED ? 0 : t->levels[i];
     }
     return err;
 }
 
 /* *stored is NULL if it has to be measured. */
 static plumb_error *look_up(search *s, const setting *at, const double *levels, bool confirms,
-                            plumb_point_options *terms, store_key *key, const char **stored)
+                            plumb_point_options *point_options, store_key *key, const char **stored)
 {
     *stored = NULL;
-    TRY(choose_terms(s, trial_lookup(s, at, levels), confirms, terms));
-    TRY(key_of_trial(s, at, levels, terms, key));
+    TRY(choose_point_options(s, trial_lookup(s, at, levels), confirms, point_options));
+    TRY(key_of_trial(s, at, levels, point_options, key));
     return confirms ? NULL : store_get(s->store, &s->pool, key, stored);
 }
 
 /* What has failed is not kept, since the cause may have gone by the next time. */
 static plumb_error *obtain(search *s, trial *t, bool confirms)
 {
-    plumb_point_options terms;
+    plumb_point_options point_options;
     plumb_error *fault = NULL;
     const char *text;
     store_key key;
-    TRY(look_up(s, t->setting, t->levels, confirms, &terms, &key, &text));
+    TRY(look_up(s, t->setting, t->levels, confirms, &point_options, &key, &text));
     if (text) {
         TRY(read_point(s, text, t));
         t->point->reused = true;
-        return t->point->part_count == (s->door_count > 1 ? s->door_count : 0)
+        return t->point->part_count == (s->endpoint_count > 1 ? s->endpoint_count : 0)
                    ? NULL
                    : error_invalid("a point in the store is damaged; delete the store");
     }
     if (s->workers)
-        TRY(measure_elsewhere(s, t, &terms, confirms, &fault));
+        TRY(measure_remotely(s, t, &point_options, confirms, &fault));
     else
-        fault = measure_here(s, t, &terms, confirms);
+        fault = measure_here(s, t, &point_options, confirms);
     if (fault)
         return note_failure(s, t, fault);
     assert(t->point);
@@ -246,19 +248,19 @@ static plumb_error *obtain(search *s, trial *t, bool confirms)
     return text ? store_put(s->store, &key, text) : error_no_memory();
 }
 
-plumb_error *trial_foresee(search *s, const setting *at, const double *levels, bool confirms)
+plumb_error *trial_prefetch(search *s, const setting *at, const double *levels, bool confirms)
 {
-    plumb_point_options terms;
+    plumb_point_options point_options;
     const char *stored;
     store_key key;
-    errand *e;
-    if (!errands_have_room(s) || !setting_is_legal(s, at) ||
+    remote_task *task;
+    if (!workers_have_room(s) || !setting_is_legal(s, at) ||
         (!confirms && trial_lookup(s, at, levels)))
         return NULL;
-    TRY(look_up(s, at, levels, confirms, &terms, &key, &stored));
-    plumb_error *fault = stored ? NULL : plan_errand(s, at, levels, &terms, confirms, &e);
+    TRY(look_up(s, at, levels, confirms, &point_options, &key, &stored));
+    plumb_error *fault = stored ? NULL : plan_task(s, at, levels, &point_options, confirms, &task);
     if (!fault || is_fatal(fault))
-        return fault || stored ? fault : errand_foresee(s, e);
+        return fault || stored ? fault : remote_task_prefetch(s, task);
     /* It is told when its turn comes. */
     plumb_error_free(fault);
     return NULL;
@@ -297,8 +299,8 @@ static plumb_error *judge(const search *s, trial *t)
     }
     for (size_t i = 0; i < MAX(p->part_count, 1); i++)
         cap_throughput(p->part_count ? (plumb_point *)p->parts[i] : p);
-    TRY(goals_judge(goals, s->door_count, point_figure, p, &p->standing));
-    TRY(goals_judge(goals, s->door_count, hopeful_figure, p, &hope));
+    TRY(goals_judge(goals, s->endpoint_count, point_figure, p, &p->standing));
+    TRY(goals_judge(goals, s->endpoint_count, hopeful_figure, p, &hope));
     if (p->overloaded) {
         p->standing.passed = false;
         p->standing.miss +=
@@ -314,9 +316,9 @@ plumb_error *trial_make(search *s, setting *at, const double *levels, bool confi
     if ((*out = (trial *)trial_lookup(s, at, levels)) && !confirms)
         return NULL;
     TRY(error_if_stopped(s->options->stop));
-    TRY(ARENA_NEW(&s->pool, kept, s->door_count));
+    TRY(ARENA_NEW(&s->pool, kept, s->endpoint_count));
     TRY(ARENA_NEW(&s->pool, *out, 1));
-    memcpy(kept, levels, s->door_count * sizeof *levels);
+    memcpy(kept, levels, s->endpoint_count * sizeof *levels);
     trial *t = *out;
     *t = (trial){at, kept};
     TRY(name_config(s, at));

@@ -1,4 +1,4 @@
-/* `plumb tune`: one search for each subject, into one study. */
+/* `plumb tune`: one search for each set, into one study. */
 #include <math.h>
 
 #include "base/parallel.h"
@@ -35,14 +35,14 @@ plumb_error *search_warn(search *s, const char *format, ...)
 
 double search_time_left(const search *s)
 {
-    const tune_brief *b = s->brief;
-    double limit = b->time_limit_s             ? b->time_limit_s
-                   : b->mode == SEARCH_PREDICT ? USUAL_TIME_LIMIT_S
-                                               : INFINITY;
+    const tune_params *params = s->params;
+    double limit = params->time_limit_s             ? params->time_limit_s
+                   : params->mode == SEARCH_PREDICT ? USUAL_TIME_LIMIT_S
+                                                    : INFINITY;
     return s->began + limit - clock_seconds();
 }
 
-/* The study outlives the brief. */
+/* The study outlives the parameters. */
 static plumb_error *copy_goal(arena *pool, const plumb_goal *goal, plumb_goal *out)
 {
     plumb_objective *objectives;
@@ -70,11 +70,11 @@ static plumb_error *begin_outcome(search *s)
 {
     arena *pool = &s->study->pool;
     TRY(ARENA_NEW(pool, s->outcome, 1));
-    if (!(s->outcome->name = arena_string(pool, s->subject->name)))
+    if (!(s->outcome->name = arena_string(pool, s->set->name)))
         return error_no_memory();
-    for (size_t i = 0; i < s->door_count; i++) {
+    for (size_t i = 0; i < s->endpoint_count; i++) {
         plumb_goal goal;
-        TRY(copy_goal(pool, &s->subject->entrances.items[i].brief->goal, &goal));
+        TRY(copy_goal(pool, &s->set->endpoints.items[i].params->goal, &goal));
         TRY(LIST_ADD(pool, &s->outcome->goals, goal));
     }
     return LIST_ADD(pool, &s->study->searches, s->outcome);
@@ -86,9 +86,9 @@ static plumb_error *begin_stages(search *s)
     TRY(ARENA_NEW(&s->pool, s->stages, s->stage_count));
     TRY(ARENA_NEW(&s->pool, usual, s->stage_count));
     for (size_t i = 0; i < s->stage_count; i++) {
-        station_plan *plan = &s->stages[i];
+        stage_plan *plan = &s->stages[i];
         stage_choice *choice;
-        plan->stage = &s->subject->stages.items[i];
+        plan->stage = &s->set->stages.items[i];
         TRY(ARENA_NEW(&s->pool, choice, 1));
         *choice = (stage_choice){plan->stage->usual, .is_usual = true};
         TRY(LIST_ADD(&s->pool, &plan->choices, choice));
@@ -102,19 +102,19 @@ static plumb_error *run_search(search *s)
     static plumb_error *(*const modes[])(search *) = {[SEARCH_PREDICT] = search_by_prediction,
                                                       [SEARCH_BRUTE] = search_by_brute_force,
                                                       [SEARCH_QUICK] = search_by_climbing};
-    search_mode mode = s->brief->search_disabled ? SEARCH_BRUTE : s->brief->mode;
+    search_mode mode = s->params->search_disabled ? SEARCH_BRUTE : s->params->mode;
     char folder[PATH_MAX];
-    path_folder(s->brief->store, folder);
-    s->stage_count = s->subject->stages.count;
-    s->door_count = s->subject->entrances.count;
+    path_folder(s->params->store, folder);
+    s->stage_count = s->set->stages.count;
+    s->endpoint_count = s->set->endpoints.count;
     if (!(s->timing_cache = arena_printf(&s->pool, "%s/timings.cache", folder)))
         return error_no_memory();
     TRY(scratch_new(&s->pool, &s->scratch));
     TRY(begin_outcome(s));
     TRY(begin_stages(s));
-    TRY(doors_plan(s));
+    TRY(endpoints_plan(s));
     TRY(keys_of_machine(s));
-    TRY(doors_open(s));
+    TRY(endpoints_open(s));
     TRY(probe_stages(s, mode == SEARCH_PREDICT));
     TRY(choices_list(s));
     TRY(modes[mode](s));
@@ -122,7 +122,7 @@ static plumb_error *run_search(search *s)
         TRY(search_warn(s,
                         "The time ran out before all that may be better for %s was tried; run this "
                         "again, which goes on from here, or raise --time-limit",
-                        s->subject->name));
+                        s->set->name));
     return search_finish(s);
 }
 
@@ -136,16 +136,16 @@ static plumb_error *keep_report(store *to, const plumb_study *study)
     return err;
 }
 
-static plumb_error *describe(const tune_brief *brief, const plumb_observer *observer,
+static plumb_error *describe(const tune_params *params, const plumb_observer *observer,
                              const plumb_tune_workers *workers, plumb_study *study)
 {
     static const char *const modes[] = {
         [SEARCH_PREDICT] = "predict", [SEARCH_BRUTE] = "brute", [SEARCH_QUICK] = "quick"};
-    study->mode = modes[brief->search_disabled ? SEARCH_BRUTE : brief->mode];
-    study->method.via = brief->grpc ? VIA_GRPC : VIA_HTTP;
+    study->mode = modes[params->search_disabled ? SEARCH_BRUTE : params->mode];
+    study->method.via = params->grpc ? VIA_GRPC : VIA_HTTP;
     study->unfinished = true;
-    for (size_t i = 0; i < brief->warnings.count; i++)
-        observe_log(observer, PLUMB_LOG_WARNING, "%s", brief->warnings.items[i]);
+    for (size_t i = 0; i < params->warnings.count; i++)
+        observe_log(observer, PLUMB_LOG_WARNING, "%s", params->warnings.items[i]);
     if (!workers)
         return machine_describe(&study->pool, &study->machine);
     study->machine = arena_string(&study->pool, workers->machine->description);
@@ -176,7 +176,7 @@ static plumb_error *read_workers(arena *pool, search *s)
     if (!workers->measure || !m || m->cores < 1 || m->cores > MOST_CORES || !*m->description)
         return error_invalid("the workers need a function that measures, and their machine as "
                              "plumb_machine_describe gives it there");
-    TRY(check_devices(s->brief->path, m));
+    TRY(check_devices(s->params->path, m));
     s->workers = workers;
     parallel_assume_cores(m->cores);
     return NULL;
@@ -205,7 +205,7 @@ static plumb_error *check_runners(arena *pool, const runner_registry *registry, 
 }
 
 /* NULL if there is none. */
-static const char *common_model(const subject *a, const subject *b)
+static const char *common_model(const model_set *a, const model_set *b)
 {
     for (size_t i = 0; i < a->stages.count; i++)
         for (size_t k = 0; k < b->stages.count; k++)
@@ -215,11 +215,11 @@ static const char *common_model(const subject *a, const subject *b)
 }
 
 /* A model has one configuration in the repository that is written. */
-static plumb_error *check_apart(const subject_list *subjects)
+static plumb_error *check_apart(const model_set_list *sets)
 {
-    for (size_t i = 0; i < subjects->count; i++) {
-        for (size_t k = i + 1; k < subjects->count; k++) {
-            const subject *a = subjects->items[i], *b = subjects->items[k];
+    for (size_t i = 0; i < sets->count; i++) {
+        for (size_t k = i + 1; k < sets->count; k++) {
+            const model_set *a = sets->items[i], *b = sets->items[k];
             const char *model = common_model(a, b);
             if (model)
                 return error_invalid(
@@ -233,31 +233,31 @@ static plumb_error *check_apart(const subject_list *subjects)
 
 static plumb_error *run_all(arena *pool, search common, plumb_study **out)
 {
-    const tune_brief *brief = common.brief;
-    subject_list subjects = {0};
-    if (!brief->path)
+    const tune_params *params = common.params;
+    model_set_list sets = {0};
+    if (!params->path)
         return error_invalid(
             "name a model, a pipeline or a repository: plumb tune model.onnx --latency-budget 50");
     TRY(common.options->workers ? read_workers(pool, &common) : NULL);
     TRY(check_runners(pool, common.registry, common.options->runners));
-    TRY(subjects_read(pool, brief, &subjects));
-    TRY(check_apart(&subjects));
-    TRY(outputs_check(brief, common.options->config_file, &subjects));
-    TRY(study_new(STUDY_TUNE, brief->path, out));
+    TRY(model_sets_read(pool, params, &sets));
+    TRY(check_apart(&sets));
+    TRY(outputs_check(params, common.options->config_file, &sets));
+    TRY(study_new(STUDY_TUNE, params->path, out));
     plumb_study *study = common.study = *out;
-    TRY(describe(brief, common.options->observer, common.workers, study));
-    TRY(store_open(pool, brief->store, true, &common.store));
+    TRY(describe(params, common.options->observer, common.workers, study));
+    TRY(store_open(pool, params->store, true, &common.store));
     bool passed = true;
-    for (size_t i = 0; i < subjects.count; i++) {
+    for (size_t i = 0; i < sets.count; i++) {
         search s = common;
-        s.subject = subjects.items[i];
+        s.set = sets.items[i];
         s.began = i ? clock_seconds() : common.began;
         plumb_error *err = run_search(&s);
         serving_stop(&s.current);
         serving_stop(&s.usual);
         arena_free(&s.pool);
         study->seconds = clock_seconds() - common.began;
-        TRY(plumb_error_wrap(err, "tuning %s", s.subject->name));
+        TRY(plumb_error_wrap(err, "tuning %s", s.set->name));
         passed &= s.outcome->best != NULL;
     }
     study->passed = passed;
@@ -270,13 +270,13 @@ plumb_error *search_keep_report(const search *s)
     return keep_report(s->store, s->study);
 }
 
-plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
+plumb_error *tune_with(const runner_registry *registry, const tune_params *params,
                        const plumb_tune_options *options, plumb_study **out)
 {
     arena pool = {0};
     *out = NULL;
     plumb_error *err = run_all(
-        &pool, (search){.registry = registry, options, brief, .began = clock_seconds()}, out);
+        &pool, (search){.registry = registry, options, params, .began = clock_seconds()}, out);
     parallel_assume_cores(0);
     arena_free(&pool);
     if (*out && !(*out)->points.count) {

@@ -4,10 +4,10 @@
 
 #include "plumb/tune.h"
 #include "runner/runner.h"
-#include "tune/brief.h"
+#include "tune/params.h"
 
 /* As plumb_tune, for options that have been read. It exports nothing. */
-plumb_error *tune_with(const runner_registry *registry, const tune_brief *brief,
+plumb_error *tune_with(const runner_registry *registry, const tune_params *params,
                        const plumb_tune_options *options, plumb_study **out);
 
 #endif

@@ -11,8 +11,8 @@
 #include "base/process.h"
 #include "base/writer.h"
 #include "check.h"
-#include "measure/gauge_page.h"
 #include "measure/goal.h"
+#include "measure/metrics_page.h"
 #include "measure/monitor.h"
 #include "measure/records.h"
 #include "measure/study.h"
@@ -292,16 +292,16 @@ TEST(the_order_of_measurements_is_total_and_transitive)
 TEST(a_page_gives_its_gauges_whatever_else_it_has)
 {
     arena pool = {0};
-    gauge_page page;
-    ok(gauge_page_read(&pool,
-                       "# HELP nv_gpu_utilization 5\r\n"
-                       "nv_gpu_utilization{note=\"a\\\"} 9\",gpu_uuid=\"A\",} 0.5 1700000000\r\n"
-                       "nv_gpu_utilization_peak{gpu_uuid=\"A\"} 1\n"
-                       "nv_gpu_power_usage{gpu_uuid=\"A\"} NaN\n"
-                       "nv_gpu_memory_used_bytes{gpu_uuid=\"B\"} 2e9\n"
-                       "nv_cpu_utilization\n7\n"
-                       "nv_gpu_power_usage{gpu_uuid=\"cut",
-                       &page));
+    metrics_page page;
+    ok(metrics_page_read(&pool,
+                         "# HELP nv_gpu_utilization 5\r\n"
+                         "nv_gpu_utilization{note=\"a\\\"} 9\",gpu_uuid=\"A\",} 0.5 1700000000\r\n"
+                         "nv_gpu_utilization_peak{gpu_uuid=\"A\"} 1\n"
+                         "nv_gpu_power_usage{gpu_uuid=\"A\"} NaN\n"
+                         "nv_gpu_memory_used_bytes{gpu_uuid=\"B\"} 2e9\n"
+                         "nv_cpu_utilization\n7\n"
+                         "nv_gpu_power_usage{gpu_uuid=\"cut",
+                         &page));
     assert_int_equal(page.gpus.count, 2);
     assert_true(page.gpus.items[0].figures[NVML_BUSY] == 0.5);
     assert_true(isnan(page.gpus.items[0].figures[NVML_WATTS]) && isnan(page.cpu_busy));

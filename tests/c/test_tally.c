@@ -22,7 +22,7 @@ static void queue_open(queue *q, size_t concurrency, double rate, unsigned short
 {
     *q = (queue){.random = {seed, (unsigned short)(seed * 7919U), 3}, rate, 100};
     ok(point_options_fill(NULL, &q->options));
-    ok(tally_new(&q->pool, &(tally_terms){&q->options, concurrency, rate, 1}, &q->tally));
+    ok(tally_new(&q->pool, &(tally_setup){&q->options, concurrency, rate, 1}, &q->tally));
     ok(point_new(&q->pool, &q->point));
 }
 
@@ -168,7 +168,7 @@ static forecast forecast_of(plumb_stage_config config, load_kind kind, double le
 {
     batch_cost costs[] = {{1, 0.010, 0.010}, {8, 0.024, 0.024}};
     const cost_curve curve = {.crowd = 1, .costs = {costs, 2}};
-    const entrance way = {.route = {&(visit){0}, 1}};
+    const endpoint way = {.route = {&(visit){0}, 1}};
     forecast found;
     ok(simulate(&(simulated_stage){&config, &curve}, 1,
                 &(simulated_load){&way, kind, level, 1, 1e-5}, 1, &found));

@@ -4,7 +4,7 @@
 #include "format/protobuf_text.h"
 #include "serve/repository.h"
 #include "served.h"
-#include "tune/subject.h"
+#include "tune/model_set.h"
 
 enum { MOST_REPEATS = 4, MOST_VARIANTS = 8 };
 
@@ -69,9 +69,9 @@ static plumb_error *read_json(arena *pool, span input)
 }
 
 /* Each variant is written as a config.pbtxt later. */
-static void check_variants(arena *pool, const model_briefs *models)
+static void check_variants(arena *pool, const model_params_list *models)
 {
-    for (const model_brief *m = models->items; m < models->items + models->count; m++) {
+    for (const model_params *m = models->items; m < models->items + models->count; m++) {
         for (size_t i = 0; i < MIN(m->variants.count, MOST_VARIANTS); i++) {
             buffer text = {0};
             json *again;
@@ -81,19 +81,19 @@ static void check_variants(arena *pool, const model_briefs *models)
     }
 }
 
-static plumb_error *read_brief(arena *pool, span input)
+static plumb_error *read_params(arena *pool, span input)
 {
-    subject_list subjects = {0};
-    tune_brief brief;
-    TRY(brief_read(pool, fuzz_save("brief.yaml", input), NULL, 0, &brief));
-    check_variants(pool, &brief.models);
-    check_variants(pool, &brief.steps);
+    model_set_list sets = {0};
+    tune_params params;
+    TRY(params_read(pool, fuzz_save("analyzer.yaml", input), NULL, 0, &params));
+    check_variants(pool, &params.models);
+    check_variants(pool, &params.steps);
     repository_make();
     unlink(CONFIG);
-    brief.path = "models";
-    fuzz_went_well(subjects_read(pool, &brief, &subjects));
+    params.path = "models";
+    fuzz_went_well(model_sets_read(pool, &params, &sets));
     return NULL;
 }
 
 const fuzz_form config_forms[] = {
-    {"pbtxt", read_pbtxt}, {"json", read_json}, {"brief", read_brief}, {0}};
+    {"pbtxt", read_pbtxt}, {"json", read_json}, {"analyzer", read_params}, {0}};

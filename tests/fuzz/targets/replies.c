@@ -6,7 +6,7 @@
 #include "measure/link.h"
 #include "protocol/codec.h"
 
-enum { SHOTS = 3 };
+enum { REQUESTS = 3 };
 
 static plumb_error *decode(arena *pool, message_kind kind, span bytes, size_t json_size, void **out)
 {
@@ -85,15 +85,15 @@ static plumb_error *read_proto(arena *pool, span input)
 static struct {
     int fd;
     watcher *watcher;
-    shot shots[SHOTS];
-    bool is_out[SHOTS];
+    sent_request requests[REQUESTS];
+    bool is_out[REQUESTS];
     size_t answered;
 } far;
 
 WRAP(peer_find);
 WRAP(peer_connect);
-WRAP(shot_end);
-WRAP(shot_repeat);
+WRAP(sent_request_end);
+WRAP(sent_request_repeat);
 
 plumb_error *__wrap_peer_find(const target *to, int poller, peer *out)
 {
@@ -113,18 +113,18 @@ plumb_error *__wrap_peer_connect(const peer *p, watcher *w, int *fd)
     return NULL;
 }
 
-void __wrap_shot_end(shot *s, plumb_error *refusal, reply *answer)
+void __wrap_sent_request_end(sent_request *r, plumb_error *refusal, reply *answer)
 {
-    EXPECT(far.is_out[s - far.shots]);
-    far.is_out[s - far.shots] = false;
+    EXPECT(far.is_out[r - far.requests]);
+    far.is_out[r - far.requests] = false;
     far.answered += fuzz_went_well(refusal);
     if (answer)
         buffer_free(&answer->body);
 }
 
-void __wrap_shot_repeat(shot *s)
+void __wrap_sent_request_repeat(sent_request *r)
 {
-    EXPECT(far.is_out[s - far.shots]);
+    EXPECT(far.is_out[r - far.requests]);
 }
 
 /* Keeps `at_once` requests out, of which every other is checked. Each must end at most once.
@@ -137,9 +137,9 @@ static plumb_error *drive(load_link *link, span bytes, size_t at_once)
         for (size_t i = 0; i < at_once; i++) {
             if (far.is_out[i])
                 continue;
-            far.shots[i] = (shot){.is_checked = turn++ % 2 == 0};
+            far.requests[i] = (sent_request){.is_checked = turn++ % 2 == 0};
             far.is_out[i] = true;
-            TRY(link->send(link, &far.shots[i]));
+            TRY(link->send(link, &far.requests[i]));
         }
         TRY(link->flush ? link->flush(link) : NULL);
         while (recv(far.fd, request, sizeof request, 0) > 0)
@@ -161,7 +161,7 @@ static plumb_error *load(arena *pool, span input, link_opener *open_link, bool s
     load_link *link;
     memset(&far, 0, sizeof far);
     MUST(open_link(pool, &work, -1, &link));
-    plumb_error *err = drive(link, input, open_link == http_link_open ? 1 : SHOTS);
+    plumb_error *err = drive(link, input, open_link == http_link_open ? 1 : REQUESTS);
     arena_free(pool);
     if (far.watcher)
         close(far.fd);

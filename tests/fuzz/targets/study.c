@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "fuzz.h"
-#include "measure/gauge_page.h"
+#include "measure/metrics_page.h"
 #include "measure/samples.h"
 #include "plumb/records.h"
 #include "plumb/report.h"
@@ -49,8 +49,8 @@ static plumb_error *read_records(arena *pool, span input)
 
 static plumb_error *read_gauges(arena *pool, span input)
 {
-    gauge_page page;
-    TRY(gauge_page_read(pool, fuzz_text(pool, input), &page));
+    metrics_page page;
+    TRY(metrics_page_read(pool, fuzz_text(pool, input), &page));
     for (size_t i = 0; i < page.gpus.count; i++)
         EXPECT(page.gpus.items[i].uuid);
     return NULL;

@@ -12,11 +12,11 @@ static plumb_error *copy_options(arena *pool, option_list *options)
     return NULL;
 }
 
-plumb_error *draft_new(arena *pool, const edition *e, pipe_draft *out)
+plumb_error *draft_new(arena *pool, const model_version *v, pipe_draft *out)
 {
-    const pipe_config *given = e ? &e->pipe->config : NULL;
+    const pipe_config *given = v ? &v->pipe->config : NULL;
     pipe_config *config = &out->config;
-    *out = (pipe_draft){pool, e, {.unnamed = !given || given->unnamed}};
+    *out = (pipe_draft){pool, v, {.unnamed = !given || given->unnamed}};
     config->defaults = given ? given->defaults : config->defaults;
     TRY(copy_options(pool, &config->defaults));
     for (size_t i = 0; i < (given ? given->nodes.count : 1); i++) {
@@ -118,7 +118,7 @@ static plumb_error *remove_inside(pipe_draft *d, size_t node, const char *key)
 /* Every node knows the keys of batching, so each can have the default as its own. */
 static plumb_error *hand_down(pipe_draft *d, const char *key)
 {
-    const plumb_pipe *pipe = d->edition->pipe;
+    const plumb_pipe *pipe = d->version->pipe;
     const char *value = options_get(&d->config.defaults, key);
     for (size_t i = 0; i < pipe->nodes.count; i++) {
         size_t index = map_get(&pipe->config.places, pipe->nodes.items[i]->home->name);
@@ -148,8 +148,8 @@ plumb_error *draft_set(pipe_draft *d, size_t node, const char *key, const char *
 static plumb_error *place_path(rewriting *w, const char *key, const char *given, bool are_inside,
                                bool is_beside, buffer *out)
 {
-    const edition *e = w->draft->edition;
-    const char *path = is_beside && e ? pipeline_find_path(w->draft->pool, e->file, given) : given;
+    const model_version *v = w->draft->version;
+    const char *path = is_beside && v ? pipeline_find_path(w->draft->pool, v->file, given) : given;
     name_list groups, stages;
     if (!*given)
         return NULL;

@@ -7,111 +7,113 @@
 #include "format/base64.h"
 #include "tune/search.h"
 
-struct errand {
+struct remote_task {
     work_order order;
     name_list files;
     const char *identity;
     work_reply *reply; /* NULL until it is made. */
 };
 
-static plumb_error *add_file(search *s, errand *e, const char *to, const char *from, bool may_link)
+static plumb_error *add_file(search *s, remote_task *task, const char *to, const char *from,
+                             bool may_link)
 {
     size_t at = 0;
     TRY(to ? path_absolute(&s->pool, from, &from) : error_no_memory());
-    while (at < e->files.count && strcmp(e->files.items[at], from) != 0)
+    while (at < task->files.count && strcmp(task->files.items[at], from) != 0)
         at++;
-    TRY(at < e->files.count ? NULL : LIST_ADD(&s->pool, &e->files, from));
-    return LIST_ADD(&s->pool, &e->order.files, (placed_file){to, NULL, at, may_link});
+    TRY(at < task->files.count ? NULL : LIST_ADD(&s->pool, &task->files, from));
+    return LIST_ADD(&s->pool, &task->order.files, (placed_file){to, NULL, at, may_link});
 }
 
-static plumb_error *sign(search *s, errand *e)
+static plumb_error *sign(search *s, remote_task *task)
 {
     buffer text = {0};
-    e->order.version = PLUMB_VERSION;
-    order_to_json(&e->order, &text);
-    json_add_strings(&text, names_of(&e->files));
-    return (e->identity = buffer_finish(&text, &s->pool)) ? NULL : error_no_memory();
+    task->order.version = PLUMB_VERSION;
+    order_to_json(&task->order, &text);
+    json_add_strings(&text, names_of(&task->files));
+    return (task->identity = buffer_finish(&text, &s->pool)) ? NULL : error_no_memory();
 }
 
-static plumb_error *add_repository(search *s, errand *e, const setting *at, bool is_final)
+static plumb_error *add_repository(search *s, remote_task *task, const setting *at, bool is_final)
 {
     deployment how;
     file_list files;
     TRY(deployment_of(s, at, !is_final, &how));
     how.timing_cache = ORDER_FOLDER "/" ORDER_TIMINGS;
-    TRY(subject_list_files(&s->pool, s->subject, &how, ORDER_FOLDER "/" ORDER_REPOSITORY, &files));
+    TRY(model_set_list_files(&s->pool, s->set, &how, ORDER_FOLDER "/" ORDER_REPOSITORY, &files));
     for (const carried_file *f = files.items; f < files.items + files.count; f++) {
         const char *to = arena_printf(&s->pool, ORDER_REPOSITORY "/%s", f->to);
         const char *text = f->text.size ? arena_text(&s->pool, f->text.data, f->text.size) : "";
-        TRY(f->from      ? add_file(s, e, to, f->from, f->may_link)
-            : to && text ? LIST_ADD(&s->pool, &e->order.files, (placed_file){to, text})
+        TRY(f->from      ? add_file(s, task, to, f->from, f->may_link)
+            : to && text ? LIST_ADD(&s->pool, &task->order.files, (placed_file){to, text})
                          : error_no_memory());
     }
     return NULL;
 }
 
-plumb_error *errand_of_server(search *s, const setting *at, bool is_final, const stand_plan *plan,
-                              errand **out)
+plumb_error *remote_task_of_server(search *s, const setting *at, bool is_final,
+                                   const load_plan *plan, remote_task **out)
 {
     TRY(ARENA_NEW(&s->pool, *out, 1));
-    errand *e = *out;
-    e->order =
-        (work_order){.kind = plan->doors.items->rows ? WORK_TRIAL : WORK_LONE, .plan = *plan};
+    remote_task *task = *out;
+    task->order =
+        (work_order){.kind = plan->endpoints.items->rows ? WORK_TRIAL : WORK_LONE, .plan = *plan};
     if (!s->samples_file) {
         const char *path = arena_printf(&s->pool, "%s/" ORDER_SAMPLES, s->scratch);
         TRY(path ? order_save_samples(plan, path) : error_no_memory());
         s->samples_file = path;
     }
-    TRY(add_file(s, e, ORDER_SAMPLES, s->samples_file, true));
-    TRY(add_repository(s, e, at, is_final));
-    TRY(order_add_rules(&s->pool, &e->order));
-    return sign(s, e);
+    TRY(add_file(s, task, ORDER_SAMPLES, s->samples_file, true));
+    TRY(add_repository(s, task, at, is_final));
+    TRY(order_add_rules(&s->pool, &task->order));
+    return sign(s, task);
 }
 
-plumb_error *errand_of_probe(search *s, const plumb_model *graph, const child_order *order,
-                             errand **out)
+plumb_error *remote_task_of_probe(search *s, const plumb_model *graph, const child_request *request,
+                                  remote_task **out)
 {
     option_list data;
     TRY(ARENA_NEW(&s->pool, *out, 1));
-    errand *e = *out;
-    e->order = (work_order){
+    remote_task *task = *out;
+    task->order = (work_order){
         .kind = WORK_PROBE,
-        .plan = {.timeout_s = s->brief->timeout_s, s->brief->monitoring_s},
+        .plan = {.timeout_s = s->params->timeout_s, s->params->monitoring_s},
         .model = arena_printf(&s->pool, "model/%s", path_name(graph->path)),
-        arena_string(&s->pool, order->runner),
-        order->crowd,
-        order->tuned_rows,
-        order->most_rows,
-        order->longest_s,
+        arena_string(&s->pool, request->runner),
+        request->crowd,
+        request->tuned_rows,
+        request->most_rows,
+        request->longest_s,
     };
-    TRY(e->order.runner ? add_file(s, e, e->order.model, graph->path, true) : error_no_memory());
+    TRY(task->order.runner ? add_file(s, task, task->order.model, graph->path, true)
+                           : error_no_memory());
     TRY(model_data_files(&s->pool, graph, &data));
     for (size_t i = 0; i < data.count; i++)
-        TRY(add_file(s, e, arena_printf(&s->pool, "model/%s", data.items[i].key),
+        TRY(add_file(s, task, arena_printf(&s->pool, "model/%s", data.items[i].key),
                      data.items[i].value, true));
-    TRY(add_file(s, e, ORDER_INPUTS, order->inputs, true));
-    return sign(s, e);
+    TRY(add_file(s, task, ORDER_INPUTS, request->inputs, true));
+    return sign(s, task);
 }
 
-static errand *find_like(const search *s, const errand *e)
+static remote_task *find_like(const search *s, const remote_task *task)
 {
-    for (size_t i = 0; i < s->errands.count; i++)
-        if (strcmp(s->errands.items[i]->identity, e->identity) == 0)
-            return s->errands.items[i];
+    for (size_t i = 0; i < s->tasks.count; i++)
+        if (strcmp(s->tasks.items[i]->identity, task->identity) == 0)
+            return s->tasks.items[i];
     return NULL;
 }
 
-bool errands_have_room(const search *s)
+bool workers_have_room(const search *s)
 {
     size_t waiting = 1;
-    for (size_t i = 0; i < s->errands.count; i++)
-        waiting += !s->errands.items[i]->reply;
+    for (size_t i = 0; i < s->tasks.count; i++)
+        waiting += !s->tasks.items[i]->reply;
     return s->workers && waiting < s->workers->count;
 }
 
-plumb_error *errand_foresee(search *s, errand *e)
+plumb_error *remote_task_prefetch(search *s, remote_task *task)
 {
-    return find_like(s, e) ? NULL : LIST_ADD(&s->pool, &s->errands, e);
+    return find_like(s, task) ? NULL : LIST_ADD(&s->pool, &s->tasks, task);
 }
 
 /* Each machine may have timed other layers. */
@@ -129,21 +131,21 @@ static plumb_error *merge_timings(search *s, const char *text)
 
 static bool is_whole(const work_order *order, const work_reply *r)
 {
-    size_t doors = order->plan.doors.count;
+    size_t endpoints = order->plan.endpoints.count;
     if (order->kind == WORK_PROBE && r->curve.costs.count)
         return r->answers;
-    return r->fault || (order->kind == WORK_LONE && r->lone.count == doors) ||
+    return r->fault || (order->kind == WORK_LONE && r->lone.count == endpoints) ||
            (order->kind == WORK_TRIAL && r->point &&
-            r->point->part_count == (doors > 1 ? doors : 0));
+            r->point->part_count == (endpoints > 1 ? endpoints : 0));
 }
 
-static plumb_error *take_reply(search *s, errand *e, const char *text)
+static plumb_error *take_reply(search *s, remote_task *task, const char *text)
 {
     const plumb_machine *kind = s->workers->machine;
-    TRY(ARENA_NEW(&s->pool, e->reply, 1));
-    const work_reply *r = e->reply;
-    TRY(reply_from_text(&s->pool, text, e->reply));
-    if (!is_whole(&e->order, r))
+    TRY(ARENA_NEW(&s->pool, task->reply, 1));
+    const work_reply *r = task->reply;
+    TRY(reply_from_text(&s->pool, text, task->reply));
+    if (!is_whole(&task->order, r))
         return error_invalid("a worker's reply is not to its measurement; keep them in order");
     if (strcmp(r->machine, kind->description) != 0 || strcmp(r->software, kind->software) != 0)
         return error_invalid("the search is for '%s', and a measurement was made on '%s'%s; only "
@@ -152,11 +154,12 @@ static plumb_error *take_reply(search *s, errand *e, const char *text)
                              strcmp(r->machine, kind->description) == 0
                                  ? " with other builds of Plumb or its runtimes"
                                  : "");
-    bool is_new = r->timings && (!e->order.timings || strcmp(r->timings, e->order.timings) != 0);
+    bool is_new =
+        r->timings && (!task->order.timings || strcmp(r->timings, task->order.timings) != 0);
     return is_new ? merge_timings(s, r->timings) : NULL;
 }
 
-static plumb_error *dispatch(search *s, arena *pool, errand *const *batch, size_t count)
+static plumb_error *dispatch(search *s, arena *pool, remote_task *const *batch, size_t count)
 {
     plumb_measurement *measurements;
     const char **replies, *timings;
@@ -181,14 +184,14 @@ static plumb_error *dispatch(search *s, arena *pool, errand *const *batch, size_
 
 /* When a machine goes down, its server may die first and look like a setting that crashes. So a
  * crash counts only if it happens again. */
-static plumb_error *make_all(search *s, arena *pool, errand *first)
+static plumb_error *make_all(search *s, arena *pool, remote_task *first)
 {
-    LIST(errand *) batch = {0};
+    LIST(remote_task *) batch = {0};
     size_t crashed = 0;
     TRY(LIST_ADD(pool, &batch, first));
-    for (size_t i = 0; i < s->errands.count; i++)
-        if (!s->errands.items[i]->reply && s->errands.items[i] != first)
-            TRY(LIST_ADD(pool, &batch, s->errands.items[i]));
+    for (size_t i = 0; i < s->tasks.count; i++)
+        if (!s->tasks.items[i]->reply && s->tasks.items[i] != first)
+            TRY(LIST_ADD(pool, &batch, s->tasks.items[i]));
     TRY(dispatch(s, pool, batch.items, batch.count));
     for (size_t i = 0; i < batch.count; i++) {
         const work_reply *r = batch.items[i]->reply;
@@ -199,19 +202,20 @@ static plumb_error *make_all(search *s, arena *pool, errand *first)
     return crashed ? dispatch(s, pool, batch.items, crashed) : NULL;
 }
 
-plumb_error *errand_finish(search *s, errand *e, const work_reply **out, plumb_error **fault)
+plumb_error *remote_task_finish(search *s, remote_task *task, const work_reply **out,
+                                plumb_error **fault)
 {
     arena pool = {0};
     size_t kept = 0;
-    e = find_like(s, e) ? find_like(s, e) : e;
-    plumb_error *err = e->reply ? NULL : make_all(s, &pool, e);
+    task = find_like(s, task) ? find_like(s, task) : task;
+    plumb_error *err = task->reply ? NULL : make_all(s, &pool, task);
     arena_free(&pool);
-    for (size_t i = 0; i < s->errands.count; i++)
-        if (s->errands.items[i]->reply && s->errands.items[i] != e)
-            s->errands.items[kept++] = s->errands.items[i];
-    s->errands.count = kept;
+    for (size_t i = 0; i < s->tasks.count; i++)
+        if (s->tasks.items[i]->reply && s->tasks.items[i] != task)
+            s->tasks.items[kept++] = s->tasks.items[i];
+    s->tasks.count = kept;
     TRY(err);
-    const work_reply *r = *out = e->reply;
+    const work_reply *r = *out = task->reply;
     assert(r);
     *fault = r->fault ? plumb_error_new((plumb_code)r->code, "%s", r->fault) : NULL;
     return NULL;

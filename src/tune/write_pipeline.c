@@ -13,7 +13,7 @@ typedef struct {
     plumb_stage_config chosen;
 } node_edit;
 
-static plumb_error *set(const node_edit *n, const char *key, const char *value)
+static plumb_error *set_key(const node_edit *n, const char *key, const char *value)
 {
     return draft_set(n->draft, n->index, key, value);
 }
@@ -22,7 +22,7 @@ static plumb_error *set(const node_edit *n, const char *key, const char *value)
 static plumb_error *set_text(const node_edit *n, const char *key, buffer *text)
 {
     const char *value = buffer_finish(text, n->draft->pool);
-    return value ? set(n, key, *value ? value : NULL) : error_no_memory();
+    return value ? set_key(n, key, *value ? value : NULL) : error_no_memory();
 }
 
 static plumb_error *set_number(const node_edit *n, const char *key, double number)
@@ -74,32 +74,32 @@ static plumb_error *set_runner(const node_edit *n, bool *builds)
     text = spec_text(pool, &spec);
     if (text && strpbrk(text, "&|"))
         return error_invalid("a pipeline's runner can have no & or |, and this is %s", text);
-    TRY(text ? set(n, "runner", text) : error_no_memory());
-    TRY(set(n, "precision", precision));
+    TRY(text ? set_key(n, "runner", text) : error_no_memory());
+    TRY(set_key(n, "precision", precision));
     if (!precision || strcmp(precision, "int8") != 0) {
-        TRY(set(n, "calibrate_input", NULL));
-        TRY(set(n, "calibrate_cache", NULL));
+        TRY(set_key(n, "calibrate_input", NULL));
+        TRY(set_key(n, "calibrate_cache", NULL));
     }
     TRY(set_number(n, "threads", n->chosen.threads));
     if (!*builds)
-        return set(n, "model::timingcache", NULL);
+        return set_key(n, "model::timingcache", NULL);
     if (!n->how->timing_cache || !n->how->is_trial)
         return NULL;
     TRY(path_absolute(pool, n->how->timing_cache, &text));
-    return set(n, "model::timingcache", text);
+    return set_key(n, "model::timingcache", text);
 }
 
 /* By Triton's rule, as a served model is batched. */
 static plumb_error *set_batching(const node_edit *n, const int_list *preferred)
 {
     buffer sizes = {0};
-    TRY(set(n, "batching_timeout", NULL));
+    TRY(set_key(n, "batching_timeout", NULL));
     TRY(set_number(n, "batching_delay", n->chosen.max_queue_delay_us / 1000.0));
     for (size_t i = 0; preferred && i < preferred->count; i++)
         if (preferred->items[i] <= n->chosen.max_batch_size)
             buffer_printf(&sizes, "%s%d", sizes.size ? "," : "", (int)preferred->items[i]);
     TRY(set_text(n, "preferred_batch_sizes", &sizes));
-    return n->how->is_trial ? set(n, "check_batch", "0") : NULL;
+    return n->how->is_trial ? set_key(n, "check_batch", "0") : NULL;
 }
 
 /* NULL if the graph does not give its rank. */
@@ -170,7 +170,7 @@ static plumb_error *set_sizes(const node_edit *n, const plumb_tensors *sample, i
     if (graph->engine || !rows)
         TRY(set_number(n, "max_batch_size", rows));
     else
-        TRY(set(n, "max_batch_size", NULL));
+        TRY(set_key(n, "max_batch_size", NULL));
     if (graph->engine)
         return NULL;
     if (!has_open_size(graph, rows > 0))
@@ -237,7 +237,7 @@ static plumb_error *choose_node(node_edit *n, const stage_choice *choice,
                              n->chosen.max_batch_size);
     TRY(set_runner(n, &builds));
     TRY(set_cache(n, options_get(given, "model::cache"), builds, folder));
-    TRY(s->usual.on_gpu && !n->chosen.on_gpu ? set(n, "device_id", NULL) : NULL);
+    TRY(s->usual.on_gpu && !n->chosen.on_gpu ? set_key(n, "device_id", NULL) : NULL);
     if (source->range.batched) {
         TRY(set_sizes(n, stage_takes_request(s) ? sample : NULL, n->chosen.max_batch_size));
         TRY(options_get(given, "min") && !s->graph->engine ? set_least(n, &source->range) : NULL);
@@ -250,23 +250,23 @@ static plumb_error *choose_node(node_edit *n, const stage_choice *choice,
                                                               : &source->node->preferred);
 }
 
-const plumb_tensors *sample_for(const subject *s, const deployment *how, const member *m)
+const plumb_tensors *sample_for(const model_set *set, const deployment *how, const stored_model *m)
 {
-    for (size_t i = 0; how->samples && i < s->entrances.count; i++)
-        if (strcmp(s->entrances.items[i].name, m->name) == 0)
+    for (size_t i = 0; how->samples && i < set->endpoints.count; i++)
+        if (strcmp(set->endpoints.items[i].name, m->name) == 0)
             return how->samples[i];
     return NULL;
 }
 
-plumb_error *draft_choose(pipe_draft *d, const subject *s, const deployment *how,
+plumb_error *draft_choose(pipe_draft *d, const model_set *set, const deployment *how,
                           const char *folder)
 {
-    const edition *e = d->edition;
-    for (size_t i = 0; i < e->stages.count; i++) {
-        node_edit n = {d, map_get(&e->pipe->config.places, e->stages.items[i].node), .how = how};
-        const stage_choice *choice = choice_for(s, how, &e->stages.items[i], &n.stage);
+    const model_version *v = d->version;
+    for (size_t i = 0; i < v->stages.count; i++) {
+        node_edit n = {d, map_get(&v->pipe->config.places, v->stages.items[i].node), .how = how};
+        const stage_choice *choice = choice_for(set, how, &v->stages.items[i], &n.stage);
         if (choice)
-            TRY(plumb_error_wrap(choose_node(&n, choice, sample_for(s, how, e->member), folder),
+            TRY(plumb_error_wrap(choose_node(&n, choice, sample_for(set, how, v->model), folder),
                                  "node '%s'", n.stage->node));
     }
     return NULL;
@@ -279,23 +279,23 @@ static plumb_error *set_check(const node_edit *n, const service *served, bool is
     if (n->chosen.max_batch_size == 1)
         return NULL;
     if (n->stage->skips_check)
-        return set(n, "check_batch", "0");
+        return set_key(n, "check_batch", "0");
     /* Nobody has asked for its batches, so the server goes without if it fails. */
     if (is_usual && served->derived)
-        TRY(set(n, "check_batch", "try"));
+        TRY(set_key(n, "check_batch", "try"));
     if (!served->saved_inputs)
         return NULL;
     TRY(data_load_in(n->draft->pool, served->saved_inputs, PLUMB_DATA_INPUTS, &inputs));
     size_t count = plumb_data_iteration_count(inputs, 0);
     return count > 1 || (count && sample_has_rows(plumb_data_iteration(inputs, 0, 0)))
-               ? set(n, "load_inputs", served->saved_inputs)
+               ? set_key(n, "load_inputs", served->saved_inputs)
                : NULL;
 }
 
 static plumb_error *make_node(node_edit *n, const stage_choice *choice, const plumb_tensors *sample)
 {
     const stage *s = n->stage;
-    const edition *e = s->source->edition;
+    const model_version *v = s->source->version;
     plumb_stage_config base;
     service *served;
     json *tree;
@@ -309,13 +309,13 @@ static plumb_error *make_node(node_edit *n, const stage_choice *choice, const pl
     if (!batches || (choice->is_usual && !served->config->dynamic_batching))
         n->chosen.max_batch_size = 1;
     batches &= n->chosen.max_batch_size > 1 || !sample_has_rows(sample);
-    TRY(set(n, "model", e->file));
+    TRY(set_key(n, "model", v->file));
     TRY(set_runner(n, &builds));
     TRY(set_instances(n, 1));
     TRY(set_sizes(n, sample, batches ? n->chosen.max_batch_size : 0));
     const config_batching *b = served->config->dynamic_batching;
     TRY(set_batching(n, b ? &b->preferred_batch_size : NULL));
-    return set_check(n, e->service, choice->is_usual);
+    return set_check(n, v->service, choice->is_usual);
 }
 
 static plumb_error *place_anywhere(void *pool, const char *key, const char *path, bool is_beside,
@@ -325,30 +325,30 @@ static plumb_error *place_anywhere(void *pool, const char *key, const char *path
     return path_absolute(pool, path, out);
 }
 
-static plumb_error *make_yaml(arena *pool, const subject *s, const entrance *door,
+static plumb_error *make_yaml(arena *pool, const model_set *set, const endpoint *ep,
                               const deployment *how, const char *folder, buffer *out)
 {
-    size_t first = door->route.items[0].stage;
-    const edition *e = s->stages.items[first].source->edition;
+    size_t first = ep->route.items[0].stage;
+    const model_version *v = set->stages.items[first].source->version;
     pipe_draft draft;
-    if (strcmp(e->member->name, door->name) != 0)
+    if (strcmp(v->model->name, ep->name) != 0)
         return NULL;
     TRY(path_absolute(pool, folder, &folder));
-    TRY(draft_new(pool, e->pipe ? e : NULL, &draft));
-    TRY(e->pipe ? draft_choose(&draft, s, how, folder)
-                : make_node(&(node_edit){&draft, 0, &s->stages.items[first], how},
-                            how->choices[first], sample_for(s, how, e->member)));
+    TRY(draft_new(pool, v->pipe ? v : NULL, &draft));
+    TRY(v->pipe ? draft_choose(&draft, set, how, folder)
+                : make_node(&(node_edit){&draft, 0, &set->stages.items[first], how},
+                            how->choices[first], sample_for(set, how, v->model)));
     TRY(draft_place_paths(&draft, place_anywhere, pool));
     buffer_puts(out, TUNED_HEADING ", for `plumb serve` or a pipe.\n");
     draft_to_yaml(&draft, out);
     return buffer_error(out);
 }
 
-plumb_error *subject_to_yaml(const subject *s, size_t index, const deployment *how,
-                             const char *folder, buffer *out)
+plumb_error *model_set_to_yaml(const model_set *set, size_t index, const deployment *how,
+                               const char *folder, buffer *out)
 {
     arena pool = {0};
-    plumb_error *err = make_yaml(&pool, s, &s->entrances.items[index], how, folder, out);
+    plumb_error *err = make_yaml(&pool, set, &set->endpoints.items[index], how, folder, out);
     arena_free(&pool);
-    return plumb_error_wrap(err, "writing '%s' as a pipeline", s->entrances.items[index].name);
+    return plumb_error_wrap(err, "writing '%s' as a pipeline", set->endpoints.items[index].name);
 }

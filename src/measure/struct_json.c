@@ -1,4 +1,4 @@
-#include "measure/form.h"
+#include "measure/struct_json.h"
 
 #include <math.h>
 
@@ -17,18 +17,18 @@ static void add_key(buffer *out, const char *key, const char *suffix)
     buffer_printf(out, "%s\"%s%s\": ", first ? "" : ", ", key, suffix);
 }
 
-void form_add_object(buffer *out, const form *shape, const void *object)
+void schema_add_object(buffer *out, const struct_schema *schema, const void *object)
 {
     buffer_puts(out, object ? "{" : "null");
     if (!object)
         return;
-    form_add_fields(out, shape->fields, object);
-    if (shape->add_derived)
-        shape->add_derived(out, object);
+    schema_add_fields(out, schema->fields, object);
+    if (schema->add_derived)
+        schema->add_derived(out, object);
     buffer_puts(out, "}");
 }
 
-void form_add_estimate(buffer *out, const char *key, const plumb_estimate *figure)
+void schema_add_estimate(buffer *out, const char *key, const plumb_estimate *figure)
 {
     add_key(out, key, "");
     json_add_number(out, figure->value);
@@ -55,9 +55,9 @@ static void add_list(buffer *out, const field *f, const void *at)
     buffer_puts(out, "[");
     for (size_t i = 0; i < list.count; i++) {
         buffer_printf(out, "%s%s", i ? "," : "", f->indent ? f->indent : i ? " " : "");
-        form_add_object(out, f->form,
-                        f->kind == AS_POINTERS ? ((void *const *)list.items)[i]
-                                               : (const char *)list.items + i * f->form->size);
+        schema_add_object(out, f->schema,
+                          f->kind == AS_POINTERS ? ((void *const *)list.items)[i]
+                                                 : (const char *)list.items + i * f->schema->size);
     }
     buffer_puts(out, "]");
 }
@@ -91,20 +91,20 @@ static void add_value(buffer *out, const field *f, const void *at)
         json_add_string(out, (*(const plumb_record_type *const *)at)->tag);
         break;
     case AS_ESTIMATE:
-        form_add_estimate(out, f->key, at);
+        schema_add_estimate(out, f->key, at);
         break;
     case AS_STRUCT:
-        form_add_object(out, f->form, at);
+        schema_add_object(out, f->schema, at);
         break;
     case AS_POINTER:
-        form_add_object(out, f->form, *(void *const *)at);
+        schema_add_object(out, f->schema, *(void *const *)at);
         break;
     default:
         add_list(out, f, at);
     }
 }
 
-void form_add_fields(buffer *out, const field *fields, const void *object)
+void schema_add_fields(buffer *out, const field *fields, const void *object)
 {
     for (const field *f = fields; f->key; f++) {
         if (f->is_shown && !f->is_shown(object))
@@ -170,24 +170,24 @@ static plumb_error *read_choice(const char *const *choices, const json *value, u
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 
-static plumb_error *read_new(arena *pool, const form *shape, const json *tree, void **out)
+static plumb_error *read_new(arena *pool, const struct_schema *schema, const json *tree, void **out)
 {
-    if (!(*out = arena_array(pool, 1, shape->size)))
+    if (!(*out = arena_array(pool, 1, schema->size)))
         return error_no_memory();
-    return form_read_fields(pool, shape->fields, tree, *out);
+    return schema_read_fields(pool, schema->fields, tree, *out);
 }
 
 static plumb_error *read_item(arena *pool, const field *f, const json *item, void *at)
 {
     if (f->kind == AS_NAMES)
         return read_text(pool, item, at);
-    return f->kind == AS_POINTERS ? read_new(pool, f->form, item, at)
-                                  : form_read_fields(pool, f->form->fields, item, at);
+    return f->kind == AS_POINTERS ? read_new(pool, f->schema, item, at)
+                                  : schema_read_fields(pool, f->schema->fields, item, at);
 }
 
 static plumb_error *read_list(arena *pool, const field *f, const json *value, void *at)
 {
-    size_t size = f->kind == AS_STRUCTS ? f->form->size : sizeof(void *);
+    size_t size = f->kind == AS_STRUCTS ? f->schema->size : sizeof(void *);
     TRY(must_be(value->type == JSON_ARRAY, "a list"));
     any_list list = {arena_array(pool, MAX(value->count, 1), size)};
     if (!list.items)
@@ -234,15 +234,15 @@ static plumb_error *read_field(arena *pool, const field *f, const json *tree, vo
     case AS_ESTIMATE:
         return read_estimate(value, member(tree, f->key, "_interval"), at);
     case AS_STRUCT:
-        return value ? form_read_fields(pool, f->form->fields, value, at) : NULL;
+        return value ? schema_read_fields(pool, f->schema->fields, value, at) : NULL;
     case AS_POINTER:
-        return value ? read_new(pool, f->form, value, at) : NULL;
+        return value ? read_new(pool, f->schema, value, at) : NULL;
     default:
         return value ? read_list(pool, f, value, at) : NULL;
     }
 }
 
-plumb_error *form_read_fields(arena *pool, const field *fields, const json *tree, void *object)
+plumb_error *schema_read_fields(arena *pool, const field *fields, const json *tree, void *object)
 {
     TRY(must_be(tree->type == JSON_OBJECT, "an object"));
     for (const field *f = fields; f->key; f++)

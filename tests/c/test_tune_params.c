@@ -7,7 +7,7 @@
 #include "base/writer.h"
 #include "check.h"
 #include "format/protobuf_text.h"
-#include "tune/brief.h"
+#include "tune/params.h"
 
 #define SHARED SOURCE_DIR "/../shared/data/triton/analyzer_yaml/"
 #define SETTINGS(...) \
@@ -20,13 +20,13 @@
     } while (0)
 
 static arena pool;
-static tune_brief b;
+static tune_params b;
 
 static plumb_error *read_with(const char *text, const plumb_option *settings, size_t count)
 {
     arena_free(&pool);
-    ok(file_save("brief.yaml", text, strlen(text)));
-    return brief_read(&pool, "brief.yaml", settings, count, &b);
+    ok(file_save("analyzer.yaml", text, strlen(text)));
+    return params_read(&pool, "analyzer.yaml", settings, count, &b);
 }
 
 static plumb_error *read_text(const char *text)
@@ -35,7 +35,7 @@ static plumb_error *read_text(const char *text)
 }
 
 /* On one line, with single spaces. */
-static const char *variant(const model_brief *model, size_t index)
+static const char *variant(const model_params *model, size_t index)
 {
     buffer text = {0};
     size_t size = 0;
@@ -50,7 +50,7 @@ static const char *variant(const model_brief *model, size_t index)
 /* NaN if there is none. */
 static double bound(const char *model, const char *tag, bool is_max)
 {
-    const plumb_goal *goal = &brief_of(&b, model)->goal;
+    const plumb_goal *goal = &params_of(&b, model)->goal;
     for (size_t i = 0; i < goal->constraint_count; i++)
         if (strcmp(goal->constraints[i].tag, tag) == 0)
             return is_max ? goal->constraints[i].max : goal->constraints[i].min;
@@ -59,7 +59,7 @@ static double bound(const char *model, const char *tag, bool is_max)
 
 TEST(a_file_changes_the_defaults_to_model_analyzers)
 {
-    ok(brief_read(&pool, NULL, SETTINGS({"path", "m.onnx"}, {"time-limit", "30"}), &b));
+    ok(params_read(&pool, NULL, SETTINGS({"path", "m.onnx"}, {"time-limit", "30"}), &b));
     assert_true(b.together && !b.grpc && !b.export_path && b.mode == SEARCH_PREDICT);
     assert_true(b.time_limit_s == 30 && b.timeout_s == 600 && b.bisections == 5);
     assert_string_equal(b.store, "./checkpoints/measurements.db");
@@ -67,12 +67,12 @@ TEST(a_file_changes_the_defaults_to_model_analyzers)
     assert_string_equal(b.usual.goal.objectives->tag, "perf_throughput");
     ok(read_text("\xef\xbb\xbfModel_Repository: r\r\nprofile_models: a, b\r\n"
                  "checkpoint_directory: c\r\nearly_exit_enable: yes\r\ngpus: []\r\n"));
-    assert_true(!b.together && b.grpc && b.early_exit && brief_of(&b, "b")->cpu_only);
+    assert_true(!b.together && b.grpc && b.early_exit && params_of(&b, "b")->cpu_only);
     assert_string_equal(b.path, "r");
     assert_string_equal(b.export_path, ".");
     assert_string_equal(b.store, "c/measurements.db");
     assert_string_equal(b.models.items[1].name, "b");
-    assert_ptr_equal(brief_of(&b, "other"), &b.usual);
+    assert_ptr_equal(params_of(&b, "other"), &b.usual);
 }
 
 TEST(naming_gpus_warns_that_they_are_only_watched)
@@ -88,9 +88,9 @@ TEST(numbers_come_as_text_lists_and_ranges)
 {
     ok(read_text("concurrency: 8, 2,2\nbatch_sizes: [4, '1']\n"
                  "profile_models: [a, {b: {parameters: {concurrency: {start: 1, stop: 3}}}}]"));
-    assert_levels(brief_of(&b, "a")->concurrency, 2, 8);
-    assert_levels(brief_of(&b, "b")->concurrency, 1, 2, 3);
-    assert_levels(brief_of(&b, "b")->batch_sizes, 1, 4);
+    assert_levels(params_of(&b, "a")->concurrency, 2, 8);
+    assert_levels(params_of(&b, "b")->concurrency, 1, 2, 3);
+    assert_levels(params_of(&b, "b")->batch_sizes, 1, 4);
     ok(read_text("request_rate: {start: 0.1, stop: 0.3, step: 0.1}"));
     assert_levels(b.usual.request_rate, 0.1, 0.2, 0.3);
     assert_true(b.by_rate);
@@ -109,7 +109,7 @@ TEST(a_budget_on_the_command_line_holds_for_every_model)
                 bound("c", "perf_throughput", 0) == 5);
     ok(read_with(text, SETTINGS({"latency_budget", "40"}, {"profile_models", "c,b"})));
     assert_int_equal(b.models.count, 2);
-    assert_true(brief_of(&b, "c")->goal.weighting == 2);
+    assert_true(params_of(&b, "c")->goal.weighting == 2);
     for (const char *const *name = (const char *[]){"b", "c", "other", NULL}; *name; name++)
         assert_true(bound(*name, "perf_latency_p99", true) == 40);
 }
@@ -200,7 +200,7 @@ TEST(every_key_is_in_the_manual)
 {
     name_list lists[2];
     blob *file;
-    ok(brief_keys(&pool, &lists[0], &lists[1]));
+    ok(params_keys(&pool, &lists[0], &lists[1]));
     ok(blob_open(SOURCE_DIR "/docs/analyzer.md", &file));
     const char *manual = arena_text(&pool, file->data, file->size);
     blob_free(file);
@@ -218,7 +218,7 @@ TEST(every_key_is_in_the_manual)
 
 static plumb_error *read_sample(const char *name)
 {
-    return brief_read(&pool, arena_printf(&pool, SHARED "%s.yaml", name), NULL, 0, &b);
+    return params_read(&pool, arena_printf(&pool, SHARED "%s.yaml", name), NULL, 0, &b);
 }
 
 TEST(model_analyzers_own_samples_read)
@@ -234,8 +234,8 @@ TEST(model_analyzers_own_samples_read)
     assert_true(bound("model_1", "gpu_used_memory", true) == 200);
     assert_true(bound("model_2", "perf_latency_p99", true) == 50);
     ok(read_sample("ensemble_ranges"));
-    assert_int_equal(brief_of(&b, "add")->variants.count, 3);
-    assert_int_equal(brief_of(&b, "sub")->variants.count, 2);
+    assert_int_equal(params_of(&b, "add")->variants.count, 3);
+    assert_int_equal(params_of(&b, "sub")->variants.count, 2);
     ok(read_sample("list_of_lists"));
     assert_int_equal(b.models.items->variants.count, 2);
     assert_non_null(strstr(variant(b.models.items, 1), "[ { kind: KIND_CPU count: 1 } ]"));
@@ -258,14 +258,15 @@ TEST(model_analyzers_own_samples_read)
     refused(read_sample("optuna"), PLUMB_UNSUPPORTED, "optuna is not offered");
 }
 
-TEST(reading_a_brief_survives_each_failed_allocation)
+TEST(reading_survives_each_failed_allocation)
 {
     ok(read_text("plots: {p: {x_axis: perf_latency_p99, y_axis: perf_throughput}}\n"
                  "perf_output: true\n" SWEEP("max_batch_size: {start: 1, stop: 20}")));
     for (long nth = 1, struck = true; struck; nth++) {
         arena_free(&pool);
         fault_arm(FAULT_ALLOC, nth);
-        plumb_error *err = brief_read(&pool, "brief.yaml", SETTINGS({"concurrency", "1,2"}), &b);
+        plumb_error *err =
+            params_read(&pool, "analyzer.yaml", SETTINGS({"concurrency", "1,2"}), &b);
         struck = fault_disarm(FAULT_ALLOC);
         if (err)
             refused(err, PLUMB_NO_MEMORY, "out of memory");
@@ -283,4 +284,4 @@ RUN_TESTS(cmocka_unit_test(a_file_changes_the_defaults_to_model_analyzers),
           cmocka_unit_test(keys_for_tritons_own_workings_get_a_warning),
           cmocka_unit_test(every_key_is_in_the_manual),
           cmocka_unit_test(model_analyzers_own_samples_read),
-          cmocka_unit_test(reading_a_brief_survives_each_failed_allocation))
+          cmocka_unit_test(reading_survives_each_failed_allocation))

@@ -1,12 +1,12 @@
 /* A setting's server, and what is done to it. None of this knows of a search, so another machine
  * can do it too. */
-#ifndef TUNE_STAND_H
-#define TUNE_STAND_H
+#ifndef TUNE_TRIAL_SERVER_H
+#define TUNE_TRIAL_SERVER_H
 
 #include "measure/point.h"
 #include "tune/child.h"
 
-/* The load on one entrance. */
+/* The load on one endpoint. */
 typedef struct {
     const char *model;
     bool streaming;
@@ -16,22 +16,22 @@ typedef struct {
     schedule plan;
     size_t rows;
     size_t burst; /* So many callers first fill its batches. 0 for none. */
-} stand_door;
+} endpoint_load;
 
 typedef struct {
-    LIST(stand_door) doors;
-    plumb_point_options terms; /* With the defaults filled in. */
+    LIST(endpoint_load) endpoints;
+    plumb_point_options point_options; /* With the defaults filled in. */
     bool grpc;
     double timeout_s, monitoring_s;
     plumb_names gpus;
     const plumb_observer *observer;
     const volatile int *stop;
-} stand_plan;
+} load_plan;
 
 typedef struct {
     child *child;
-    target *targets; /* One for each door. */
-} stand;
+    target *targets; /* One for each endpoint. */
+} trial_server;
 
 typedef struct {
     const char *name; /* MODEL/NODE, or MODEL/ outside a pipeline. */
@@ -48,13 +48,15 @@ typedef struct {
 } lone_times;
 
 /* Serves until the arena is freed. Of each endpoint it needs only `model` and `streaming`. */
-plumb_error *stand_open(arena *pool, const stand_plan *plan, const char *repository, stand *out);
+plumb_error *trial_server_open(arena *pool, const load_plan *plan, const char *repository,
+                               trial_server *out);
 /* The point is in the arena. */
-plumb_error *stand_load(const stand *on, const stand_plan *plan, arena *pool, plumb_point **out);
+plumb_error *trial_server_measure(const trial_server *server, const load_plan *plan, arena *pool,
+                                  plumb_point **out);
 /* How long each has run so far. */
-plumb_error *stand_nodes(const stand *on, arena *pool, node_times *out);
-/* *out has one for each door. */
-plumb_error *stand_time_lone(const stand *on, const stand_plan *plan, arena *pool,
-                             lone_times **out);
+plumb_error *trial_server_node_times(const trial_server *server, arena *pool, node_times *out);
+/* *out has one for each endpoint. */
+plumb_error *trial_server_time_lone(const trial_server *server, const load_plan *plan, arena *pool,
+                                    lone_times **out);
 
 #endif

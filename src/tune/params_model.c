@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "measure/goal.h"
 #include "pipe/config.h"
-#include "tune/brief_reader.h"
+#include "tune/params_reader.h"
 
 typedef LIST(plumb_constraint) constraint_list;
 
@@ -19,7 +19,7 @@ static plumb_error *find_tag(const char *name, const char **out)
     return NULL;
 }
 
-plumb_error *read_objectives(brief_reader *r, const json *value, void *field)
+plumb_error *read_objectives(params_reader *r, const json *value, void *field)
 {
     plumb_goal *goal = field;
     plumb_objective *objectives;
@@ -38,9 +38,9 @@ plumb_error *read_objectives(brief_reader *r, const json *value, void *field)
     return NULL;
 }
 
-plumb_error *read_constraints(brief_reader *r, const json *value, void *field)
+plumb_error *read_constraints(params_reader *r, const json *value, void *field)
 {
-    static const brief_key bounds[] = {
+    static const params_key bounds[] = {
         ACTS(plumb_constraint, "max", max, read_number),
         ACTS(plumb_constraint, "min", min, read_number),
         {0},
@@ -61,7 +61,7 @@ plumb_error *read_constraints(brief_reader *r, const json *value, void *field)
     return NULL;
 }
 
-plumb_error *read_bench_flags(brief_reader *r, const json *value, void *field)
+plumb_error *read_bench_flags(params_reader *r, const json *value, void *field)
 {
     option_list *flags = field;
     TRY(mapping_check(value, "{percentile: 95}"));
@@ -80,80 +80,80 @@ plumb_error *read_bench_flags(brief_reader *r, const json *value, void *field)
     return NULL;
 }
 
-plumb_error *read_server_flags(brief_reader *r, const json *value, void *field)
+plumb_error *read_server_flags(params_reader *r, const json *value, void *field)
 {
-    static const char *const idle[] = {"strict-model-config",
-                                       "disable-auto-complete-config",
-                                       "log-verbose",
-                                       "log-info",
-                                       "log-warning",
-                                       "log-error",
-                                       "log-file",
-                                       "log-format",
-                                       "allow-gpu-metrics",
-                                       "allow-cpu-metrics",
-                                       "metrics-interval-ms",
-                                       "http-thread-count",
-                                       "model-load-thread-count",
-                                       "pinned-memory-pool-byte-size",
-                                       "backend-directory",
-                                       "cuda-memory-pool-byte-size",
-                                       "backend-config",
-                                       "exit-timeout-secs",
-                                       "exit-on-error",
-                                       "strict-readiness",
-                                       "buffer-manager-thread-count"};
+    static const char *const ignored[] = {"strict-model-config",
+                                          "disable-auto-complete-config",
+                                          "log-verbose",
+                                          "log-info",
+                                          "log-warning",
+                                          "log-error",
+                                          "log-file",
+                                          "log-format",
+                                          "allow-gpu-metrics",
+                                          "allow-cpu-metrics",
+                                          "metrics-interval-ms",
+                                          "http-thread-count",
+                                          "model-load-thread-count",
+                                          "pinned-memory-pool-byte-size",
+                                          "backend-directory",
+                                          "cuda-memory-pool-byte-size",
+                                          "backend-config",
+                                          "exit-timeout-secs",
+                                          "exit-on-error",
+                                          "strict-readiness",
+                                          "buffer-manager-thread-count"};
     (void)field;
     TRY(mapping_check(value, "{log-verbose: 1}"));
     for (const json *member = value->first; member; member = member->next) {
         size_t i = 0;
-        while (i < COUNT_OF(idle) && !keys_match(idle[i], member->key))
+        while (i < COUNT_OF(ignored) && !keys_match(ignored[i], member->key))
             i++;
-        if (i == COUNT_OF(idle))
+        if (i == COUNT_OF(ignored))
             return plumb_error_new(PLUMB_UNSUPPORTED,
                                    "%s is not offered, since a search starts its own servers; "
                                    "remove it, or start `plumb serve` with your flags and measure "
                                    "that with `plumb bench`",
                                    member->key);
-        TRY(brief_warn(r, idle[i], "it concerns Triton's own workings"));
+        TRY(params_warn(r, ignored[i], "it concerns Triton's own workings"));
     }
     return NULL;
 }
 
-static plumb_error *read_loads(brief_reader *r, const json *value, void *model)
+static plumb_error *read_loads(params_reader *r, const json *value, void *model)
 {
-    static const brief_key keys[] = {
-        ACTS(model_brief, "concurrency", concurrency, read_wholes),
-        ACTS(model_brief, "request_rate", request_rate, read_levels),
-        ACTS(model_brief, "batch_sizes", batch_sizes, read_wholes),
+    static const params_key keys[] = {
+        ACTS(model_params, "concurrency", concurrency, read_wholes),
+        ACTS(model_params, "request_rate", request_rate, read_levels),
+        ACTS(model_params, "batch_sizes", batch_sizes, read_wholes),
         {0},
     };
     return keys_apply(r, keys, value, model);
 }
 
-static const brief_key model_keys[] = {
-    {"model_config_parameters", read_variants, .form = FORM_MAPPING},
-    {"parameters", read_loads, .form = FORM_MAPPING},
-    ACTS_AS(FORM_MAPPING, model_brief, "objectives", goal, read_objectives),
-    ACTS_AS(FORM_MAPPING, model_brief, "constraints", goal, read_constraints),
-    ACTS(model_brief, "weighting", goal.weighting, read_positive),
-    ACTS(model_brief, "cpu_only", cpu_only, read_boolean),
-    ACTS_AS(FORM_MAPPING, model_brief, "perf_analyzer_flags", bench_flags, read_bench_flags),
-    {"triton_server_flags", read_server_flags, .form = FORM_MAPPING},
-    {"triton_server_environment", .fate = KEY_REFUSED, .why = environment_remedy},
-    {"triton_docker_args", .fate = KEY_IDLE, .why = "no container is started"},
+static const params_key model_keys[] = {
+    {"model_config_parameters", read_variants, .value_kind = VALUE_MAPPING},
+    {"parameters", read_loads, .value_kind = VALUE_MAPPING},
+    ACTS_AS(VALUE_MAPPING, model_params, "objectives", goal, read_objectives),
+    ACTS_AS(VALUE_MAPPING, model_params, "constraints", goal, read_constraints),
+    ACTS(model_params, "weighting", goal.weighting, read_positive),
+    ACTS(model_params, "cpu_only", cpu_only, read_boolean),
+    ACTS_AS(VALUE_MAPPING, model_params, "perf_analyzer_flags", bench_flags, read_bench_flags),
+    {"triton_server_flags", read_server_flags, .value_kind = VALUE_MAPPING},
+    {"triton_server_environment", .effect = KEY_REFUSED, .why = environment_remedy},
+    {"triton_docker_args", .effect = KEY_IGNORED, .why = "no container is started"},
     {0},
 };
 
-plumb_error *read_models(brief_reader *r, const json *value, void *field)
+plumb_error *read_models(params_reader *r, const json *value, void *field)
 {
-    model_briefs *models = field;
+    model_params_list *models = field;
     tree_list named;
     TRY(named_read(r, value, &named));
-    model_briefs before = *models;
-    *models = (model_briefs){0};
+    model_params_list before = *models;
+    *models = (model_params_list){0};
     for (size_t i = 0; i < named.count; i++) {
-        model_brief model = {named.items[i]->key};
+        model_params model = {named.items[i]->key};
         TRY(plumb_error_wrap(keys_apply(r, model_keys, named.items[i], &model), "%s", model.name));
         /* A setting chooses among the file's models, which keep their keys. */
         for (size_t k = 0; k < before.count; k++)
@@ -181,7 +181,7 @@ static plumb_error *add_shorthand(arena *pool, shorthand given, const char *tag,
     return NULL;
 }
 
-static plumb_error *finish_goal(brief_reader *r, const plumb_goal *usual, bool is_usual,
+static plumb_error *finish_goal(params_reader *r, const plumb_goal *usual, bool is_usual,
                                 plumb_goal *goal)
 {
     static const plumb_objective throughput = {"perf_throughput", 1};
@@ -202,9 +202,9 @@ static plumb_error *finish_goal(brief_reader *r, const plumb_goal *usual, bool i
     return goal_check(goal);
 }
 
-static plumb_error *finish_model(brief_reader *r, model_brief *model)
+static plumb_error *finish_model(params_reader *r, model_params *model)
 {
-    const model_brief *usual = &r->brief.usual;
+    const model_params *usual = &r->params.usual;
     const option_list own = model->bench_flags;
     model->cpu_only |= usual->cpu_only;
     model->concurrency = model->concurrency.count ? model->concurrency : usual->concurrency;
@@ -216,22 +216,24 @@ static plumb_error *finish_model(brief_reader *r, model_brief *model)
     return plumb_error_wrap(finish_goal(r, &usual->goal, false, &model->goal), "%s", model->name);
 }
 
-static plumb_error *settle_load(tune_brief *b)
+static plumb_error *settle_load(tune_params *params)
 {
-    bool closed = b->usual.concurrency.count || b->concurrency.least + b->concurrency.most > 0;
-    b->by_rate |= b->usual.request_rate.count || b->request_rate.least + b->request_rate.most > 0;
-    for (size_t i = 0; i < b->models.count; i++) {
-        closed |= b->models.items[i].concurrency.count > 0;
-        b->by_rate |= b->models.items[i].request_rate.count > 0;
+    bool closed =
+        params->usual.concurrency.count || params->concurrency.least + params->concurrency.most > 0;
+    params->by_rate |= params->usual.request_rate.count ||
+                       params->request_rate.least + params->request_rate.most > 0;
+    for (size_t i = 0; i < params->models.count; i++) {
+        closed |= params->models.items[i].concurrency.count > 0;
+        params->by_rate |= params->models.items[i].request_rate.count > 0;
     }
-    return closed && b->by_rate
+    return closed && params->by_rate
                ? error_invalid("a search goes by concurrency or by request rate, and there are "
                                "keys for both; remove those of one")
                : NULL;
 }
 
 /* Only what requests are sent to is loaded and judged, so these keys would be passed over. */
-static plumb_error *check_step(const model_brief *step)
+static plumb_error *check_step(const model_params *step)
 {
     const plumb_goal *goal = &step->goal;
     bool has_loads = step->concurrency.count || step->request_rate.count || step->batch_sizes.count;
@@ -248,37 +250,37 @@ static plumb_error *check_step(const model_brief *step)
                : NULL;
 }
 
-plumb_error *models_finish(brief_reader *r)
+plumb_error *models_finish(params_reader *r)
 {
-    tune_brief *b = &r->brief;
+    tune_params *params = &r->params;
     for (size_t i = 0; i < r->cpu_only_steps.count; i++) {
-        model_brief *step = (model_brief *)brief_of(b, r->cpu_only_steps.items[i]);
+        model_params *step = (model_params *)params_of(params, r->cpu_only_steps.items[i]);
         if (step->name)
             step->cpu_only = true;
         else
-            TRY(LIST_ADD(r->pool, &b->steps,
-                         (model_brief){r->cpu_only_steps.items[i], .cpu_only = true}));
+            TRY(LIST_ADD(r->pool, &params->steps,
+                         (model_params){r->cpu_only_steps.items[i], .cpu_only = true}));
     }
-    for (size_t i = 0; i < b->models.count; i++)
-        TRY(finish_model(r, &b->models.items[i]));
-    for (size_t i = 0; i < b->steps.count; i++) {
-        if (brief_of(b, b->steps.items[i].name) != &b->steps.items[i])
+    for (size_t i = 0; i < params->models.count; i++)
+        TRY(finish_model(r, &params->models.items[i]));
+    for (size_t i = 0; i < params->steps.count; i++) {
+        if (params_of(params, params->steps.items[i].name) != &params->steps.items[i])
             return error_invalid("'%s' is in profile_models and in ensemble_composing_models; give "
                                  "all its keys in the first",
-                                 b->steps.items[i].name);
-        TRY(check_step(&b->steps.items[i]));
-        TRY(finish_model(r, &b->steps.items[i]));
+                                 params->steps.items[i].name);
+        TRY(check_step(&params->steps.items[i]));
+        TRY(finish_model(r, &params->steps.items[i]));
     }
-    TRY(finish_goal(r, &b->usual.goal, true, &b->usual.goal));
-    return settle_load(b);
+    TRY(finish_goal(r, &params->usual.goal, true, &params->usual.goal));
+    return settle_load(params);
 }
 
-const model_brief *brief_of(const tune_brief *brief, const char *model)
+const model_params *params_of(const tune_params *params, const char *model)
 {
-    const model_briefs *lists[] = {&brief->models, &brief->steps};
+    const model_params_list *lists[] = {&params->models, &params->steps};
     for (size_t l = 0; l < COUNT_OF(lists); l++)
         for (size_t i = 0; i < lists[l]->count; i++)
             if (strcmp(lists[l]->items[i].name, model) == 0)
                 return &lists[l]->items[i];
-    return &brief->usual;
+    return &params->usual;
 }

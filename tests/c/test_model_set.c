@@ -9,15 +9,15 @@
 #include "base/writer.h"
 #include "check.h"
 #include "serve/repository.h"
-#include "tune/subject.h"
+#include "tune/model_set.h"
 
 #define SAMPLES SOURCE_DIR "/tests/samples/"
 #define SHAPE(...) (int)COUNT_OF(((int64_t[]){__VA_ARGS__})), ((int64_t[]){__VA_ARGS__})
 
 static arena pool;
-static tune_brief brief;
-static subject_list subjects;
-static subject *s;
+static tune_params params;
+static model_set_list sets;
+static model_set *s;
 static stage_choice choices[8];
 static const plumb_tensors *samples[2];
 static deployment how = {
@@ -72,12 +72,12 @@ static void put_open_model(const char *path)
 }
 
 /* Every stage starts as it is. */
-static plumb_error *read_brief(const char *text)
+static plumb_error *read_params(const char *text)
 {
-    write_text("brief.yaml", text);
-    ok(brief_read(&pool, "brief.yaml", NULL, 0, &brief));
-    TRY(subjects_read(&pool, &brief, &subjects));
-    s = subjects.items[0];
+    write_text("analyzer.yaml", text);
+    ok(params_read(&pool, "analyzer.yaml", NULL, 0, &params));
+    TRY(model_sets_read(&pool, &params, &sets));
+    s = sets.items[0];
     for (size_t i = 0; i < s->stages.count; i++)
         choices[i] = (stage_choice){s->stages.items[i].usual, .is_usual = true};
     return NULL;
@@ -132,14 +132,14 @@ static void serve(const char *path)
 
 static void serve_written(void)
 {
-    ok(subject_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     serve("out");
 }
 
 static void serve_yaml(void)
 {
     buffer text = {0};
-    ok(subject_to_yaml(s, 0, &how, "out", &text));
+    ok(model_set_to_yaml(s, 0, &how, "out", &text));
     write_text("out/p.yaml", buffer_finish(&text, &pool));
     serve("out/p.yaml");
 }
@@ -177,8 +177,8 @@ static void assert_node(const pipe_node *node, size_t instances, size_t most, in
 static void assert_route(const char *wanted)
 {
     buffer text = {0};
-    for (size_t i = 0; i < s->entrances.items->route.count; i++) {
-        const visit *v = &s->entrances.items->route.items[i];
+    for (size_t i = 0; i < s->endpoints.items->route.count; i++) {
+        const visit *v = &s->endpoints.items->route.items[i];
         buffer_printf(&text, "%s%s", i ? " " : "", s->stages.items[v->stage].name);
         for (size_t k = 0; k < v->after.count; k++)
             buffer_printf(&text, "%c%zu", k ? ',' : '<', v->after.items[k]);
@@ -193,10 +193,10 @@ TEST(a_lone_model_is_served_with_the_chosen_settings)
     ok(path_make_folders("in"));
     ok(plumb_model_save(model, "in/m.onnx",
                         &(plumb_save_options){sizeof(plumb_save_options), "weights"}));
-    ok(read_brief("path: in/m.onnx"));
+    ok(read_params("path: in/m.onnx"));
     const stage *only = s->stages.items;
     assert_string_equal(only->usual.runner, "onnxrt:arena=1");
-    assert_true(only->may_batch && only->runner_is_free && s->entrances.items->graph);
+    assert_true(only->may_batch && only->runner_is_free && s->endpoints.items->graph);
     assert_true(only->usual.threads == parallel_cores() && only->usual.max_batch_size == 8);
     serve_written();
     assert_true(served("m")->derived && served("m")->batches);
@@ -215,7 +215,7 @@ TEST(a_lone_model_is_served_with_the_chosen_settings)
     assert_node(served("p")->pipe->nodes.items[0], 2, 4, 1500);
     assert_holds("out/p.yaml", "runner: \"onnxrt:arena=1,opt=basic\"\nthreads: 3\n");
     choose(0, "ref", 1, 1, 0);
-    ok(subject_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     path_remove_folder("in");
     serve("out");
     assert_null(config_parameter(served("m")->config, "check_batch"));
@@ -234,7 +234,7 @@ TEST(the_saved_comparison_goes_along)
     put_file(DIGITS, "m.onnx");
     ok(plumb_run(&options, &result));
     plumb_result_free(result);
-    ok(read_brief("path: m.onnx"));
+    ok(read_params("path: m.onnx"));
     choose(0, "ref", 1, 2, 0);
     how.is_trial = true;
     serve_written();
@@ -258,12 +258,12 @@ TEST(every_other_field_of_a_configuration_stays)
                "metric_tags {key: 'k' value: 'a\"\\n\\\\ TYPE'}"
                "model_warmup {batch_size: 16 inputs {key: 'images' value {data_type: TYPE_FP32 "
                "dims: [1, 8, 8] input_data_file: 'x'}}}");
-    ok(read_brief("path: r\nprofile_models: {m: {model_config_parameters: {max_batch_size: [2, 4],"
-                  "dynamic_batching: {preferred_batch_size: [4], max_queue_delay_microseconds: 7},"
-                  "parameters: {intra_op_thread_count: {string_value: 6}}}}}"));
+    ok(read_params("path: r\nprofile_models: {m: {model_config_parameters: {max_batch_size: [2, 4],"
+                   "dynamic_batching: {preferred_batch_size: [4], max_queue_delay_microseconds: 7},"
+                   "parameters: {intra_op_thread_count: {string_value: 6}}}}}"));
     const stage *only = s->stages.items;
     assert_true(only->usual.threads == 5 && only->usual.instances == 2);
-    ok(subject_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     assert_string_equal(text_of("out/m/config.pbtxt"), text_of("r/m/config.pbtxt"));
 
     choose(0, "ref", 1, 8, 0);
@@ -276,9 +276,9 @@ TEST(every_other_field_of_a_configuration_stays)
     assert_holds("out/m/config.pbtxt", "preferred_batch_size: [ 2, 8 ]");
     assert_holds("out/m/config.pbtxt", "priority: PRIORITY_MAX\n  input_pinned_memory {");
 
-    refused(choice_of_variant(&pool, only, only->brief->variants.items[0], choices), PLUMB_INVALID,
+    refused(choice_of_variant(&pool, only, only->params->variants.items[0], choices), PLUMB_INVALID,
             "preferred_batch_size");
-    ok(choice_of_variant(&pool, only, only->brief->variants.items[1], choices));
+    ok(choice_of_variant(&pool, only, only->params->variants.items[1], choices));
     assert_int_equal(choices->config.threads, 6);
     serve_written();
     assert_node(served("m")->pipe->nodes.items[0], 2, 4, 7);
@@ -287,7 +287,7 @@ TEST(every_other_field_of_a_configuration_stays)
     choices->config.on_gpu = true;
     choices->config.runner = "engine:gpu=1";
     how.timing_cache = "timings";
-    ok(subject_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     assert_holds("out/m/config.pbtxt", "kind: KIND_GPU\n    count: 2\n    gpus: [ 1 ]");
     assert_holds("out/m/config.pbtxt", "engine:gpu=1,load_timing_cache=/");
 }
@@ -295,10 +295,10 @@ TEST(every_other_field_of_a_configuration_stays)
 TEST(a_pipeline_of_a_model_holds_the_samples_sizes)
 {
     put_open_model("m.onnx");
-    ok(read_brief("path: m.onnx"));
+    ok(read_params("path: m.onnx"));
     assert_int_equal(s->stages.items->shapes->dims[1], -1);
     choose(0, "ref:precision=fp16", 1, 4, 0);
-    refused(subject_to_yaml(s, 0, &how, ".", &(buffer){0}), PLUMB_INVALID, "no sample says");
+    refused(model_set_to_yaml(s, 0, &how, ".", &(buffer){0}), PLUMB_INVALID, "no sample says");
     samples[0] = zeros("x", SHAPE(1, 6));
     serve_yaml();
     assert_holds("out/p.yaml", "precision: fp16\n");
@@ -326,7 +326,7 @@ TEST(a_model_that_mixes_its_rows_is_served_but_never_batched)
     graph->outputs.items[0]->type->tensor->shape->dims.count = 1;
     graph->nodes.items[1]->op = "Softmax";
     ok(plumb_model_save(model, "m.onnx", NULL));
-    ok(read_brief("path: m.onnx"));
+    ok(read_params("path: m.onnx"));
     serve_yaml();
     assert_node(served("p")->pipe->nodes.items[0], 1, 1, 0);
     choose(0, "ref", 1, 4, 0);
@@ -335,7 +335,7 @@ TEST(a_model_that_mixes_its_rows_is_served_but_never_batched)
     assert_node(served("p")->pipe->nodes.items[0], 1, 4, 0);
     stop_server();
     how.is_trial = false;
-    ok(subject_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     refused(plumb_server_start(&(plumb_server_options){sizeof(plumb_server_options),
                                                        "out",
                                                        {NULL, PLUMB_PORT_ANY},
@@ -347,10 +347,10 @@ TEST(a_model_that_mixes_its_rows_is_served_but_never_batched)
 
 TEST(a_model_without_a_batch_is_served_both_ways)
 {
-    ok(read_brief("path: " SAMPLES "squares.onnx"));
+    ok(read_params("path: " SAMPLES "squares.onnx"));
     assert_false(s->stages.items->may_batch);
     choose(0, "ref", 2, 2, 0);
-    refused(subject_write(s, &how, "out"), PLUMB_INVALID, "no axis for a batch");
+    refused(model_set_write(s, &how, "out"), PLUMB_INVALID, "no axis for a batch");
     assert_false(path_is_folder("out"));
     choose(0, "ref", 2, 1, 0);
     serve_written();
@@ -362,11 +362,11 @@ TEST(a_model_without_a_batch_is_served_both_ways)
 
 TEST(an_engine_file_keeps_its_runner_and_its_range)
 {
-    ok(read_brief("path: " SAMPLES "engine-1.plumb"));
+    ok(read_params("path: " SAMPLES "engine-1.plumb"));
     const stage *only = s->stages.items;
     assert_true(!only->runner_is_free && only->largest_batch > 2);
     choose(0, only->usual.runner, 1, only->largest_batch + 1, 0);
-    refused(subject_write(s, &how, "out"), PLUMB_INVALID, "max_batch_size can be from 1 to");
+    refused(model_set_write(s, &how, "out"), PLUMB_INVALID, "max_batch_size can be from 1 to");
     choose(0, only->usual.runner, 1, 2, 0);
     serve_written();
     assert_node(served("engine-1")->pipe->nodes.items[0], 1, 2, 0);
@@ -389,15 +389,15 @@ TEST(a_pipelines_nodes_are_stages)
     put_open_model("in/m.onnx");
     write_text("in/q.yaml", pipeline);
     write_text("in/m.plumb", "");
-    ok(read_brief("path: in/q.yaml\nensemble_composing_models:\n"
-                  "  rec: {model_config_parameters: {max_batch_size: 4, optimization: [{}]}}\n"
-                  "  join: {model_config_parameters: {instance_group: [{count: 3}]}}"));
+    ok(read_params("path: in/q.yaml\nensemble_composing_models:\n"
+                   "  rec: {model_config_parameters: {max_batch_size: 4, optimization: [{}]}}\n"
+                   "  join: {model_config_parameters: {instance_group: [{count: 3}]}}"));
     assert_route("first call<0 inner<1 rec<0 rec<3 join<2,4");
     const stage *all = s->stages.items;
-    assert_true(s->entrances.items->graph == all[0].graph);
+    assert_true(s->endpoints.items->graph == all[0].graph);
     assert_true(all[0].usual.max_batch_size == 2 && all[1].usual.instances == 2 && !all[1].graph);
     assert_string_equal(all[0].usual.runner, "ref");
-    refused(choice_of_variant(&pool, &all[3], all[3].brief->variants.items[0], &choices[5]),
+    refused(choice_of_variant(&pool, &all[3], all[3].params->variants.items[0], &choices[5]),
             PLUMB_INVALID, "has no optimization");
     how.is_trial = true;
     serve_written();
@@ -408,14 +408,14 @@ TEST(a_pipelines_nodes_are_stages)
     choose(0, "ref", 2, 3, 250);
     choose(1, NULL, 3, 1, 0);
     choose(3, "ref", 1, 2, 0);
-    ok(choice_of_variant(&pool, &all[4], all[4].brief->variants.items[0], &choices[4]));
+    ok(choice_of_variant(&pool, &all[4], all[4].params->variants.items[0], &choices[4]));
     for (int form = 0; form < 3; form++) {
         const char *name = form == 1 ? "p" : "q";
         how.is_trial = !form;
         if (form == 1) {
             serve_yaml();
         } else {
-            ok(subject_write(s, &how, "out"));
+            ok(model_set_write(s, &how, "out"));
             assert_int_equal(!strstr(text_of("out/q/1/model.yaml"), "check_batch: 0"), form > 0);
             path_remove_folder(form ? "in" : "");
             serve("out");
@@ -451,8 +451,8 @@ static void put_ensembles(void)
 TEST(an_ensemble_takes_no_more_rows_than_its_steps)
 {
     put_ensembles();
-    ok(read_brief("path: r"));
-    assert_true(subjects.count == 1 && s->entrances.count == 1 && !s->entrances.items->graph);
+    ok(read_params("path: r"));
+    assert_true(sets.count == 1 && s->endpoints.count == 1 && !s->endpoints.items->graph);
     assert_route("a a<0 b<1");
     choose(1, "ref", 1, 2, 0);
     serve_written();
@@ -460,25 +460,25 @@ TEST(an_ensemble_takes_no_more_rows_than_its_steps)
     ok(ask("outer", zeros("x", SHAPE(2, 3))));
     stop_server();
     buffer text = {0};
-    ok(subject_to_yaml(s, 0, &how, ".", &text));
+    ok(model_set_to_yaml(s, 0, &how, ".", &text));
     assert_int_equal(text.size, 0);
 
-    ok(read_brief("path: r\nprofile_models: a,inner"));
-    assert_int_equal(subjects.count, 2);
-    ok(read_brief("path: r\nprofile_models: a,inner\n"
-                  "run_config_profile_models_concurrently_enable: true"));
+    ok(read_params("path: r\nprofile_models: a,inner"));
+    assert_int_equal(sets.count, 2);
+    ok(read_params("path: r\nprofile_models: a,inner\n"
+                   "run_config_profile_models_concurrently_enable: true"));
     assert_string_equal(s->name, "a,inner");
     assert_int_equal(s->stages.count, 2);
-    refused(read_brief("path: r\nprofile_models: outter"), PLUMB_INVALID, "did you mean 'outer'");
-    refused(read_brief("path: r\ncpu_only_composing_models: c"), PLUMB_INVALID, "no step or node");
-    refused(read_brief("path: r/a"), PLUMB_INVALID, "the folder above");
+    refused(read_params("path: r\nprofile_models: outter"), PLUMB_INVALID, "did you mean 'outer'");
+    refused(read_params("path: r\ncpu_only_composing_models: c"), PLUMB_INVALID, "no step or node");
+    refused(read_params("path: r/a"), PLUMB_INVALID, "the folder above");
     write_text("r/inner/config.pbtxt", PORTS "ensemble_scheduling {" STEP("outer", "x", "y") "}");
-    refused(read_brief("path: r\nprofile_models: outer"), PLUMB_INVALID, "a step of itself");
+    refused(read_params("path: r\nprofile_models: outer"), PLUMB_INVALID, "a step of itself");
 }
 
 static const char *contents(const char *text)
 {
-    ok(read_brief(text));
+    ok(read_params(text));
     return digest_text(&pool, &s->contents);
 }
 
@@ -502,32 +502,32 @@ TEST(a_changed_weight_is_another_subject_and_a_written_cache_is_not)
 TEST(no_file_of_the_users_is_lost)
 {
     put_ensembles();
-    ok(read_brief("path: r\nprofile_models: a"));
-    refused(subject_check_folder(s, "r"), PLUMB_INVALID, "did not write it");
-    refused(subject_write(s, &how, "r"), PLUMB_INVALID, "did not write it");
-    ok(subject_write(s, &how, "out"));
-    ok(subject_write(s, &how, "out"));
+    ok(read_params("path: r\nprofile_models: a"));
+    refused(model_set_check_folder(s, "r"), PLUMB_INVALID, "did not write it");
+    refused(model_set_write(s, &how, "r"), PLUMB_INVALID, "did not write it");
+    ok(model_set_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     assert_false(path_is_folder("out/.a.old-1"));
     write_text("out/a/1/.notes", "mine");
-    ok(subject_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     assert_string_equal(text_of("out/.a.old-1/1/.notes"), "mine");
-    ok(read_brief("path: out"));
+    ok(read_params("path: out"));
     choose(0, "ref", 2, 2, 0);
-    ok(subject_write(s, &how, "out"));
+    ok(model_set_write(s, &how, "out"));
     assert_string_equal(text_of("out/.a.old-2/config.pbtxt"), text_of("r/a/config.pbtxt"));
 
     choose(0, "ref", 3, 2, 0);
     fault_arm(FAULT_WRITE, 1);
-    refused(subject_write(s, &how, "out"), PLUMB_IO, "No space left");
+    refused(model_set_write(s, &how, "out"), PLUMB_IO, "No space left");
     assert_holds("out/a/config.pbtxt", "count: 2");
 }
 
 static plumb_error *read_and_write(arena *own)
 {
     buffer text = {0};
-    TRY(subjects_read(own, &brief, &subjects));
-    TRY(subject_write(subjects.items[0], &how, "out"));
-    plumb_error *err = subject_to_yaml(subjects.items[0], 0, &how, ".", &text);
+    TRY(model_sets_read(own, &params, &sets));
+    TRY(model_set_write(sets.items[0], &how, "out"));
+    plumb_error *err = model_set_to_yaml(sets.items[0], 0, &how, ".", &text);
     buffer_free(&text);
     return err;
 }
@@ -537,7 +537,7 @@ TEST(a_subject_survives_failed_allocations)
     put_open_model("r/a/1/model.onnx");
     write_text("r/p/1/model.yaml", "backend: Model(model=r/a/1/model.onnx, max=1x2, runner=ref)");
     write_text("r/a/config.pbtxt", "instance_group {kind: KIND_CPU}");
-    ok(read_brief("path: r"));
+    ok(read_params("path: r"));
     samples[0] = zeros("x", SHAPE(1, 2));
     choose(0, "ref", 1, 2, 0);
     choose(1, "ref", 1, 2, 0);

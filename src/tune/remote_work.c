@@ -13,16 +13,16 @@ typedef struct {
     work_order order;
     work_reply reply;
     plumb_machine machine;
-} workshop;
+} remote_work;
 
-static plumb_error *path_of(workshop *w, const char *name, const char **out)
+static plumb_error *path_of(remote_work *w, const char *name, const char **out)
 {
     if (!*name || strstr(name, "/../") || span_starts(span_of(name), "../"))
         return error_invalid("the order has the file '%.200s', which is outside its folder", name);
     return (*out = arena_printf(&w->pool, "%s/%s", w->folder, name)) ? NULL : error_no_memory();
 }
 
-static plumb_error *localize(workshop *w, const char *text, const char **out)
+static plumb_error *localize(remote_work *w, const char *text, const char **out)
 {
     buffer local = {0};
     for (const char *at; (at = strstr(text, ORDER_FOLDER "/")); text = at + strlen(ORDER_FOLDER)) {
@@ -34,7 +34,7 @@ static plumb_error *localize(workshop *w, const char *text, const char **out)
 }
 
 /* The links are hard, since a symbolic one to weights is followed only into the model's folder. */
-static plumb_error *place(workshop *w, const placed_file *file, plumb_names given)
+static plumb_error *place(remote_work *w, const placed_file *file, plumb_names given)
 {
     char inner[PATH_MAX];
     const char *path = NULL, *text;
@@ -56,7 +56,7 @@ static plumb_error *place(workshop *w, const placed_file *file, plumb_names give
 }
 
 /* Takes the error, and returns it only if it is no fault of the setting. */
-static plumb_error *note_fault(workshop *w, plumb_error *fault)
+static plumb_error *note_fault(remote_work *w, plumb_error *fault)
 {
     if (!fault || is_fatal(fault))
         return fault;
@@ -66,7 +66,7 @@ static plumb_error *note_fault(workshop *w, plumb_error *fault)
     return w->reply.fault ? NULL : error_no_memory();
 }
 
-static plumb_error *encode_answers(workshop *w, const char *path)
+static plumb_error *encode_answers(remote_work *w, const char *path)
 {
     base64_encoder encoder = {0};
     const char *encoded = NULL;
@@ -82,48 +82,50 @@ static plumb_error *encode_answers(workshop *w, const char *path)
     return err ? err : text_of_file(&w->pool, encoded, &w->reply.answers);
 }
 
-static plumb_error *run_probe(workshop *w)
+static plumb_error *run_probe(remote_work *w)
 {
     const work_order *o = &w->order;
-    child_order order = {ORDER_PROBE, .crowd = o->crowd, o->tuned_rows, o->most_rows, o->longest_s};
+    child_request request = {CHILD_PROBE, .crowd = o->crowd, o->tuned_rows, o->most_rows,
+                             o->longest_s};
     const char *model = NULL, *runner;
     TRY(path_of(w, o->model, &model));
     TRY(localize(w, o->runner, &runner));
-    snprintf(order.path, sizeof order.path, "%s", model);
-    snprintf(order.inputs, sizeof order.inputs, "%s/" ORDER_INPUTS, w->folder);
-    snprintf(order.outputs, sizeof order.outputs, "%s/outputs.npz", w->folder);
-    snprintf(order.runner, sizeof order.runner, "%s", runner);
-    TRY(note_fault(w, child_find_costs(&order, o->plan.timeout_s, o->plan.stop, NULL, &w->pool,
+    snprintf(request.path, sizeof request.path, "%s", model);
+    snprintf(request.inputs, sizeof request.inputs, "%s/" ORDER_INPUTS, w->folder);
+    snprintf(request.outputs, sizeof request.outputs, "%s/outputs.npz", w->folder);
+    snprintf(request.runner, sizeof request.runner, "%s", runner);
+    TRY(note_fault(w, child_find_costs(&request, o->plan.timeout_s, o->plan.stop, NULL, &w->pool,
                                        &w->reply.curve)));
-    return w->reply.curve.costs.count ? encode_answers(w, order.outputs) : NULL;
+    return w->reply.curve.costs.count ? encode_answers(w, request.outputs) : NULL;
 }
 
-static plumb_error *use_stand(workshop *w, arena *running, const char *repository)
+static plumb_error *use_server(remote_work *w, arena *running, const char *repository)
 {
-    const stand_plan *plan = &w->order.plan;
-    stand on;
-    TRY(stand_open(running, plan, repository, &on));
+    const load_plan *plan = &w->order.plan;
+    trial_server server;
+    TRY(trial_server_open(running, plan, repository, &server));
     w->reply.has_started = true;
     if (w->order.kind == WORK_TRIAL)
-        return stand_load(&on, plan, &w->pool, &w->reply.point);
-    TRY(child_explain(on.child, stand_time_lone(&on, plan, &w->pool, &w->reply.lone.items)));
-    w->reply.lone.count = plan->doors.count;
+        return trial_server_measure(&server, plan, &w->pool, &w->reply.point);
+    TRY(child_explain(server.child,
+                      trial_server_time_lone(&server, plan, &w->pool, &w->reply.lone.items)));
+    w->reply.lone.count = plan->endpoints.count;
     return NULL;
 }
 
-static plumb_error *run_server(workshop *w)
+static plumb_error *run_server(remote_work *w)
 {
     const char *samples = NULL, *repository = NULL;
     arena running = {0};
     TRY(path_of(w, ORDER_SAMPLES, &samples));
     TRY(path_of(w, ORDER_REPOSITORY, &repository));
-    TRY(order_restore_doors(&w->pool, &w->order, samples));
-    plumb_error *fault = use_stand(w, &running, repository);
+    TRY(order_restore_endpoints(&w->pool, &w->order, samples));
+    plumb_error *fault = use_server(w, &running, repository);
     arena_free(&running);
     return note_fault(w, fault);
 }
 
-static plumb_error *make(workshop *w, const plumb_measurement *given, const volatile int *stop,
+static plumb_error *make(remote_work *w, const plumb_measurement *given, const volatile int *stop,
                          buffer *out)
 {
     const char *timings = NULL;
@@ -148,7 +150,7 @@ static plumb_error *make(workshop *w, const plumb_measurement *given, const vola
 plumb_error *plumb_measurement_make(const plumb_measurement *measurement, const volatile int *stop,
                                     char **out)
 {
-    workshop w = {0};
+    remote_work w = {0};
     buffer text = {0};
     plumb_error *err = make(&w, measurement, stop, &text);
     arena_free(&w.pool);

@@ -1,6 +1,6 @@
 /* The figures of a server's machine, from its Prometheus page. */
-#ifndef MEASURE_GAUGE_PAGE_H
-#define MEASURE_GAUGE_PAGE_H
+#ifndef MEASURE_METRICS_PAGE_H
+#define MEASURE_METRICS_PAGE_H
 
 #include "base/blob.h"
 #include "base/nvml.h"
@@ -15,9 +15,9 @@ typedef struct {
     double cpu_busy; /* Of all its cores, from 0 to 1. */
     double used_bytes, total_bytes;
     LIST(gpu_reading) gpus; /* In the page's order. */
-} gauge_page;
+} metrics_page;
 
 /* A page that has none of them is an error. */
-plumb_error *gauge_page_read(arena *pool, const char *text, gauge_page *out);
+plumb_error *metrics_page_read(arena *pool, const char *text, metrics_page *out);
 
 #endif

@@ -5,10 +5,10 @@
 #include "graph/graphdef.h"
 #include "tune/source.h"
 
-plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *e, const json *tree,
-                              service **out, const char **file)
+plumb_error *version_describe(arena *pool, plumb_server *server, const model_version *v,
+                              const json *tree, service **out, const char **file)
 {
-    model_source source = e->source;
+    model_source source = v->source;
     source.config = tree;
     TRY(ARENA_NEW(pool, *out, 1));
     service *s = *out;
@@ -25,8 +25,8 @@ plumb_error *edition_describe(arena *pool, plumb_server *server, const edition *
         TRY(ports_make(s, source.folder));
         return ensemble_plan(s);
     }
-    if (e->service)
-        s->graph = e->service->graph;
+    if (v->service)
+        s->graph = v->service->graph;
     else
         TRY(model_load_in(&s->pool, *file, NULL, &s->graph));
     TRY(model_require_onnx(s->graph));
@@ -126,13 +126,13 @@ static plumb_error *read_shapes(arena *pool, const service *s, stage *out)
     return NULL;
 }
 
-plumb_error *graph_read(arena *pool, edition *e)
+plumb_error *graph_read(arena *pool, model_version *v)
 {
-    service *s = e->service;
+    service *s = v->service;
     stage_source *source;
     runner_spec spec;
     TRY(ARENA_NEW(pool, source, 1));
-    source->edition = e;
+    source->version = v;
     stage read = {.model = s->name,
                   .graph = s->graph,
                   .skips_check = setting_is_off(config_parameter(s->config, "check_batch")),
@@ -144,30 +144,30 @@ plumb_error *graph_read(arena *pool, edition *e)
     read.runner_is_free =
         !s->graph->engine && !spec_get(&spec, "precision") && !spec_get(&spec, "layer_precision");
     read.may_batch = s->config->max_batch_size > 0 && read.largest_batch != 1;
-    return LIST_ADD(pool, &e->stages, read);
+    return LIST_ADD(pool, &v->stages, read);
 }
 
 plumb_error *graph_vary(arena *pool, const stage *s, const json *variant, json **tree,
                         service **served, plumb_stage_config *settings)
 {
-    const edition *e = s->source->edition;
+    const model_version *v = s->source->version;
     const char *file;
     model_config *asked;
-    TRY(tree_copy(pool, e->member->config, tree));
-    *served = e->service;
-    *settings = e->stages.items->usual;
+    TRY(tree_copy(pool, v->model->config, tree));
+    *served = v->service;
+    *settings = v->stages.items->usual;
     if (!variant)
         return NULL;
     TRY(pb_from_tree(pool, &model_config_schema, variant, true, (void **)&asked));
     if (pb_has(&asked->head, CONFIG_MAX_BATCH_SIZE))
-        TRY(config_fit_batch(pool, *tree, e->service->config, asked->max_batch_size));
+        TRY(config_fit_batch(pool, *tree, v->service->config, asked->max_batch_size));
     /* The server holds preferred sizes against a max_batch_size before it derives one. */
     else if (asked->dynamic_batching && asked->dynamic_batching->preferred_batch_size.count)
         TRY(tree_put(pool, *tree, "max_batch_size",
-                     tree_integer(e->service->config->max_batch_size), NULL));
+                     tree_integer(v->service->config->max_batch_size), NULL));
     TRY(config_merge(pool, *tree, variant));
-    TRY(edition_describe(pool, e->service->server, e, *tree, served, &file));
-    if (!file || strcmp(file, e->file) != 0)
+    TRY(version_describe(pool, v->service->server, v, *tree, served, &file));
+    if (!file || strcmp(file, v->file) != 0)
         return error_invalid("with that variant another file would be served");
     return read_settings(pool, *served, settings);
 }

@@ -1,6 +1,6 @@
 /* What a search is asked to do: Model Analyzer's configuration, and a few keys of Plumb's own. */
-#ifndef TUNE_BRIEF_H
-#define TUNE_BRIEF_H
+#ifndef TUNE_PARAMS_H
+#define TUNE_PARAMS_H
 
 #include "format/engine_file.h"
 #include "format/json.h"
@@ -19,7 +19,7 @@ typedef struct {
 
 /* With the global keys filled in where the model has none of its own. */
 typedef struct {
-    const char *name; /* NULL in `brief.usual`. */
+    const char *name; /* NULL in `params.usual`. */
     plumb_goal goal;
     bool cpu_only;
     level_list concurrency, request_rate, batch_sizes; /* Rising. Empty unless they are listed. */
@@ -28,9 +28,9 @@ typedef struct {
     LIST(const json *) variants;
     /* perf_analyzer_flags, without dashes in front. One with a list comes once for each item. */
     option_list bench_flags;
-} model_brief;
+} model_params;
 
-typedef LIST(model_brief) model_briefs;
+typedef LIST(model_params) model_params_list;
 
 /* A picture of `plumb report`. */
 typedef struct {
@@ -38,13 +38,14 @@ typedef struct {
     const char *title;
     const plumb_record_type *x, *y;
     bool monotonic;
-} plot_brief;
+} plot_params;
 
 typedef struct {
-    const char *path;    /* A model, a pipeline or a repository. NULL if none is named. */
-    model_briefs models; /* Those to be loaded with requests. None for all that there are. */
-    model_briefs steps;  /* What is said of the steps of ensembles, and the nodes of pipelines. */
-    model_brief usual;   /* For any other. */
+    const char *path;         /* A model, a pipeline or a repository. NULL if none is named. */
+    model_params_list models; /* Those to be loaded with requests. None for all that there are. */
+    model_params_list
+        steps;          /* What is said of the steps of ensembles, and the nodes of pipelines. */
+    model_params usual; /* For any other. */
     bool together;
 
     search_mode mode;
@@ -67,18 +68,18 @@ typedef struct {
     size_t top_configs;
     plumb_names inference_fields, gpu_fields; /* None for the usual columns. */
     plumb_names report_configs;
-    LIST(plot_brief) plots;
+    LIST(plot_params) plots;
     name_list warnings; /* Of keys that have no effect here. */
-} tune_brief;
+} tune_params;
 
 /* The settings are the file's scalar keys, and win over it. `file` may be NULL. Everything is
  * copied into the arena. */
-plumb_error *brief_read(arena *pool, const char *file, const plumb_option *settings, size_t count,
-                        tune_brief *out);
+plumb_error *params_read(arena *pool, const char *file, const plumb_option *settings, size_t count,
+                         tune_params *out);
 /* The keys that a setting can have, with underscores. The second list takes `true` or `false`.
  * Those that are refused, or have no effect, are among them, so that their users are told why. */
-plumb_error *brief_keys(arena *pool, name_list *scalar_keys, name_list *boolean_keys);
+plumb_error *params_keys(arena *pool, name_list *scalar_keys, name_list *boolean_keys);
 /* Its own, or the usual one. */
-const model_brief *brief_of(const tune_brief *brief, const char *model);
+const model_params *params_of(const tune_params *params, const char *model);
 
 #endif

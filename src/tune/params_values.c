@@ -1,11 +1,11 @@
-/* The kinds of value that a brief's keys have, and going through a table of keys. */
+/* The kinds of value that the keys have, and going through a table of keys. */
 #include <ctype.h>
 #include <math.h>
 
 #include "base/text.h"
 #include "measure/interval.h"
 #include "pipe/config.h"
-#include "tune/brief_reader.h"
+#include "tune/params_reader.h"
 
 enum { MOST_KEYS = 1024, LARGEST_WHOLE = 1000000000 };
 
@@ -19,7 +19,8 @@ bool keys_match(const char *a, const char *b)
     }
 }
 
-plumb_error *key_find(arena *pool, const brief_key *table, const char *name, const brief_key **out)
+plumb_error *key_find(arena *pool, const params_key *table, const char *name,
+                      const params_key **out)
 {
     name_list known = {0};
     for (*out = table; (*out)->name; ++*out)
@@ -30,9 +31,9 @@ plumb_error *key_find(arena *pool, const brief_key *table, const char *name, con
     return error_unknown_name("key", name, names_of(&known));
 }
 
-plumb_error *brief_warn(brief_reader *r, const char *key, const char *why)
+plumb_error *params_warn(params_reader *r, const char *key, const char *why)
 {
-    name_list *warnings = &r->brief.warnings;
+    name_list *warnings = &r->params.warnings;
     const char *text = arena_printf(r->pool, "%s has no effect: %s", key, why);
     for (size_t i = 0; text && i < warnings->count; i++)
         if (strcmp(warnings->items[i], text) == 0)
@@ -40,21 +41,21 @@ plumb_error *brief_warn(brief_reader *r, const char *key, const char *why)
     return text ? LIST_ADD(r->pool, warnings, text) : error_no_memory();
 }
 
-plumb_error *key_apply(brief_reader *r, const brief_key *key, const json *value, void *target)
+plumb_error *key_apply(params_reader *r, const params_key *key, const json *value, void *target)
 {
     bool asks = value->first || value->text.size;
     if (value->type == JSON_NULL)
-        return key->form == FORM_MAPPING || !key->read
+        return key->value_kind == VALUE_MAPPING || !key->read
                    ? NULL
                    : error_invalid("%s has no value; give it one, or remove it", key->name);
     if (key->read)
         return plumb_error_wrap(key->read(r, value, (char *)target + key->offset), "%s", key->name);
-    if (key->form == FORM_BOOLEAN)
+    if (key->value_kind == VALUE_BOOLEAN)
         TRY(plumb_error_wrap(read_boolean(r, value, &asks), "%s", key->name));
     if (!asks)
         return NULL;
-    return key->fate == KEY_IDLE
-               ? brief_warn(r, key->name, key->why)
+    return key->effect == KEY_IGNORED
+               ? params_warn(r, key->name, key->why)
                : plumb_error_new(PLUMB_UNSUPPORTED, "%s is not offered: %s", key->name, key->why);
 }
 
@@ -71,19 +72,20 @@ plumb_error *mapping_check(const json *value, const char *example)
     return NULL;
 }
 
-plumb_error *keys_apply(brief_reader *r, const brief_key *table, const json *mapping, void *target)
+plumb_error *keys_apply(params_reader *r, const params_key *table, const json *mapping,
+                        void *target)
 {
     const char *example = arena_printf(r->pool, "{%s: ...}", table->name);
     TRY(example ? mapping_check(mapping, example) : error_no_memory());
     for (const json *member = mapping->first; member; member = member->next) {
-        const brief_key *key;
+        const params_key *key;
         TRY(key_find(r->pool, table, member->key, &key));
         TRY(key_apply(r, key, member, target));
     }
     return NULL;
 }
 
-plumb_error *read_text(brief_reader *r, const json *value, void *field)
+plumb_error *read_text(params_reader *r, const json *value, void *field)
 {
     (void)r;
     *(const char **)field = value->text.size ? (const char *)value->text.data : "";
@@ -92,7 +94,7 @@ plumb_error *read_text(brief_reader *r, const json *value, void *field)
     return value->text.size ? NULL : error_invalid("it is empty");
 }
 
-plumb_error *choice_read(brief_reader *r, const json *value, const char *const *words, size_t *out)
+plumb_error *choice_read(params_reader *r, const json *value, const char *const *words, size_t *out)
 {
     const char *text;
     TRY(read_text(r, value, (void *)&text));
@@ -103,7 +105,7 @@ plumb_error *choice_read(brief_reader *r, const json *value, const char *const *
 }
 
 /* Model Analyzer reads YAML 1.1, which has all of these. */
-plumb_error *read_boolean(brief_reader *r, const json *value, void *field)
+plumb_error *read_boolean(params_reader *r, const json *value, void *field)
 {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
     size_t choice;
@@ -112,7 +114,7 @@ plumb_error *read_boolean(brief_reader *r, const json *value, void *field)
     return NULL;
 }
 
-plumb_error *read_number(brief_reader *r, const json *value, void *field)
+plumb_error *read_number(params_reader *r, const json *value, void *field)
 {
     const char *text;
     long double number;
@@ -135,19 +137,19 @@ static plumb_error *check_whole(double number, int least)
                : error_invalid("it must be a whole number from %d to %d", least, LARGEST_WHOLE);
 }
 
-plumb_error *read_positive(brief_reader *r, const json *value, void *field)
+plumb_error *read_positive(params_reader *r, const json *value, void *field)
 {
     TRY(read_number(r, value, field));
     return check_positive(*(double *)field);
 }
 
-plumb_error *read_whole(brief_reader *r, const json *value, void *field)
+plumb_error *read_whole(params_reader *r, const json *value, void *field)
 {
     TRY(read_number(r, value, field));
     return check_whole(*(double *)field, 1);
 }
 
-plumb_error *read_count(brief_reader *r, const json *value, void *field)
+plumb_error *read_count(params_reader *r, const json *value, void *field)
 {
     double number;
     TRY(read_number(r, value, &number));
@@ -156,14 +158,14 @@ plumb_error *read_count(brief_reader *r, const json *value, void *field)
     return NULL;
 }
 
-plumb_error *read_tag(brief_reader *r, const json *value, void *field)
+plumb_error *read_tag(params_reader *r, const json *value, void *field)
 {
     const char *tag;
     TRY(read_text(r, value, (void *)&tag));
     return plumb_record_type_find(tag, field);
 }
 
-plumb_error *read_names(brief_reader *r, const json *value, void *field)
+plumb_error *read_names(params_reader *r, const json *value, void *field)
 {
     name_list *names = field;
     const char *text;
@@ -182,7 +184,7 @@ plumb_error *read_names(brief_reader *r, const json *value, void *field)
     return names->count > MOST_LEVELS ? error_invalid("it can list up to %d", MOST_LEVELS) : NULL;
 }
 
-static plumb_error *add_named(brief_reader *r, const json *value, tree_list *out)
+static plumb_error *add_named(params_reader *r, const json *value, tree_list *out)
 {
     name_list names = {0};
     json *members;
@@ -198,7 +200,7 @@ static plumb_error *add_named(brief_reader *r, const json *value, tree_list *out
     return out->count > MOST_KEYS ? error_invalid("it can name up to %d", MOST_KEYS) : NULL;
 }
 
-plumb_error *named_read(brief_reader *r, const json *value, tree_list *out)
+plumb_error *named_read(params_reader *r, const json *value, tree_list *out)
 {
     *out = (tree_list){0};
     if (value->type != JSON_ARRAY)
@@ -217,9 +219,9 @@ typedef struct {
     double start, stop, step;
 } number_range;
 
-static plumb_error *read_range(brief_reader *r, const json *value, level_list *out)
+static plumb_error *read_range(params_reader *r, const json *value, level_list *out)
 {
-    static const brief_key keys[] = {
+    static const params_key keys[] = {
         ACTS(number_range, "start", start, read_number),
         ACTS(number_range, "stop", stop, read_number),
         ACTS(number_range, "step", step, read_positive),
@@ -238,7 +240,7 @@ static plumb_error *read_range(brief_reader *r, const json *value, level_list *o
     return NULL;
 }
 
-plumb_error *numbers_read(brief_reader *r, const json *value, level_list *out)
+plumb_error *numbers_read(params_reader *r, const json *value, level_list *out)
 {
     name_list words;
     *out = (level_list){0};
@@ -254,7 +256,7 @@ plumb_error *numbers_read(brief_reader *r, const json *value, level_list *out)
     return NULL;
 }
 
-plumb_error *read_levels(brief_reader *r, const json *value, void *field)
+plumb_error *read_levels(params_reader *r, const json *value, void *field)
 {
     level_list *levels = field;
     size_t kept = 0;
@@ -268,7 +270,7 @@ plumb_error *read_levels(brief_reader *r, const json *value, void *field)
     return kept ? check_positive(levels->items[0]) : NULL;
 }
 
-plumb_error *read_wholes(brief_reader *r, const json *value, void *field)
+plumb_error *read_wholes(params_reader *r, const json *value, void *field)
 {
     const level_list *levels = field;
     TRY(read_levels(r, value, field));

@@ -4,13 +4,13 @@
 #include "base/text.h"
 #include "format/protobuf_text.h"
 #include "protocol/model_config.h"
-#include "tune/brief_reader.h"
+#include "tune/params_reader.h"
 
 /* Few variants may still be vast ones. */
 enum { MOST_VALUES = 1 << 20 };
 
 typedef struct {
-    brief_reader *reader;
+    params_reader *reader;
     size_t values;
 } sweep;
 
@@ -197,11 +197,11 @@ static plumb_error *expand_field(sweep *s, const pb_field *field, const json *va
     return NULL;
 }
 
-plumb_error *read_variants(brief_reader *r, const json *value, void *field)
+plumb_error *read_variants(params_reader *r, const json *value, void *field)
 {
     static const char *const fixed[] = {"name", "version_policy", "default_model_filename",
                                         "ensemble_scheduling"};
-    model_brief *model = field;
+    model_params *model = field;
     alternatives all = {0};
     for (size_t i = 0; i < COUNT_OF(fixed); i++)
         if (tree_member(value, fixed[i]))

@@ -1,4 +1,4 @@
-#include "measure/gauge_page.h"
+#include "measure/metrics_page.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -44,7 +44,7 @@ static bool read_metric(const char *line, metric *out)
            out->value >= 0;
 }
 
-static plumb_error *set_gpu(arena *pool, const metric *m, nvml_figure figure, gauge_page *page)
+static plumb_error *set_gpu(arena *pool, const metric *m, nvml_figure figure, metrics_page *page)
 {
     size_t i = 0;
     while (i < page->gpus.count && !span_is_word(m->uuid, page->gpus.items[i].uuid))
@@ -59,7 +59,7 @@ static plumb_error *set_gpu(arena *pool, const metric *m, nvml_figure figure, ga
     return NULL;
 }
 
-static plumb_error *take_metric(arena *pool, const metric *m, gauge_page *page)
+static plumb_error *take_metric(arena *pool, const metric *m, metrics_page *page)
 {
     static const char *const names[] = {[NVML_BUSY] = "nv_gpu_utilization",
                                         [NVML_USED_BYTES] = "nv_gpu_memory_used_bytes",
@@ -77,11 +77,11 @@ static plumb_error *take_metric(arena *pool, const metric *m, gauge_page *page)
     return NULL;
 }
 
-plumb_error *gauge_page_read(arena *pool, const char *text, gauge_page *out)
+plumb_error *metrics_page_read(arena *pool, const char *text, metrics_page *out)
 {
     plumb_error *err = NULL;
     void *locale = text_locale_enter();
-    *out = (gauge_page){NAN, NAN, NAN};
+    *out = (metrics_page){NAN, NAN, NAN};
     for (const char *line = text; *line && !err; line = strchrnul(line, '\n')) {
         metric m;
         line += strspn(line, " \t\n");

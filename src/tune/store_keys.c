@@ -101,8 +101,8 @@ plumb_error *keys_of_machine(search *s)
         digest_add_text(&hash, s->workers->machine->software);
     else
         TRY(digest_software(&s->pool, &hash, true));
-    s->key = (store_key){digest_text(&s->pool, &s->subject->contents), NULL,
-                         digest_text(&s->pool, &hash)};
+    s->key =
+        (store_key){digest_text(&s->pool, &s->set->contents), NULL, digest_text(&s->pool, &hash)};
     return s->key.model && s->key.machine ? NULL : error_no_memory();
 }
 
@@ -142,23 +142,23 @@ void digest_criteria(digest *hash, const plumb_criteria *criteria)
 
 plumb_error *keys_of_requests(search *s)
 {
-    digest *hash = &s->terms;
-    digest_add_number(hash, s->brief->grpc);
-    for (size_t i = 0; i < s->brief->gpus.count; i++)
-        digest_add_text(hash, s->brief->gpus.items[i]);
-    for (const door *d = s->doors; d < s->doors + s->door_count; d++) {
-        const plumb_request_options *r = &d->settings.requests;
-        const uint64_t facts[] = {d->kind,
+    digest *hash = &s->request_digest;
+    digest_add_number(hash, s->params->grpc);
+    for (size_t i = 0; i < s->params->gpus.count; i++)
+        digest_add_text(hash, s->params->gpus.items[i]);
+    for (const endpoint_plan *ep = s->endpoints; ep < s->endpoints + s->endpoint_count; ep++) {
+        const plumb_request_options *r = &ep->settings.requests;
+        const uint64_t facts[] = {ep->kind,
                                   r->json_inputs,
                                   r->json_outputs,
                                   r->shared_memory,
-                                  d->settings.options.streaming,
-                                  d->settings.inputs.seed,
-                                  d->samples.outputs.count};
-        digest_add_text(hash, d->entrance->name);
+                                  ep->settings.options.streaming,
+                                  ep->settings.inputs.seed,
+                                  ep->samples.outputs.count};
+        digest_add_text(hash, ep->endpoint->name);
         digest_take(hash, (span){(const uint8_t *)facts, sizeof facts});
         digest_criteria(hash, r->criteria);
-        TRY(digest_tensors(hash, &d->samples.inputs));
+        TRY(digest_tensors(hash, &ep->samples.inputs));
     }
     return NULL;
 }
@@ -192,7 +192,7 @@ plumb_error *key_of_trial(search *s, const setting *at, const double *levels,
     const double terms[] = {
         o->least_s,    (double)o->least_requests, (double)o->max_trials,      o->stability,
         o->percentile, (double)o->request_count,  (double)o->warm_up_requests};
-    digest hash = s->terms;
+    digest hash = s->request_digest;
     digest_take(&hash, (span){(const uint8_t *)terms, sizeof terms});
     for (size_t i = 0; i < s->stage_count; i++) {
         const stage_choice *choice = at->choices[i];
@@ -203,9 +203,9 @@ plumb_error *key_of_trial(search *s, const setting *at, const double *levels,
         TRY(digest_runner(&s->pool, &hash, c->runner));
         digest_tree(&hash, choice->variant ? choice->variant : &(json){JSON_NULL});
     }
-    for (size_t i = 0; i < s->door_count; i++) {
+    for (size_t i = 0; i < s->endpoint_count; i++) {
         digest_real(&hash, levels[i]);
-        digest_add_number(&hash, door_rows(&s->doors[i], at));
+        digest_add_number(&hash, endpoint_rows(&s->endpoints[i], at));
     }
     *out = s->key;
     return (out->settings = digest_text(&s->pool, &hash)) ? NULL : error_no_memory();

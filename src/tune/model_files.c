@@ -126,14 +126,15 @@ static plumb_error *place_in_version(void *context, const char *key, const char 
     return add_model(p, model, to);
 }
 
-static plumb_error *add_pipeline(packing *p, const edition *e, const subject *s, const char *to)
+static plumb_error *add_pipeline(packing *p, const model_version *v, const model_set *set,
+                                 const char *to)
 {
     pipe_draft draft;
     buffer text = {0};
-    p->version = e->source.version;
+    p->version = v->source.version;
     p->homes.count = 0;
-    TRY(draft_new(p->pool, e, &draft));
-    TRY(s ? draft_choose(&draft, s, p->how, p->folder) : NULL);
+    TRY(draft_new(p->pool, v, &draft));
+    TRY(set ? draft_choose(&draft, set, p->how, p->folder) : NULL);
     TRY(draft_place_paths(&draft, place_in_version, p));
     draft_to_yaml(&draft, &text);
     const char *yaml = buffer_finish(&text, p->pool);
@@ -147,10 +148,10 @@ static const char *name_in_folder(const model_source *source, const char *path)
                           : path_name(path) + strlen(source->name) + 1;
 }
 
-static plumb_error *add_edition(packing *p, const edition *e, const subject *s)
+static plumb_error *add_version(packing *p, const model_version *v, const model_set *set)
 {
-    const service *served = e->service;
-    const model_source *source = &e->source;
+    const service *served = v->service;
+    const model_source *source = &v->source;
     const char *const saved[] = {served->saved_inputs, served->saved_outputs};
     for (size_t i = 0; i < COUNT_OF(saved); i++)
         if (saved[i])
@@ -164,29 +165,29 @@ static plumb_error *add_edition(packing *p, const edition *e, const subject *s)
     }
     if (source->folder)
         TRY(add_inside(p, arena_printf(p->pool, "%s/warmup", source->folder), "*", "warmup"));
-    if (!e->file)
+    if (!v->file)
         return NULL;
-    const char *to = source->folder          ? name_in_folder(source, e->file)
-                     : e->pipe               ? "1/model.yaml"
+    const char *to = source->folder          ? name_in_folder(source, v->file)
+                     : v->pipe               ? "1/model.yaml"
                      : served->graph->engine ? "1/model.plumb"
                                              : "1/model.onnx";
-    return e->pipe ? add_pipeline(p, e, s, to) : add_model(p, served->graph, to);
+    return v->pipe ? add_pipeline(p, v, set, to) : add_model(p, served->graph, to);
 }
 
-static plumb_error *pack(packing *p, const member *m, const subject *s)
+static plumb_error *pack(packing *p, const stored_model *m, const model_set *set)
 {
     *p->files = (file_list){0};
     if (p->how && p->how->timing_cache)
         TRY(path_absolute(p->pool, p->how->timing_cache, &p->timing_cache));
-    for (size_t i = 0; i < m->editions.count; i++)
-        TRY(add_edition(p, m->editions.items[i], s));
+    for (size_t i = 0; i < m->versions.count; i++)
+        TRY(add_version(p, m->versions.items[i], set));
     return NULL;
 }
 
-plumb_error *member_files(arena *pool, const member *m, const subject *s, const deployment *how,
-                          const char *folder, file_list *out)
+plumb_error *stored_model_files(arena *pool, const stored_model *m, const model_set *set,
+                                const deployment *how, const char *folder, file_list *out)
 {
-    return pack(&(packing){pool, how, folder, out}, m, s);
+    return pack(&(packing){pool, how, folder, out}, m, set);
 }
 
 /* A checksum of each block is many times as fast as the digest of all bytes. */
@@ -220,7 +221,7 @@ static plumb_error *digest_runner_files(arena *pool, digest *hash, const char *t
     return NULL;
 }
 
-static plumb_error *digest_member(arena *pool, member *m)
+static plumb_error *digest_model(arena *pool, stored_model *m)
 {
     file_list files;
     packing p = {pool, NULL, "", &files};
@@ -235,19 +236,19 @@ static plumb_error *digest_member(arena *pool, member *m)
         digest_take(&m->contents, file->text);
         TRY(file->from ? digest_file(&m->contents, file->from) : NULL);
     }
-    for (size_t i = 0; i < m->editions.count; i++) {
-        const edition *e = m->editions.items[i];
-        digest_add_number(&m->contents, e->source.folder != NULL);
-        for (size_t k = 0; k < e->stages.count; k++)
-            TRY(digest_runner_files(pool, &m->contents, e->stages.items[k].usual.runner));
+    for (size_t i = 0; i < m->versions.count; i++) {
+        const model_version *v = m->versions.items[i];
+        digest_add_number(&m->contents, v->source.folder != NULL);
+        for (size_t k = 0; k < v->stages.count; k++)
+            TRY(digest_runner_files(pool, &m->contents, v->stages.items[k].usual.runner));
     }
     return NULL;
 }
 
-plumb_error *member_digest(member *m)
+plumb_error *stored_model_digest(stored_model *m)
 {
     arena pool = {0};
-    plumb_error *err = digest_member(&pool, m);
+    plumb_error *err = digest_model(&pool, m);
     arena_free(&pool);
     return err;
 }

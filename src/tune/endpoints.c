@@ -1,4 +1,4 @@
-/* The requests of each entrance, the loads that may be put on it, and what the default answers. */
+/* The requests of each endpoint, the loads that may be put on it, and what the default answers. */
 #include <math.h>
 
 #include "base/text.h"
@@ -11,7 +11,7 @@ enum { MOST_CONCURRENCY = 1024, MOST_SAMPLES = 64 };
 static plumb_error *note_bench_words(search *s, const option_list *flags)
 {
     buffer words = {0};
-    buffer_puts(&words, s->brief->grpc ? " -i grpc" : "");
+    buffer_puts(&words, s->params->grpc ? " -i grpc" : "");
     for (const plumb_option *f = flags->items; flags->count && f < flags->items + flags->count;
          f++) {
         if (strcmp(f->value, "false") == 0 || strstr(f->key, "-range"))
@@ -26,10 +26,10 @@ static plumb_error *note_bench_words(search *s, const option_list *flags)
     return text ? LIST_ADD(&s->study->pool, &s->outcome->bench_words, text) : error_no_memory();
 }
 
-static plumb_error *read_flags(search *s, door *d)
+static plumb_error *read_flags(search *s, endpoint_plan *ep)
 {
-    const option_list *own = &d->entrance->brief->bench_flags;
-    bench_settings *to = &d->settings;
+    const option_list *own = &ep->endpoint->params->bench_flags;
+    bench_settings *to = &ep->settings;
     TRY(options_copy(&to->requests, sizeof to->requests, s->options->requests));
     TRY(options_copy(&to->inputs, sizeof to->inputs, to->requests.input_options));
     for (size_t i = 0; i < own->count + s->options->bench_flag_count; i++) {
@@ -41,16 +41,16 @@ static plumb_error *read_flags(search *s, door *d)
     TRY(bench_settings_finish(&s->pool, to));
     const plumb_bench_options *o = &to->options;
     if (o->intervals || o->fixed_schedule || o->binary_search || o->latency_limit_ms || o->url ||
-        o->trace || o->model || o->version || o->metrics_url || (o->grpc && !s->brief->grpc) ||
-        (o->http && s->brief->grpc))
+        o->trace || o->model || o->version || o->metrics_url || (o->grpc && !s->params->grpc) ||
+        (o->http && s->params->grpc))
         return plumb_error_new(
             PLUMB_UNSUPPORTED,
             "the search starts the server and chooses the load itself, so perf_analyzer_flags "
             "cannot name a server, a model, a protocol, a schedule, a latency threshold or an "
             "export; use client_protocol and latency_budget, or `plumb bench`");
     TRY(note_bench_words(s, own));
-    return o->streaming && !s->brief->grpc ? error_invalid("streaming needs client_protocol grpc")
-                                           : NULL;
+    return o->streaming && !s->params->grpc ? error_invalid("streaming needs client_protocol grpc")
+                                            : NULL;
 }
 
 static plumb_error *add_sweep(arena *pool, plumb_sweep sweep, level_list *out)
@@ -73,79 +73,81 @@ static double next_concurrency(double level)
     return ceil(power * (share < 1.25 ? 1.25 : share < 1.5 ? 1.5 : 2));
 }
 
-static plumb_error *add_ladder(search *s, door *d)
+static plumb_error *add_ladder(search *s, endpoint_plan *ep)
 {
-    bool closed = d->kind == LOAD_CLOSED, is_wide = s->brief->mode == SEARCH_PREDICT;
-    level_range range = closed ? s->brief->concurrency : s->brief->request_rate;
+    bool closed = ep->kind == LOAD_CLOSED, is_wide = s->params->mode == SEARCH_PREDICT;
+    level_range range = closed ? s->params->concurrency : s->params->request_rate;
     double least = range.least ? range.least : closed || is_wide ? 1 : 16;
     double most = range.most ? range.most : closed ? MOST_CONCURRENCY : is_wide ? 1 << 20 : 8192;
     most = fmin(most, closed ? MOST_IN_FLIGHT : HIGHEST_RATE);
     least = fmin(least, most);
     while (least < most) {
-        TRY(LIST_ADD(&s->pool, &d->levels, least));
+        TRY(LIST_ADD(&s->pool, &ep->levels, least));
         least = closed ? next_concurrency(least) : ceil(least * RATE_STEP);
     }
-    return LIST_ADD(&s->pool, &d->levels, most);
+    return LIST_ADD(&s->pool, &ep->levels, most);
 }
 
-static plumb_error *plan_door(search *s, door *d)
+static plumb_error *plan_endpoint(search *s, endpoint_plan *ep)
 {
-    const model_brief *brief = d->entrance->brief;
-    const plumb_bench_options *o = &d->settings.options;
-    TRY(read_flags(s, d));
+    const model_params *params = ep->endpoint->params;
+    const plumb_bench_options *o = &ep->settings.options;
+    TRY(read_flags(s, ep));
     bool by_rate =
-        s->brief->by_rate || brief->request_rate.count || o->request_rate.start || o->poisson;
-    if (by_rate && (brief->concurrency.count || o->concurrency.start))
+        s->params->by_rate || params->request_rate.count || o->request_rate.start || o->poisson;
+    if (by_rate && (params->concurrency.count || o->concurrency.start))
         return error_invalid("give either a concurrency or a request rate, not both");
-    d->kind = !by_rate ? LOAD_CLOSED : o->poisson ? LOAD_POISSON : LOAD_CONSTANT;
-    TRY(add_sweep(&s->pool, by_rate ? o->request_rate : o->concurrency, &d->levels));
-    d->levels = d->levels.count ? d->levels : by_rate ? brief->request_rate : brief->concurrency;
-    if (!(d->lists_levels = d->levels.count))
-        TRY(add_ladder(s, d));
-    double lowest = d->levels.items[0], highest = d->levels.items[d->levels.count - 1];
+    ep->kind = !by_rate ? LOAD_CLOSED : o->poisson ? LOAD_POISSON : LOAD_CONSTANT;
+    TRY(add_sweep(&s->pool, by_rate ? o->request_rate : o->concurrency, &ep->levels));
+    ep->levels = ep->levels.count ? ep->levels
+                 : by_rate        ? params->request_rate
+                                  : params->concurrency;
+    if (!(ep->lists_levels = ep->levels.count))
+        TRY(add_ladder(s, ep));
+    double lowest = ep->levels.items[0], highest = ep->levels.items[ep->levels.count - 1];
     if (!by_rate && highest > MOST_IN_FLIGHT)
         return error_invalid("a concurrency can be up to %d", MOST_IN_FLIGHT);
     if (by_rate && (lowest < LOWEST_RATE || highest > HIGHEST_RATE))
         return error_invalid("a request rate can be from %g to %.0f", LOWEST_RATE, HIGHEST_RATE);
-    if (!o->batch_size && brief->batch_sizes.count)
-        d->batch_sizes = brief->batch_sizes;
-    return d->batch_sizes.count
+    if (!o->batch_size && params->batch_sizes.count)
+        ep->batch_sizes = params->batch_sizes;
+    return ep->batch_sizes.count
                ? NULL
-               : LIST_ADD(&s->pool, &d->batch_sizes, (double)MAX(o->batch_size, 1));
+               : LIST_ADD(&s->pool, &ep->batch_sizes, (double)MAX(o->batch_size, 1));
 }
 
-plumb_error *doors_plan(search *s)
+plumb_error *endpoints_plan(search *s)
 {
-    TRY(ARENA_NEW(&s->pool, s->doors, s->door_count));
-    for (size_t i = 0; i < s->door_count; i++) {
-        s->doors[i].entrance = &s->subject->entrances.items[i];
-        TRY(plan_door(s, &s->doors[i]));
+    TRY(ARENA_NEW(&s->pool, s->endpoints, s->endpoint_count));
+    for (size_t i = 0; i < s->endpoint_count; i++) {
+        s->endpoints[i].endpoint = &s->set->endpoints.items[i];
+        TRY(plan_endpoint(s, &s->endpoints[i]));
     }
-    s->study->method.load = s->doors->kind;
-    s->study->method.batch_size = (size_t)s->doors->batch_sizes.items[0];
+    s->study->method.load = s->endpoints->kind;
+    s->study->method.batch_size = (size_t)s->endpoints->batch_sizes.items[0];
     return NULL;
 }
 
-size_t door_rows(const door *d, const setting *at)
+size_t endpoint_rows(const endpoint_plan *ep, const setting *at)
 {
-    return (size_t)d->batch_sizes.items[MIN(at->batch_index, d->batch_sizes.count - 1)];
+    return (size_t)ep->batch_sizes.items[MIN(at->batch_index, ep->batch_sizes.count - 1)];
 }
 
-double door_fill(const door *d, const setting *at)
+double endpoint_fill(const endpoint_plan *ep, const setting *at)
 {
     double places = 1;
-    for (size_t i = 0; i < d->entrance->route.count; i++) {
-        const plumb_stage_config *c = &at->choices[d->entrance->route.items[i].stage]->config;
-        places =
-            fmax(places, c->instances * ceil(MAX(c->max_batch_size, 1) / (double)door_rows(d, at)));
+    for (size_t i = 0; i < ep->endpoint->route.count; i++) {
+        const plumb_stage_config *c = &at->choices[ep->endpoint->route.items[i].stage]->config;
+        places = fmax(places, c->instances *
+                                  ceil(MAX(c->max_batch_size, 1) / (double)endpoint_rows(ep, at)));
     }
     return places;
 }
 
-double doors_budget_s(const search *s)
+double endpoints_budget_s(const search *s)
 {
     double budget_ms = INFINITY;
-    for (size_t i = 0; i < s->door_count; i++) {
+    for (size_t i = 0; i < s->endpoint_count; i++) {
         const plumb_goal *goal = &s->outcome->goals.items[i];
         for (size_t k = 0; k < goal->constraint_count; k++)
             if (span_starts(span_of(goal->constraints[k].tag), "perf_latency"))
@@ -155,16 +157,16 @@ double doors_budget_s(const search *s)
 }
 
 /* A shape that is given for all the models is meant for those that have such an input. */
-static plumb_error *drop_foreign_shapes(search *s, const running *r, size_t index)
+static plumb_error *drop_foreign_shapes(search *s, const running_setting *r, size_t index)
 {
-    plumb_input_options *options = &s->doors[index].settings.inputs;
+    plumb_input_options *options = &s->endpoints[index].settings.inputs;
     LIST(plumb_input_shape) kept = {0};
     for (size_t i = 0; i < options->shape_count; i++) {
-        bool is_known = s->brief->models.count > s->door_count ||
-                        (!s->brief->together && !s->brief->models.count);
-        for (size_t k = 0; k < s->door_count; k++)
-            is_known |= shape_is_known(&r->stand.targets[k], &options->shapes[i]);
-        if (!is_known || shape_is_known(&r->stand.targets[index], &options->shapes[i]))
+        bool is_known = s->params->models.count > s->endpoint_count ||
+                        (!s->params->together && !s->params->models.count);
+        for (size_t k = 0; k < s->endpoint_count; k++)
+            is_known |= shape_is_known(&r->server.targets[k], &options->shapes[i]);
+        if (!is_known || shape_is_known(&r->server.targets[index], &options->shapes[i]))
             TRY(LIST_ADD(&s->pool, &kept, options->shapes[i]));
     }
     options->shapes = kept.items;
@@ -225,27 +227,28 @@ static void thin_out(const search *s, sample_set *samples)
     }
 }
 
-static plumb_error *learn_answers(search *s, const running *r, size_t index)
+static plumb_error *learn_answers(search *s, const running_setting *r, size_t index)
 {
-    door *d = &s->doors[index];
-    const target *to = &r->stand.targets[index];
+    endpoint_plan *ep = &s->endpoints[index];
+    const target *to = &r->server.targets[index];
     const plumb_criteria *criteria;
-    sample_set *samples = &d->samples;
+    sample_set *samples = &ep->samples;
     TRY(drop_foreign_shapes(s, r, index));
-    TRY(samples_make(&(sample_source){&s->pool, to, &d->settings.requests, d->entrance->graph,
+    TRY(samples_make(&(sample_source){&s->pool, to, &ep->settings.requests, ep->endpoint->graph,
                                       s->options->observer},
                      samples));
-    TRY(find_envelope(&s->pool, &samples->inputs, &d->envelope));
+    TRY(find_envelope(&s->pool, &samples->inputs, &ep->envelope));
     thin_out(s, samples);
     tensors_list given = samples->outputs;
-    TRY(samples_explain(&d->settings.requests, expect_of_server(&s->pool, to, samples)));
-    d->bytes = bytes_of(samples->inputs.items[0]) + bytes_of(samples->outputs.items[0]);
-    plumb_error *err = expect_criteria(&s->pool, &samples->outputs, d->entrance->graph,
+    TRY(samples_explain(&ep->settings.requests, expect_of_server(&s->pool, to, samples)));
+    ep->bytes = bytes_of(samples->inputs.items[0]) + bytes_of(samples->outputs.items[0]);
+    plumb_error *err = expect_criteria(&s->pool, &samples->outputs, ep->endpoint->graph,
                                        PLUMB_UNDEFINED, &criteria);
     for (size_t i = 0; !err && given.count && i < samples->inputs.count; i++) {
         buffer fault = {0};
         TRY(expect_compare(samples->outputs.items[i], given.items[i],
-                           d->settings.requests.criteria ? d->settings.requests.criteria : criteria,
+                           ep->settings.requests.criteria ? ep->settings.requests.criteria
+                                                          : criteria,
                            true, &fault));
         if (fault.size)
             return plumb_error_wrap(buffer_to_error(&fault, PLUMB_INVALID),
@@ -254,12 +257,12 @@ static plumb_error *learn_answers(search *s, const running *r, size_t index)
     if (!err || plumb_error_code(err) != PLUMB_UNSUPPORTED)
         return err;
     samples->outputs.count = 0;
-    for (size_t i = 0; i < d->entrance->route.count; i++)
-        s->stages[d->entrance->route.items[i].stage].is_unverifiable = true;
+    for (size_t i = 0; i < ep->endpoint->route.count; i++)
+        s->stages[ep->endpoint->route.items[i].stage].is_unverifiable = true;
     return search_reject(s,
                          arena_printf(&s->pool,
                                       "Other runners for %s, and the check of its replies",
-                                      d->entrance->name),
+                                      ep->endpoint->name),
                          err);
 }
 
@@ -271,11 +274,11 @@ static bool is_node_of(const node_time *node, const stage *own)
 }
 
 /* Its files may declare batches that it never forms. */
-static plumb_error *learn_batches(search *s, const running *r)
+static plumb_error *learn_batches(search *s, const running_setting *r)
 {
     node_times nodes;
-    TRY(stand_nodes(&r->stand, &s->pool, &nodes));
-    for (station_plan *plan = s->stages; plan < s->stages + s->stage_count; plan++) {
+    TRY(trial_server_node_times(&r->server, &s->pool, &nodes));
+    for (stage_plan *plan = s->stages; plan < s->stages + s->stage_count; plan++) {
         plumb_stage_config *usual = &plan->choices.items[0]->config;
         for (size_t i = 0; i < nodes.count; i++) {
             if (!is_node_of(&nodes.items[i], plan->stage))
@@ -287,13 +290,13 @@ static plumb_error *learn_batches(search *s, const running *r)
     return NULL;
 }
 
-static void note_times(search *s, door *d, const lone_times *times)
+static void note_times(search *s, endpoint_plan *ep, const lone_times *times)
 {
-    d->overhead_s = times->overhead_s;
+    ep->overhead_s = times->overhead_s;
     for (size_t i = 0; i < s->stage_count; i++) {
         double visits = 0, seconds = 0;
-        for (size_t k = 0; k < d->entrance->route.count; k++)
-            visits += d->entrance->route.items[k].stage == i;
+        for (size_t k = 0; k < ep->endpoint->route.count; k++)
+            visits += ep->endpoint->route.items[k].stage == i;
         for (size_t k = 0; k < times->nodes.count; k++)
             if (is_node_of(&times->nodes.items[k], s->stages[i].stage))
                 seconds += times->nodes.items[k].seconds;
@@ -301,13 +304,13 @@ static void note_times(search *s, door *d, const lone_times *times)
     }
 }
 
-static plumb_error *time_elsewhere(search *s, const stand_plan *plan, lone_times **out)
+static plumb_error *time_remotely(search *s, const load_plan *plan, lone_times **out)
 {
     const work_reply *made;
     plumb_error *fault;
-    errand *e;
-    TRY(errand_of_server(s, s->settings.items[0], false, plan, &e));
-    TRY(errand_finish(s, e, &made, &fault));
+    remote_task *task;
+    TRY(remote_task_of_server(s, s->settings.items[0], false, plan, &task));
+    TRY(remote_task_finish(s, task, &made, &fault));
     *out = made->lone.items;
     return plumb_error_wrap(fault, "on a worker");
 }
@@ -315,21 +318,22 @@ static plumb_error *time_elsewhere(search *s, const stand_plan *plan, lone_times
 /* What a lone request takes in each stage on its way, and outside them all. */
 static plumb_error *learn_times(search *s)
 {
-    const stand *on = &s->usual.stand;
+    const trial_server *server = &s->usual.server;
     lone_times *times = NULL;
-    stand_plan plan;
+    load_plan plan;
     TRY(serving_plan(s, &plan));
-    TRY(s->workers ? time_elsewhere(s, &plan, &times)
-                   : child_explain(on->child, stand_time_lone(on, &plan, &s->pool, &times)));
-    for (size_t i = 0; i < s->door_count; i++)
-        note_times(s, &s->doors[i], &times[i]);
+    TRY(s->workers ? time_remotely(s, &plan, &times)
+                   : child_explain(server->child,
+                                   trial_server_time_lone(server, &plan, &s->pool, &times)));
+    for (size_t i = 0; i < s->endpoint_count; i++)
+        note_times(s, &s->endpoints[i], &times[i]);
     return NULL;
 }
 
 /* The search is to take the same turns when it is run again, so these are kept too. */
 static plumb_error *recall_times(search *s)
 {
-    digest hash = s->terms;
+    digest hash = s->request_digest;
     store_key key = s->key;
     const char *text;
     buffer list = {0};
@@ -339,12 +343,13 @@ static plumb_error *recall_times(search *s)
                                                       : error_no_memory());
     if (text)
         plumb_error_free(json_parse(&s->pool, span_of(text), NULL, &tree));
-    const json *kept = tree && tree->count == s->stage_count + s->door_count ? tree->first : NULL;
+    const json *kept =
+        tree && tree->count == s->stage_count + s->endpoint_count ? tree->first : NULL;
     bool is_kept = kept;
     TRY(is_kept ? NULL : learn_times(s));
-    for (size_t i = 0; i < s->stage_count + s->door_count; i++) {
-        double *seconds =
-            i < s->stage_count ? &s->stages[i].lone_s : &s->doors[i - s->stage_count].overhead_s;
+    for (size_t i = 0; i < s->stage_count + s->endpoint_count; i++) {
+        double *seconds = i < s->stage_count ? &s->stages[i].lone_s
+                                             : &s->endpoints[i - s->stage_count].overhead_s;
         *seconds = kept ? (double)kept->number : *seconds;
         kept = kept ? kept->next : NULL;
         buffer_puts(&list, i ? "," : "[");
@@ -355,20 +360,20 @@ static plumb_error *recall_times(search *s)
     return !text ? error_no_memory() : is_kept ? NULL : store_put(s->store, &key, text);
 }
 
-static plumb_error *learn(search *s, const running *r)
+static plumb_error *learn(search *s, const running_setting *r)
 {
-    for (size_t i = 0; i < s->door_count; i++)
-        TRY(plumb_error_wrap(learn_answers(s, r, i), "'%s'", s->doors[i].entrance->name));
+    for (size_t i = 0; i < s->endpoint_count; i++)
+        TRY(plumb_error_wrap(learn_answers(s, r, i), "'%s'", s->endpoints[i].endpoint->name));
     TRY(keys_of_requests(s));
     return learn_batches(s, r);
 }
 
-plumb_error *doors_open(search *s)
+plumb_error *endpoints_open(search *s)
 {
-    running *r;
-    observe_log(s->options->observer, PLUMB_LOG_INFO, "Serving %s as it stands", s->subject->name);
+    running_setting *r;
+    observe_log(s->options->observer, PLUMB_LOG_INFO, "Serving %s as it stands", s->set->name);
     TRY(serving_start(s, s->settings.items[0], false, &r));
-    TRY(child_explain(r->stand.child, learn(s, r)));
+    TRY(child_explain(r->server.child, learn(s, r)));
     if (s->workers)
         serving_stop(r);
     TRY(recall_times(s));

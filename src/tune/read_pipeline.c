@@ -39,7 +39,7 @@ static plumb_error *place_options(arena *pool, const stage_source *source, const
         const char *own = options_get(out, *key);
         const char *node_wide = options_get(&source->node->home->config->all, *key);
         if (own && node_wide && strcmp(own, node_wide) == 0)
-            TRY(options_set(pool, out, *key, pipeline_find_path(pool, source->edition->file, own)));
+            TRY(options_set(pool, out, *key, pipeline_find_path(pool, source->version->file, own)));
     }
     return NULL;
 }
@@ -96,13 +96,14 @@ static plumb_error *read_model(arena *pool, stage_source *source, const chain *m
     return read_shapes(pool, range, out);
 }
 
-static plumb_error *read_node(arena *pool, edition *e, const pipe_node *node, group_list groups)
+static plumb_error *read_node(arena *pool, model_version *v, const pipe_node *node,
+                              group_list groups)
 {
     stage_source *source;
     chain_facts facts = {0};
     TRY(ARENA_NEW(pool, source, 1));
-    *source = (stage_source){e, node};
-    stage read = {.model = e->source.name,
+    *source = (stage_source){v, node};
+    stage read = {.model = v->source.name,
                   node->home->name,
                   .usual = {.threads = 1, .max_batch_size = 1},
                   source};
@@ -117,27 +118,27 @@ static plumb_error *read_node(arena *pool, edition *e, const pipe_node *node, gr
     /* A jump would take the model's `max` for its own. */
     if (source->groups == 1 && facts.models == 1 && !facts.jumps)
         TRY(read_model(pool, source, facts.model, &read));
-    return LIST_ADD(pool, &e->stages, read);
+    return LIST_ADD(pool, &v->stages, read);
 }
 
-plumb_error *pipeline_read(arena *pool, edition *e)
+plumb_error *pipeline_read(arena *pool, model_version *v)
 {
     group_list groups;
-    TRY(ARENA_NEW(pool, e->pipe, 1));
-    TRY(arena_own(pool, release_arena, &e->pipe->pool));
-    TRY(pipe_plan(e->pipe, &(plumb_pipe_options){sizeof(plumb_pipe_options), .file = e->file},
+    TRY(ARENA_NEW(pool, v->pipe, 1));
+    TRY(arena_own(pool, release_arena, &v->pipe->pool));
+    TRY(pipe_plan(v->pipe, &(plumb_pipe_options){sizeof(plumb_pipe_options), .file = v->file},
                   &groups));
-    for (size_t i = 0; i < e->pipe->nodes.count; i++) {
-        const pipe_node *node = e->pipe->nodes.items[i];
-        TRY(plumb_error_wrap(read_node(pool, e, node, groups), "node '%s'", node->home->name));
+    for (size_t i = 0; i < v->pipe->nodes.count; i++) {
+        const pipe_node *node = v->pipe->nodes.items[i];
+        TRY(plumb_error_wrap(read_node(pool, v, node, groups), "node '%s'", node->home->name));
     }
-    return pipeline_find_entry(e->pipe, &e->entry);
+    return pipeline_find_entry(v->pipe, &v->entry);
 }
 
 bool stage_takes_request(const stage *s)
 {
     const stage_source *source = s->source;
-    return source->model && source->is_first && source->node == source->edition->entry->node;
+    return source->model && source->is_first && source->node == source->version->entry->node;
 }
 
 /* `known` has a space before and after each. */

@@ -11,12 +11,12 @@ typedef LIST(size_t) visit_set;
 
 typedef struct {
     arena *pool;
-    const tune_brief *brief;
+    const tune_params *params;
     plumb_server *server; /* It never starts. */
     name_list names;      /* Of all that there are. */
-    member_list read;
-    subject *subject;
-    entrance *entrance;
+    stored_model_list read;
+    model_set *set;
+    endpoint *endpoint;
 } reader;
 
 static bool is_among(plumb_names names, const char *name)
@@ -57,25 +57,26 @@ static plumb_error *make_config(arena *pool, const model_source *source, const j
     return tree_append(pool, group, "kind", tree_word("KIND_CPU"), NULL);
 }
 
-static plumb_error *read_edition(reader *r, member *m, model_source source, const char *version)
+static plumb_error *read_version(reader *r, stored_model *m, model_source source,
+                                 const char *version)
 {
-    edition *e;
+    model_version *v;
     service *s;
-    TRY(ARENA_NEW(r->pool, e, 1));
+    TRY(ARENA_NEW(r->pool, v, 1));
     source.version = version;
     if (source.folder &&
         !(source.version_folder = arena_printf(r->pool, "%s/%s", source.folder, version)))
         return error_no_memory();
-    *e = (edition){m, source};
-    TRY(edition_describe(r->pool, r->server, e, m->config, &s, &e->file));
-    e->service = s;
+    *v = (model_version){m, source};
+    TRY(version_describe(r->pool, r->server, v, m->config, &s, &v->file));
+    v->service = s;
     TRY(trial_find(r->pool, &source, &s->saved_inputs, &s->saved_outputs));
     if (s->kind != SERVES_ENSEMBLE)
-        TRY(s->kind == SERVES_GRAPH ? graph_read(r->pool, e) : pipeline_read(r->pool, e));
-    return LIST_ADD(r->pool, &m->editions, e);
+        TRY(s->kind == SERVES_GRAPH ? graph_read(r->pool, v) : pipeline_read(r->pool, v));
+    return LIST_ADD(r->pool, &m->versions, v);
 }
 
-static plumb_error *read_member(reader *r, member *m)
+static plumb_error *read_model(reader *r, stored_model *m)
 {
     model_source source;
     model_config *config;
@@ -85,32 +86,33 @@ static plumb_error *read_member(reader *r, member *m)
     TRY(m->config ? NULL : make_config(r->pool, &source, &m->config));
     TRY(source_versions(r->pool, &source, config, &versions));
     for (size_t i = 0; i < versions.count; i++)
-        TRY(read_edition(r, m, source, versions.items[i]));
-    return member_digest(m);
+        TRY(read_version(r, m, source, versions.items[i]));
+    return stored_model_digest(m);
 }
 
-static plumb_error *find_member(reader *r, const char *name, const member **out)
+static plumb_error *find_model(reader *r, const char *name, const stored_model **out)
 {
-    member *m;
+    stored_model *m;
     for (size_t i = 0; i < r->read.count; i++)
         if (strcmp((*out = r->read.items[i])->name, name) == 0)
             return NULL;
     TRY(ARENA_NEW(r->pool, m, 1));
     m->name = name;
     *out = m;
-    TRY(read_member(r, m));
+    TRY(read_model(r, m));
     return LIST_ADD(r->pool, &r->read, m);
 }
 
 /* An empty version is the highest. */
-static plumb_error *find_edition(const member *m, const char *version, const edition **out)
+static plumb_error *find_version(const stored_model *m, const char *version,
+                                 const model_version **out)
 {
     *out = NULL;
-    for (size_t i = 0; i < m->editions.count; i++) {
-        const char *own = m->editions.items[i]->source.version;
+    for (size_t i = 0; i < m->versions.count; i++) {
+        const char *own = m->versions.items[i]->source.version;
         if (*version ? strcmp(own, version) == 0
                      : !*out || strverscmp(own, (*out)->source.version) > 0)
-            *out = m->editions.items[i];
+            *out = m->versions.items[i];
     }
     return *out ? NULL : error_invalid("its version_policy leaves out version %s", version);
 }
@@ -119,44 +121,45 @@ static plumb_error *find_edition(const member *m, const char *version, const edi
 static bool is_same_stage(const stage *a, const stage *b)
 {
     const stage_source *x = a->source, *y = b->source;
-    return x == y || (!x->node && !y->node && x->edition->member == y->edition->member);
+    return x == y || (!x->node && !y->node && x->version->model == y->version->model);
 }
 
-/* A node that the brief does not name has its pipeline's keys, and the variants if it runs a model.
+/* A node that the parameters do not name has its pipeline's keys, and the variants if it runs a
+ * model.
  */
-static plumb_error *find_brief(reader *r, stage *s)
+static plumb_error *find_params(reader *r, stage *s)
 {
     const char *names[] = {s->node ? arena_printf(r->pool, "%s/%s", s->model, s->node) : s->model,
                            s->node, s->model};
-    model_brief *copy;
+    model_params *copy;
     size_t i = 0;
     TRY(names[0] ? ARENA_NEW(r->pool, copy, 1) : error_no_memory());
-    while (i < COUNT_OF(names) - 1 && !(names[i] && brief_of(r->brief, names[i])->name))
+    while (i < COUNT_OF(names) - 1 && !(names[i] && params_of(r->params, names[i])->name))
         i++;
-    *copy = *brief_of(r->brief, names[i]);
-    copy->cpu_only |= r->entrance->brief->cpu_only;
+    *copy = *params_of(r->params, names[i]);
+    copy->cpu_only |= r->endpoint->params->cpu_only;
     if (s->node && !s->graph && i == COUNT_OF(names) - 1)
         copy->variants.count = 0;
-    s->brief = copy;
+    s->params = copy;
     s->name = names[0];
     return NULL;
 }
 
 static plumb_error *add_visit(reader *r, const stage *read, visit_set after, visit_set *ends)
 {
-    subject *s = r->subject;
+    model_set *set = r->set;
     visit next = {0, {after.items, after.count, after.count}};
-    while (next.stage < s->stages.count && !is_same_stage(&s->stages.items[next.stage], read))
+    while (next.stage < set->stages.count && !is_same_stage(&set->stages.items[next.stage], read))
         next.stage++;
-    if (next.stage == s->stages.count) {
-        TRY(LIST_ADD(r->pool, &s->stages, *read));
-        TRY(find_brief(r, &s->stages.items[next.stage]));
+    if (next.stage == set->stages.count) {
+        TRY(LIST_ADD(r->pool, &set->stages, *read));
+        TRY(find_params(r, &set->stages.items[next.stage]));
     }
-    if (r->entrance->route.count == MOST_VISITS)
+    if (r->endpoint->route.count == MOST_VISITS)
         return error_invalid("a request passes more than %d stages", MOST_VISITS);
     *ends = (visit_set){0};
-    TRY(LIST_ADD(r->pool, ends, r->entrance->route.count));
-    return LIST_ADD(r->pool, &r->entrance->route, next);
+    TRY(LIST_ADD(r->pool, ends, r->endpoint->route.count));
+    return LIST_ADD(r->pool, &r->endpoint->route, next);
 }
 
 static plumb_error *add_all(arena *pool, visit_set *set, visit_set more)
@@ -171,30 +174,30 @@ static plumb_error *add_all(arena *pool, visit_set *set, visit_set more)
     return NULL;
 }
 
-static const stage *stage_at(const edition *e, const position *at)
+static const stage *stage_at(const model_version *v, const position *at)
 {
-    const stage *s = e->stages.items;
+    const stage *s = v->stages.items;
     while (s->source->node != at->node)
         s++;
     return s;
 }
 
 /* Each of these takes the visits that it comes after, and gives those with which it ends. */
-static plumb_error *visit_graph_of(reader *r, const edition *e, const position *root,
+static plumb_error *visit_graph_of(reader *r, const model_version *v, const position *root,
                                    visit_set before, visit_set *ends)
 {
     visit_set *done;
     *ends = (visit_set){0};
-    TRY(ARENA_NEW(r->pool, done, e->pipe->positions.count));
+    TRY(ARENA_NEW(r->pool, done, v->pipe->positions.count));
     for (size_t i = 0; i < root->route.count; i++) {
         const position *at = root->route.items[i];
         visit_set after = {0}, *own = &done[at->index];
         TRY(at == root ? add_all(r->pool, &after, before) : NULL);
         for (size_t k = 0; k < at->previous.count; k++)
             TRY(add_all(r->pool, &after, done[at->previous.items[k]->index]));
-        TRY(add_visit(r, stage_at(e, at), after, own));
+        TRY(add_visit(r, stage_at(v, at), after, own));
         for (size_t k = 0; k < at->node->jumps.count; k++)
-            TRY(visit_graph_of(r, e, at->node->jumps.items[k], *own, own));
+            TRY(visit_graph_of(r, v, at->node->jumps.items[k], *own, own));
         TRY(at->next.count ? NULL : add_all(r->pool, ends, *own));
     }
     return NULL;
@@ -238,66 +241,66 @@ static plumb_error *visit_steps(reader *r, const service *s, size_t depth, visit
 static plumb_error *visit_model(reader *r, const char *name, const char *version, size_t depth,
                                 visit_set before, visit_set *ends)
 {
-    const member *m;
-    const edition *e;
+    const stored_model *m;
+    const model_version *v;
     *ends = (visit_set){0};
     if (depth > DEEPEST_ENSEMBLE)
         return error_invalid("'%s' is a step of itself, or ensembles are nested more than %d deep",
                              name, DEEPEST_ENSEMBLE);
-    plumb_error *err = find_member(r, name, &m);
-    if (err || (err = find_edition(m, version, &e)))
+    plumb_error *err = find_model(r, name, &m);
+    if (err || (err = find_version(m, version, &v)))
         return plumb_error_wrap(err, "reading '%.200s'", name);
-    if (!e->file && brief_of(r->brief, name)->variants.count)
+    if (!v->file && params_of(r->params, name)->variants.count)
         return error_invalid("the ensemble '%s' has no settings of its own; give "
                              "model_config_parameters to its steps, in ensemble_composing_models",
                              name);
-    TRY(e->pipe   ? visit_graph_of(r, e, e->entry, before, ends)
-        : e->file ? add_visit(r, e->stages.items, before, ends)
-                  : visit_steps(r, e->service, depth, before, ends));
-    member_list *members = &r->subject->members;
-    for (size_t i = 0; i < members->count; i++)
-        if (members->items[i] == m)
+    TRY(v->pipe   ? visit_graph_of(r, v, v->entry, before, ends)
+        : v->file ? add_visit(r, v->stages.items, before, ends)
+                  : visit_steps(r, v->service, depth, before, ends));
+    stored_model_list *models = &r->set->models;
+    for (size_t i = 0; i < models->count; i++)
+        if (models->items[i] == m)
             return NULL;
-    return LIST_ADD(r->pool, members, m);
+    return LIST_ADD(r->pool, models, m);
 }
 
-static plumb_error *add_entrance(reader *r, const char *name)
+static plumb_error *add_endpoint(reader *r, const char *name)
 {
-    subject *s = r->subject;
-    const member *m;
-    const edition *e;
-    TRY(LIST_ADD(r->pool, &s->entrances, (entrance){name, brief_of(r->brief, name)}));
-    entrance *added = r->entrance = &s->entrances.items[s->entrances.count - 1];
+    model_set *set = r->set;
+    const stored_model *m;
+    const model_version *v;
+    TRY(LIST_ADD(r->pool, &set->endpoints, (endpoint){name, params_of(r->params, name)}));
+    endpoint *added = r->endpoint = &set->endpoints.items[set->endpoints.count - 1];
     TRY(visit_model(r, name, "", 0, (visit_set){0}, &(visit_set){0}));
-    TRY(find_member(r, name, &m));
-    TRY(find_edition(m, "", &e));
-    const service *served = e->service;
-    if (e->pipe && !served->config->input.count && stage_takes_request(stage_at(e, e->entry)))
-        added->graph = stage_at(e, e->entry)->graph;
-    if (!e->pipe)
+    TRY(find_model(r, name, &m));
+    TRY(find_version(m, "", &v));
+    const service *served = v->service;
+    if (v->pipe && !served->config->input.count && stage_takes_request(stage_at(v, v->entry)))
+        added->graph = stage_at(v, v->entry)->graph;
+    if (!v->pipe)
         added->graph = served->graph;
-    for (size_t i = 0; !e->pipe && i < served->inputs.count; i++)
+    for (size_t i = 0; !v->pipe && i < served->inputs.count; i++)
         added->graph = served->inputs.items[i].reshaped ? NULL : added->graph;
-    s->name = s->name ? arena_printf(r->pool, "%s,%s", s->name, name) : name;
-    return s->name ? NULL : error_no_memory();
+    set->name = set->name ? arena_printf(r->pool, "%s,%s", set->name, name) : name;
+    return set->name ? NULL : error_no_memory();
 }
 
-static plumb_error *read_subject(reader *r, plumb_names names, subject_list *out)
+static plumb_error *read_set(reader *r, plumb_names names, model_set_list *out)
 {
-    TRY(ARENA_NEW(r->pool, r->subject, 1));
-    subject *s = r->subject;
+    TRY(ARENA_NEW(r->pool, r->set, 1));
+    model_set *set = r->set;
     for (size_t i = 0; i < names.count; i++)
-        TRY(add_entrance(r, names.items[i]));
-    for (size_t i = 0; i < s->stages.count; i++) {
-        stage *one = &s->stages.items[i];
-        one->usual.name = one->name = one->node && s->members.count == 1 ? one->node : one->name;
+        TRY(add_endpoint(r, names.items[i]));
+    for (size_t i = 0; i < set->stages.count; i++) {
+        stage *one = &set->stages.items[i];
+        one->usual.name = one->name = one->node && set->models.count == 1 ? one->node : one->name;
     }
-    for (size_t i = 0; i < s->members.count; i++) {
-        digest_add_text(&s->contents, s->members.items[i]->name);
-        digest_take(&s->contents,
-                    (span){(const uint8_t *)&s->members.items[i]->contents, sizeof(digest)});
+    for (size_t i = 0; i < set->models.count; i++) {
+        digest_add_text(&set->contents, set->models.items[i]->name);
+        digest_take(&set->contents,
+                    (span){(const uint8_t *)&set->models.items[i]->contents, sizeof(digest)});
     }
-    return LIST_ADD(r->pool, out, s);
+    return LIST_ADD(r->pool, out, set);
 }
 
 /* Every model that is no step of an ensemble. */
@@ -323,7 +326,7 @@ static plumb_error *list_outermost(reader *r, name_list *out)
 }
 
 /* A slip in a step's name must not leave that step's keys unread. */
-static plumb_error *check_steps(reader *r, const subject_list *all)
+static plumb_error *check_steps(reader *r, const model_set_list *all)
 {
     name_list known = {0};
     for (size_t i = 0; i < all->count; i++) {
@@ -336,11 +339,12 @@ static plumb_error *check_steps(reader *r, const subject_list *all)
             TRY(!whole ? error_no_memory() : s->node ? LIST_ADD(r->pool, &known, whole) : NULL);
         }
     }
-    for (size_t i = 0; i < r->brief->steps.count; i++)
-        if (!is_among(names_of(&known), r->brief->steps.items[i].name))
-            return plumb_error_wrap(
-                error_unknown_name("step or node", r->brief->steps.items[i].name, names_of(&known)),
-                "among the composing models");
+    for (size_t i = 0; i < r->params->steps.count; i++)
+        if (!is_among(names_of(&known), r->params->steps.items[i].name))
+            return plumb_error_wrap(error_unknown_name("step or node",
+                                                       r->params->steps.items[i].name,
+                                                       names_of(&known)),
+                                    "among the composing models");
     return NULL;
 }
 
@@ -353,11 +357,11 @@ static void release_server(void *object)
 
 static plumb_error *list_models(reader *r)
 {
-    if (!r->brief->path)
+    if (!r->params->path)
         return error_invalid("name a model, a pipeline or a repository, or give model_repository");
     TRY(ARENA_NEW(r->pool, r->server, 1));
     TRY(arena_own(r->pool, release_server, r->server));
-    if (!(r->server->options.path = arena_string(r->pool, r->brief->path)))
+    if (!(r->server->options.path = arena_string(r->pool, r->params->path)))
         return error_no_memory();
     TRY(repository_open(r->server));
     const struct repository *opened = r->server->repository;
@@ -366,21 +370,21 @@ static plumb_error *list_models(reader *r)
     return r->names.count
                ? NULL
                : error_invalid("%s has no model; each has a folder, as in NAME/1/model.onnx",
-                               r->brief->path);
+                               r->params->path);
 }
 
-plumb_error *subjects_read(arena *pool, const tune_brief *brief, subject_list *out)
+plumb_error *model_sets_read(arena *pool, const tune_params *params, model_set_list *out)
 {
-    reader r = {pool, brief};
+    reader r = {pool, params};
     name_list chosen = {0};
-    *out = (subject_list){0};
+    *out = (model_set_list){0};
     TRY(list_models(&r));
-    for (size_t i = 0; i < brief->models.count; i++)
-        TRY(LIST_ADD(pool, &chosen, brief->models.items[i].name));
+    for (size_t i = 0; i < params->models.count; i++)
+        TRY(LIST_ADD(pool, &chosen, params->models.items[i].name));
     TRY(chosen.count ? NULL : list_outermost(&r, &chosen));
-    size_t size = brief->together ? chosen.count : 1;
+    size_t size = params->together ? chosen.count : 1;
     for (size_t i = 0; i < chosen.count; i += size)
-        TRY(read_subject(&r, (plumb_names){chosen.items + i, size}, out));
+        TRY(read_set(&r, (plumb_names){chosen.items + i, size}, out));
     return check_steps(&r, out);
 }
 
@@ -398,11 +402,11 @@ plumb_error *choice_of_variant(arena *pool, const stage *s, const json *variant,
     return plumb_error_wrap(err, "'%s'", s->name);
 }
 
-const stage_choice *choice_for(const subject *s, const deployment *how, const stage *read,
+const stage_choice *choice_for(const model_set *set, const deployment *how, const stage *read,
                                const stage **chosen)
 {
-    for (size_t i = 0; s && i < s->stages.count; i++)
-        if (is_same_stage(*chosen = &s->stages.items[i], read))
+    for (size_t i = 0; set && i < set->stages.count; i++)
+        if (is_same_stage(*chosen = &set->stages.items[i], read))
             return how->choices[i]->is_usual ? NULL : how->choices[i];
     return NULL;
 }

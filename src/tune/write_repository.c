@@ -17,7 +17,7 @@
 enum { DEEPEST = 32 };
 
 typedef struct {
-    const member *member;
+    const stored_model *model;
     const char *folder;
     file_list files;
     int64_t most_rows; /* That an ensemble may send it, or 0 for any. */
@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     arena *pool;
-    const subject *subject;
+    const model_set *set;
     const deployment *how;
     const char *root;
     LIST(package) packages;
@@ -38,30 +38,30 @@ static plumb_error *fit_ensemble(writing *w, const model_config *c, package *p, 
     for (size_t i = 0; i < c->ensemble_scheduling->step.count; i++)
         for (const package *step = w->packages.items; step < p; step++)
             if (step->most_rows &&
-                strcmp(step->member->name, c->ensemble_scheduling->step.items[i]->model_name) == 0)
+                strcmp(step->model->name, c->ensemble_scheduling->step.items[i]->model_name) == 0)
                 p->most_rows = MIN(p->most_rows, step->most_rows);
     if (p->most_rows == c->max_batch_size)
         return NULL;
-    TRY(tree_copy(w->pool, p->member->config, tree));
+    TRY(tree_copy(w->pool, p->model->config, tree));
     return tree_put(w->pool, *tree, "max_batch_size", tree_integer(p->most_rows), NULL);
 }
 
 static plumb_error *add_config(writing *w, package *p)
 {
-    const member *m = p->member;
-    const edition *e = m->editions.items[0];
+    const stored_model *m = p->model;
+    const model_version *v = m->versions.items[0];
     const stage_choice *choice = NULL;
     const stage *chosen;
     json *tree = NULL;
     buffer text = {0};
-    if (e->service->kind == SERVES_GRAPH)
-        choice = choice_for(w->subject, w->how, e->stages.items, &chosen);
+    if (v->service->kind == SERVES_GRAPH)
+        choice = choice_for(w->set, w->how, v->stages.items, &chosen);
     if (choice) {
-        TRY(config_for_choice(w->pool, chosen, choice, w->how, sample_for(w->subject, w->how, m),
+        TRY(config_for_choice(w->pool, chosen, choice, w->how, sample_for(w->set, w->how, m),
                               &tree));
         json_to_integer(tree_member(tree, "max_batch_size"), &p->most_rows);
-    } else if (e->service->kind == SERVES_ENSEMBLE) {
-        TRY(fit_ensemble(w, e->service->config, p, &tree));
+    } else if (v->service->kind == SERVES_ENSEMBLE) {
+        TRY(fit_ensemble(w, v->service->config, p, &tree));
     }
     carried_file file = {NULL, "config.pbtxt", m->config_text};
     if (tree || !file.text.data) {
@@ -148,8 +148,8 @@ static plumb_error *put_file(arena *pool, const carried_file *file, const char *
 static plumb_error *fill(writing *w, const package *p, const char *folder)
 {
     const char *text, *mark = arena_printf(w->pool, "%s/" MARK, folder);
-    for (size_t i = 0; i < p->member->editions.count; i++) {
-        const char *version = p->member->editions.items[i]->source.version;
+    for (size_t i = 0; i < p->model->versions.count; i++) {
+        const char *version = p->model->versions.items[i]->source.version;
         const char *path = arena_printf(w->pool, "%s/%s", folder, version);
         TRY(path ? path_make_folders(path) : error_no_memory());
     }
@@ -197,7 +197,7 @@ static plumb_error *move_in(writing *w, const package *p, const char *staged)
     if (spare && exchange(staged, p->folder))
         return NULL;
     for (int number = 1; !old || lstat(old, &(struct stat){0}) == 0; number++)
-        if (!(old = arena_printf(w->pool, "%s/.%s.old-%d", w->root, p->member->name, number)))
+        if (!(old = arena_printf(w->pool, "%s/.%s.old-%d", w->root, p->model->name, number)))
             return error_no_memory();
     if (rename(p->folder, old) != 0)
         return error_errno("cannot replace %s", p->folder);
@@ -213,7 +213,7 @@ static plumb_error *move_in(writing *w, const package *p, const char *staged)
 
 static plumb_error *put_package(writing *w, const package *p)
 {
-    const char *staged = arena_printf(w->pool, "%s/.%s" MARK, w->root, p->member->name);
+    const char *staged = arena_printf(w->pool, "%s/.%s" MARK, w->root, p->model->name);
     if (!staged)
         return error_no_memory();
     /* A run that was killed has left it. */
@@ -226,13 +226,13 @@ static plumb_error *put_package(writing *w, const package *p)
 
 static plumb_error *find_places(writing *w, const char *folder)
 {
-    const member_list *members = &w->subject->members;
+    const stored_model_list *models = &w->set->models;
     TRY(path_absolute(w->pool, folder, &w->root));
     if (access(folder, F_OK) == 0 && !path_is_folder(folder))
         return error_invalid("%s is a file, and a repository is a folder", folder);
-    for (size_t i = 0; i < members->count; i++) {
-        package p = {members->items[i],
-                     arena_printf(w->pool, "%s/%s", w->root, members->items[i]->name)};
+    for (size_t i = 0; i < models->count; i++) {
+        package p = {models->items[i],
+                     arena_printf(w->pool, "%s/%s", w->root, models->items[i]->name)};
         TRY(p.folder ? check_place(w->pool, p.folder) : error_no_memory());
         TRY(LIST_ADD(w->pool, &w->packages, p));
     }
@@ -245,17 +245,17 @@ static plumb_error *pack_all(writing *w, const char *folder)
     for (size_t i = 0; i < w->packages.count; i++) {
         package *p = &w->packages.items[i];
         plumb_error *err =
-            member_files(w->pool, p->member, w->subject, w->how, p->folder, &p->files);
-        TRY(plumb_error_wrap(err ? err : add_config(w, p), "'%s'", p->member->name));
+            stored_model_files(w->pool, p->model, w->set, w->how, p->folder, &p->files);
+        TRY(plumb_error_wrap(err ? err : add_config(w, p), "'%s'", p->model->name));
     }
     return NULL;
 }
 
 /* Whatever is wrong with a choice is found before the first folder changes. */
-plumb_error *subject_write(const subject *s, const deployment *how, const char *folder)
+plumb_error *model_set_write(const model_set *set, const deployment *how, const char *folder)
 {
     arena pool = {0};
-    writing w = {&pool, s, how};
+    writing w = {&pool, set, how};
     plumb_error *err = pack_all(&w, folder);
     for (size_t i = 0; !err && i < w.packages.count; i++)
         err = put_package(&w, &w.packages.items[i]);
@@ -263,35 +263,35 @@ plumb_error *subject_write(const subject *s, const deployment *how, const char *
     return err;
 }
 
-static plumb_error *list_file(arena *pool, const member *m, carried_file file, file_list *out)
+static plumb_error *list_file(arena *pool, const stored_model *m, carried_file file, file_list *out)
 {
     file.to = file.to ? arena_printf(pool, "%s/%s", m->name, file.to) : NULL;
     return file.to ? LIST_ADD(pool, out, file) : error_no_memory();
 }
 
-plumb_error *subject_list_files(arena *pool, const subject *s, const deployment *how,
-                                const char *folder, file_list *out)
+plumb_error *model_set_list_files(arena *pool, const model_set *set, const deployment *how,
+                                  const char *folder, file_list *out)
 {
-    writing w = {pool, s, how};
+    writing w = {pool, set, how};
     *out = (file_list){0};
     TRY(pack_all(&w, folder));
     for (const package *p = w.packages.items; p < w.packages.items + w.packages.count; p++) {
         for (size_t i = 0; i < p->files.count; i++)
-            TRY(list_file(pool, p->member, p->files.items[i], out));
+            TRY(list_file(pool, p->model, p->files.items[i], out));
         /* A version of an ensemble is an empty folder. */
-        for (size_t i = 0; i < p->member->editions.count; i++) {
-            const edition *e = p->member->editions.items[i];
-            carried_file keep = {NULL, arena_printf(pool, "%s/.keep", e->source.version)};
-            TRY(e->file ? NULL : list_file(pool, p->member, keep, out));
+        for (size_t i = 0; i < p->model->versions.count; i++) {
+            const model_version *v = p->model->versions.items[i];
+            carried_file keep = {NULL, arena_printf(pool, "%s/.keep", v->source.version)};
+            TRY(v->file ? NULL : list_file(pool, p->model, keep, out));
         }
     }
     return NULL;
 }
 
-plumb_error *subject_check_folder(const subject *s, const char *folder)
+plumb_error *model_set_check_folder(const model_set *set, const char *folder)
 {
     arena pool = {0};
-    plumb_error *err = find_places(&(writing){&pool, s}, folder);
+    plumb_error *err = find_places(&(writing){&pool, set}, folder);
     arena_free(&pool);
     return err;
 }

@@ -83,6 +83,22 @@ def test_a_steps_new_version_cannot_break_its_ensembles(plumb):
         until(lambda: server.infer("a", ONES) == (200, [4] * 3))
 
 
+def test_a_step_that_comes_back_must_pass_its_ensembles_comparison(plumb):
+    add("m", scaling(2))
+    add("inner", config=ensemble("x", "y", step("m", "x", "y")))
+    add("compared", config=ensemble("x", "y", step("inner", "x", "y")))
+    np.savez("models/compared/inputs.npz", x=f32(*ONES))
+    np.savez("models/compared/outputs.npz", y=2 * f32(*ONES))
+    with Server(plumb, f"{EXPLICIT} --load-model compared") as server:
+        server.control("unload", "m")
+        add("m", scaling(9))
+        assert "would break the ensemble 'compared'" in server.control("load", "m")[1]
+        assert server.infer("compared", ONES)[0] == 404
+        add("m", scaling(2))
+        assert server.control("load", "m")[0] == 200
+        assert server.infer("compared", ONES) == (200, [2] * 3)
+
+
 def test_a_step_batches_what_another_has_left_on_a_gpu(cuda):
     image = "data_type: TYPE_FP32 dims: [1, 3, 1, 1]"
     ends = f'input {{ name: "x" {image} }} output {{ name: "y" {image} }}'

@@ -7,7 +7,7 @@
 #define ASKING_INTERVAL_S 0.05
 
 /* While the pipe drains, only its stages may go on calling. */
-static bool is_open(const plumb_pipe *pipe, const errand *within)
+static bool is_open(const plumb_pipe *pipe, const pipe_frame *within)
 {
     return pipe->state == PIPE_OPEN || (within && within->node);
 }
@@ -18,9 +18,9 @@ static plumb_error *error_closed(void)
 }
 
 /* A thread of the pipe must not wait for what only it could do. */
-static plumb_error *check_nesting(const errand *within, const flight *f)
+static plumb_error *check_nesting(const pipe_frame *within, const flight *f)
 {
-    for (const errand *e = within; e; e = e->outer) {
+    for (const pipe_frame *e = within; e; e = e->outer) {
         if (e->pipe != within->pipe)
             continue;
         if (!e->node)
@@ -102,7 +102,7 @@ static void ask_caller(plumb_pipe *pipe, pipe_call *call)
 }
 
 /* With the lock, until every flight is done or the caller gives up. */
-static void see_through(plumb_pipe *pipe, pipe_call *call)
+static void wait_for_flights(plumb_pipe *pipe, pipe_call *call)
 {
     double now = clock_seconds();
     bool fresh = true; /* A lone caller has the clock read once. */
@@ -138,11 +138,11 @@ static void see_through(plumb_pipe *pipe, pipe_call *call)
     }
 }
 
-static void fly(plumb_pipe *pipe, pipe_call *call)
+static void run_call(plumb_pipe *pipe, pipe_call *call)
 {
     condition_init(&call->wake);
     callers_arrive(call->unadmitted->entry->root);
-    see_through(pipe, call);
+    wait_for_flights(pipe, call);
     pthread_cond_destroy(&call->wake);
 }
 
@@ -187,7 +187,7 @@ static plumb_error *check_process(const plumb_pipe *pipe, plumb_request *const *
 plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests, size_t count)
 {
     /* A stage that works for one caller gives up with it. */
-    const errand *within = errand_in(pipe);
+    const pipe_frame *within = pipe_frame_in(pipe);
     const pipe_call *outer = within ? within->caller : NULL;
     return plumb_pipe_call_unless(pipe, requests, count, outer ? outer->gives_up : NULL,
                                   outer ? outer->context : NULL);
@@ -196,7 +196,7 @@ plumb_error *plumb_pipe_call(plumb_pipe *pipe, plumb_request *const *requests, s
 plumb_error *plumb_pipe_call_unless(plumb_pipe *pipe, plumb_request *const *requests, size_t count,
                                     bool (*gives_up)(void *context), void *context)
 {
-    const errand *within = errand_in(pipe);
+    const pipe_frame *within = pipe_frame_in(pipe);
     pipe_call call = {.gives_up = gives_up, context, .nested = within != NULL};
     flight **end = &call.unadmitted;
     TRY(check_process(pipe, requests, count));
@@ -215,7 +215,7 @@ plumb_error *plumb_pipe_call_unless(plumb_pipe *pipe, plumb_request *const *requ
     }
     pthread_mutex_lock(&pipe->lock);
     if (call.unadmitted && is_open(pipe, within))
-        fly(pipe, &call);
+        run_call(pipe, &call);
     if (call.unadmitted || call.landed)
         finish(pipe, &call);
     scheduler_end_call(pipe);
@@ -231,11 +231,11 @@ plumb_error *plumb_pipe_submit(plumb_pipe *pipe, plumb_request *request, plumb_p
     pipe->calls++;
     plumb_error *err = done ? flight_new(pipe, request, &f) : error_invalid("`done` is NULL");
     pthread_mutex_lock(&pipe->lock);
-    bool defers = request->terms.more_to_come;
+    bool defers = request->scheduling.more_to_come;
     if (!err && defers && scheduler_full_node(f))
         scheduler_dispatch(pipe, NULL, clock_seconds());
     const pipe_node *full = err ? NULL : scheduler_full_node(f);
-    if (!err && !is_open(pipe, errand_in(pipe)))
+    if (!err && !is_open(pipe, pipe_frame_in(pipe)))
         err = error_closed();
     else if (full)
         err = plumb_error_new(PLUMB_BUSY,
@@ -309,7 +309,7 @@ size_t pipe_backlog(plumb_pipe *pipe, bool *full)
     scheduler_dispatch(pipe, NULL, clock_seconds());
     for (size_t n = 0; n < pipe->nodes.count; n++) {
         count += pipe->nodes.items[n]->queue.count;
-        *full |= queue_is_full(pipe->nodes.items[n], &(request_terms){0});
+        *full |= queue_is_full(pipe->nodes.items[n], &(request_scheduling){0});
     }
     pthread_mutex_unlock(&pipe->lock);
     return count;

@@ -46,7 +46,7 @@ plumb_filter_choice filter_apply(const plumb_filter *filter, plumb_request *requ
         request->error = plumb_error_new(PLUMB_RUNTIME, "it says Error");
     if (!request->error)
         return choice;
-    request_blame(request, "filter", filter->name);
+    request_wrap_error(request, "filter", filter->name);
     return PLUMB_FILTER_BREAK;
 }
 

@@ -32,4 +32,6 @@ plumb_filter_choice filter_apply(const plumb_filter *filter, plumb_request *requ
 /* Each list ends with a stage that has no name. */
 extern const plumb_stage plain_stages[], image_stages[], model_stages[];
 
+#define IDENTITY_STAGE (&plain_stages[0])
+
 #endif

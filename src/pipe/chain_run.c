@@ -1,3 +1,4 @@
+/* Taking a batch through the stages of a chain. */
 #include "base/memory.h"
 #include "pipe/chain.h"
 
@@ -14,7 +15,7 @@ static plumb_error *run_or_undo(const chain *c, plumb_request *const *requests, 
     if (!before)
         return error_no_memory();
     for (size_t i = 0; i < count && !err; i++) {
-        before[i].terms = requests[i]->terms;
+        before[i].scheduling = requests[i]->scheduling;
         err = request_update(&before[i], requests[i], NULL);
     }
     bool undoes = !err && (err = c->stage->run(c->state, requests, count));
@@ -30,8 +31,9 @@ static plumb_error *run_or_undo(const chain *c, plumb_request *const *requests, 
 /* If the batch fails, each request is run alone, so that only a bad one fails. */
 static void run_together(const chain *c, plumb_request *const *requests, size_t count)
 {
-    plumb_error *err = requests[0]->terms.is_token ? c->stage->run(c->state, requests, count)
-                                                   : run_or_undo(c, requests, count);
+    plumb_error *err = requests[0]->scheduling.needs_no_undo
+                           ? c->stage->run(c->state, requests, count)
+                           : run_or_undo(c, requests, count);
     for (size_t i = 0; err && i < count; i++)
         run_alone(c, requests[i]);
     plumb_error_free(err);
@@ -48,7 +50,7 @@ static void run_stage(const chain *c, plumb_request *const *requests, size_t cou
             run_together(c, requests + done, MIN(c->max, count - done));
     }
     for (size_t i = 0; i < count; i++)
-        request_blame(requests[i], "stage", c->stage->name);
+        request_wrap_error(requests[i], "stage", c->stage->name);
 }
 
 typedef struct {

@@ -1,16 +1,10 @@
 #include "pipe/config.h"
 
-#include <ctype.h>
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
-#include <unistd.h>
-
 #include "base/path.h"
 #include "base/text.h"
 #include "format/yaml.h"
 
-enum { MOST_KEYS = 1024, MOST_MILLISECONDS = 86400000 };
+enum { MOST_KEYS = 1024 };
 
 const char *options_get(const option_list *options, const char *key)
 {
@@ -40,88 +34,10 @@ plumb_error *options_set(arena *pool, option_list *options, const char *key, con
     return LIST_ADD(pool, options, (plumb_option){key, value});
 }
 
-/* Whether `text` is a path that exists, up to the end of the name that holds `sign`. */
-static bool is_in_a_name(const char *text, const char *sign)
+plumb_error *options_update(arena *pool, option_list *options, const option_list *others)
 {
-    char path[PATH_MAX];
-    for (const char *end = sign; *end && *end != '/';) {
-        end += 1 + strcspn(end + 1, "/&|");
-        if (end - text >= PATH_MAX || end - sign > NAME_MAX)
-            return false;
-        size_t size = (size_t)(end - text);
-        while (text[size - 1] == ' ' && *end != '/')
-            size--;
-        snprintf(path, sizeof path, "%.*s", (int)size, text);
-        if (access(path, F_OK) == 0)
-            return true;
-    }
-    return false;
-}
-
-static const char *part_end(const char *text, char separator)
-{
-    const char *end = strchrnul(text, separator);
-    while (*end && strchr("&|", *end) && is_in_a_name(text + strspn(text, " "), end))
-        end = strchrnul(end + 1, separator);
-    return end;
-}
-
-plumb_error *text_split(arena *pool, const char *text, char separator, name_list *out)
-{
-    *out = (name_list){0};
-    for (const char *end = text; end; text = end + 1) {
-        const char *last = end = part_end(text, separator);
-        while (text < last && isspace((unsigned char)*text))
-            text++;
-        while (text < last && isspace((unsigned char)last[-1]))
-            last--;
-        const char *part = arena_text(pool, text, (size_t)(last - text));
-        TRY(part ? LIST_ADD(pool, out, part) : error_no_memory());
-        if (!*end)
-            break;
-    }
-    return NULL;
-}
-
-plumb_error *text_part(arena *pool, const char *text, char separator, size_t index,
-                       const char **out)
-{
-    name_list parts;
-    TRY(text_split(pool, text, separator, &parts));
-    *out = parts.count ? parts.items[MIN(index, parts.count - 1)] : text;
-    return NULL;
-}
-
-bool setting_is_off(const char *text)
-{
-    long double number;
-    return text && (names_match(text, "false") || names_match(text, "no") ||
-                    names_match(text, "off") || (text_to_number(text, &number) && number == 0));
-}
-
-plumb_error *setting_to_integer(const char *key, const char *text, int64_t least, int64_t most,
-                                int64_t *out)
-{
-    long double number;
-    if (!text)
-        return NULL;
-    if (!text_to_number(text, &number) || !(number >= least && number <= most) ||
-        number != truncl(number))
-        return error_refused("%s is '%s', and must be a whole number from %" PRId64 " to %" PRId64,
-                             key, text, least, most);
-    *out = (int64_t)number;
-    return NULL;
-}
-
-plumb_error *setting_to_milliseconds(const char *key, const char *text, double *seconds)
-{
-    long double number;
-    if (!text)
-        return NULL;
-    if (!text_to_number(text, &number) || !(number >= 0 && number <= MOST_MILLISECONDS))
-        return error_refused("%s is '%s', and must be from 0 to %d milliseconds", key, text,
-                             MOST_MILLISECONDS);
-    *seconds = (double)number / 1000;
+    for (size_t i = 0; i < others->count; i++)
+        TRY(options_set(pool, options, others->items[i].key, others->items[i].value));
     return NULL;
 }
 
@@ -221,20 +137,20 @@ static plumb_error *add_parents(arena *pool, pipe_config *config)
     name_list names;
     for (size_t i = 0; i < config->nodes.count; i++) {
         const char *next = options_get(&config->nodes.items[i].own, "next");
-        TRY(text_split(pool, next ? next : "", ',', &names));
+        TRY(setting_split(pool, next ? next : "", ',', &names));
         for (size_t k = 0; next && k < names.count; k++)
             TRY(map_set(pool, &named, names.items[k], 0));
     }
     for (size_t i = 0; i < config->nodes.count; i++) {
         const char *parent;
-        TRY(text_part(pool, config->nodes.items[i].name, '.', 0, &parent));
+        TRY(setting_part(pool, config->nodes.items[i].name, '.', 0, &parent));
         if (map_has(&named, parent) && !map_has(&config->places, parent))
             TRY(add_node(pool, config, parent));
     }
     return NULL;
 }
 
-plumb_error *config_read(arena *pool, const plumb_pipe_options *options, pipe_config *out)
+plumb_error *pipe_config_read(arena *pool, const plumb_pipe_options *options, pipe_config *out)
 {
     *out = (pipe_config){0};
     if (options->file)
@@ -252,11 +168,8 @@ plumb_error *config_read(arena *pool, const plumb_pipe_options *options, pipe_co
     }
     for (size_t i = 0; i < out->nodes.count; i++) {
         node_config *node = &out->nodes.items[i];
-        const option_list *lists[] = {&out->defaults, &node->own};
-        for (size_t l = 0; l < COUNT_OF(lists); l++)
-            for (size_t k = 0; k < lists[l]->count; k++)
-                TRY(options_set(pool, &node->all, lists[l]->items[k].key,
-                                lists[l]->items[k].value));
+        TRY(options_update(pool, &node->all, &out->defaults));
+        TRY(options_update(pool, &node->all, &node->own));
     }
     return NULL;
 }

@@ -6,8 +6,7 @@
 #include "format/engine_file.h"
 #include "plumb/pipe.h"
 
-/* For the faults that TorchPipe does not count as a bad value, and Python raises RuntimeError for.
- */
+/* What TorchPipe does not count as a bad value. In Python it is a RuntimeError. */
 #define error_refused(...) plumb_error_new(PLUMB_UNSUPPORTED, __VA_ARGS__)
 
 enum { MOST_NODES = 1024 };
@@ -26,23 +25,28 @@ typedef struct {
 } pipe_config;
 
 /* Copies every text into the arena. */
-plumb_error *config_read(arena *pool, const plumb_pipe_options *options, pipe_config *out);
+plumb_error *pipe_config_read(arena *pool, const plumb_pipe_options *options, pipe_config *out);
 
 const char *options_get(const option_list *options, const char *key);
 /* In the place of any other value. Borrows both texts. */
 plumb_error *options_set(arena *pool, option_list *options, const char *key, const char *value);
+/* The same for each of the others. */
+plumb_error *options_update(arena *pool, option_list *options, const option_list *others);
 
+/* settings.c */
 /* The parts between separators, without the spaces around them. There is at least one. An & or
  * a | divides nothing where it is in the name of a file or folder that exists, such as R&D. */
-plumb_error *text_split(arena *pool, const char *text, char separator, name_list *out);
+plumb_error *setting_split(arena *pool, const char *text, char separator, name_list *out);
 /* Part `index`, or the last if there are fewer. */
-plumb_error *text_part(arena *pool, const char *text, char separator, size_t index,
-                       const char **out);
+plumb_error *setting_part(arena *pool, const char *text, char separator, size_t index,
+                          const char **out);
 /* Whether it is 0 or false. Accepts NULL. */
 bool setting_is_off(const char *text);
 /* These leave *out alone if `text` is NULL. */
 plumb_error *setting_to_integer(const char *key, const char *text, int64_t least, int64_t most,
                                 int64_t *out);
 plumb_error *setting_to_milliseconds(const char *key, const char *text, double *seconds);
+
+#define text_split setting_split
 
 #endif

@@ -68,7 +68,10 @@ static plumb_error *parse_term(parser *p, const char **at, int depth, term *out)
     if (**at == '[') {
         ++*at;
         TRY(parse_list(p, at, depth + 1, out));
-        return *(*at)++ == ']' ? NULL : expected("a ']'", --*at);
+        if (**at != ']')
+            return expected("a ']'", *at);
+        ++*at;
+        return NULL;
     }
     if (!options_get(p->options, key))
         return NULL;

@@ -69,8 +69,8 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         return plumb_error_new(PLUMB_NOT_FOUND, "the request has no 'data'");
     TRY(find_entry(pipe, plumb_request_get(request, "node_name"), &entry));
     TRY(find_deadline(entry, plumb_request_get(request, "deadline_ms"), &deadline));
-    if (request->terms.deadline > 0)
-        deadline = fmin(deadline, request->terms.deadline);
+    if (request->scheduling.deadline > 0)
+        deadline = fmin(deadline, request->scheduling.deadline);
     const position_list *route = &entry->route;
     size_t jobs = route->items[route->count - 1]->index + 1 - entry->index;
     flight *f = memory_zeroed(1, sizeof *f + jobs * sizeof(job));
@@ -82,7 +82,7 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         job *j = &f->jobs[at->index - entry->index];
         j->flight = f;
         j->at = at;
-        j->request.terms.deadline = deadline;
+        j->request.scheduling.deadline = deadline;
         for (size_t k = 0; k < at->next.count; k++)
             f->jobs[at->next.items[k]->index - entry->index].pending++;
     }
@@ -92,11 +92,11 @@ plumb_error *flight_new(plumb_pipe *pipe, plumb_request *request, flight **out)
         memory_free(f);
         return err;
     }
-    f->jobs->request.terms = request->terms;
-    f->jobs->request.terms.deadline = deadline;
+    f->jobs->request.scheduling = request->scheduling;
+    f->jobs->request.scheduling.deadline = deadline;
     f->jobs->reached = true;
     find_group(f->jobs);
-    f->jobs->group += request->terms.group;
+    f->jobs->group += request->scheduling.group;
     *out = f;
     return NULL;
 }
@@ -116,10 +116,9 @@ static plumb_error *copy_pair(job *j, const map_pair *pair)
                                pair->source->name, j->flight->entry->name);
     if (plumb_request_get(&source->request, pair->from))
         return request_copy_entry(&j->request, pair->to, &source->request, pair->from);
-    plumb_string cause = plumb_value_bytes(plumb_request_get(&source->request, "error"));
+    plumb_string cause = request_cause(&source->request);
     return plumb_error_new(PLUMB_RUNTIME, "map finds no '%s' in '%s'%s%.*s", pair->from,
-                           pair->source->name, cause.size ? ": " : "", (int)MIN(cause.size, 4096),
-                           cause.size ? cause.data : "");
+                           pair->source->name, cause.size ? ": " : "", (int)cause.size, cause.data);
 }
 
 static plumb_error *copy_reserved(plumb_request *to, const plumb_request *from)
@@ -187,7 +186,7 @@ static void arrive(job *j)
     if (j->choice == PLUMB_FILTER_RUN)
         find_group(j);
     if (j->request.error)
-        request_blame(&j->request, "node", j->at->name);
+        request_wrap_error(&j->request, "node", j->at->name);
 }
 
 void flight_advance(job *done, job_list *arrived)
@@ -202,14 +201,6 @@ void flight_advance(job *done, job_list *arrived)
         if (j->choice != PLUMB_FILTER_RUN)
             flight_advance(j, arrived);
     }
-}
-
-void request_refuse(plumb_request *request, plumb_error *err)
-{
-    request_reset(request);
-    plumb_error_free(
-        plumb_request_set(request, "error", plumb_value_of_text(plumb_error_message(err))));
-    request->error = err;
 }
 
 void flight_free(flight *f)
@@ -259,8 +250,8 @@ static plumb_error *answer(flight *f)
     plumb_request_remove(f->request, "result");
     if (plumb_request_get(&wanting->request, "error"))
         return request_copy_entry(f->request, "error", &wanting->request, "error");
-    request_decline(f->request,
-                    error_invalid("node '%s': a filter left it no result", wanting->at->name));
+    request_fail_softly(f->request,
+                        error_invalid("node '%s': a filter left it no result", wanting->at->name));
     return NULL;
 }
 

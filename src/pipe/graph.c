@@ -41,7 +41,7 @@ static plumb_error *link_next(plumb_pipe *pipe, position *at)
     const char *text = options_get(&at->config->all, "next");
     name_list names = {0};
     if (text && *text)
-        TRY(text_split(&pipe->pool, text, ',', &names));
+        TRY(setting_split(&pipe->pool, text, ',', &names));
     for (size_t i = 0; i < names.count; i++) {
         position *next;
         TRY(find_position(pipe, "next", names.items[i], &next));
@@ -141,9 +141,9 @@ static plumb_error *add_pairs(plumb_pipe *pipe, position *at, const char *name, 
                              pairs);
     if (source == at || !source->reaches[at->index])
         return error_refused("map reads from '%s', which does not come before it", name);
-    TRY(text_split(&pipe->pool, pairs, ',', &list));
+    TRY(setting_split(&pipe->pool, pairs, ',', &list));
     for (size_t i = 0; i < list.count; i++) {
-        TRY(text_split(&pipe->pool, list.items[i], ':', &keys));
+        TRY(setting_split(&pipe->pool, list.items[i], ':', &keys));
         if (keys.count != 2 || !*keys.items[0] || !*keys.items[1] || strchr(list.items[i], '['))
             return bad_map(options_get(&at->config->all, "map"));
         TRY(LIST_ADD(&pipe->pool, &at->map, (map_pair){source, keys.items[0], keys.items[1]}));
@@ -154,13 +154,13 @@ static plumb_error *add_pairs(plumb_pipe *pipe, position *at, const char *name, 
 static plumb_error *read_map(plumb_pipe *pipe, position *at, const char *text)
 {
     name_list entries, halves;
-    TRY(text_split(&pipe->pool, text, ']', &entries));
+    TRY(setting_split(&pipe->pool, text, ']', &entries));
     if (entries.count < 2 || *entries.items[entries.count - 1])
         return bad_map(text);
     for (size_t i = 0; i + 1 < entries.count; i++) {
         if (i && *entries.items[i] != ',')
             return bad_map(text);
-        TRY(text_split(&pipe->pool, entries.items[i] + (i > 0), '[', &halves));
+        TRY(setting_split(&pipe->pool, entries.items[i] + (i > 0), '[', &halves));
         TRY(halves.count == 2 ? add_pairs(pipe, at, halves.items[0], halves.items[1])
                               : bad_map(text));
     }
@@ -198,7 +198,7 @@ static plumb_error *for_each(plumb_pipe *pipe, plumb_error *(*step)(plumb_pipe *
     return NULL;
 }
 
-plumb_error *graph_build(plumb_pipe *pipe)
+plumb_error *pipe_graph_build(plumb_pipe *pipe)
 {
     for (size_t i = 0; i < pipe->config.nodes.count; i++) {
         const node_config *config = &pipe->config.nodes.items[i];

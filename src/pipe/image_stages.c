@@ -20,7 +20,7 @@ struct image_stage {
     int64_t most_pixels, height, width, padding;
     const plumb_image_decoder *decoder;
     resizer *resize;
-    bool follows;       /* It computes on the GPU that its data is on. */
+    bool stays_on_gpu;  /* It computes on the GPU that its data is on. */
     space *gpu;         /* Where its result goes in any case, or NULL. */
     bool decodes_there; /* JPEG, that is. */
     const plumb_observer *observer;
@@ -42,7 +42,7 @@ static size_t element_size(const picture *p)
 /* NULL if the stage is to compute on the host. */
 static space *site_of(const image_stage *stage, const plumb_tensor *data)
 {
-    space *s = stage->follows ? tensor_space(data) : NULL;
+    space *s = stage->stays_on_gpu ? tensor_space(data) : NULL;
     bool elsewhere = s && stage->gpu && strcmp(s->info.memory, stage->gpu->info.memory) != 0;
     return s && s->api.redraw && !elsewhere ? s : NULL;
 }
@@ -237,7 +237,7 @@ static plumb_error *decode(const image_stage *stage, const plumb_value *data,
     d.image = stage->decodes_there ? decode_on_gpu(stage, bytes) : NULL;
     if (!d.image && !stage->decoder->decode(&task)) {
         plumb_tensor_free(d.image);
-        request_decline(request, d.err ? d.err : error_invalid("%s", task.cause));
+        request_fail_softly(request, d.err ? d.err : error_invalid("%s", task.cause));
         return NULL;
     }
     if (stage->planar && !d.image->remote) {
@@ -391,10 +391,10 @@ static plumb_error *open_decode_tensor(void *pipe, plumb_stage_setup *setup, voi
 }
 
 static plumb_error *open_resize(void *pipe, const plumb_stage_setup *setup, resizer *how, bool pads,
-                                bool follows, void **out)
+                                bool stays_on_gpu, void **out)
 {
     const char *keys[] = {pads ? "max_h" : "resize_h", pads ? "max_w" : "resize_w"};
-    image_stage stage = {resize, .padding = pads ? 0 : -1, .resize = how, follows};
+    image_stage stage = {resize, .padding = pads ? 0 : -1, .resize = how, stays_on_gpu};
     int64_t *sizes[] = {&stage.height, &stage.width};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (!plumb_stage_option(setup, keys[i]))
@@ -408,10 +408,10 @@ static plumb_error *open_resize(void *pipe, const plumb_stage_setup *setup, resi
     return keep(pipe, stage, out);
 }
 
-#define OPEN_RESIZE(name, how, pads, follows) \
+#define OPEN_RESIZE(name, how, pads, stays_on_gpu) \
     static plumb_error *name(void *pipe, plumb_stage_setup *setup, void **out) \
     { \
-        return open_resize(pipe, setup, how, pads, follows, out); \
+        return open_resize(pipe, setup, how, pads, stays_on_gpu, out); \
     }
 
 OPEN_RESIZE(open_resize_mat, resize_as_opencv, false, false)
@@ -421,9 +421,10 @@ OPEN_RESIZE(open_pillow_tensor, resize_as_pillow, false, true)
 OPEN_RESIZE(open_pad_mat, resize_as_opencv, true, false)
 OPEN_RESIZE(open_pad_tensor, resize_as_torch, true, true)
 
-static plumb_error *open_color(void *pipe, const plumb_stage_setup *setup, bool follows, void **out)
+static plumb_error *open_color(void *pipe, const plumb_stage_setup *setup, bool stays_on_gpu,
+                               void **out)
 {
-    image_stage stage = {convert_color, .follows = follows};
+    image_stage stage = {convert_color, .stays_on_gpu = stays_on_gpu};
     if (!plumb_stage_option(setup, "color"))
         return error_invalid("it needs the key `color`, rgb or bgr");
     TRY(read_choice(setup, "color", "rgb", "bgr", &stage.bgr));
@@ -454,7 +455,7 @@ static plumb_error *open_to_host(void *pipe, plumb_stage_setup *setup, void **ou
 
 static plumb_error *open_to_gpu(void *pipe, plumb_stage_setup *setup, void **out)
 {
-    image_stage stage = {change_layout, .planar = true, .follows = true};
+    image_stage stage = {change_layout, .planar = true, .stays_on_gpu = true};
     TRY(find_gpu(pipe, setup, &stage.gpu));
     return keep(pipe, stage, out);
 }
@@ -464,7 +465,7 @@ static plumb_error *open_to_tensor(void *pipe, plumb_stage_setup *setup, void **
 {
     bool gpu = false;
     if (!plumb_stage_option(setup, "device"))
-        return keep(pipe, (image_stage){change_layout, .planar = true, .follows = true}, out);
+        return keep(pipe, (image_stage){change_layout, .planar = true, .stays_on_gpu = true}, out);
     TRY(read_choice(setup, "device", "cpu", "gpu", &gpu));
     return (gpu ? open_to_gpu : open_to_host)(pipe, setup, out);
 }

@@ -2,12 +2,14 @@
 #ifndef PIPE_MODEL_H
 #define PIPE_MODEL_H
 
+#include "engine/runner.h"
 #include "pipe/pipe.h"
 
 /* The keys that change what is built, less the range. An engine file cannot honour them. */
-#define HOLDING_KEYS \
+#define NODE_PRECISION_KEYS \
     "precision::fp32", "precision::fp16", "precision::output::fp32", "precision::output::fp16"
-#define EDITING_KEYS "mean", "std", "precision", HOLDING_KEYS, "calibrate_input", "calibrate_cache"
+#define EDITING_KEYS \
+    "mean", "std", "precision", NODE_PRECISION_KEYS, "calibrate_input", "calibrate_cache"
 
 /* The checks give open sizes this, and if the model cannot run so, the largest of the range. */
 enum { CHECKED_SIZE = 32 };
@@ -37,15 +39,15 @@ typedef struct {
     const char *cache;              /* May be NULL. */
     const plumb_model *model;
     LIST(model_range) ranges; /* For each instance, and the last for any further ones. */
-    postprocessor after;
+    postprocessor postprocessor;
     plumb_runner *runner;
-    plumb_names fed;          /* The runner's names for the inputs. */
+    plumb_names input_names;  /* The runner's, which `mean` and `std` change. */
     const char *memory;       /* Such as "cuda:0", or NULL. */
     const volatile int *stop; /* May be NULL. */
-} served_model;
+} pipe_model;
 
 typedef struct {
-    served_model *served;
+    pipe_model *shared;
     const model_range *range;
     plumb_context *context;
     plumb_tensor **joined; /* For each input, the last batch, whose memory the next may use. */
@@ -57,7 +59,7 @@ static inline bool chain_runs_model(const chain *c)
 }
 
 /* NULL for an empty value too. */
-static inline const char *served_option(const served_model *s, const char *key)
+static inline const char *pipe_model_option(const pipe_model *s, const char *key)
 {
     const char *value = plumb_stage_option(s->setup, key);
     return value && *value ? value : NULL;
@@ -65,39 +67,63 @@ static inline const char *served_option(const served_model *s, const char *key)
 
 /* model_range.c */
 /* From the keys `min` and `max`, or from an engine file. */
-plumb_error *ranges_read(served_model *s);
+plumb_error *ranges_read(pipe_model *s);
 /* The smallest that holds them all. */
-plumb_error *ranges_join(const served_model *s, model_range *out);
+plumb_error *ranges_join(const pipe_model *s, model_range *out);
 /* For the least batch of a range, or for one row, with the other sizes as near to `size` as it
  * allows. */
-plumb_error *range_drawing(arena *pool, const model_range *all, int64_t size, bool one_row,
-                           plumb_input_options *out);
+plumb_error *range_input_options(arena *pool, const model_range *all, int64_t size, bool one_row,
+                                 plumb_input_options *out);
+
+/* model_check.c */
+typedef struct {
+    arena *pool;
+    const runner_registry *registry;
+    const plumb_model *model;
+    const model_range *range;
+    const volatile int *stop; /* May be NULL. */
+    const char *inputs;       /* A file, or NULL for random ones. */
+    const char *remedy;       /* What the user can do besides mending the model. */
+} range_check;
+
+/* *ran is false if the error is that the check could not be made. */
+plumb_error *range_check_batch(const range_check *check, bool *ran);
 /* Refuses a model whose samples would not get their own answers in a batch. */
-plumb_error *ranges_check_batch(const served_model *s);
+plumb_error *ranges_check_batch(const pipe_model *s);
 /* In its place where check_batch is `try`: such a model gets batches of 1. No cache saves this. */
-void ranges_try_batch(served_model *s);
-/* The check for one range, which needs only the pool, registry, model and stop of `s`. `inputs` is
- * a file or NULL. *ran is false if the error is that the check could not be made. */
-plumb_error *range_check_batch(const served_model *s, const model_range *all, const char *inputs,
-                               const char *remedy, bool *ran);
+void ranges_try_batch(pipe_model *s);
 
 /* model_edit.c */
 /* What the keys ask for, or NULL for the model's own. */
-plumb_error *served_precision(const served_model *s, const char **out);
+plumb_error *pipe_model_precision(const pipe_model *s, const char **out);
 /* The model with `mean` and `std` in front, in the precision that the keys ask for. A lowered
  * one that is too far from the original is refused. */
-plumb_error *model_edit(const served_model *s, const plumb_model **out);
+plumb_error *pipe_model_edit(const pipe_model *s, const plumb_model **out);
 
 /* model_runner.c */
+typedef struct {
+    runner_spec spec;
+    bool builds; /* It is one of Plumb's engines. */
+    bool may_be_tensorrt;
+    engine_site site;
+} runner_choice;
+
 /* Loads the model, reads the ranges and opens the runner. */
-plumb_error *served_open(served_model *s);
+plumb_error *pipe_model_open(pipe_model *s);
 /* The same, but it only says which runner that would be, unless TensorRT is there. */
-plumb_error *served_describe(served_model *s, runner_spec *out);
+plumb_error *pipe_model_describe(pipe_model *s, runner_spec *out);
+
+/* model_cache.c */
+/* *out is NULL unless there is a cache that is whole, and was built from the same. Without a
+ * `choice` the model is not at hand, and only the keys are compared. */
+plumb_error *cache_load(const pipe_model *s, const runner_choice *choice, const plumb_model **out);
+/* Has the runner save the engine that it builds. */
+plumb_error *cache_request(const pipe_model *s, runner_choice *choice);
 
 /* model_sample.c */
 typedef struct {
     plumb_tensor *tensor; /* Of the model's rank, and of its type unless `join` can convert it. */
-    bool turned;          /* Its channels are last, and the model's come first. */
+    bool channels_last;   /* And the model takes them first. */
 } sample_input;
 
 /* Checks one request's data, and gives each input. The arena owns them. `memory` may be NULL. */
@@ -111,10 +137,15 @@ plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_
 
 /* model_device.c */
 /* Whether it is in that memory, which may be NULL, and can join a batch of that type there. */
-bool sample_stays_on_device(const plumb_tensor *given, bool turned, plumb_dtype dtype,
+bool sample_stays_on_device(const plumb_tensor *given, bool channels_last, plumb_dtype dtype,
                             const char *memory);
 /* As samples_join, for those that stay. Each has any number of rows, and `dims` their sum. */
 plumb_error *samples_join_on_device(const sample_input *const *samples, size_t count, size_t input,
                                     plumb_dtype dtype, const int64_t *dims, plumb_tensor **out);
+
+#define served_model pipe_model
+#define served_option pipe_model_option
+#define served_describe pipe_model_describe
+#define served_precision pipe_model_precision
 
 #endif

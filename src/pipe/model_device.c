@@ -3,14 +3,14 @@
 #include "engine/device_buffer.h"
 #include "pipe/model.h"
 
-bool sample_stays_on_device(const plumb_tensor *given, bool turned, plumb_dtype dtype,
+bool sample_stays_on_device(const plumb_tensor *given, bool channels_last, plumb_dtype dtype,
                             const char *memory)
 {
     const space *s = tensor_space(given);
     bool converts = (given->dtype == PLUMB_UINT8 || given->dtype == PLUMB_FLOAT32) &&
                     (dtype == given->dtype || dtype == PLUMB_FLOAT32 || dtype == PLUMB_FLOAT16);
     return s && memory && strcmp(s->info.memory, memory) == 0 && s->api.join &&
-           (converts || (dtype == given->dtype && !turned));
+           (converts || (dtype == given->dtype && !channels_last));
 }
 
 /* An engine's recordings hold the address of its input, so a batch takes the last one's place. */
@@ -54,7 +54,8 @@ plumb_error *samples_join_on_device(const sample_input *const *samples, size_t c
         return error_no_memory();
     for (size_t i = 0; i < count; i++) {
         const plumb_tensor *t = samples[i][input].tensor;
-        pieces[i] = (plumb_piece){t->remote->address, t->dtype, t->count, samples[i][input].turned};
+        pieces[i] =
+            (plumb_piece){t->remote->address, t->dtype, t->count, samples[i][input].channels_last};
     }
     plumb_error *err = join(s, pieces, count, *out);
     memory_free(pieces);

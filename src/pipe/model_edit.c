@@ -1,4 +1,4 @@
-/* What a pipe changes in a model before it is served: normalising, and precision. */
+/* What a pipe changes in a model before it runs: normalising, and precision. */
 #include <math.h>
 
 #include "base/path.h"
@@ -14,11 +14,11 @@
 
 enum { CHANNELS = 3 };
 
-static plumb_error *read_channels(const served_model *s, const char *key, double *out)
+static plumb_error *read_channels(const pipe_model *s, const char *key, double *out)
 {
-    const char *text = served_option(s, key);
+    const char *text = pipe_model_option(s, key);
     name_list parts;
-    TRY(text_split(s->pool, text, ',', &parts));
+    TRY(setting_split(s->pool, text, ',', &parts));
     bool fine = parts.count == CHANNELS;
     for (size_t i = 0; fine && i < CHANNELS; i++) {
         long double number = 0;
@@ -44,7 +44,7 @@ static int channel_axis(const model_range *range)
 }
 
 /* Adds `to = op(from, the key's numbers)` ahead of all nodes. */
-static plumb_error *prepend(const served_model *s, plumb_model *model, const char *op,
+static plumb_error *prepend(const pipe_model *s, plumb_model *model, const char *op,
                             const char *key, const char *from, const char *to)
 {
     const model_input *input = s->ranges.items->inputs;
@@ -74,9 +74,9 @@ static plumb_error *prepend(const served_model *s, plumb_model *model, const cha
     return NULL;
 }
 
-static plumb_error *normalise(const served_model *s, const plumb_model **model)
+static plumb_error *normalise(const pipe_model *s, const plumb_model **model)
 {
-    bool centres = served_option(s, "mean"), scales = served_option(s, "std");
+    bool centres = pipe_model_option(s, "mean"), scales = pipe_model_option(s, "std");
     const char *raw = "plumb/pixels", *between = "plumb/centred";
     plumb_model *copy;
     if (!centres && !scales)
@@ -99,14 +99,14 @@ static plumb_error *normalise(const served_model *s, const plumb_model **model)
 }
 
 /* Gives the nodes whose names hold one of the key's parts that type. */
-static plumb_error *hold_nodes(const served_model *s, const char *key, runner_spec *spec)
+static plumb_error *set_node_precision(const pipe_model *s, const char *key, runner_spec *spec)
 {
     const node_list *nodes = &s->model->proto->graph->nodes;
     const char *type = strrchr(key, ':') + 1;
     name_list parts = {0}, held = {0};
     buffer text = {0};
-    if (served_option(s, key))
-        TRY(text_split(s->pool, served_option(s, key), ',', &parts));
+    if (pipe_model_option(s, key))
+        TRY(setting_split(s->pool, pipe_model_option(s, key), ',', &parts));
     for (size_t p = 0; p < parts.count; p++) {
         size_t before = held.count;
         for (size_t i = 0; i < nodes->count && *parts.items[p]; i++) {
@@ -139,7 +139,7 @@ static void release_value(void *value)
 }
 
 /* A file's arrays are taken as a request's are. */
-static plumb_error *add_calibration_file(const served_model *s, const plumb_model *model,
+static plumb_error *add_calibration_file(const pipe_model *s, const plumb_model *model,
                                          const model_range *range, const char *path, plumb_data *to)
 {
     const plumb_tensors *given;
@@ -170,10 +170,10 @@ static plumb_error *add_calibration_file(const served_model *s, const plumb_mode
     return NULL;
 }
 
-static plumb_error *read_calibration(const served_model *s, const plumb_model *model,
+static plumb_error *read_calibration(const pipe_model *s, const plumb_model *model,
                                      plumb_data **out)
 {
-    const char *folder = served_option(s, "calibrate_input");
+    const char *folder = pipe_model_option(s, "calibrate_input");
     name_list files = {0};
     model_range range;
     *out = NULL;
@@ -203,36 +203,38 @@ static bool is_quantized(const plumb_model *model)
     return found;
 }
 
-plumb_error *served_precision(const served_model *s, const char **out)
+plumb_error *pipe_model_precision(const pipe_model *s, const char **out)
 {
+    enum { FP32, FP16, BF16, INT8, BEST };
     static const char *const names[] = {"fp32", "fp16", "bf16", "int8", "best"};
-    const char *asked = served_option(s, "precision");
-    bool calibrates = served_option(s, "calibrate_input") || served_option(s, "calibrate_cache");
+    const char *asked = pipe_model_option(s, "precision");
+    bool calibrates =
+        pipe_model_option(s, "calibrate_input") || pipe_model_option(s, "calibrate_cache");
     size_t i = 0;
     while (asked && i < COUNT_OF(names) && !names_match(asked, names[i]))
         i++;
     if (i == COUNT_OF(names))
         return error_invalid("precision is '%s', and must be fp32, fp16, bf16, int8 or best",
                              asked);
-    *out = i ? names[i] : NULL;
-    if (i < 3 && calibrates)
+    *out = i == FP32 ? NULL : names[i];
+    if (i < INT8 && calibrates)
         return error_invalid(
             "calibrate_input and calibrate_cache are for precision int8; set that");
-    if (i >= 3 && is_quantized(s->model))
+    if (i >= INT8 && is_quantized(s->model))
         *out = NULL;
-    else if (i == 4)
+    else if (i == BEST)
         *out = calibrates ? "int8" : s->memory ? "fp16" : NULL;
-    else if (i == 3 && !calibrates)
+    else if (i == INT8 && !calibrates)
         return error_invalid("precision int8 needs calibrate_input, a folder of .npy samples");
     return NULL;
 }
 
 /* The key's inputs, or else a few of those for calibrating, or else NULL. */
-static plumb_error *choose_real_inputs(const served_model *s, const plumb_model *model,
+static plumb_error *choose_real_inputs(const pipe_model *s, const plumb_model *model,
                                        const plumb_data *samples, plumb_data **out)
 {
     enum { MOST_SAMPLES = 4 };
-    const char *path = served_option(s, "load_inputs");
+    const char *path = pipe_model_option(s, "load_inputs");
     *out = NULL;
     if (path || !samples)
         return path ? inputs_load(s->pool, (plumb_names){&path, 1}, model, out) : NULL;
@@ -242,24 +244,24 @@ static plumb_error *choose_real_inputs(const served_model *s, const plumb_model 
     return NULL;
 }
 
-static plumb_error *compare_lowered(const served_model *s, const plumb_model *exact,
+static plumb_error *compare_lowered(const pipe_model *s, const plumb_model *exact,
                                     const plumb_model *lowered, plumb_verify_options options,
                                     int64_t size, plumb_result **out)
 {
     const plumb_input_range pixels = {NULL, 0, 255};
-    plumb_input_options drawing;
+    plumb_input_options inputs;
     model_range all;
     TRY(ranges_join(s, &all));
     if (exact != s->model)
         all.inputs->name = exact->input_names.items[0];
-    TRY(range_drawing(s->pool, &all, size, false, &drawing));
-    drawing.float_range = exact != s->model ? &pixels : NULL;
-    options.input_options = &drawing;
+    TRY(range_input_options(s->pool, &all, size, false, &inputs));
+    inputs.float_range = exact != s->model ? &pixels : NULL;
+    options.input_options = &inputs;
     return verify_runner(s->registry, exact, lowered, NULL, &options, out);
 }
 
-static plumb_error *judge_lowered(const served_model *s, const plumb_result *result,
-                                  const char *type, bool real)
+static plumb_error *judge_lowered(const pipe_model *s, const plumb_result *result, const char *type,
+                                  bool real)
 {
     const tensor_row *row = result_first_mismatch(result);
     buffer text = {0};
@@ -281,7 +283,7 @@ static plumb_error *judge_lowered(const served_model *s, const plumb_result *res
 }
 
 /* As `plumb convert` does, on the reference. */
-static plumb_error *verify_lowered(const served_model *s, const plumb_model *exact,
+static plumb_error *verify_lowered(const pipe_model *s, const plumb_model *exact,
                                    const plumb_model *lowered, const char *type,
                                    const plumb_data *samples)
 {
@@ -310,18 +312,18 @@ static plumb_error *verify_lowered(const served_model *s, const plumb_model *exa
     return err;
 }
 
-plumb_error *model_edit(const served_model *s, const plumb_model **out)
+plumb_error *pipe_model_edit(const pipe_model *s, const plumb_model **out)
 {
-    static const char *const holding[] = {HOLDING_KEYS};
+    static const char *const node_keys[] = {NODE_PRECISION_KEYS};
     plumb_runner_options running = {sizeof running, .observer = s->setup->observer, s->stop};
-    const char *precision = NULL, *cache = served_option(s, "calibrate_cache");
+    const char *precision = NULL, *cache = pipe_model_option(s, "calibrate_cache");
     plumb_data *samples = NULL;
     runner_spec spec = {"model"};
     *out = s->model;
     TRY(normalise(s, out));
-    TRY(served_precision(s, &precision));
-    for (size_t i = 0; i < COUNT_OF(holding); i++)
-        TRY(hold_nodes(s, holding[i], &spec));
+    TRY(pipe_model_precision(s, &precision));
+    for (size_t i = 0; i < COUNT_OF(node_keys); i++)
+        TRY(set_node_precision(s, node_keys[i], &spec));
     if (precision)
         TRY(spec_add_default(s->pool, &spec, "precision", precision));
     if (precision && strcmp(precision, "int8") == 0)
@@ -330,9 +332,9 @@ plumb_error *model_edit(const served_model *s, const plumb_model **out)
         TRY(spec_add_default(s->pool, &spec, "calibration_cache", cache));
     const plumb_model *exact = *out;
     TRY(runner_lower_model(s->pool, s->registry, &spec, samples, &running, out));
-    bool lowers = precision || served_option(s, "precision::fp16") ||
-                  served_option(s, "precision::output::fp16");
-    if (!lowers || setting_is_off(served_option(s, "verify")))
+    bool lowers = precision || pipe_model_option(s, "precision::fp16") ||
+                  pipe_model_option(s, "precision::output::fp16");
+    if (!lowers || setting_is_off(pipe_model_option(s, "verify")))
         return NULL;
     return verify_lowered(s, exact, *out, precision ? precision : "fp16", samples);
 }

@@ -1,10 +1,7 @@
-/* The shapes that a served model takes, and whether it can be batched. */
+/* The shapes that a pipe's model takes. */
 #include <inttypes.h>
 
 #include "pipe/model.h"
-#include "verify/findings.h"
-
-/* The batch check first tries open sizes of this, since it runs on the reference. */
 
 static plumb_error *declare_input(arena *pool, const onnx_value *value, model_input *out)
 {
@@ -22,7 +19,7 @@ static plumb_error *declare_input(arena *pool, const onnx_value *value, model_in
     return NULL;
 }
 
-static plumb_error *declare_range(const served_model *s, model_range *out)
+static plumb_error *declare_range(const pipe_model *s, model_range *out)
 {
     *out = (model_range){.count = s->model->inputs.count, .min = 1, 1};
     if (!out->count)
@@ -38,7 +35,7 @@ static plumb_error *read_sizes(arena *pool, const char *key, const char *text, m
                                int64_t most_rows, int64_t *sizes)
 {
     name_list parts;
-    TRY(text_split(pool, text, strchr(text, 'X') ? 'X' : 'x', &parts));
+    TRY(setting_split(pool, text, strchr(text, 'X') ? 'X' : 'x', &parts));
     if (input->rank < 0)
         input->rank = (int)MIN(parts.count, PLUMB_MAX_RANK);
     if (parts.count > (size_t)input->rank && strcmp(text, "1") != 0)
@@ -61,14 +58,14 @@ static plumb_error *read_sizes(arena *pool, const char *key, const char *text, m
     return NULL;
 }
 
-static plumb_error *split_key(const served_model *s, const char *key, size_t index, name_list *out)
+static plumb_error *split_key(const pipe_model *s, const char *key, size_t index, name_list *out)
 {
-    const char *text = served_option(s, key);
+    const char *text = pipe_model_option(s, key);
     *out = (name_list){0};
     if (!text)
         return NULL;
-    TRY(text_part(s->pool, text, ';', index, &text));
-    TRY(text_split(s->pool, text, ',', out));
+    TRY(setting_part(s->pool, text, ';', index, &text));
+    TRY(setting_split(s->pool, text, ',', out));
     if (out->count > s->model->inputs.count)
         return error_invalid("%s lists %zu shapes, and the model has %zu inputs", key, out->count,
                              s->model->inputs.count);
@@ -142,7 +139,7 @@ static void widen(model_input *input, const int64_t *min, const int64_t *max, bo
     }
 }
 
-static plumb_error *read_engine_range(served_model *s, int64_t limit)
+static plumb_error *read_engine_range(pipe_model *s, int64_t limit)
 {
     const engine_record *record = s->model->engine;
     model_range range;
@@ -156,7 +153,7 @@ static plumb_error *read_engine_range(served_model *s, int64_t limit)
             widen(&range.inputs[i], bounds->sizes[BOUND_MIN], bounds->sizes[BOUND_MAX], !p);
         }
     }
-    TRY(settle_batch(&range, served_option(s, "max"), limit));
+    TRY(settle_batch(&range, pipe_model_option(s, "max"), limit));
     return LIST_ADD(s->pool, &s->ranges, range);
 }
 
@@ -168,13 +165,13 @@ static size_t instances_named(const char *text)
     return count;
 }
 
-plumb_error *ranges_read(served_model *s)
+plumb_error *ranges_read(pipe_model *s)
 {
-    size_t count =
-        MAX(instances_named(served_option(s, "min")), instances_named(served_option(s, "max")));
+    size_t count = MAX(instances_named(pipe_model_option(s, "min")),
+                       instances_named(pipe_model_option(s, "max")));
     int64_t limit = PLUMB_MAX_BATCH;
-    TRY(setting_to_integer("max_batch_size", served_option(s, "max_batch_size"), 0, PLUMB_MAX_BATCH,
-                           &limit));
+    TRY(setting_to_integer("max_batch_size", pipe_model_option(s, "max_batch_size"), 0,
+                           PLUMB_MAX_BATCH, &limit));
     if (s->model->engine)
         return read_engine_range(s, limit);
     if (count > s->setup->instances)
@@ -195,7 +192,7 @@ plumb_error *ranges_read(served_model *s)
     return NULL;
 }
 
-plumb_error *ranges_join(const served_model *s, model_range *out)
+plumb_error *ranges_join(const pipe_model *s, model_range *out)
 {
     TRY(declare_range(s, out));
     for (size_t r = 0; r < s->ranges.count; r++) {
@@ -210,8 +207,8 @@ plumb_error *ranges_join(const served_model *s, model_range *out)
     return NULL;
 }
 
-plumb_error *range_drawing(arena *pool, const model_range *all, int64_t size, bool one_row,
-                           plumb_input_options *out)
+plumb_error *range_input_options(arena *pool, const model_range *all, int64_t size, bool one_row,
+                                 plumb_input_options *out)
 {
     plumb_input_shape *shapes;
     TRY(ARENA_NEW(pool, shapes, all->count));
@@ -227,79 +224,4 @@ plumb_error *range_drawing(arena *pool, const model_range *all, int64_t size, bo
     }
     *out = (plumb_input_options){sizeof *out, .shapes = shapes, all->count, .infer = true};
     return NULL;
-}
-
-static plumb_error *check_at(const served_model *s, const model_range *all, const char *given,
-                             int64_t size, plumb_findings **out)
-{
-    plumb_input_options drawing;
-    TRY(range_drawing(s->pool, all, size, true, &drawing));
-    plumb_runner_options running = {sizeof running, .stop = s->stop};
-    plumb_check_options options = {sizeof options, .runner_options = &running,
-                                   .input_options = &drawing};
-    options.load_inputs = (plumb_names){&given, given != NULL};
-    return batch_check_with(s->registry, s->model, &options, out);
-}
-
-plumb_error *range_check_batch(const served_model *s, const model_range *all, const char *inputs,
-                               const char *remedy, bool *ran)
-{
-    plumb_findings *findings = NULL;
-    const plumb_finding *found;
-    plumb_error *err = check_at(s, all, inputs, CHECKED_SIZE, &findings);
-    if (err) {
-        plumb_error_free(err);
-        err = check_at(s, all, inputs, INT32_MAX, &findings);
-    }
-    *ran = !err;
-    TRY(err);
-    for (size_t i = 0; !err && (found = plumb_findings_at(findings, i)); i++) {
-        if (found->level != PLUMB_FINDING_FAULT)
-            continue;
-        err = error_invalid("%s; mend the model, or %s", found->message, remedy);
-        if (found->node && span_starts(span_of(found->node), "polygraphy_unnamed"))
-            err = plumb_error_wrap(err, "a %s node that has no name", found->op);
-        else if (found->node)
-            err = plumb_error_wrap(err, "its node '%s' (%s)", found->node, found->op);
-    }
-    plumb_findings_free(findings);
-    return plumb_error_wrap(err, "%s cannot be batched", s->model->path);
-}
-
-static plumb_error *check_ranges(const served_model *s)
-{
-    model_range all;
-    bool ran = true;
-    TRY(ranges_join(s, &all));
-    plumb_error *err = all.max == 1 ? NULL
-                                    : range_check_batch(s, &all, served_option(s, "load_inputs"),
-                                                        "set max to 1", &ran);
-    return ran ? err
-               : plumb_error_wrap(err,
-                                  "with max above 1 the model must pass `plumb check batch`, whose "
-                                  "--load-inputs is the key load_inputs here");
-}
-
-static bool only_tries(const served_model *s)
-{
-    const char *asked = served_option(s, "check_batch");
-    return asked && names_match(asked, "try");
-}
-
-plumb_error *ranges_check_batch(const served_model *s)
-{
-    return only_tries(s) || setting_is_off(served_option(s, "check_batch")) ? NULL
-                                                                            : check_ranges(s);
-}
-
-void ranges_try_batch(served_model *s)
-{
-    plumb_error *err = only_tries(s) ? check_ranges(s) : NULL;
-    if (err)
-        observe_log(s->setup->observer, PLUMB_LOG_WARNING,
-                    "Each request to node '%s' runs alone: %s", s->setup->node,
-                    plumb_error_message(err));
-    for (size_t i = 0; err && i < s->ranges.count; i++)
-        s->ranges.items[i].min = s->ranges.items[i].max = 1;
-    plumb_error_free(err);
 }

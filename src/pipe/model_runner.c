@@ -1,35 +1,17 @@
-/* Choosing and opening the runner of a served model, and keeping its engine in a cache. */
+/* Choosing and opening the runner of a pipe's model. */
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "base/digest.h"
 #include "base/parallel.h"
-#include "base/path.h"
 #include "engine/naming.h"
-#include "engine/runner.h"
 #include "pipe/model.h"
 #include "pipe/placement.h"
 #include "runner/locate.h"
 #include "runner/tensorrt.h"
 
 static const char *const editing_keys[] = {EDITING_KEYS};
-static const char *const batching_keys[] = {"min", "max", "max_batch_size", "check_batch"};
 
-typedef struct {
-    runner_spec spec;
-    bool builds; /* It is one of Plumb's engines. */
-    bool may_be_tensorrt;
-    engine_site site;
-} runner_choice;
-
-/* Whatever is wrong with the file is no fault of the configuration's values. */
-static plumb_error *load(const served_model *s, const char *path, const plumb_model **out)
-{
-    plumb_error *err = model_load_in(s->pool, path, NULL, (plumb_model **)out);
-    return err && plumb_error_code(err) == PLUMB_INVALID ? error_recode(err, PLUMB_IO) : err;
-}
-
-static plumb_error *try_runner(const served_model *s, const char *text, int64_t gpu,
+static plumb_error *try_runner(const pipe_model *s, const char *text, int64_t gpu,
                                runner_choice *out)
 {
     int64_t threads = MAX(parallel_cores() / (int64_t)s->setup->instances, 1);
@@ -38,17 +20,17 @@ static plumb_error *try_runner(const served_model *s, const char *text, int64_t 
     if (spec_get(&out->spec, "model") || spec_get(&out->spec, "precision"))
         return error_invalid("give model and precision as keys of the node, and not in `runner`");
     TRY(runner_is_engine(s->pool, out->spec.name, &out->builds));
-    TRY(setting_to_integer("threads", served_option(s, "threads"), 1, 1024, &threads));
+    TRY(setting_to_integer("threads", pipe_model_option(s, "threads"), 1, 1024, &threads));
     TRY(place_on_threads(s->pool, &out->spec, threads));
     TRY(place_on_gpu(s->pool, &out->spec, gpu));
     return out->builds ? engine_find_site(s->pool, &out->spec, s->model, &out->site) : NULL;
 }
 
-static plumb_error *choose_runner(const served_model *s, runner_choice *out)
+static plumb_error *choose_runner(const pipe_model *s, runner_choice *out)
 {
-    const char *named = served_option(s, "runner"), *cpu = NULL;
+    const char *named = pipe_model_option(s, "runner"), *cpu = NULL;
     int64_t gpu = NO_GPU;
-    TRY(setting_to_integer("device_id", served_option(s, "device_id"), NO_GPU, 1023, &gpu));
+    TRY(setting_to_integer("device_id", pipe_model_option(s, "device_id"), NO_GPU, 1023, &gpu));
     if (named || s->model->engine)
         return try_runner(s, named ? named : "engine", gpu, out);
     plumb_error *err = try_runner(s, "cuda", gpu, out);
@@ -80,7 +62,7 @@ static bool same_range(const model_range *a, const model_range *b)
     return same;
 }
 
-static plumb_error *add_profile(const served_model *s, const model_range *range, size_t number,
+static plumb_error *add_profile(const pipe_model *s, const model_range *range, size_t number,
                                 runner_spec *spec)
 {
     static const char *const bounds[] = {"min", "opt", "max"};
@@ -88,7 +70,8 @@ static plumb_error *add_profile(const served_model *s, const model_range *range,
         for (size_t i = 0; i < range->count; i++) {
             const model_input *input = &range->inputs[i];
             buffer text = {0};
-            spec_add_shape(&text, s->fed.items[i], input->rank, b ? input->max : input->min);
+            spec_add_shape(&text, s->input_names.items[i], input->rank,
+                           b ? input->max : input->min);
             plumb_option option = {arena_printf(s->pool, "%s%zu", bounds[b], number),
                                    buffer_finish(&text, s->pool)};
             if (!option.key || !option.value)
@@ -102,7 +85,7 @@ static plumb_error *add_profile(const served_model *s, const model_range *range,
 
 /* One for each range, tuned for its max. A run takes the first that holds it, so the smallest lead.
  */
-static plumb_error *add_profiles(const served_model *s, runner_spec *spec)
+static plumb_error *add_profiles(const pipe_model *s, runner_spec *spec)
 {
     LIST(const model_range *) distinct = {0};
     for (size_t r = 0; r < s->ranges.count; r++) {
@@ -122,7 +105,7 @@ static plumb_error *add_profiles(const served_model *s, runner_spec *spec)
     return NULL;
 }
 
-static plumb_error *add_tensorrt_profile(const served_model *s, runner_spec *spec)
+static plumb_error *add_tensorrt_profile(const pipe_model *s, runner_spec *spec)
 {
     static const char *const keys[] = {TENSORRT_PROFILE_KEYS};
     model_range all;
@@ -131,7 +114,7 @@ static plumb_error *add_tensorrt_profile(const served_model *s, runner_spec *spe
         buffer text = {0};
         for (size_t i = 0; i < all.count; i++) {
             buffer_puts(&text, i ? "," : "");
-            spec_add_shape(&text, s->fed.items[i], all.inputs[i].rank,
+            spec_add_shape(&text, s->input_names.items[i], all.inputs[i].rank,
                            b ? all.inputs[i].max : all.inputs[i].min);
         }
         const char *value = buffer_finish(&text, s->pool);
@@ -140,18 +123,18 @@ static plumb_error *add_tensorrt_profile(const served_model *s, runner_spec *spe
     return NULL;
 }
 
-static plumb_error *open_runner(served_model *s, const runner_spec *spec, const plumb_model *model)
+static plumb_error *open_runner(pipe_model *s, const runner_spec *spec, const plumb_model *model)
 {
     plumb_runner_options options = {sizeof options, .observer = s->setup->observer, s->stop,
                                     .device_outputs = s->memory != NULL};
     const char *text = spec_text(s->pool, spec);
-    s->fed = names_of(&model->input_names);
+    s->input_names = names_of(&model->input_names);
     return text ? runner_open_in(s->pool, s->registry, text, model, &options, &s->runner)
                 : error_no_memory();
 }
 
 /* False if it is not there. */
-static bool open_tensorrt(served_model *s, const runner_choice *choice, const plumb_model *model)
+static bool open_tensorrt(pipe_model *s, const runner_choice *choice, const plumb_model *model)
 {
     const char *gpu = spec_get(&choice->spec, "gpu");
     runner_spec spec = {"trt"};
@@ -168,90 +151,13 @@ static bool open_tensorrt(served_model *s, const runner_choice *choice, const pl
     return false;
 }
 
-static plumb_error *digest_files(arena *pool, digest *hash, const char *path)
+static plumb_error *build(pipe_model *s, runner_choice *choice)
 {
-    name_list files = {0};
-    blob *bytes;
-    if (path && path_is_folder(path))
-        TRY(path_glob(pool, path, "*.[nN][pP][yYzZ]", &files));
-    else if (path && access(path, R_OK) == 0)
-        TRY(LIST_ADD(pool, &files, path));
-    for (size_t i = 0; i < files.count; i++) {
-        TRY(blob_open(files.items[i], &bytes));
-        digest_take(hash, blob_span(bytes));
-        blob_free(bytes);
-    }
-    return NULL;
-}
-
-/* What the engine is built from: the keys, then the machine, then the files. Only the first part
- * can be checked where the model is not at hand. */
-static plumb_error *make_tag(const served_model *s, const runner_choice *choice, const char **out)
-{
-    digest keys = {0}, rest = {0};
-    for (size_t i = 0; i < COUNT_OF(editing_keys); i++)
-        digest_add_text(&keys, served_option(s, editing_keys[i]));
-    /* A cache is not checked again, so it must not outlast a key that spared it the batch check. */
-    for (size_t i = 0; i < COUNT_OF(batching_keys); i++)
-        digest_add_text(&keys, served_option(s, batching_keys[i]));
-    if (choice) {
-        digest_add_text(&rest, spec_text(s->pool, &choice->spec));
-        digest_add_number(&rest, setting_is_off(served_option(s, "verify")));
-        TRY(digest_files(s->pool, &rest, served_option(s, "load_inputs")));
-        digest_add_text(&rest, choice->site.hardware);
-        digest_add_text(&rest, choice->site.version);
-        digest_take(&rest, blob_span(s->model->file.bytes));
-        for (size_t i = 0; i < s->model->tensors.count; i++)
-            if (s->model->tensors.items[i]->is_external)
-                digest_take(&rest, s->model->tensors.items[i]->bytes);
-        TRY(digest_files(s->pool, &rest, served_option(s, "calibrate_input")));
-        TRY(digest_files(s->pool, &rest, served_option(s, "calibrate_cache")));
-    }
-    const char *parts[] = {digest_text(s->pool, &keys), choice ? digest_text(s->pool, &rest) : ""};
-    *out = parts[0] && parts[1] ? arena_printf(s->pool, "%s-%s", parts[0], parts[1]) : NULL;
-    return *out ? NULL : error_no_memory();
-}
-
-/* NULL unless the cache is whole and its tag starts so. */
-static const plumb_model *load_cache(const served_model *s, const char *path, const char *tag)
-{
-    const plumb_model *cached = NULL;
-    if (!path_is_engine(path))
-        return NULL;
-    plumb_error *err = load(s, path, &cached);
-    bool fresh = !err && cached->engine->tag && span_starts(span_of(cached->engine->tag), tag);
-    if (!fresh)
-        observe_log(s->setup->observer, PLUMB_LOG_INFO, "The cache %s is stale: %s", path,
-                    err ? plumb_error_message(err) : "it has another model, keys or device");
-    plumb_error_free(err);
-    return fresh ? cached : NULL;
-}
-
-static plumb_error *add_cache(const served_model *s, const char *path, runner_choice *choice)
-{
-    struct stat status;
-    const char *tag;
-    if (stat(path, &status) == 0 && status.st_size && !path_is_engine(path)) {
-        observe_log(
-            s->setup->observer, PLUMB_LOG_WARNING,
-            "model::cache is %s, which Plumb did not write, so it is left alone and nothing "
-            "is cached; name another file",
-            path);
-        return NULL;
-    }
-    /* Made anew, since calibrating may just have written its cache. */
-    TRY(make_tag(s, choice, &tag));
-    TRY(spec_add_default(s->pool, &choice->spec, "tag", tag));
-    return spec_add_default(s->pool, &choice->spec, "save_engine", path);
-}
-
-static plumb_error *build(served_model *s, runner_choice *choice)
-{
-    const char *cache = s->cache, *timings = served_option(s, "model::timingcache");
+    const char *cache = s->cache, *timings = pipe_model_option(s, "model::timingcache");
     const plumb_model *model;
     TRY(ranges_check_batch(s));
-    TRY(model_edit(s, &model));
-    s->fed = names_of(&model->input_names);
+    TRY(pipe_model_edit(s, &model));
+    s->input_names = names_of(&model->input_names);
     if (choice->may_be_tensorrt && open_tensorrt(s, choice, model)) {
         if (cache || timings)
             observe_log(s->setup->observer, PLUMB_LOG_WARNING,
@@ -261,7 +167,7 @@ static plumb_error *build(served_model *s, runner_choice *choice)
     if (strcmp(choice->spec.name, "trt") == 0)
         TRY(add_tensorrt_profile(s, &choice->spec));
     if (cache)
-        TRY(add_cache(s, cache, choice));
+        TRY(cache_request(s, choice));
     if (timings) {
         TRY(spec_add_default(s->pool, &choice->spec, "load_timing_cache", timings));
         TRY(spec_add_default(s->pool, &choice->spec, "save_timing_cache", timings));
@@ -272,10 +178,10 @@ static plumb_error *build(served_model *s, runner_choice *choice)
 }
 
 /* An engine file as the model. A cache that stands in for a missing model has had its edits. */
-static plumb_error *open_engine_file(served_model *s, const runner_choice *choice, bool is_cache)
+static plumb_error *open_engine_file(pipe_model *s, const runner_choice *choice, bool is_cache)
 {
     for (size_t i = 0; i < COUNT_OF(editing_keys) && !is_cache; i++)
-        if (served_option(s, editing_keys[i]))
+        if (pipe_model_option(s, editing_keys[i]))
             return error_invalid("%s needs an ONNX model, and %s is an engine; remove the key",
                                  editing_keys[i], s->model->path);
     if (!is_cache)
@@ -283,30 +189,33 @@ static plumb_error *open_engine_file(served_model *s, const runner_choice *choic
     return open_runner(s, &choice->spec, s->model);
 }
 
-static plumb_error *load_model(served_model *s, const char *cache, bool *is_cache)
+static plumb_error *load_model(pipe_model *s, bool *is_cache)
 {
-    const char *path = served_option(s, "model"), *tag;
-    if (cache && (!path || access(path, F_OK) != 0)) {
-        TRY(make_tag(s, NULL, &tag));
-        if ((*is_cache = (s->model = load_cache(s, cache, tag)))) {
-            observe_log(s->setup->observer, PLUMB_LOG_WARNING,
-                        "The model is not there, so its cache %s is served", cache);
-            return NULL;
-        }
+    const char *path = pipe_model_option(s, "model");
+    if (!path || access(path, F_OK) != 0)
+        TRY(cache_load(s, NULL, &s->model));
+    if ((*is_cache = s->model)) {
+        observe_log(s->setup->observer, PLUMB_LOG_WARNING,
+                    "The model is not there, so its cache %s is served", s->cache);
+        return NULL;
     }
-    return path ? load(s, path, &s->model) : error_invalid("it needs the key `model`");
+    if (!path)
+        return error_invalid("it needs the key `model`");
+    plumb_error *err = model_load_in(s->pool, path, NULL, (plumb_model **)&s->model);
+    /* Whatever is wrong with the file is no fault of the configuration's values. */
+    return err && plumb_error_code(err) == PLUMB_INVALID ? error_recode(err, PLUMB_IO) : err;
 }
 
-static plumb_error *prepare(served_model *s, bool *is_cache, runner_choice *out)
+static plumb_error *prepare(pipe_model *s, bool *is_cache, runner_choice *out)
 {
-    TRY(load_model(s, s->cache, is_cache));
+    TRY(load_model(s, is_cache));
     TRY(ranges_read(s));
     TRY(choose_runner(s, out));
     s->memory = out->site.memory;
     return NULL;
 }
 
-plumb_error *served_describe(served_model *s, runner_spec *out)
+plumb_error *pipe_model_describe(pipe_model *s, runner_spec *out)
 {
     runner_choice choice;
     TRY(prepare(s, &(bool){false}, &choice));
@@ -314,23 +223,19 @@ plumb_error *served_describe(served_model *s, runner_spec *out)
     return NULL;
 }
 
-plumb_error *served_open(served_model *s)
+plumb_error *pipe_model_open(pipe_model *s)
 {
-    const char *cache = s->cache, *tag;
-    const plumb_model *cached = NULL;
+    const plumb_model *cached;
     bool is_cache = false;
     runner_choice choice;
     TRY(prepare(s, &is_cache, &choice));
     ranges_try_batch(s);
-    if (!choice.builds && (cache || served_option(s, "model::timingcache")))
+    if (!choice.builds && (s->cache || pipe_model_option(s, "model::timingcache")))
         return error_invalid("model::cache and model::timingcache are for Plumb's engines, and the "
                              "runner is %s; remove them",
                              choice.spec.name);
     if (s->model->engine)
         return open_engine_file(s, &choice, is_cache);
-    if (cache) {
-        TRY(make_tag(s, &choice, &tag));
-        cached = load_cache(s, cache, tag);
-    }
+    TRY(cache_load(s, &choice, &cached));
     return cached ? open_runner(s, &choice.spec, cached) : build(s, &choice);
 }

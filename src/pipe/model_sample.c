@@ -7,11 +7,11 @@
 static const int channels_first[] = {0, 3, 1, 2};
 
 static bool fits(const model_range *range, const model_input *input, const int64_t *dims,
-                 bool turned)
+                 bool channels_last)
 {
-    bool inside = !turned || (input->rank == 4 && input->min[1] == input->max[1]);
+    bool inside = !channels_last || (input->rank == 4 && input->min[1] == input->max[1]);
     for (int axis = 0; inside && axis < input->rank; axis++) {
-        int64_t size = dims[turned ? channels_first[axis] : axis];
+        int64_t size = dims[channels_last ? channels_first[axis] : axis];
         inside = range->batched && !axis ? size == 1
                                          : size >= input->min[axis] && size <= input->max[axis];
     }
@@ -60,10 +60,10 @@ static plumb_error *read_input(arena *pool, const model_range *range, const mode
     if (added != 0 && added != 1)
         return wrong_shape(range, input, given);
     memcpy(dims + added, given->dims, (size_t)given->rank * sizeof *dims);
-    out->turned = !fits(range, input, dims, false);
-    if (out->turned && !fits(range, input, dims, true))
+    out->channels_last = !fits(range, input, dims, false);
+    if (out->channels_last && !fits(range, input, dims, true))
         return wrong_shape(range, input, given);
-    if (sample_stays_on_device(given, out->turned, input->dtype, memory)) {
+    if (sample_stays_on_device(given, out->channels_last, input->dtype, memory)) {
         TRY(tensor_reshape(given, input->rank, dims, &out->tensor));
         return tensor_keep(pool, out->tensor);
     }
@@ -74,8 +74,8 @@ static plumb_error *read_input(arena *pool, const model_range *range, const mode
         return NULL;
     TRY(tensor_cast(out->tensor, input->dtype, &out->tensor));
     TRY(tensor_keep(pool, out->tensor));
-    if (out->turned) {
-        out->turned = false;
+    if (out->channels_last) {
+        out->channels_last = false;
         TRY(tensor_transpose(out->tensor, channels_first, &out->tensor));
         TRY(tensor_keep(pool, out->tensor));
     }
@@ -108,7 +108,7 @@ plumb_error *sample_read(arena *pool, const model_range *range, const char *memo
 
 static int64_t size_on(const sample_input *input, int axis)
 {
-    return input->tensor->dims[input->turned ? channels_first[axis] : axis];
+    return input->tensor->dims[input->channels_last ? channels_first[axis] : axis];
 }
 
 bool samples_match(const sample_input *a, const sample_input *b, size_t count)
@@ -129,7 +129,7 @@ bool samples_match(const sample_input *a, const sample_input *b, size_t count)
 
 static void to_float32(const sample_input *input, const void *from, float *restrict to)
 {
-    size_t channels = input->turned ? (size_t)input->tensor->dims[3] : 1;
+    size_t channels = input->channels_last ? (size_t)input->tensor->dims[3] : 1;
     size_t pixels = input->tensor->count / MAX(channels, 1);
     if (input->tensor->dtype == PLUMB_FLOAT32)
         SPREAD(float);
@@ -155,7 +155,7 @@ plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_
     uint8_t *to = NULL;
     for (int axis = 0; axis < rank; axis++)
         dims[axis] = size_on(first, axis) * (axis ? 1 : (int64_t)rows);
-    bool as_it_is = rows == 1 && !first->turned && first->tensor->dtype == dtype;
+    bool as_it_is = rows == 1 && !first->channels_last && first->tensor->dtype == dtype;
     if (!as_it_is && first->tensor->remote)
         return samples_join_on_device(samples, rows, input, dtype, dims, out);
     if (!as_it_is && can_reuse(*out, rank, dims)) {
@@ -171,7 +171,7 @@ plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_
         const sample_input *one = &samples[i][input];
         const void *from;
         TRY(plumb_tensor_data(one->tensor, &from));
-        if (one->turned || one->tensor->dtype != dtype)
+        if (one->channels_last || one->tensor->dtype != dtype)
             to_float32(one, from, (void *)to);
         else
             memcpy(to, from, size);

@@ -5,13 +5,14 @@
 #include "pipe/model.h"
 #include "tensor/transform.h"
 
-static plumb_error *read_postprocessor(served_model *s)
+static plumb_error *read_postprocessor(pipe_model *s)
 {
     static const char *const names[] = {"", "cpu", "SoftmaxCpu", "SoftmaxMax"};
-    const char *name = served_option(s, "postprocessor");
-    while (name && s->after < COUNT_OF(names) && !names_match(name, names[s->after]))
-        s->after++;
-    if (s->after == COUNT_OF(names))
+    const char *name = pipe_model_option(s, "postprocessor");
+    while (name && s->postprocessor < COUNT_OF(names) &&
+           !names_match(name, names[s->postprocessor]))
+        s->postprocessor++;
+    if (s->postprocessor == COUNT_OF(names))
         return error_refused("postprocessor is '%s', and must be cpu, SoftmaxCpu or SoftmaxMax; "
                              "any other can be a stage that comes next",
                              name);
@@ -19,9 +20,9 @@ static plumb_error *read_postprocessor(served_model *s)
 }
 
 /* Groups and nodes that name one file would each find it stale, so later ones add a number. */
-static plumb_error *choose_cache(plumb_pipe *pipe, served_model *s)
+static plumb_error *choose_cache(plumb_pipe *pipe, pipe_model *s)
 {
-    const char *path = served_option(s, "model::cache");
+    const char *path = pipe_model_option(s, "model::cache");
     if (!path)
         return NULL;
     size_t users = map_has(&pipe->caches, path) ? map_get(&pipe->caches, path) + 1 : 1;
@@ -29,14 +30,14 @@ static plumb_error *choose_cache(plumb_pipe *pipe, served_model *s)
     return s->cache ? map_set(&pipe->pool, &pipe->caches, path, users) : error_no_memory();
 }
 
-static plumb_error *serve(plumb_pipe *pipe, const plumb_stage_setup *setup, served_model **out)
+static plumb_error *open_shared(plumb_pipe *pipe, const plumb_stage_setup *setup, pipe_model **out)
 {
     TRY(ARENA_NEW(&pipe->opened, *out, 1));
-    served_model *s = *out;
-    *s = (served_model){&pipe->opened, pipe->registry, setup, .stop = pipe->options.stop};
+    pipe_model *s = *out;
+    *s = (pipe_model){&pipe->opened, pipe->registry, setup, .stop = pipe->options.stop};
     TRY(read_postprocessor(s));
     TRY(choose_cache(pipe, s));
-    TRY(served_open(s));
+    TRY(pipe_model_open(s));
     TRY(error_if_stopped(s->stop)); /* A check that is only tried takes that for a failure. */
     observe_log(setup->observer, PLUMB_LOG_INFO, "Node '%s' runs %s on %s", setup->node,
                 s->model->path, plumb_runner_runtime(s->runner));
@@ -58,16 +59,16 @@ static plumb_error *model_open(void *context, plumb_stage_setup *setup, void **o
     model_instance *m;
     TRY(ARENA_NEW(&pipe->opened, m, 1));
     if (setup->first)
-        m->served = ((model_instance *)setup->first)->served;
+        m->shared = ((model_instance *)setup->first)->shared;
     else
-        TRY(serve(pipe, setup, &m->served));
-    m->range = &m->served->ranges.items[MIN(setup->instance, m->served->ranges.count - 1)];
+        TRY(open_shared(pipe, setup, &m->shared));
+    m->range = &m->shared->ranges.items[MIN(setup->instance, m->shared->ranges.count - 1)];
     setup->min = m->range->min;
     setup->max = m->range->max;
     *out = m;
     TRY(ARENA_NEW(&pipe->opened, m->joined, m->range->count));
     TRY(arena_own(&pipe->opened, release_instance, m));
-    return plumb_context_new(m->served->runner, &m->context);
+    return plumb_context_new(m->shared->runner, &m->context);
 }
 
 /* Over the last axis, in float64. */
@@ -123,7 +124,8 @@ static plumb_error *output_value(arena *pool, postprocessor after, const plumb_t
     int64_t dims[PLUMB_MAX_RANK];
     plumb_tensor *part;
     memcpy(dims, output->dims, (size_t)output->rank * sizeof *dims);
-    dims[0] = rows > 1 ? 1 : output->rank ? dims[0] : 0;
+    if (rows > 1)
+        dims[0] = 1;
     size_t offset = output->size / rows * row;
     TRY(output->remote && after == KEEP_OUTPUTS
             ? device_tensor_part(output, offset, dims, &part)
@@ -181,7 +183,7 @@ static plumb_error *run_batch(arena *pool, model_instance *m, plumb_request **re
     TRY(tensors_new_in(pool, &inputs));
     for (size_t i = 0; i < m->range->count; i++) {
         TRY(samples_join(samples, rows, i, m->range->inputs[i].dtype, &m->joined[i]));
-        plumb_error *err = plumb_tensors_set(inputs, m->served->fed.items[i], m->joined[i]);
+        plumb_error *err = plumb_tensors_set(inputs, m->shared->input_names.items[i], m->joined[i]);
         /* What is the caller's own is not kept past the run. */
         if (m->joined[i] == samples[0][i].tensor) {
             plumb_tensor_free(m->joined[i]);
@@ -196,7 +198,7 @@ static plumb_error *run_batch(arena *pool, model_instance *m, plumb_request **re
         const plumb_value *data = plumb_request_get(requests[i], "data");
         const plumb_tensor *first = plumb_value_tensor(data);
         first = first ? first : plumb_value_tensor(plumb_value_at(data, 0));
-        postprocessor after = m->served->after;
+        postprocessor after = m->shared->postprocessor;
         after = after == KEEP_OUTPUTS && !(first && first->remote) ? OUTPUTS_TO_HOST : after;
         plumb_request_fail(requests[i], answer(pool, after, outputs, i, rows, requests[i]));
     }
@@ -216,7 +218,7 @@ static plumb_error *run_requests(arena *pool, model_instance *m, plumb_request *
     TRY(ARENA_NEW(pool, alike, count));
     TRY(ARENA_NEW(pool, done, count));
     for (size_t i = 0; i < count; i++) {
-        plumb_request_fail(requests[i], sample_read(pool, range, m->served->memory,
+        plumb_request_fail(requests[i], sample_read(pool, range, m->shared->memory,
                                                     plumb_request_get(requests[i], "data"),
                                                     all + i * range->count));
         done[i] = requests[i]->error;

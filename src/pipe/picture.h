@@ -26,9 +26,9 @@ resizer resize_as_torch;
 /* Pillow's BILINEAR, which averages when it shrinks. For uint8. */
 resizer resize_as_pillow;
 
-/* The sums that the last two take along one axis, with the taps in the host's memory. */
-typedef plumb_error *sampler(arena *pool, size_t from, size_t to, plumb_sampling *out);
-sampler sample_as_torch, sample_as_pillow;
+/* The weighted sums that the last two take along one axis, with the taps in the host's memory. */
+typedef plumb_error *tap_maker(arena *pool, size_t from, size_t to, plumb_sampling *out);
+tap_maker taps_as_torch, taps_as_pillow;
 /* Pillow rounds between its two passes, so their order shows. */
 bool pillow_shortens_first(const picture *from, const picture *to);
 

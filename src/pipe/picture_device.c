@@ -41,11 +41,11 @@ static plumb_error *borrow(resizing *r, size_t size, void **out)
     return tensor_keep(&r->pool, bytes);
 }
 
-static plumb_error *send_taps(resizing *r, sampler *sample, size_t from, size_t to,
+static plumb_error *send_taps(resizing *r, tap_maker *make_taps, size_t from, size_t to,
                               plumb_sampling *out)
 {
     void *there;
-    TRY(sample(&r->pool, from, to, out));
+    TRY(make_taps(&r->pool, from, to, out));
     size_t size = to * out->taps_each * sizeof *out->taps;
     TRY(borrow(r, size, &there));
     TRY(r->space->api.upload(r->stream, there, out->taps, size));
@@ -58,8 +58,8 @@ static plumb_error *blend(resizing *r, const picture *from, const picture *to,
 {
     plumb_redrawing what = redrawing(described(from), described(to));
     what.padding = padding;
-    TRY(send_taps(r, sample_as_torch, from->width, corner->width, &what.across));
-    TRY(send_taps(r, sample_as_torch, from->height, corner->height, &what.down));
+    TRY(send_taps(r, taps_as_torch, from->width, corner->width, &what.across));
+    TRY(send_taps(r, taps_as_torch, from->height, corner->height, &what.down));
     return r->space->api.redraw(r->stream, &what);
 }
 
@@ -71,8 +71,8 @@ static plumb_error *average(resizing *r, const picture *from, const picture *to)
     half.width = (down_first ? from : to)->width;
     TRY(borrow(r, half.height * half.width * half.channels, &half.data));
     plumb_redrawing passes[] = {redrawing(described(from), half), redrawing(half, described(to))};
-    TRY(send_taps(r, sample_as_pillow, from->width, to->width, &passes[down_first].across));
-    TRY(send_taps(r, sample_as_pillow, from->height, to->height, &passes[!down_first].down));
+    TRY(send_taps(r, taps_as_pillow, from->width, to->width, &passes[down_first].across));
+    TRY(send_taps(r, taps_as_pillow, from->height, to->height, &passes[!down_first].down));
     TRY(r->space->api.redraw(r->stream, &passes[0]));
     return r->space->api.redraw(r->stream, &passes[1]);
 }

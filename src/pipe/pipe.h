@@ -14,6 +14,8 @@
 #include "pipe/chain.h"
 #include "runner/runner.h"
 
+enum { PIPE_MOST_INSTANCES = 1024, PIPE_MOST_QUEUED = 1 << 24 }; /* For each node. */
+
 typedef struct pipe_node pipe_node;
 typedef struct position position;
 typedef struct flight flight;
@@ -97,7 +99,7 @@ typedef struct pipe_thread {
 
 struct pipe_node {
     plumb_pipe *pipe;
-    position *home;
+    position *home; /* The one that has its name and its keys. */
     LIST(instance *) instances;
     size_t max, queue_size;
     double timeout, deadline; /* In seconds. The second is 0 for none. */
@@ -113,7 +115,8 @@ struct pipe_node {
     double idle_since; /* When one last became so, with none before. */
     double usual_run;  /* In seconds. */
     size_t awaiting;   /* The queue's length when it began to wait for callers to return, or 0. */
-    size_t misses, impatience;
+    size_t misses;     /* Such waits in a row that have brought no one. */
+    size_t impatience; /* Batches that are therefore still to leave without one. */
 
     plumb_node_stats stats;
 };
@@ -170,12 +173,21 @@ typedef struct {
 
 typedef LIST(instance_group) group_list;
 
-/* open.c */
+static inline plumb_error *error_in_node(plumb_error *err, const pipe_node *node)
+{
+    return plumb_error_wrap(err, "node '%s'", node->home->name);
+}
+
+/* plan.c */
 /* Reads the configuration, makes the graph and checks every key, in a pipe that starts as {0}. It
  * opens no stage, so there is only its `pool` to free. */
 plumb_error *pipe_plan(plumb_pipe *pipe, const plumb_pipe_options *options, group_list *out);
+
+/* open.c */
 plumb_error *pipe_open_with(const runner_registry *registry, const plumb_pipe_options *options,
                             plumb_pipe **out);
+/* An error in a child of the process that opened it, where its threads are gone. */
+plumb_error *pipe_check_process(const plumb_pipe *pipe);
 
 /* call.c */
 /* This thread runs a batch of the first node itself, if those usually take less than `brief_s`. */
@@ -189,7 +201,7 @@ size_t pipe_backlog(plumb_pipe *pipe, bool *full);
 
 /* graph.c */
 /* Makes the positions, and for each node an empty one. */
-plumb_error *graph_build(plumb_pipe *pipe);
+plumb_error *pipe_graph_build(plumb_pipe *pipe);
 /* Notes that a node calls the graph of a root, which must not lead back to it. */
 plumb_error *graph_add_jump(plumb_pipe *pipe, const char *node, const char *root);
 
@@ -204,12 +216,10 @@ void flight_free(flight *f);
 void flight_land(flight *f);
 /* The same for one that never started. Takes the error. */
 void flight_refuse(flight *f, plumb_error *err);
-/* Leaves a request with an error, which it takes, and no result. */
-void request_refuse(plumb_request *request, plumb_error *err);
 __attribute__((returns_nonnull)) plumb_error *error_late(const flight *f);
 
 /* queue.c, with the lock */
-bool queue_is_full(const pipe_node *node, const request_terms *terms);
+bool queue_is_full(const pipe_node *node, const request_scheduling *scheduling);
 void queue_add(pipe_node *node, job *j, double now);
 /* Gives an idle instance a batch that is ready. Else NULL, and *again is lowered to when one may
  * be. */
@@ -239,16 +249,15 @@ void scheduler_stop(plumb_pipe *pipe);
 void scheduler_wait(plumb_pipe *pipe, pthread_cond_t *condition, double until);
 void condition_init(pthread_cond_t *condition);
 
-/* What this thread is doing for pipes, the innermost first. */
-typedef struct errand {
+/* A stage or a callback that this thread is inside of. They nest, as on its stack. */
+typedef struct pipe_frame {
     const plumb_pipe *pipe;
     const pipe_node *node; /* NULL outside a stage. */
-    const struct errand *outer;
+    const struct pipe_frame *outer;
     const pipe_call *caller; /* Whose own batch it is running. May be NULL. */
-} errand;
+} pipe_frame;
 
-const errand *errand_in(const plumb_pipe *pipe);
-/* An error in a child of the process that opened it, where its threads are gone. */
-plumb_error *pipe_check_process(const plumb_pipe *pipe);
+/* NULL unless this thread is inside one of that pipe's stages or callbacks. */
+const pipe_frame *pipe_frame_in(const plumb_pipe *pipe);
 
 #endif

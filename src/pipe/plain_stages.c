@@ -9,9 +9,9 @@ static plumb_error *read_max(arena *pool, plumb_stage_setup *setup)
     int64_t max = 1;
     if (!text)
         return NULL;
-    TRY(text_part(pool, text, ';', setup->instance, &text));
-    TRY(text_part(pool, text, ',', 0, &text));
-    TRY(text_part(pool, text, 'x', 0, &text));
+    TRY(setting_part(pool, text, ';', setup->instance, &text));
+    TRY(setting_part(pool, text, ',', 0, &text));
+    TRY(setting_part(pool, text, 'x', 0, &text));
     TRY(setting_to_integer("max", text, 1, PLUMB_MAX_BATCH, &max));
     setup->max = (size_t)max;
     return NULL;
@@ -56,8 +56,8 @@ static plumb_error *map_reduce_open(void *context, plumb_stage_setup *setup, voi
     const char *merge = plumb_stage_option(setup, "merge");
     TRY(jump_open(context, setup, out));
     jump *j = *out;
-    TRY(text_split(&j->pipe->pool, split ? split : "data", ',', &j->split));
-    TRY(text_split(&j->pipe->pool, merge ? merge : "result", ',', &j->merge));
+    TRY(setting_split(&j->pipe->pool, split ? split : "data", ',', &j->split));
+    TRY(setting_split(&j->pipe->pool, merge ? merge : "result", ',', &j->merge));
     for (size_t i = 0; i < j->merge.count; i++)
         if (strcmp(j->merge.items[i], "result") == 0)
             return NULL;
@@ -82,7 +82,7 @@ static plumb_error *make_part(const jump *j, const plumb_request *whole, size_t 
                               plumb_request *out)
 {
     TRY(request_update(out, whole, NULL));
-    out->terms.deadline = whole->terms.deadline;
+    out->scheduling.deadline = whole->scheduling.deadline;
     for (size_t i = 0; i < j->split.count; i++) {
         const plumb_value *item =
             plumb_value_at(plumb_request_get(whole, j->split.items[i]), index);
@@ -110,16 +110,16 @@ static plumb_error *merge_key(const char *key, plumb_request *parts, size_t coun
 static plumb_error *gather(const jump *j, plumb_request *parts, size_t count, plumb_request *whole)
 {
     for (size_t i = 0; i < count; i++) {
-        plumb_string cause = plumb_value_bytes(plumb_request_get(&parts[i], "error"));
+        plumb_string cause = request_cause(&parts[i]);
         if (plumb_request_get(&parts[i], "result"))
             continue;
         plumb_error *err =
             plumb_error_new(parts[i].error ? plumb_error_code(parts[i].error) : PLUMB_RUNTIME,
-                            "%.*s", (int)MIN(cause.size, 4096), cause.size ? cause.data : "");
+                            "%.*s", (int)cause.size, cause.data);
         err = j->split.count ? plumb_error_wrap(err, "element %zu", i) : err;
         if (parts[i].error)
             return err;
-        request_decline(whole, err);
+        request_fail_softly(whole, err);
         return NULL;
     }
     for (size_t i = 0; i < j->merge.count; i++)

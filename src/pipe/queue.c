@@ -14,28 +14,28 @@ enum { GROUPS_IN_VIEW = 16, MOST_MISSES = 6 };
 /* A shorter wait costs more in waking threads than it can save. */
 #define LEAST_GRACE 100e-6
 
-static const request_terms *terms_of(const job *j)
+static const request_scheduling *scheduling_of(const job *j)
 {
-    static const request_terms usual;
-    return j->flight->request ? &j->flight->request->terms : &usual;
+    static const request_scheduling usual;
+    return j->flight->request ? &j->flight->request->scheduling : &usual;
 }
 
-bool queue_is_full(const pipe_node *node, const request_terms *terms)
+bool queue_is_full(const pipe_node *node, const request_scheduling *scheduling)
 {
     size_t alike = 0;
-    for (const job *j = terms->most_queued ? node->queue.first : NULL; j; j = j->next)
-        alike += terms_of(j)->priority == terms->priority;
+    for (const job *j = scheduling->most_queued ? node->queue.first : NULL; j; j = j->next)
+        alike += scheduling_of(j)->priority == scheduling->priority;
     return node->queue.count + node->coming >= node->queue_size ||
-           (terms->most_queued && alike >= terms->most_queued);
+           (scheduling->most_queued && alike >= scheduling->most_queued);
 }
 
 void queue_add(pipe_node *node, job *j, double now)
 {
-    size_t priority = terms_of(j)->priority;
+    size_t priority = scheduling_of(j)->priority;
     job **link = &node->queue.first;
     j->queued_at = now;
     node->behind += j->at->repeats;
-    while (priority && *link && terms_of(*link)->priority <= priority)
+    while (priority && *link && scheduling_of(*link)->priority <= priority)
         link = &(*link)->next;
     if (!priority || !*link) {
         jobs_add(&node->queue, j);
@@ -192,7 +192,7 @@ static instance *take_after_delay(pipe_node *node, const job *first, size_t most
     for (const job *j = first; j && rows < most; j = j->next) {
         if (j->group != first->group)
             continue;
-        rows += MAX(terms_of(j)->rows, 1);
+        rows += MAX(scheduling_of(j)->rows, 1);
         count += rows <= most || !count;
         preferred = rows <= most && is_preferred(node, rows) ? count : preferred;
         until = fmin(until, j->queued_at + node->delay);

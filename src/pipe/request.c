@@ -144,7 +144,7 @@ plumb_error *request_answer(plumb_request *request, plumb_tensor *tensor)
     return err;
 }
 
-void request_decline(plumb_request *request, plumb_error *cause)
+void request_fail_softly(plumb_request *request, plumb_error *cause)
 {
     plumb_request_remove(request, "result");
     plumb_request_fail(request, plumb_request_set(request, "error",
@@ -152,16 +152,31 @@ void request_decline(plumb_request *request, plumb_error *cause)
     plumb_error_free(cause);
 }
 
-void request_blame(plumb_request *request, const char *kind, const char *name)
+plumb_string request_cause(const plumb_request *request)
+{
+    enum { MOST_SHOWN = 4096 };
+    plumb_string cause = plumb_value_bytes(plumb_request_get(request, "error"));
+    return (plumb_string){cause.size ? cause.data : "", MIN(cause.size, MOST_SHOWN)};
+}
+
+void request_wrap_error(plumb_request *request, const char *kind, const char *name)
 {
     if (request->error) {
         request->error = plumb_error_wrap(request->error, "%s '%s'", kind, name);
         plumb_request_remove(request, "result");
     } else if (!plumb_request_get(request, "result")) {
-        plumb_string cause = plumb_value_bytes(plumb_request_get(request, "error"));
+        plumb_string cause = request_cause(request);
         if (!cause.size)
             cause = (plumb_string){"it gave no result", strlen("it gave no result")};
-        request_decline(request, error_invalid("%s '%s': %.*s", kind, name,
-                                               (int)MIN(cause.size, 4096), cause.data));
+        request_fail_softly(
+            request, error_invalid("%s '%s': %.*s", kind, name, (int)cause.size, cause.data));
     }
+}
+
+void request_refuse(plumb_request *request, plumb_error *err)
+{
+    request_reset(request);
+    plumb_error_free(
+        plumb_request_set(request, "error", plumb_value_of_text(plumb_error_message(err))));
+    request->error = err;
 }

@@ -17,16 +17,16 @@ typedef struct {
     size_t priority;    /* It overtakes those with a higher number. */
     size_t most_queued; /* It is refused if that many of its priority are waiting. */
     double deadline;    /* By clock_seconds. */
-    bool is_token;     /* Its stage changes nothing in it but the result, so it needs no undoing. */
-    bool more_to_come; /* Its submitter will call pipe_dispatch, and no batch need leave before. */
-} request_terms;
+    bool needs_no_undo; /* Its stage changes nothing in it but the result. */
+    bool more_to_come;  /* Its submitter will call pipe_dispatch, and no batch need leave before. */
+} request_scheduling;
 
 /* Starts as {0}. */
 struct plumb_request {
     request_entry *entries;
     size_t count, capacity;
     plumb_error *error;
-    request_terms terms;
+    request_scheduling scheduling;
     double queue_s; /* Its last call's time in queues. */
 };
 
@@ -40,11 +40,15 @@ plumb_error *request_update(plumb_request *to, const plumb_request *from, const 
 void request_reset(plumb_request *request);
 /* Takes the caller's reference to the tensor. */
 plumb_error *request_answer(plumb_request *request, plumb_tensor *tensor);
+/* Leaves it with an error, which it takes, and no result. */
+void request_refuse(plumb_request *request, plumb_error *err);
 /* A soft failure. Takes the error. */
-void request_decline(plumb_request *request, plumb_error *cause);
+void request_fail_softly(plumb_request *request, plumb_error *cause);
+/* The text under "error", cut to a size for a message. It is empty if there is none. */
+plumb_string request_cause(const plumb_request *request);
 /* Puts a place ahead of its error, or of the cause of its soft failure. One that has a result is
  * left alone. */
-void request_blame(plumb_request *request, const char *kind, const char *name);
+void request_wrap_error(plumb_request *request, const char *kind, const char *name);
 
 /* "float32 (2, 3)", "bytes" and so on. Accepts NULL. */
 void value_describe_kind(buffer *out, const plumb_value *value);

@@ -125,7 +125,7 @@ plumb_error *resize_as_torch(const picture *from, const picture *to)
     return interpolate(from, to, corners_aligned);
 }
 
-plumb_error *sample_as_torch(arena *pool, size_t from, size_t to, plumb_sampling *out)
+plumb_error *taps_as_torch(arena *pool, size_t from, size_t to, plumb_sampling *out)
 {
     plumb_tap *taps;
     TRY(ARENA_NEW(pool, taps, 2 * to));
@@ -170,7 +170,7 @@ static plumb_error *make_windows(arena *pool, size_t from, size_t to, window **o
     return NULL;
 }
 
-plumb_error *sample_as_pillow(arena *pool, size_t from, size_t to, plumb_sampling *out)
+plumb_error *taps_as_pillow(arena *pool, size_t from, size_t to, plumb_sampling *out)
 {
     size_t widest = 0;
     plumb_tap *taps;

@@ -6,11 +6,11 @@
 #include "base/process.h"
 #include "pipe/pipe.h"
 
-static _Thread_local const errand *errands;
+static _Thread_local const pipe_frame *frames;
 
-const errand *errand_in(const plumb_pipe *pipe)
+const pipe_frame *pipe_frame_in(const plumb_pipe *pipe)
 {
-    const errand *e = errands;
+    const pipe_frame *e = frames;
     while (e && e->pipe != pipe)
         e = e->outer;
     return e;
@@ -77,7 +77,7 @@ const pipe_node *scheduler_full_node(const flight *f)
         return NULL;
     for (size_t i = 0; i < f->entry->route.count; i++) {
         const pipe_node *node = f->entry->route.items[i]->node;
-        if (queue_is_full(node, &f->request->terms))
+        if (queue_is_full(node, &f->request->scheduling))
             return node;
     }
     return NULL;
@@ -121,7 +121,7 @@ static void end_job(job *j, double now, flight **landed)
 
 static void call_back(plumb_pipe *pipe, flight *landed)
 {
-    errand mine = {pipe, NULL, errands};
+    pipe_frame mine = {pipe, NULL, frames};
     flight *in_order = NULL;
     size_t count = 0;
     for (flight *f; (f = landed); in_order = f) {
@@ -129,7 +129,7 @@ static void call_back(plumb_pipe *pipe, flight *landed)
         f->next = in_order;
     }
     pthread_mutex_unlock(&pipe->lock);
-    errands = &mine;
+    frames = &mine;
     for (flight *f; (f = in_order); count++) {
         plumb_pipe_done *done = f->done;
         plumb_request *request = f->request;
@@ -139,7 +139,7 @@ static void call_back(plumb_pipe *pipe, flight *landed)
         if (done)
             done(context, request);
     }
-    errands = mine.outer;
+    frames = mine.outer;
     pthread_mutex_lock(&pipe->lock);
     while (count--)
         scheduler_end_call(pipe);
@@ -168,19 +168,19 @@ static void settle(plumb_pipe *pipe, job *done, job *arrived, pipe_call *caller,
 static void expire(job *j)
 {
     plumb_request_fail(&j->request, error_late(j->flight));
-    request_blame(&j->request, "node", j->at->name);
+    request_wrap_error(&j->request, "node", j->at->name);
 }
 
 void scheduler_run(instance *i, pipe_call *caller)
 {
     pipe_node *node = i->node;
     plumb_pipe *pipe = node->pipe;
-    errand mine = {pipe, node, errands, caller};
+    pipe_frame mine = {pipe, node, frames, caller};
     job_list arrived = {0};
     job *batch = i->batch.first;
     size_t count = 0, failures = 0;
     pthread_mutex_unlock(&pipe->lock);
-    errands = &mine;
+    frames = &mine;
     double started = clock_seconds();
     for (job *j = batch; j; j = j->next) {
         if (j->flight->deadline <= started)
@@ -191,11 +191,11 @@ void scheduler_run(instance *i, pipe_call *caller)
     chain_run(i->chain, i->requests, count);
     double ended = clock_seconds();
     for (job *j = batch; j; j = j->next) {
-        request_blame(&j->request, "node", j->at->name);
+        request_wrap_error(&j->request, "node", j->at->name);
         failures += !plumb_request_get(&j->request, "result");
         flight_advance(j, &arrived);
     }
-    errands = mine.outer;
+    frames = mine.outer;
     pthread_mutex_lock(&pipe->lock);
     node->stats.expired += i->batch.count - count;
     node->stats.failures += failures - (i->batch.count - count);

@@ -1,3 +1,4 @@
+/* The values that requests hold, which are counted by reference. */
 #include <stdatomic.h>
 
 #include "base/memory.h"

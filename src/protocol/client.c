@@ -10,7 +10,6 @@
 #include "base/library.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "base/text_file.h"
 #include "format/json.h"
 #include "protocol/codec.h"
 
@@ -47,59 +46,6 @@ typedef struct {
     long grpc_status;
     const char *grpc_message;
 } transfer;
-
-static plumb_error *split_path(arena *pool, const char *path, server_address *out)
-{
-    const char *name = path + strlen("/v2/models/"), *rest = strchrnul(name, '/');
-    const char *version =
-        span_starts(span_of(rest), "/versions/") ? rest + strlen("/versions/") : "";
-    out->model = percent_decode(pool, (span){(const uint8_t *)name, (size_t)(rest - name)});
-    out->version = arena_text(pool, version, strcspn(version, "/"));
-    return out->model && out->version ? NULL : error_no_memory();
-}
-
-plumb_error *address_parse(arena *pool, const char *url, server_address *out)
-{
-    static const char *const schemes[] = {"http", "https", "grpc", "grpcs"};
-    const char *colon = strstr(url, "://"), *host = colon ? colon + 3 : url;
-    size_t scheme = 0, host_size = strcspn(host, "/");
-    while (colon && scheme < COUNT_OF(schemes) &&
-           !span_is_word((span){(const uint8_t *)url, (size_t)(colon - url)}, schemes[scheme]))
-        scheme++;
-    if (memchr(host, '@', host_size))
-        return error_invalid("a URL cannot hold a user or a password; put a token in PLUMB_TOKEN");
-    if (scheme == COUNT_OF(schemes) || !host_size || strpbrk(host, " ?#"))
-        return error_invalid("'%s' is no server's URL; write one such as http://localhost:8000 or "
-                             "grpc://localhost:8001",
-                             url);
-    const char *path = strstr(host, "/v2/models/");
-    size_t size = path ? (size_t)(path - host) : strlen(host);
-    while (host[size - 1] == '/')
-        size--;
-    if (!path && size >= host_size + 3 && strncmp(host + size - 3, "/v2", 3) == 0)
-        size -= 3;
-    *out = (server_address){arena_printf(pool, "%s://%.*s", schemes[scheme % 2], (int)size, host),
-                            arena_text(pool, host, host_size), scheme >= 2, "", ""};
-    if (!out->base || !out->host)
-        return error_no_memory();
-    return path ? split_path(pool, path, out) : NULL;
-}
-
-plumb_error *token_read(arena *pool, const char *path, const char **out)
-{
-    name_list lines = {0};
-    *out = getenv("PLUMB_TOKEN");
-    if (path)
-        TRY(plumb_error_wrap(text_read_entries(pool, path, &lines), "the token"));
-    if (path)
-        *out = lines.count == 1 ? lines.items[0] : "";
-    bool sound = !*out || **out;
-    for (const char *c = *out; c && *c; c++)
-        sound &= *c > ' ' && *c <= '~';
-    return sound ? NULL
-                 : error_invalid("%s must hold a token, which is one word of ASCII",
-                                 path ? path : "PLUMB_TOKEN");
-}
 
 static size_t take_body(char *bytes, size_t size, size_t count, void *context)
 {
@@ -198,24 +144,16 @@ plumb_error *client_open(arena *pool, const client_options *options, kserve_clie
     return NULL;
 }
 
-void route_add(buffer *url, const char *route, const char *name, const char *version)
-{
-    for (const char *c = route; *c; c++) {
-        const char *end = *c == '[' ? strchr(c, ']') : NULL;
-        if (end && !*(end[-1] == 'N' ? name : version))
-            c = end;
-        else if (*c == 'N' || *c == 'V')
-            percent_encode(url, *c == 'N' ? name : version, "");
-        else if (*c != '[' && *c != ']')
-            buffer_add(url, c, 1);
-    }
-}
-
 static plumb_error *add_header(transfer *t, const char *line)
 {
     struct curl_slist *longer = line ? curl.curl_slist_append(t->headers, line) : NULL;
     t->headers = longer ? longer : t->headers;
     return longer ? NULL : error_no_memory();
+}
+
+static plumb_error *add_token(transfer *t, const char *token)
+{
+    return token ? add_header(t, arena_printf(t->pool, "Authorization: Bearer %s", token)) : NULL;
 }
 
 static plumb_error *prepare(kserve_client *client, transfer *t, rpc call, void *request)
@@ -241,8 +179,7 @@ static plumb_error *prepare(kserve_client *client, transfer *t, rpc call, void *
         TRY(add_header(t, "TE: trailers"));
     if (json_size != ALL_JSON)
         TRY(add_header(t, arena_printf(t->pool, JSON_SIZE_HEADER ": %zu", json_size)));
-    if (options->token)
-        TRY(add_header(t, arena_printf(t->pool, "Authorization: Bearer %s", options->token)));
+    TRY(add_token(t, options->token));
     for (size_t i = 0; i < options->headers.count; i++)
         TRY(add_header(t, options->headers.items[i]));
     if (!whole || SET(URL, whole))
@@ -372,8 +309,7 @@ static plumb_error *perform_get(kserve_client *client, transfer *t)
 {
     const client_options *options = client->options;
     long status = 0;
-    if (options->token)
-        TRY(add_header(t, arena_printf(t->pool, "Authorization: Bearer %s", options->token)));
+    TRY(add_token(t, options->token));
     if (SET(URL, options->address.base))
         return error_no_memory();
     SET(HTTPGET, 1L);

@@ -13,7 +13,10 @@ typedef struct {
     const char *model, *version; /* Empty if it does not say. */
 } server_address;
 
+/* address.c */
 plumb_error *address_parse(arena *pool, const char *url, server_address *out);
+/* Appends the path of a call over HTTP. */
+void route_add(buffer *url, const char *route, const char *name, const char *version);
 
 typedef struct {
     server_address address;
@@ -41,9 +44,8 @@ plumb_error *request_choose_form(arena *pool, const server_metadata *server,
 plumb_error *client_list_models(kserve_client *client, arena *pool, name_list *out);
 /* A server's refusal, from its body or its gRPC message. */
 __attribute__((returns_nonnull)) plumb_error *error_of_status(long status, bool grpc, span text);
-/* Appends the path of a call over HTTP. */
-void route_add(buffer *url, const char *route, const char *name, const char *version);
 
+/* token.c */
 /* The token in a file, or if that is NULL in PLUMB_TOKEN. *out is NULL if there is none. */
 plumb_error *token_read(arena *pool, const char *path, const char **out);
 

@@ -91,7 +91,7 @@ static plumb_error *read_json(arena *pool, message_kind kind, span text, void **
     return pb_from_tree(pool, schema_of(kind), outer.first ? &outer : tree, false, out);
 }
 
-static plumb_error *read_bare(arena *pool, span bytes, infer_message *message)
+static plumb_error *read_without_json(arena *pool, span bytes, infer_message *message)
 {
     TRY(wire_tensor_add(pool, &message->inputs, NULL, NULL));
     message->inputs.items[0]->data = bytes;
@@ -112,7 +112,7 @@ plumb_error *message_read(arena *pool, message_kind kind, blob *body, size_t jso
     if ((kind.grpc || (divided && !json_size)) && !(*out = pb_new(pool, schema_of(kind))))
         return error_no_memory();
     if (divided && !json_size)
-        return read_bare(pool, tail, *out);
+        return read_without_json(pool, tail, *out);
     pb_decoder decoder = {pool, .allowance = &(size_t){MOST_DECODED_BYTES}};
     TRY(plumb_error_wrap(kind.grpc ? pb_decode(&decoder, schema_of(kind), bytes, *out)
                                    : read_json(pool, kind, bytes, out),
@@ -158,7 +158,7 @@ static plumb_error *pack(arena *pool, message_kind kind, infer_message *message)
 }
 
 /* Triton's clients stumble over an empty object there. */
-static void add_parameters(buffer *out, const entry_list *parameters)
+static void write_parameters(buffer *out, const entry_list *parameters)
 {
     for (size_t i = 0; i < parameters->count; i++) {
         const parameter *value = parameters->items[i]->message;
@@ -176,7 +176,7 @@ static void add_parameters(buffer *out, const entry_list *parameters)
         buffer_puts(out, "}");
 }
 
-static plumb_error *add_tensor(buffer *out, const wire_tensor *tensor)
+static plumb_error *write_tensor(buffer *out, const wire_tensor *tensor)
 {
     buffer_puts(out, "{\"name\":");
     json_add_string(out, tensor->name);
@@ -190,7 +190,7 @@ static plumb_error *add_tensor(buffer *out, const wire_tensor *tensor)
         }
         buffer_puts(out, "]");
     }
-    add_parameters(out, &tensor->parameters);
+    write_parameters(out, &tensor->parameters);
     if (tensor->value && tensor->as_json) {
         buffer_puts(out, ",\"data\":");
         TRY(plumb_error_wrap(values_to_json(out, tensor->value), "'%s'", tensor->name));
@@ -199,12 +199,12 @@ static plumb_error *add_tensor(buffer *out, const wire_tensor *tensor)
     return NULL;
 }
 
-static plumb_error *add_tensors(buffer *out, const wire_list *tensors)
+static plumb_error *write_tensors(buffer *out, const wire_list *tensors)
 {
     buffer_puts(out, "[");
     for (size_t i = 0; i < tensors->count; i++) {
         buffer_add(out, ",", i > 0);
-        TRY(add_tensor(out, tensors->items[i]));
+        TRY(write_tensor(out, tensors->items[i]));
     }
     buffer_puts(out, "]");
     return NULL;
@@ -221,16 +221,16 @@ static plumb_error *write_infer_json(message_kind kind, const infer_message *mes
         json_add_string(out, message->model_version);
     } else {
         buffer_puts(out, "{\"inputs\":");
-        TRY(add_tensors(out, &message->inputs));
+        TRY(write_tensors(out, &message->inputs));
     }
     if (message->id && *message->id) {
         buffer_puts(out, ",\"id\":");
         json_add_string(out, message->id);
     }
-    add_parameters(out, &message->parameters);
+    write_parameters(out, &message->parameters);
     if (message->outputs.count) {
         buffer_puts(out, ",\"outputs\":");
-        TRY(add_tensors(out, &message->outputs));
+        TRY(write_tensors(out, &message->outputs));
     }
     buffer_puts(out, "}");
     *json_size = message->raw.count ? out->size - start : ALL_JSON;

@@ -24,6 +24,7 @@ plumb_error *message_write(arena *pool, message_kind kind, void *message, buffer
 plumb_error *wire_tensor_add(arena *pool, wire_list *list, const char *name,
                              const plumb_tensor *value);
 
+/* compression.c */
 typedef enum { CODING_NONE, CODING_GZIP, CODING_DEFLATE, CODING_UNKNOWN } coding;
 
 extern const char *const coding_names[CODING_UNKNOWN];
@@ -33,6 +34,7 @@ coding coding_named(span name);
 plumb_error *coding_expand(coding how, size_t most, buffer *bytes);
 plumb_error *coding_compress(coding how, buffer *bytes);
 
+/* percent.c */
 /* What gRPC does to an error's text, and a URL to a name. Decoding gives NULL if memory ran out,
  * and leaves %00 as it is. */
 void percent_encode(buffer *out, const char *text, const char *also_plain);

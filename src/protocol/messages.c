@@ -1,8 +1,6 @@
 /* The numbers are those of Triton's grpc_service.proto. */
 #include "protocol/messages.h"
 
-#include <strings.h>
-
 #include "base/error.h"
 
 /* The sender may be newer than these tables. */
@@ -214,75 +212,4 @@ plumb_error *parameter_add(arena *pool, entry_list *parameters, const char *key,
         both->value.head.present = 1U << PARAMETER_NUMBER;
     both->entry = (map_entry){.key = key, .message = &both->value};
     return LIST_ADD(pool, parameters, &both->entry);
-}
-
-/* In the order of config_type_names. */
-static const plumb_dtype datatypes[] = {PLUMB_UNDEFINED, PLUMB_BOOL,   PLUMB_UINT8,   PLUMB_UINT16,
-                                        PLUMB_UINT32,    PLUMB_UINT64, PLUMB_INT8,    PLUMB_INT16,
-                                        PLUMB_INT32,     PLUMB_INT64,  PLUMB_FLOAT16, PLUMB_FLOAT32,
-                                        PLUMB_FLOAT64,   PLUMB_STRING, PLUMB_BFLOAT16};
-
-int64_t datatype_number(plumb_dtype dtype)
-{
-    size_t number = COUNT_OF(datatypes) - 1;
-    while (number && datatypes[number] != dtype)
-        number--;
-    return (int64_t)number;
-}
-
-plumb_dtype datatype_of_number(int64_t number)
-{
-    return datatypes[(uint64_t)number < COUNT_OF(datatypes) ? number : 0];
-}
-
-const char *datatype_name(plumb_dtype dtype)
-{
-    return dtype == PLUMB_STRING ? "BYTES"
-                                 : config_type_names[datatype_number(dtype)] + strlen("TYPE_");
-}
-
-plumb_dtype datatype_of_name(const char *name)
-{
-    size_t number = COUNT_OF(datatypes) - 1;
-    while (number && strcasecmp(datatype_name(datatypes[number]), name) != 0)
-        number--;
-    return datatypes[number];
-}
-
-/* The first row that fits counts, and the last is for all the rest. */
-static const struct {
-    plumb_code code;
-    int http, grpc;
-} statuses[] = {
-    {PLUMB_INVALID, 400, 3},   {PLUMB_NOT_FOUND, 404, 5},    {PLUMB_EXISTS, 400, 6},
-    {PLUMB_TOO_LARGE, 400, 8}, {PLUMB_UNSUPPORTED, 501, 12}, {PLUMB_DENIED, 401, 16},
-    {PLUMB_BUSY, 503, 14},     {PLUMB_NO_MEMORY, 503, 14},   {PLUMB_TIMED_OUT, 503, 4},
-    {PLUMB_STOPPED, 400, 1},   {PLUMB_RUNTIME, 500, 13},
-};
-
-static size_t row_of(const plumb_error *err)
-{
-    size_t row = 0;
-    while (row + 1 < COUNT_OF(statuses) && statuses[row].code != plumb_error_code(err))
-        row++;
-    return row;
-}
-
-int http_status_of(const plumb_error *err)
-{
-    return err ? statuses[row_of(err)].http : 200;
-}
-
-int grpc_status_of(const plumb_error *err)
-{
-    return err ? statuses[row_of(err)].grpc : 0;
-}
-
-plumb_code code_of_status(int status, bool grpc)
-{
-    size_t row = 0;
-    while (row + 1 < COUNT_OF(statuses) &&
-           (grpc ? statuses[row].grpc : statuses[row].http) != status)
-        row++;
-    return statuses[row].code;
 }

@@ -13,7 +13,7 @@ enum { GRPC_PREFIX = 5 }; /* A flag for compression, and the size. */
 /* A parameter's value. */
 typedef struct {
     pb_head head;
-    int64_t truth, number, natural;
+    int64_t truth, number, natural; /* A bool, an int64 and a uint64. */
     const char *text;
     span bytes;
 } parameter;
@@ -87,7 +87,7 @@ typedef struct {
     int64_t count, ns;
 } duration;
 
-/* Of requests, or with only the last three of the batches of one size. */
+/* The times of all requests, or of the batches of one size, which have only the last three. */
 typedef struct {
     pb_head head;
     int64_t batch_size;
@@ -164,6 +164,7 @@ plumb_error *parameter_to_size(const entry_list *parameters, const char *key, si
 /* The value is true, a text, or else a number. */
 plumb_error *parameter_add(arena *pool, entry_list *parameters, const char *key, parameter value);
 
+/* datatypes.c */
 /* "FP32" and so on, and "INVALID" for a type that the protocol lacks. */
 const char *datatype_name(plumb_dtype dtype);
 /* Ignores letter case. PLUMB_UNDEFINED for an unknown name. */
@@ -172,6 +173,7 @@ plumb_dtype datatype_of_name(const char *name);
 int64_t datatype_number(plumb_dtype dtype);
 plumb_dtype datatype_of_number(int64_t number);
 
+/* statuses.c */
 /* Both accept NULL. */
 int http_status_of(const plumb_error *err);
 int grpc_status_of(const plumb_error *err);

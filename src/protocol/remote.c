@@ -116,11 +116,10 @@ static plumb_error *infer(arena *pool, const remote_context *context, const plum
     double start = clock_seconds();
     TRY(client_call(context->client, pool, RPC_INFER, &request, (void **)&reply));
     outputs->seconds = clock_seconds() - start;
-    for (size_t i = 0; i < (target->wanted.count ? target->wanted.count : reply->outputs.count);
-         i++) {
-        const wire_tensor *given = target->wanted.count
-                                       ? find(&reply->outputs, target->wanted.items[i])
-                                       : reply->outputs.items[i];
+    for (size_t i = 0; !target->wanted.count && i < reply->outputs.count; i++)
+        TRY(take_output(pool, target->model, reply->outputs.items[i], outputs));
+    for (size_t i = 0; i < target->wanted.count; i++) {
+        const wire_tensor *given = find(&reply->outputs, target->wanted.items[i]);
         if (!given)
             return error_invalid("the reply lacks the output '%s'", target->wanted.items[i]);
         TRY(take_output(pool, target->model, given, outputs));
@@ -205,7 +204,8 @@ static plumb_error *choose_outputs(arena *pool, remote_model *target)
 {
     const wire_list *served = &target->metadata->outputs;
     name_list known = {0};
-    target->wanted = target->model ? target->model->output_names : known;
+    if (target->model)
+        target->wanted = target->model->output_names;
     for (size_t i = 0; i < served->count; i++)
         TRY(LIST_ADD(pool, &known, served->items[i]->name));
     for (size_t i = 0; served->count && i < target->wanted.count; i++) {

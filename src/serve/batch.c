@@ -20,20 +20,20 @@ static uint64_t mix(uint64_t hash, int64_t number)
     return hash ^ hash >> 29;
 }
 
-plumb_error *batch_prepare(query *i)
+plumb_error *batch_prepare(query *q)
 {
-    const service *s = i->model;
-    request_terms *terms = &i->request.terms;
+    const served_version *s = q->model;
+    request_scheduling *scheduling = &q->request.scheduling;
     size_t most = (size_t)s->config->max_batch_size;
-    bool joins = s->batches && i->joins && !i->is_trial;
-    terms->is_token = true;
-    terms->rows = joins ? i->rows : MAX(most, 1);
+    bool joins = s->batches && q->fits_batch && !q->is_trial;
+    scheduling->needs_no_undo = true;
+    scheduling->rows = joins ? q->rows : MAX(most, 1);
     for (size_t k = 0; k < s->inputs.count; k++) {
-        const plumb_tensor *input = i->inputs[k];
+        const plumb_tensor *input = q->inputs[k];
         for (int axis = 0; joins && input && axis < input->rank; axis++)
-            terms->group = mix(terms->group, axis ? input->dims[axis] : -(int64_t)k);
+            scheduling->group = mix(scheduling->group, axis ? input->dims[axis] : -(int64_t)k);
     }
-    return plumb_request_set(&i->request, "data", plumb_value_of_object(i, is_query));
+    return plumb_request_set(&q->request, "data", plumb_value_of_object(q, is_query));
 }
 
 static bool are_alike(const plumb_tensor *a, const plumb_tensor *b)
@@ -70,7 +70,7 @@ static plumb_error *join(query *const *batch, size_t count, size_t rows, size_t 
     return NULL;
 }
 
-static plumb_error *gather(const service *s, query *const *batch, size_t count, size_t rows,
+static plumb_error *gather(const served_version *s, query *const *batch, size_t count, size_t rows,
                            plumb_tensors *inputs)
 {
     for (size_t input = 0; input < s->inputs.count; input++) {
@@ -86,31 +86,6 @@ static plumb_error *gather(const service *s, query *const *batch, size_t count, 
             TRY(tensors_take(inputs, s->inputs.items[input].name, joined));
     }
     return NULL;
-}
-
-plumb_error *query_give(query *i, size_t output, plumb_tensor *tensor)
-{
-    const service *s = i->model;
-    const port *p = &s->outputs.items[output];
-    const port own = port_inside(p);
-    plumb_tensor **slot = &i->outputs[output];
-    plumb_tensor_free(*slot);
-    *slot = tensor;
-    if (s->derived)
-        return NULL;
-    if ((p->dtype && tensor->dtype != p->dtype) || !port_takes(&own, tensor->rank, tensor->dims)) {
-        buffer text = {0};
-        buffer_printf(&text, "the output '%s' came out as ", p->name);
-        port_describe(&text, tensor->dtype, (size_t)tensor->rank, tensor->dims);
-        buffer_puts(&text, ", and the configuration has ");
-        port_describe(&text, p->dtype, own.dims.count, own.dims.items);
-        return buffer_to_error(&text, PLUMB_RUNTIME);
-    }
-    if (!p->reshaped || i->bare)
-        return NULL;
-    plumb_error *err = port_reshape(p, false, tensor, slot);
-    plumb_tensor_free(tensor);
-    return err;
 }
 
 static plumb_error *scatter(query *const *batch, size_t count, size_t rows, size_t output,
@@ -136,14 +111,14 @@ static plumb_error *scatter(query *const *batch, size_t count, size_t rows, size
             TRY(err);
         }
         offset += part->size;
-        TRY(query_give(batch[k], output, part));
+        TRY(query_set_output(batch[k], output, part));
     }
     return NULL;
 }
 
-static plumb_error *run(arena *pool, const model_runner *runner, query *const *batch, size_t count)
+static plumb_error *run(arena *pool, const batch_runner *runner, query *const *batch, size_t count)
 {
-    const service *s = runner->model;
+    const served_version *s = runner->model;
     plumb_tensors *inputs, *outputs;
     double started = clock_seconds();
     size_t rows = 0;

@@ -19,17 +19,17 @@ static plumb_error *describe_server(exchange *x, server_metadata *out)
     return NULL;
 }
 
-static plumb_error *find_model(exchange *x, const plain_request *request, service **out)
+static plumb_error *find_model(exchange *x, const plain_request *request, served_version **out)
 {
     TRY(repository_find(x->server, request->name, request->version, out));
-    return service_keep(&x->pool, *out);
+    return served_version_keep(&x->pool, *out);
 }
 
 static bool is_model_ready(exchange *x, const plain_request *request)
 {
-    service *s;
+    served_version *s;
     plumb_error *err = find_model(x, request, &s);
-    bool ready = !err && ensemble_is_ready(s, 0);
+    bool ready = !err && ensemble_is_ready(s);
     plumb_error_free(err);
     return ready;
 }
@@ -46,8 +46,8 @@ static plumb_error *describe_ports(arena *pool, const port_set *ports, wire_list
 
 static plumb_error *describe_model(exchange *x, const plain_request *request, model_metadata *out)
 {
-    service_list all;
-    service *s;
+    served_version_list all;
+    served_version *s;
     TRY(find_model(x, request, &s));
     TRY(repository_list(x->server, &x->pool, s->name, &all));
     *out = (model_metadata){.name = s->name, s->config->platform};
@@ -60,7 +60,7 @@ static plumb_error *describe_model(exchange *x, const plain_request *request, mo
 
 static plumb_error *give_config(exchange *x, const plain_request *request, one_part *out)
 {
-    service *s;
+    served_version *s;
     TRY(find_model(x, request, &s));
     out->value = s->config;
     return NULL;
@@ -72,7 +72,7 @@ static durations durations_of(compute_times *times)
 }
 
 /* It points into the record, and is written before the loop counts anything more. */
-static plumb_error *add_statistics(arena *pool, const service *s, part_list *out)
+static plumb_error *add_statistics(arena *pool, const served_version *s, part_list *out)
 {
     static duration none;
     version_record *record = s->record;
@@ -97,8 +97,8 @@ static plumb_error *add_statistics(arena *pool, const service *s, part_list *out
 
 static plumb_error *give_statistics(exchange *x, const plain_request *request, part_list *out)
 {
-    service_list all;
-    service *s = NULL;
+    served_version_list all;
+    served_version *s = NULL;
     if (*request->version)
         TRY(find_model(x, request, &s));
     TRY(repository_list(x->server, &x->pool, request->name, &all));
@@ -200,7 +200,7 @@ void call_answer(exchange *x)
         metrics_answer(x);
     else if ((x->call == RPC_LOAD || x->call == RPC_UNLOAD) &&
              x->server->options.control == PLUMB_CONTROL_EXPLICIT)
-        crew_post(&x->server->loader, &x->task, control);
+        work_queue_post(&x->server->loader, &x->task, control);
     else
         exchange_finish(x, answer_now(x, request));
 }

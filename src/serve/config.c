@@ -95,7 +95,7 @@ static void find_unsupported(const model_config *c, buffer *faults)
 static bool is_sound_queue(const config_queue *q)
 {
     return !q || (q->default_timeout_microseconds >= 0 && q->max_queue_size >= 0 &&
-                  q->max_queue_size <= 1 << 24);
+                  q->max_queue_size <= PIPE_MOST_QUEUED);
 }
 
 static void find_bad_batching(const model_config *c, buffer *faults)
@@ -129,7 +129,7 @@ static void find_bad_batching(const model_config *c, buffer *faults)
               "priority_levels");
 }
 
-static void warn_of_unused(const service *s)
+static void warn_of_unused(const served_version *s)
 {
     static const char *const known[] = {
         "runner", "threads", "intra_op_thread_count", "atol", "rtol", "min_cosine", "check_batch"};
@@ -169,7 +169,7 @@ static bool is_ours(const char *backend)
            strcmp(backend, "onnxruntime_onnx") == 0 || span_starts(span_of(backend), "plumb");
 }
 
-static plumb_error *find_file(service *s, const model_source *source, buffer *faults,
+static plumb_error *find_file(served_version *s, const model_source *source, buffer *faults,
                               const char **out)
 {
     model_config *c = s->config;
@@ -204,7 +204,7 @@ static plumb_error *find_file(service *s, const model_source *source, buffer *fa
     return NULL;
 }
 
-static void find_missing_labels(service *s, const model_source *source, buffer *faults)
+static void find_missing_labels(served_version *s, const model_source *source, buffer *faults)
 {
     for (size_t i = 0; i < s->config->output.count; i++) {
         const char *name = s->config->output.items[i]->label_filename;
@@ -218,7 +218,7 @@ static void find_missing_labels(service *s, const model_source *source, buffer *
     }
 }
 
-static plumb_error *take_lone_options(service *s)
+static plumb_error *take_lone_options(served_version *s)
 {
     const plumb_server_options *o = &s->server->options;
     model_config *c = s->config;
@@ -239,7 +239,7 @@ static plumb_error *take_lone_options(service *s)
     return LIST_ADD(&s->pool, &c->instance_group, group);
 }
 
-plumb_error *config_check(service *s, const model_source *source, const char **file)
+plumb_error *config_check(served_version *s, const model_source *source, const char **file)
 {
     model_config *c = s->config;
     const char *runner = config_parameter(c, "runner");

@@ -56,7 +56,7 @@ static void step_done(query *part)
 
 static plumb_error *prepare_step(query *whole, const ensemble_step *step, query *part)
 {
-    service *model;
+    served_version *model;
     TRY((whole->is_trial ? repository_find_on_trial : repository_find)(
         whole->model->server, step->model, step->version, &model));
     *part = (query){.priority = whole->priority,
@@ -96,10 +96,10 @@ static void start_if_ready(query *whole, size_t index)
 
 static plumb_error *give_outputs(query *whole)
 {
-    const service *s = whole->model;
+    const served_version *s = whole->model;
     for (size_t i = 0; i < s->outputs.count; i++) {
         size_t tensor = map_get(&s->ensemble->places, s->outputs.items[i].name);
-        TRY(query_give(whole, i, plumb_tensor_retain(whole->run->tensors[tensor])));
+        TRY(query_set_output(whole, i, plumb_tensor_retain(whole->run->tensors[tensor])));
     }
     whole->batch_rows = whole->rows;
     return NULL;
@@ -123,7 +123,7 @@ static void advance(query *whole)
 
 plumb_error *ensemble_start(query *whole)
 {
-    const service *s = whole->model;
+    const served_version *s = whole->model;
     struct ensemble_run *run;
     if (whole->depth > DEEPEST_ENSEMBLE)
         return error_invalid("ensembles can be nested %d deep", DEEPEST_ENSEMBLE);

@@ -4,7 +4,7 @@
 
 enum { MOST_STEPS = 1024, MOST_NESTED_STEPS = 4096 };
 
-plumb_error *ensemble_check_form(service *s)
+plumb_error *ensemble_check_form(served_version *s)
 {
     const model_config *c = s->config;
     const char *extra = *c->backend               ? "backend"
@@ -25,7 +25,7 @@ plumb_error *ensemble_check_form(service *s)
                : NULL;
 }
 
-static plumb_error *add_tensor(service *s, const char *name)
+static plumb_error *add_tensor(served_version *s, const char *name)
 {
     struct ensemble_plan *plan = s->ensemble;
     if (map_has(&plan->places, name))
@@ -34,7 +34,7 @@ static plumb_error *add_tensor(service *s, const char *name)
     return LIST_ADD(&s->pool, &plan->tensors, name);
 }
 
-static plumb_error *add_links(service *s, const entry_list *map, link_list *out)
+static plumb_error *add_links(served_version *s, const entry_list *map, link_list *out)
 {
     for (size_t i = 0; i < map->count; i++) {
         const map_entry *pair = map->items[i];
@@ -53,7 +53,7 @@ static plumb_error *add_links(service *s, const entry_list *map, link_list *out)
     return NULL;
 }
 
-static plumb_error *declare_step(service *s, const config_step *given)
+static plumb_error *declare_step(served_version *s, const config_step *given)
 {
     const char *lacking = !*given->model_name        ? "model_name"
                           : !given->input_map.count  ? "input_map"
@@ -66,7 +66,7 @@ static plumb_error *declare_step(service *s, const config_step *given)
     return NULL;
 }
 
-static plumb_error *link_step(service *s, const config_step *given)
+static plumb_error *link_step(served_version *s, const config_step *given)
 {
     bool latest = given->model_version < 0 || !pb_has(&given->head, STEP_MODEL_VERSION);
     ensemble_step step = {given->model_name,
@@ -77,7 +77,7 @@ static plumb_error *link_step(service *s, const config_step *given)
     return step.version ? LIST_ADD(&s->pool, &s->ensemble->steps, step) : error_no_memory();
 }
 
-static plumb_error *check_flow(service *s)
+static plumb_error *check_flow(served_version *s)
 {
     const struct ensemble_plan *plan = s->ensemble;
     bool *made, *used, *ran;
@@ -105,14 +105,15 @@ static plumb_error *check_flow(service *s)
     for (size_t i = 0; i < s->inputs.count; i++)
         if (!used[i])
             return error_invalid("no step takes the input '%s'", s->inputs.items[i].name);
-    for (size_t i = 0; i < s->outputs.count; i++)
-        if (map_get(&plan->places, s->outputs.items[i].name) - s->inputs.count >=
-            plan->tensors.count - s->inputs.count)
+    for (size_t i = 0; i < s->outputs.count; i++) {
+        size_t tensor = map_get(&plan->places, s->outputs.items[i].name);
+        if (tensor == NOT_FOUND || tensor < s->inputs.count)
             return error_invalid("no step makes the output '%s'", s->outputs.items[i].name);
+    }
     return NULL;
 }
 
-plumb_error *ensemble_plan(service *s)
+plumb_error *ensemble_plan(served_version *s)
 {
     const config_ensemble *given = s->config->ensemble_scheduling;
     TRY(ARENA_NEW(&s->pool, s->ensemble, 1));
@@ -127,11 +128,11 @@ plumb_error *ensemble_plan(service *s)
 
 /* What one model, or the ensemble, says that a tensor is. */
 typedef struct {
-    const service *model;
+    const served_version *model;
     port port;
 } claim;
 
-static plumb_error *agree(const char *tensor, claim *known, const service *model, port p)
+static plumb_error *agree(const char *tensor, claim *known, const served_version *model, port p)
 {
     if (model->derived && model->kind == SERVES_PIPELINE)
         return NULL;
@@ -149,14 +150,14 @@ static plumb_error *agree(const char *tensor, claim *known, const service *model
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 
-static plumb_error *check_step(arena *pool, const service *s, const ensemble_step *step,
+static plumb_error *check_step(arena *pool, const served_version *s, const ensemble_step *step,
                                claim *claims)
 {
     int64_t most = s->config->max_batch_size;
-    service *model;
+    served_version *model;
     bool *fed;
     TRY(repository_find_on_trial(s->server, step->model, step->version, &model));
-    TRY(service_keep(pool, model));
+    TRY(served_version_keep(pool, model));
     if (!model->derived && model->config->max_batch_size && model->config->max_batch_size < most)
         return error_invalid("'%s' has a max_batch_size of %lld, below the ensemble's %lld",
                              model->name, (long long)model->config->max_batch_size,
@@ -180,7 +181,7 @@ static plumb_error *check_step(arena *pool, const service *s, const ensemble_ste
     return NULL;
 }
 
-static plumb_error *check_steps(arena *pool, const service *s)
+static plumb_error *check_steps(arena *pool, const served_version *s)
 {
     const struct ensemble_plan *plan = s->ensemble;
     claim *claims;
@@ -196,24 +197,24 @@ static plumb_error *check_steps(arena *pool, const service *s)
 }
 
 /* Ensembles that each use the next several times stand for more steps than could ever run. */
-static plumb_error *count_steps(const service *s, size_t depth, size_t *count)
+static plumb_error *count_steps(const served_version *s, size_t depth, size_t *count)
 {
     plumb_error *err = NULL;
     for (size_t i = 0;
          !err && s->ensemble && depth <= DEEPEST_ENSEMBLE && i < s->ensemble->steps.count; i++) {
         const ensemble_step *step = &s->ensemble->steps.items[i];
-        service *model;
+        served_version *model;
         if (++*count > MOST_NESTED_STEPS)
             return error_invalid("with the ensembles inside it, it is past the limit of %d steps",
                                  MOST_NESTED_STEPS);
         plumb_error_free(repository_find(s->server, step->model, step->version, &model));
         err = model ? count_steps(model, depth + 1, count) : NULL;
-        service_release(model);
+        served_version_release(model);
     }
     return err;
 }
 
-plumb_error *ensemble_check_steps(const service *s)
+plumb_error *ensemble_check_steps(const served_version *s)
 {
     arena pool = {0};
     TRY(count_steps(s, 0, &(size_t){0}));
@@ -222,20 +223,30 @@ plumb_error *ensemble_check_steps(const service *s)
     return err;
 }
 
-bool ensemble_is_ready(const service *s, size_t depth)
+static bool has_all_steps(const served_version *s, version_finder *find, size_t depth)
 {
     bool ready = depth <= DEEPEST_ENSEMBLE;
     for (size_t i = 0; ready && s->ensemble && i < s->ensemble->steps.count; i++) {
         const ensemble_step *step = &s->ensemble->steps.items[i];
-        service *model;
-        plumb_error_free(repository_find(s->server, step->model, step->version, &model));
-        ready = model && ensemble_is_ready(model, depth + 1);
-        service_release(model);
+        served_version *model;
+        plumb_error_free(find(s->server, step->model, step->version, &model));
+        ready = model && has_all_steps(model, find, depth + 1);
+        served_version_release(model);
     }
     return ready;
 }
 
-bool ensemble_has_step(const service *s, const char *name, const char *version)
+bool ensemble_is_ready(const served_version *s)
+{
+    return has_all_steps(s, repository_find, 0);
+}
+
+bool ensemble_is_ready_on_trial(const served_version *s)
+{
+    return has_all_steps(s, repository_find_on_trial, 0);
+}
+
+bool ensemble_has_step(const served_version *s, const char *name, const char *version)
 {
     bool found = false;
     for (size_t i = 0; s->ensemble && i < s->ensemble->steps.count; i++) {

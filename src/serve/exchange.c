@@ -20,14 +20,14 @@ exchange *exchange_new(plumb_server *server, rpc call, bool grpc, void (*deliver
     server->spare_count -= x == server->spares;
     server->spares = x->next;
     *x = (exchange){.pool = x->pool,
-                    server,
-                    call,
-                    grpc,
-                    "",
-                    "",
-                    ALL_JSON,
+                    .server = server,
+                    .call = call,
+                    .grpc = grpc,
+                    .name = "",
+                    .version = "",
+                    .json_size = ALL_JSON,
                     .deliver = deliver,
-                    carrier,
+                    .carrier = carrier,
                     .reply = x->reply,
                     .held = EXCHANGE_BYTES};
     server->held_bytes += x->held;
@@ -73,16 +73,23 @@ plumb_error *exchange_hold_outputs(exchange *x, size_t size)
     return NULL;
 }
 
-/* Small requests still get in when large ones have taken all the room, and those for health always.
- */
+static bool asks_for_health(rpc call)
+{
+    return call == RPC_LIVE || call == RPC_READY || call == RPC_HEALTH || call == RPC_MODEL_READY ||
+           call == RPC_METRICS;
+}
+
+/* When large requests have taken all the room, small ones still get in, and those for health
+ * always. */
 plumb_error *exchange_hold(exchange *x, size_t size)
 {
     plumb_server *server = x->server;
     size_t most = server->options.max_held_bytes;
-    most += x->held + size <= LARGE_BODY ? MIN(most, SIZE_MAX - most) : 0;
-    bool watches = x->call >= RPC_LIVE && (x->call <= RPC_MODEL_READY || x->call == RPC_METRICS);
-    if ((size > most || server->held_bytes > most - size) &&
-        !(watches && x->held + size <= LARGE_BODY))
+    bool is_small = x->held + size <= LARGE_BODY;
+    if (is_small)
+        most += MIN(most, SIZE_MAX - most);
+    bool fits = size <= most && server->held_bytes <= most - size;
+    if (!fits && !(is_small && asks_for_health(x->call)))
         return error_full();
     hold(x, size);
     return NULL;
@@ -196,7 +203,7 @@ void exchange_start(exchange *x)
         x->error = x->error ? x->error : read_request(x);
         answer(&x->task);
     } else if (!infer_refuse_unread(x)) {
-        crew_post(&x->server->helpers, &x->task, read_aside);
+        work_queue_post(&x->server->helpers, &x->task, read_aside);
     }
 }
 
@@ -256,7 +263,7 @@ void exchange_finish(exchange *x, plumb_error *err)
 {
     x->error = error_first(x->error, err);
     if (x->deliver && x->large_reply && !x->error) {
-        crew_post(&x->server->helpers, &x->task, write_aside);
+        work_queue_post(&x->server->helpers, &x->task, write_aside);
         return;
     }
     if (x->deliver)

@@ -20,6 +20,12 @@ struct gauges {
     double utilization;
 };
 
+void metric_declare(buffer *out, const char *name, const char *help, bool is_counter)
+{
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
+                  is_counter ? "counter" : "gauge");
+}
+
 static cpu_ticks read_ticks(void)
 {
     enum { IDLE = 3, WAITING = 4, FIELDS = 8 };

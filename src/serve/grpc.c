@@ -45,7 +45,7 @@ typedef struct {
     connection base;
     nghttp2_session *session;
     grpc_stream *streams, *ready;
-    client_wait greeting;
+    client_wait next_frame;
     enum { SESSION_OPEN, SESSION_WARNED, SESSION_LEAVING } state;
 } grpc_connection;
 
@@ -84,7 +84,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     if (s->next)
         s->next->previous = s;
     g->streams = s;
-    wait_note(&g->greeting, g->base.server, 0);
+    wait_note(&g->next_frame, g->base.server, 0);
     return lib.nghttp2_session_set_stream_user_data(session, s->id, s);
 }
 
@@ -123,7 +123,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     grpc_stream *s = stream_at(context, frame->hd.stream_id);
     bool is_headers = frame->hd.type == NGHTTP2_HEADERS;
     (void)session;
-    ((grpc_connection *)context)->greeting = (client_wait){0};
+    ((grpc_connection *)context)->next_frame = (client_wait){0};
     if (s && is_headers && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
         stream_end_headers(s);
     if (s && (is_headers || frame->hd.type == NGHTTP2_DATA) &&
@@ -272,7 +272,7 @@ static void sweep_stream(grpc_connection *g, grpc_stream *s)
 static void grpc_sweep(connection *c)
 {
     grpc_connection *g = (grpc_connection *)c;
-    if (wait_is_over(&g->greeting, c->server)) {
+    if (wait_is_over(&g->next_frame, c->server)) {
         connection_break(c);
     } else if (c->server->drain_began && g->state == SESSION_OPEN) {
         g->state = SESSION_WARNED;
@@ -317,7 +317,7 @@ static bool grpc_open(connection *c)
         {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, LARGEST_FRAME},
     };
     grpc_connection *g = (grpc_connection *)c;
-    wait_note(&g->greeting, c->server, 0);
+    wait_note(&g->next_frame, c->server, 0);
     connection_touch(c);
     return new_session(g) &&
            !lib.nghttp2_submit_settings(g->session, NGHTTP2_FLAG_NONE, settings,

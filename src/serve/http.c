@@ -13,7 +13,7 @@ typedef struct {
     exchange *x;
     size_t missing; /* Of the body, or of a chunk. */
     client_wait reading;
-    bool chunked, closes, is_old, head_only;
+    bool chunked, closes, is_http_1_0, head_only;
     /* The request has been refused, and the rest of its body is dropped so that the connection can
      * go on. */
     plumb_error *refusal;
@@ -53,9 +53,9 @@ static void add_head(http_connection *h, int status, const char *type, size_t si
     buffer_puts(out, status_line(status));
     if (status == 405)
         buffer_puts(out, *rpcs[h->call].verb == 'G' ? "\r\nAllow: GET, HEAD" : "\r\nAllow: POST");
-    buffer_puts(out, h->closes   ? "\r\nConnection: close"
-                     : h->is_old ? "\r\nConnection: keep-alive"
-                                 : "");
+    buffer_puts(out, h->closes        ? "\r\nConnection: close"
+                     : h->is_http_1_0 ? "\r\nConnection: keep-alive"
+                                      : "");
     buffer_puts(out, "\r\nContent-Type: ");
     buffer_puts(out, type);
     buffer_puts(out, "\r\nContent-Length: ");
@@ -138,7 +138,8 @@ static plumb_error *open_exchange(http_connection *h, const http_head *head)
         return plumb_error_new(PLUMB_NOT_FOUND, "Not Found; this port has only /metrics");
     TRY(check_token(server, call, head->authorization));
     /* Any page that is open in a browser can post to a port on the user's machine. */
-    if (head->is_foreign && !server->options.token && call >= RPC_LOAD && *rpcs[call].verb == 'P') {
+    bool changes_server = *rpcs[call].verb == 'P' && call != RPC_INFER && call != RPC_INDEX;
+    if (head->has_origin && !server->options.token && changes_server) {
         h->status = 403;
         return error_invalid("without a token, a web page may not change what is served");
     }
@@ -179,7 +180,7 @@ static size_t read_head(http_connection *h, span bytes)
     }
     h->chunked = head.chunked;
     h->closes = head.closes;
-    h->is_old = head.is_old;
+    h->is_http_1_0 = head.is_http_1_0;
     h->missing = head.body_size;
     h->state = head.chunked ? CHUNK_SIZE : BODY;
     h->refusal = open_exchange(h, &head);

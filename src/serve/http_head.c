@@ -120,9 +120,9 @@ static plumb_error *read_header(span name, span value, http_head *out)
     } else if (span_is_word(name, "Authorization")) {
         out->authorization = value;
     } else if (span_is_word(name, "Expect")) {
-        out->expects_continue = span_is_word(value, "100-continue") && !out->is_old;
+        out->expects_continue = span_is_word(value, "100-continue") && !out->is_http_1_0;
     } else if (span_is_word(name, "Origin")) {
-        out->is_foreign = true;
+        out->has_origin = true;
     }
     return NULL;
 }
@@ -135,7 +135,7 @@ static plumb_error *read_first_line(span line, http_head *out)
         return error_invalid("this port takes HTTP/1.1; gRPC has another");
     if (!span_is_word(line, "HTTP/1.1") && !span_is_word(line, "HTTP/1.0"))
         return error_invalid("this is not an HTTP/1.1 request");
-    out->closes = out->is_old = span_is_word(line, "HTTP/1.0");
+    out->closes = out->is_http_1_0 = span_is_word(line, "HTTP/1.0");
     if (span_starts(target, "http://") || span_starts(target, "https://")) {
         take_until(&target, '/');
         take_until(&target, '/');
@@ -150,7 +150,7 @@ static plumb_error *read_first_line(span line, http_head *out)
 static plumb_error *read_status_line(span line, http_head *out)
 {
     span version = take_until(&line, ' ');
-    out->closes = out->is_old = span_is_word(version, "HTTP/1.0");
+    out->closes = out->is_http_1_0 = span_is_word(version, "HTTP/1.0");
     return span_starts(version, "HTTP/1.") && span_to_size(take_until(&line, ' '), 10, &out->status)
                ? NULL
                : error_invalid("this is not an HTTP/1.1 reply");
@@ -190,7 +190,7 @@ plumb_error *http_reply_parse(span text, http_head *out)
 plumb_error *http_head_parse(span text, http_head *out)
 {
     TRY(read_head(text, read_first_line, out));
-    if (out->chunked && (out->body_size != SIZE_MAX || out->is_old))
+    if (out->chunked && (out->body_size != SIZE_MAX || out->is_http_1_0))
         return error_invalid("a chunked request is HTTP/1.1, and has no Content-Length");
     out->body_size = out->body_size == SIZE_MAX ? 0 : out->body_size;
     return NULL;

@@ -11,8 +11,10 @@ typedef struct {
     span verb, path, authorization;
     size_t body_size, json_size;
     coding body_coding, reply_coding;
-    bool chunked, expects_continue, closes, says_close, is_old, is_foreign;
-    size_t status; /* Of a reply. */
+    bool chunked, expects_continue, is_http_1_0;
+    bool says_close, closes; /* The second also holds for HTTP/1.0 without keep-alive. */
+    bool has_origin;         /* It comes from a web page. */
+    size_t status;           /* Of a reply. */
 } http_head;
 
 /* How many bytes a head takes, with its empty line, or 0 if that has not come. */

@@ -1,7 +1,4 @@
 /* From a request to infer to a query, and from its outputs to the reply. */
-#include <math.h>
-#include <stdlib.h>
-
 #include "protocol/values.h"
 #include "serve/exchange.h"
 #include "serve/regions.h"
@@ -18,9 +15,9 @@ struct wanted_output {
 };
 
 /* The body is one input, whose one open size follows from its length. */
-static plumb_error *read_bare(exchange *x, wire_tensor *given)
+static plumb_error *read_without_json(exchange *x, wire_tensor *given)
 {
-    const service *s = x->query.model;
+    const served_version *s = x->query.model;
     const port *p = s->inputs.items;
     size_t open = 0, known = 1, batch = s->config->max_batch_size > 0;
     for (size_t i = batch; s->inputs.count == 1 && i < p->dims.count; i++) {
@@ -31,12 +28,11 @@ static plumb_error *read_bare(exchange *x, wire_tensor *given)
         return error_invalid("a body without JSON is for a model with one input, of which one size "
                              "at most varies; BYTES has one element");
     size_t row = known * (size_t)dtype_of(p->dtype)->bits / 8;
-    for (size_t i = 0; i < p->dims.count; i++)
-        TRY(LIST_ADD(&x->pool, &given->shape,
-                     p->dims.items[i] >= 0 ? p->dims.items[i]
-                     : i < batch || p->dtype == PLUMB_STRING
-                         ? 1
-                         : (int64_t)(given->data.size / MAX(row, 1))));
+    int64_t open_size = p->dtype == PLUMB_STRING ? 1 : (int64_t)(given->data.size / MAX(row, 1));
+    for (size_t i = 0; i < p->dims.count; i++) {
+        int64_t size = i < batch ? 1 : p->dims.items[i];
+        TRY(LIST_ADD(&x->pool, &given->shape, size < 0 ? open_size : size));
+    }
     given->name = p->name;
     given->datatype = datatype_name(p->dtype);
     if (p->dtype != PLUMB_STRING)
@@ -60,16 +56,16 @@ static plumb_error *read_shared(exchange *x, wire_tensor *given)
 
 static plumb_error *take_input(exchange *x, wire_tensor *given)
 {
-    query *i = &x->query;
+    query *q = &x->query;
     size_t place;
     if (!given->name)
-        TRY(read_bare(x, given));
-    TRY(port_find(i->model, true, given->name, &place));
-    if (i->inputs[place])
+        TRY(read_without_json(x, given));
+    TRY(port_find(q->model, true, given->name, &place));
+    if (q->inputs[place])
         return error_invalid("input '%s' already exists in request", given->name);
     if (!given->value)
         TRY(plumb_error_wrap(read_shared(x, given), "input '%s'", given->name));
-    i->inputs[place] = given->value;
+    q->inputs[place] = given->value;
     return NULL;
 }
 
@@ -86,7 +82,7 @@ static plumb_error *take_wanted(exchange *x, const wire_tensor *given, struct wa
 
 static plumb_error *take_outputs(exchange *x, const infer_message *request)
 {
-    const service *s = x->query.model;
+    const served_version *s = x->query.model;
     const parameter *binary = parameter_get(&request->parameters, "binary_data_output");
     if (request->outputs.count > s->outputs.count + 1)
         return error_invalid("%zu outputs are asked for, and model '%s' has %zu",
@@ -109,37 +105,38 @@ static plumb_error *take_outputs(exchange *x, const infer_message *request)
 
 static plumb_error *take_request(exchange *x, const infer_message *request)
 {
-    query *i = &x->query;
+    query *q = &x->query;
     const parameter *sequence = parameter_get(&request->parameters, "sequence_id");
     if (sequence && (sequence->number || sequence->natural || *sequence->text))
         return plumb_error_new(PLUMB_UNSUPPORTED,
                                "Plumb keeps no state for a sequence; send no sequence_id");
-    TRY(parameter_to_size(&request->parameters, "priority", &i->priority));
-    TRY(parameter_to_size(&request->parameters, "timeout", &i->timeout_us));
+    TRY(parameter_to_size(&request->parameters, "priority", &q->priority));
+    TRY(parameter_to_size(&request->parameters, "timeout", &q->timeout_us));
     for (size_t k = 0; k < request->inputs.count; k++)
         TRY(take_input(x, request->inputs.items[k]));
     return take_outputs(x, request);
 }
 
-static void inferred(query *i)
+static void inferred(query *q)
 {
-    exchange *x = i->context;
-    plumb_error *err = i->error;
+    exchange *x = q->context;
+    plumb_error *err = q->error;
     size_t elements = 0, bytes = 0;
     for (size_t k = 0; !err && k < x->wanted_count; k++) {
         const struct wanted_output *wanted = &x->wanted[k];
         bool copied = (wanted->binary || x->grpc) && !wanted->classes && !x->reply_coding;
-        elements += i->outputs[wanted->place]->count * (copied ? 1 : 16);
-        bytes += i->outputs[wanted->place]->size;
+        /* Text and compression take far longer than a copy. */
+        elements += q->outputs[wanted->place]->count * (copied ? 1 : 16);
+        bytes += q->outputs[wanted->place]->size;
     }
     x->large_reply |= elements > LARGE_OUTPUT;
-    i->error = NULL;
+    q->error = NULL;
     exchange_finish(x, err ? err : exchange_hold_outputs(x, bytes));
 }
 
 static plumb_error *find_model(exchange *x, const char *name, const char *version)
 {
-    service *model;
+    served_version *model;
     TRY(repository_find(x->server, name, version, &model));
     x->query.deadline = x->deadline;
     x->query.done = inferred;
@@ -181,66 +178,14 @@ bool infer_refuse_unread(exchange *x)
     return true;
 }
 
-/* The largest first, and NaN last. */
-static int by_score(const void *a, const void *b, void *scores)
-{
-    size_t i = *(const size_t *)a, k = *(const size_t *)b;
-    double x = ((const double *)scores)[i], y = ((const double *)scores)[k];
-    int order = isnan(x) || isnan(y) ? !!isnan(x) - !!isnan(y) : (x < y) - (x > y);
-    return order ? order : (i > k) - (i < k);
-}
-
-static const char *class_text(arena *pool, const port *p, plumb_dtype dtype, double score,
-                              size_t index)
-{
-    const char *label = index < p->labels.count ? p->labels.items[index] : "";
-    return arena_printf(pool, "%.*f:%zu%s%s", dtype_is_integer(dtype) ? 0 : 6, score, index,
-                        *label ? ":" : "", label);
-}
-
-static plumb_error *classify(arena *pool, const service *s, const port *p, size_t most,
-                             const plumb_tensor **tensor)
-{
-    const plumb_tensor *given = *tensor;
-    bool batched = s->config->max_batch_size && given->rank;
-    size_t rows = batched ? (size_t)given->dims[0] : 1, length = given->count / MAX(rows, 1),
-           *order;
-    int64_t dims[] = {(int64_t)rows, (int64_t)(most = MIN(most, length))};
-    const uint8_t *elements;
-    plumb_string *texts;
-    double *scores;
-    if (!dtype_is_real(given->dtype) || rows * most > MOST_STRINGS)
-        return error_invalid("classification needs numbers, and gives up to %d classes in all",
-                             MOST_STRINGS);
-    TRY(plumb_tensor_data(given, (const void **)&elements));
-    TRY(ARENA_NEW(pool, scores, length));
-    TRY(ARENA_NEW(pool, order, length));
-    TRY(ARENA_NEW(pool, texts, rows * most));
-    for (size_t row = 0; row < rows; row++) {
-        elements_to_double(given->dtype, elements + given->size / rows * row, length, scores);
-        for (size_t i = 0; i < length; i++)
-            order[i] = i;
-        qsort_r(order, length, sizeof *order, by_score, scores);
-        for (size_t i = 0; i < most; i++) {
-            const char *text = class_text(pool, p, given->dtype, scores[order[i]], order[i]);
-            if (!text)
-                return error_no_memory();
-            texts[row * most + i] = (plumb_string){text, strlen(text)};
-        }
-    }
-    TRY(plumb_tensor_new(PLUMB_STRING, 1 + batched, dims + !batched, texts,
-                         (plumb_tensor **)tensor));
-    return tensor_keep(pool, (plumb_tensor *)*tensor);
-}
-
 static plumb_error *add_output(exchange *x, const struct wanted_output *wanted, wire_list *list)
 {
-    const service *s = x->query.model;
+    const served_version *s = x->query.model;
     const port *p = &s->outputs.items[wanted->place];
     const plumb_tensor *value = x->query.outputs[wanted->place];
     span bytes;
     if (wanted->classes)
-        TRY(classify(&x->pool, s, p, wanted->classes, &value));
+        TRY(classify_output(&x->pool, s, p, wanted->classes, &value));
     TRY(wire_tensor_add(&x->pool, list, p->name, value));
     wire_tensor *added = list->items[list->count - 1];
     added->as_json = !wanted->binary;
@@ -261,7 +206,7 @@ static plumb_error *add_output(exchange *x, const struct wanted_output *wanted, 
 
 plumb_error *infer_make_reply(exchange *x)
 {
-    const service *s = x->query.model;
+    const served_version *s = x->query.model;
     infer_message *reply;
     TRY(ARENA_NEW(&x->pool, reply, 1));
     *reply =

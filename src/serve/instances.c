@@ -6,16 +6,16 @@
 #include "engine/runner.h"
 #include "serve/model.h"
 
-enum { MOST_INSTANCES = 1024, MOST_GPUS = 64 };
+enum { MOST_GPUS = 64 };
 enum { MOST_TUNED_ROWS = 32 }; /* The first request waits for the tuning. */
 
 typedef struct {
-    service *s;
-    LIST(model_runner) runners;
+    served_version *s;
+    LIST(batch_runner) runners;
     int64_t instances, threads;
 } opening;
 
-static bool has_gpu(service *s, int64_t gpu, plumb_error **why)
+static bool has_gpu(served_version *s, int64_t gpu, plumb_error **why)
 {
     runner_spec spec = {"cuda", {&(plumb_option){"tactic_sources", "none"}, 1, 1}};
     engine_site site;
@@ -39,23 +39,23 @@ static const config_accelerator *accelerator_of(const model_config *c, bool gpu)
     return list && list->count ? list->items[0] : NULL;
 }
 
-static const char *named_runner(const service *s)
+static const char *named_runner(const served_version *s)
 {
     const char *named = config_parameter(s->config, "runner");
     return named ? named : s->graph->engine ? NULL : s->server->options.runner;
 }
 
 /* KIND_AUTO is every GPU if there is one, and a runner that is named says itself where it runs. */
-static plumb_error *settle_group(service *s, config_group *g, size_t index)
+static plumb_error *settle_group(served_version *s, config_group *g, size_t index)
 {
     plumb_error *why = NULL;
     g->count = g->count ? g->count : 1;
-    if (g->count < 0 || g->count > MOST_INSTANCES || g->gpus.count > MOST_GPUS ||
+    if (g->count < 0 || g->count > PIPE_MOST_INSTANCES || g->gpus.count > MOST_GPUS ||
         (g->gpus.count && g->kind != GROUP_GPU && g->kind != GROUP_AUTO))
         return error_invalid(
             "an instance_group has a count from 1 to %d, and lists gpus only if it "
             "is on them",
-            MOST_INSTANCES);
+            PIPE_MOST_INSTANCES);
     if (!*g->name && !(g->name = arena_printf(&s->pool, "%s_%zu", s->name, index)))
         return error_no_memory();
     if (g->kind == GROUP_AUTO && !g->gpus.count && (named_runner(s) || s->graph->engine))
@@ -72,7 +72,7 @@ static plumb_error *settle_group(service *s, config_group *g, size_t index)
     return NULL;
 }
 
-static bool has_fixed_sizes(const service *s)
+static bool has_fixed_sizes(const served_version *s)
 {
     bool fixed = true;
     for (const port *p = s->inputs.items; p < s->inputs.items + s->inputs.count; p++) {
@@ -83,17 +83,24 @@ static bool has_fixed_sizes(const service *s)
     return fixed;
 }
 
+/* A profile's key is `max`, with its number or without. */
+static bool has_own_profile(const runner_spec *spec)
+{
+    for (size_t i = 0; i < spec->options.count; i++) {
+        const char *key = spec->options.items[i].key;
+        if (span_starts(span_of(key), "max") && !key[3 + strspn(key + 3, "0123456789")])
+            return true;
+    }
+    return false;
+}
+
 /* Where a size is not bounded, an engine is tuned for its first inputs instead. Those mostly come
  * alone, and the best tactics for one row can be a tenth slower on a batch. */
-static plumb_error *add_profile(service *s, runner_spec *spec)
+static plumb_error *add_profile(served_version *s, runner_spec *spec)
 {
     static const char *const bounds[] = {"min", "opt", "max"};
     int64_t most = s->config->max_batch_size;
-    for (size_t i = 0; i < spec->options.count; i++)
-        if (strlen(spec->options.items[i].key) <= 5 &&
-            span_starts(span_of(spec->options.items[i].key), "max"))
-            return NULL;
-    if (s->derived && most)
+    if (has_own_profile(spec) || (s->derived && most))
         return NULL;
     if (!has_fixed_sizes(s))
         return most > 1 && s->config->dynamic_batching
@@ -116,7 +123,7 @@ static plumb_error *add_profile(service *s, runner_spec *spec)
     return NULL;
 }
 
-static plumb_error *choose_runner(service *s, int64_t gpu, runner_spec *out)
+static plumb_error *choose_runner(served_version *s, int64_t gpu, runner_spec *out)
 {
     const config_accelerator *accelerator = accelerator_of(s->config, gpu != NO_GPU);
     const char *text = named_runner(s);
@@ -137,7 +144,7 @@ static plumb_error *choose_runner(service *s, int64_t gpu, runner_spec *out)
                       out);
 }
 
-plumb_error *instances_spec(service *s, int64_t gpu, runner_spec *spec, bool *builds)
+plumb_error *instances_spec(served_version *s, int64_t gpu, runner_spec *spec, bool *builds)
 {
     static const char *const levels[] = {"basic", "all", "extended", "none"};
     const one_number *level = s->config->optimization ? s->config->optimization->graph : NULL;
@@ -157,7 +164,7 @@ plumb_error *instances_spec(service *s, int64_t gpu, runner_spec *spec, bool *bu
 
 static plumb_error *make_spec(const opening *o, int64_t gpu, runner_spec *spec)
 {
-    service *s = o->s;
+    served_version *s = o->s;
     bool builds;
     TRY(instances_spec(s, gpu, spec, &builds));
     TRY(place_on_threads(&s->pool, spec, o->threads));
@@ -211,13 +218,13 @@ static void release_context(void *context)
 /* The instances on one device share its weights. */
 static plumb_error *open_runner(opening *o, int64_t gpu, int64_t count)
 {
-    service *s = o->s;
+    served_version *s = o->s;
     const plumb_observer *observer = &s->server->observer;
     plumb_runner *runner;
     runner_spec spec;
     TRY(make_spec(o, gpu, &spec));
-    s->is_steady = o->instances == 1 && gpu == NO_GPU && strcmp(spec.name, "remote") != 0 &&
-                   has_fixed_sizes(s) && has_fixed_work(s->graph);
+    s->takes_fixed_time = o->instances == 1 && gpu == NO_GPU && strcmp(spec.name, "remote") != 0 &&
+                          has_fixed_sizes(s) && has_fixed_work(s->graph);
     const char *text = spec_text(&s->pool, &spec);
     TRY(text ? runner_open_in(
                    &s->pool, s->server->registry, text, s->graph,
@@ -230,21 +237,21 @@ static plumb_error *open_runner(opening *o, int64_t gpu, int64_t count)
         plumb_context *context;
         TRY(plumb_context_new(runner, &context));
         TRY(arena_own(&s->pool, release_context, context));
-        TRY(LIST_ADD(&s->pool, &o->runners, (model_runner){s, context}));
+        TRY(LIST_ADD(&s->pool, &o->runners, (batch_runner){s, context}));
     }
     return NULL;
 }
 
 static plumb_error *open_instance(void *context, plumb_stage_setup *setup, void **out)
 {
-    model_runner *runner = *out = (model_runner *)context + setup->instance;
+    batch_runner *runner = *out = (batch_runner *)context + setup->instance;
     const model_config *c = runner->model->config;
     setup->max = c->dynamic_batching ? (size_t)MAX(c->max_batch_size, 1) : 1;
     return NULL;
 }
 
-/* The queue of each level of priority is bounded by each request's terms. */
-static size_t queue_size_of(const service *s)
+/* The queue of each level of priority is bounded by each request's `most_queued`. */
+static size_t queue_size_of(const served_version *s)
 {
     const config_batching *b = s->config->dynamic_batching;
     int64_t usual = b && b->default_queue_policy ? b->default_queue_policy->max_queue_size : 0;
@@ -255,12 +262,12 @@ static size_t queue_size_of(const service *s)
     for (size_t i = 0; b && i < b->priority_queue_policy.count; i++)
         if (b->priority_queue_policy.items[i]->value)
             size += (size_t)b->priority_queue_policy.items[i]->value->max_queue_size;
-    return MIN(size, 1 << 24);
+    return MIN(size, PIPE_MOST_QUEUED);
 }
 
 static plumb_error *open_pipe(const opening *o)
 {
-    service *s = o->s;
+    served_version *s = o->s;
     const config_batching *b = s->config->dynamic_batching;
     const plumb_stage stage = {sizeof stage,  "model", NULL,     o->runners.items,
                                open_instance, NULL,    batch_run};
@@ -279,12 +286,12 @@ static plumb_error *open_pipe(const opening *o)
     for (size_t i = 0; i < count; i++)
         if (!settings[i].value)
             return error_no_memory();
-    return service_open_pipe(
+    return served_version_open_pipe(
         s, (plumb_pipe_options){
                .settings = settings, count, .stages = &(const plumb_stage *){&stage}, 1});
 }
 
-plumb_error *instances_settle(service *s, int64_t *instances, int64_t *threads)
+plumb_error *instances_settle(served_version *s, int64_t *instances, int64_t *threads)
 {
     model_config *c = s->config;
     const char *given = config_parameter(c, "threads");
@@ -296,8 +303,8 @@ plumb_error *instances_settle(service *s, int64_t *instances, int64_t *threads)
     for (size_t i = 0; i < c->instance_group.count; i++) {
         config_group *g = c->instance_group.items[i];
         TRY(settle_group(s, g, i));
-        if ((*instances += g->count * (int64_t)MAX(g->gpus.count, 1)) > MOST_INSTANCES)
-            return error_invalid("a model can have up to %d instances", MOST_INSTANCES);
+        if ((*instances += g->count * (int64_t)MAX(g->gpus.count, 1)) > PIPE_MOST_INSTANCES)
+            return error_invalid("a model can have up to %d instances", PIPE_MOST_INSTANCES);
     }
     TRY(setting_to_integer("threads", given ? given : config_parameter(c, "intra_op_thread_count"),
                            0, 1024, threads));
@@ -305,7 +312,7 @@ plumb_error *instances_settle(service *s, int64_t *instances, int64_t *threads)
     return NULL;
 }
 
-plumb_error *instances_open(service *s)
+plumb_error *instances_open(served_version *s)
 {
     const model_config *c = s->config;
     opening o = {s};

@@ -1,20 +1,14 @@
 /* Loading and unloading: which versions a model has, and putting them in service all or none. */
-#include <stdlib.h>
-#include <sys/stat.h>
-
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "format/protobuf_text.h"
 #include "serve/repository.h"
-
-enum { MOST_CONFIG_BYTES = 1 << 20, MOST_DIGITS = 18 };
 
 typedef struct load {
     arena pool;
     plumb_server *server;
     model_source source;
-    service_list versions;
+    served_version_list versions;
     const struct load *outer; /* The ensemble that needs it. */
     bool step_failed;
 } load;
@@ -22,41 +16,11 @@ typedef struct load {
 static plumb_error *load_model(plumb_server *server, const char *name, const entry_list *parameters,
                                const load *outer);
 
-/* Windows keeps no letter case, and Notepad adds .txt. The model would be served without it. */
-static plumb_error *refuse_misnamed_config(arena *pool, const char *folder)
-{
-    name_list files = {0};
-    TRY(path_glob(pool, folder, "*", &files));
-    for (size_t i = 0; i < files.count; i++) {
-        span name = span_of(path_name(files.items[i]));
-        if (span_is_word(name, "config.pbtxt") || span_is_word(name, "config.pbtxt.txt"))
-            return error_invalid("%s would not be read; name it config.pbtxt", files.items[i]);
-    }
-    return NULL;
-}
-
-plumb_error *source_read_config(arena *pool, model_source *source, span *text)
-{
-    const char *path = arena_printf(pool, "%s/config.pbtxt", source->folder);
-    struct stat status;
-    blob *file;
-    if (!path)
-        return error_no_memory();
-    if (lstat(path, &status) != 0)
-        return refuse_misnamed_config(pool, source->folder);
-    if (status.st_size > MOST_CONFIG_BYTES)
-        return error_invalid("%s is past the limit of %d bytes", path, MOST_CONFIG_BYTES);
-    TRY(plumb_error_wrap(blob_open(path, &file), "%s", path));
-    TRY(blob_keep(pool, file));
-    *text = blob_span(file);
-    return plumb_error_wrap(pbtxt_parse(pool, *text, (json **)&source->config), "config.pbtxt");
-}
-
 static plumb_error *save_upload(load *l, const char *path, const parameter *content)
 {
     char folder[PATH_MAX];
     name_list parts;
-    TRY(text_split(&l->pool, path, '/', &parts));
+    TRY(setting_split(&l->pool, path, '/', &parts));
     for (size_t i = 0; i < parts.count; i++)
         if (!is_plain_name(parts.items[i]) || parts.count > DEEPEST_FOLDER)
             return error_invalid(
@@ -97,61 +61,10 @@ static plumb_error *take_parameters(load *l, const entry_list *parameters)
                             "the parameter `config`");
 }
 
-/* From the lowest. Like Triton it passes over a number that starts with 0. */
-static plumb_error *list_versions(arena *pool, const model_source *source, name_list *out)
-{
-    name_list paths = {0};
-    TRY(path_glob(pool, source->folder, "[0-9]*", &paths));
-    for (size_t i = 0; i < paths.count; i++) {
-        const char *name = path_name(paths.items[i]);
-        size_t digits = strspn(name, "0123456789");
-        if (!name[digits] && digits <= MOST_DIGITS && (*name != '0' || digits == 1) &&
-            path_is_folder(paths.items[i]))
-            TRY(LIST_ADD(pool, out, name));
-    }
-    return NULL;
-}
-
-plumb_error *source_versions(arena *pool, const model_source *source, const model_config *config,
-                             name_list *out)
-{
-    const config_versions *policy = config->version_policy;
-    name_list all = {0};
-    if (source->folder)
-        TRY(list_versions(pool, source, &all));
-    /* Without a folder the configuration's own faults are still told, and git keeps no empty one.
-     */
-    if (!all.count)
-        TRY(LIST_ADD(pool, &all, "1"));
-    if (!!policy->latest + !!policy->all + !!policy->specific > 1 ||
-        (policy->latest && policy->latest->value < 1) ||
-        (policy->specific && !policy->specific->values.count))
-        return error_invalid("version_policy must be one of latest, all and specific, and choose "
-                             "some version");
-    size_t count = policy->latest ? MIN((size_t)policy->latest->value, all.count) : all.count;
-    *out = (name_list){all.items + all.count - count, policy->specific ? 0 : count};
-    name_list chosen = {0};
-    for (size_t i = 0; policy->specific && i < policy->specific->values.count; i++) {
-        size_t at = 0;
-        while (at < all.count &&
-               strtoll(all.items[at], NULL, 10) != policy->specific->values.items[i])
-            at++;
-        if (at == all.count)
-            return error_invalid("version_policy names version %lld, which has no folder",
-                                 (long long)policy->specific->values.items[i]);
-        for (size_t k = 0; k < chosen.count; k++)
-            if (chosen.items[k] == all.items[at])
-                return error_invalid("version_policy names version %s twice", all.items[at]);
-        TRY(LIST_ADD(pool, &chosen, all.items[at]));
-        *out = chosen;
-    }
-    return NULL;
-}
-
 /* Through what is in service too, since a reload could close a circle there. */
 static plumb_error *check_no_cycle(const load *l, const char *name, size_t depth)
 {
-    service *s;
+    served_version *s;
     plumb_server *server = l->server;
     for (const load *outer = l; outer; outer = outer->outer)
         if (strcmp(outer->source.name, name) == 0)
@@ -163,7 +76,7 @@ static plumb_error *check_no_cycle(const load *l, const char *name, size_t depth
     plumb_error *err = NULL;
     for (size_t i = 0; steps && i < steps->step.count && !err; i++)
         err = check_no_cycle(l, steps->step.items[i]->model_name, depth + 1);
-    service_release(s);
+    served_version_release(s);
     return err;
 }
 
@@ -180,7 +93,7 @@ static plumb_error *load_step(const load *l, const char *name)
     return NULL;
 }
 
-static plumb_error *load_steps(load *l, const service *s)
+static plumb_error *load_steps(load *l, const served_version *s)
 {
     const config_ensemble *steps = s->config->ensemble_scheduling;
     size_t depth = 1;
@@ -200,12 +113,12 @@ static plumb_error *load_steps(load *l, const service *s)
 static plumb_error *open_version(load *l)
 {
     model_source *source = &l->source;
-    service *s;
+    served_version *s;
     if (source->folder && !(source->version_folder =
                                 arena_printf(&l->pool, "%s/%s", source->folder, source->version)))
         return error_no_memory();
-    plumb_error *err = service_open(l->server, source, &s);
-    TRY(error_first(err, service_keep(&l->pool, s)));
+    plumb_error *err = served_version_open(l->server, source, &s);
+    TRY(error_first(err, served_version_keep(&l->pool, s)));
     if (s->kind == SERVES_ENSEMBLE)
         TRY(load_steps(l, s));
     TRY(trial_run(s, source));
@@ -230,12 +143,12 @@ static plumb_error *open_versions(load *l)
 }
 
 /* An ensemble whose own files have changed is about to be checked anyway. */
-static plumb_error *check_ensembles_of(plumb_server *server, service_list all, const char *name,
-                                       size_t depth)
+static plumb_error *check_ensembles_of(plumb_server *server, served_version_list all,
+                                       const char *name, size_t depth)
 {
     for (size_t i = 0; i < all.count && depth <= DEEPEST_ENSEMBLE; i++) {
-        service *s = all.items[i];
-        if (!ensemble_has_step(s, name, NULL) || !ensemble_is_ready(s, 0) ||
+        served_version *s = all.items[i];
+        if (!ensemble_has_step(s, name, NULL) || !ensemble_is_ready_on_trial(s) ||
             (!repository_entry(server, s->name)->overridden &&
              source_has_changed(server, s->name, NULL)))
             continue;
@@ -248,11 +161,11 @@ static plumb_error *check_ensembles_of(plumb_server *server, service_list all, c
 }
 
 /* A comparison that is missing, or has not arrived yet, must not let a version in. */
-static plumb_error *check_still_compared(service_list all, const service *next)
+static plumb_error *check_still_compared(served_version_list all, const served_version *next)
 {
     const char *passed = NULL;
     for (size_t i = 0; i < all.count && !next->saved_outputs; i++) {
-        const service *s = all.items[i];
+        const served_version *s = all.items[i];
         if (strcmp(s->name, next->name) != 0)
             continue;
         if (!s->saved_outputs && strcmp(s->version, next->version) == 0)
@@ -268,23 +181,23 @@ static plumb_error *check_still_compared(service_list all, const service *next)
 static plumb_error *check_against_service(load *l)
 {
     struct repository *r = l->server->repository;
-    service_list all;
+    served_version_list all;
     TRY(repository_list(l->server, &l->pool, "", &all));
     for (size_t i = 0; i < l->versions.count; i++)
         TRY(check_still_compared(all, l->versions.items[i]));
     r->on_trial = l->versions;
     plumb_error *err = check_ensembles_of(l->server, all, l->source.name, 0);
-    r->on_trial = (service_list){0};
+    r->on_trial = (served_version_list){0};
     return err;
 }
 
 static void announce(const load *l, double seconds)
 {
     for (size_t i = 0; i < l->versions.count; i++) {
-        service *s = l->versions.items[i];
+        served_version *s = l->versions.items[i];
         observe_log(&l->server->observer, PLUMB_LOG_INFO, "Loaded '%s', version %s, in %.2f s",
                     s->name, s->version, seconds);
-        service_check_later(s);
+        batch_check_later(s);
     }
 }
 
@@ -344,12 +257,12 @@ void repository_warn(plumb_server *server, const char *name, const plumb_error *
 plumb_error *repository_unload(plumb_server *server, const char *name, bool with_steps)
 {
     model_entry *entry = repository_entry(server, name);
-    service *s;
+    served_version *s;
     if (!entry)
         return NULL;
     entry->is_wanted = entry->is_step = false;
     plumb_error_free(repository_find(server, name, "", &s));
-    plumb_error *err = repository_commit(server, entry, (service_list){0});
+    plumb_error *err = repository_commit(server, entry, (served_version_list){0});
     const config_ensemble *steps = s && with_steps ? s->config->ensemble_scheduling : NULL;
     repository_note(server, entry, false, NULL, NULL);
     entry->stamp = (digest){0};
@@ -361,6 +274,6 @@ plumb_error *repository_unload(plumb_server *server, const char *name, bool with
             !repository_is_step(server, step->name, NULL))
             err = repository_unload(server, step->name, true);
     }
-    service_release(s);
+    served_version_release(s);
     return err;
 }

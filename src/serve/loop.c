@@ -15,7 +15,7 @@ static plumb_error *error_no_thread(void)
 }
 
 /* True if the queue was empty. */
-static bool tasks_add(task_queue *queue, task *work, task_step *step)
+static bool tasks_add(task_list *queue, task *work, task_step *step)
 {
     *work = (task){NULL, step};
     pthread_mutex_lock(&queue->lock);
@@ -26,7 +26,7 @@ static bool tasks_add(task_queue *queue, task *work, task_step *step)
     return first;
 }
 
-static void run_posted(task_queue *posted)
+static void run_posted(task_list *posted)
 {
     pthread_mutex_lock(&posted->lock);
     task *next = posted->first;
@@ -38,7 +38,7 @@ static void run_posted(task_queue *posted)
     }
 }
 
-static void answer_bell(evutil_socket_t fd, short what, void *posted)
+static void on_wake_up(evutil_socket_t fd, short what, void *posted)
 {
     (void)what;
     eventfd_read(fd, &(eventfd_t){0});
@@ -51,10 +51,10 @@ plumb_error *loop_open(event_loop *loop)
     TRY(library_bind("libevent_core-2.1.so.7", "libevent 2.1", names, &libevent));
     pthread_mutex_init(&loop->posted.lock, NULL);
     if (!(loop->base = libevent.event_base_new()) ||
-        (loop->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
-        !(loop->bell = libevent.event_new(loop->base, loop->bell_fd, EV_READ | EV_PERSIST,
-                                          answer_bell, &loop->posted)) ||
-        libevent.event_add(loop->bell, NULL) != 0)
+        (loop->wake_up_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        !(loop->wake_up = libevent.event_new(loop->base, loop->wake_up_fd, EV_READ | EV_PERSIST,
+                                             on_wake_up, &loop->posted)) ||
+        libevent.event_add(loop->wake_up, NULL) != 0)
         return error_errno("cannot make an event loop");
     return NULL;
 }
@@ -87,7 +87,7 @@ void loop_post(event_loop *loop, task *work, task_step *step)
     if (running == loop)
         loop->has_own_tasks = true;
     else if (first)
-        eventfd_write(loop->bell_fd, 1);
+        eventfd_write(loop->wake_up_fd, 1);
 }
 
 typedef struct {
@@ -112,59 +112,59 @@ void loop_stop(event_loop *loop)
 
 void loop_free(event_loop *loop)
 {
-    if (loop->bell)
-        libevent.event_free(loop->bell);
-    if (loop->base && loop->bell_fd >= 0)
-        close(loop->bell_fd);
+    if (loop->wake_up)
+        libevent.event_free(loop->wake_up);
+    if (loop->base && loop->wake_up_fd >= 0)
+        close(loop->wake_up_fd);
     if (loop->base)
         libevent.event_base_free(loop->base);
 }
 
-static void *run_crew(void *argument)
+static void *run_work_queue(void *argument)
 {
-    crew *workers = argument;
-    pthread_mutex_lock(&workers->posted.lock);
-    while (workers->posted.first || !workers->stopping) {
-        task *work = workers->posted.first;
+    work_queue *queue = argument;
+    pthread_mutex_lock(&queue->posted.lock);
+    while (queue->posted.first || !queue->stopping) {
+        task *work = queue->posted.first;
         if (!work) {
-            pthread_cond_wait(&workers->wake, &workers->posted.lock);
+            pthread_cond_wait(&queue->wake, &queue->posted.lock);
             continue;
         }
-        workers->posted.first = work->next;
-        pthread_mutex_unlock(&workers->posted.lock);
+        queue->posted.first = work->next;
+        pthread_mutex_unlock(&queue->posted.lock);
         work->step(work);
-        pthread_mutex_lock(&workers->posted.lock);
+        pthread_mutex_lock(&queue->posted.lock);
     }
-    pthread_mutex_unlock(&workers->posted.lock);
+    pthread_mutex_unlock(&queue->posted.lock);
     return NULL;
 }
 
-plumb_error *crew_start(crew *workers, const char *name, size_t count)
+plumb_error *work_queue_start(work_queue *queue, const char *name, size_t count)
 {
-    pthread_mutex_init(&workers->posted.lock, NULL);
-    pthread_cond_init(&workers->wake, NULL);
-    for (; workers->count < MIN(count, MOST_IN_CREW); workers->count++)
-        if (!thread_start(name, run_crew, workers, &workers->threads[workers->count]))
+    pthread_mutex_init(&queue->posted.lock, NULL);
+    pthread_cond_init(&queue->wake, NULL);
+    for (; queue->count < MIN(count, MOST_QUEUE_THREADS); queue->count++)
+        if (!thread_start(name, run_work_queue, queue, &queue->threads[queue->count]))
             return error_no_thread();
     return NULL;
 }
 
-void crew_post(crew *workers, task *work, task_step *step)
+void work_queue_post(work_queue *queue, task *work, task_step *step)
 {
-    tasks_add(&workers->posted, work, step);
-    pthread_cond_signal(&workers->wake);
+    tasks_add(&queue->posted, work, step);
+    pthread_cond_signal(&queue->wake);
 }
 
-void crew_stop(crew *workers)
+void work_queue_stop(work_queue *queue)
 {
-    if (!workers->count)
+    if (!queue->count)
         return;
-    pthread_mutex_lock(&workers->posted.lock);
-    workers->stopping = true;
-    pthread_cond_broadcast(&workers->wake);
-    pthread_mutex_unlock(&workers->posted.lock);
-    while (workers->count)
-        pthread_join(workers->threads[--workers->count], NULL);
+    pthread_mutex_lock(&queue->posted.lock);
+    queue->stopping = true;
+    pthread_cond_broadcast(&queue->wake);
+    pthread_mutex_unlock(&queue->posted.lock);
+    while (queue->count)
+        pthread_join(queue->threads[--queue->count], NULL);
 }
 
 void semaphore_wait(sem_t *semaphore)

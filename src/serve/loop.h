@@ -27,19 +27,19 @@ struct task {
 typedef struct {
     pthread_mutex_t lock;
     task *first, *last;
-} task_queue;
+} task_list;
 
 /* The one thread that touches sockets and counts. Starts as {0}. */
 typedef struct {
     struct event_base *base;
-    struct event *bell;
-    int bell_fd;
-    task_queue posted;
+    struct event *wake_up;
+    int wake_up_fd;
+    task_list posted;
     task_step *after_round; /* Is given `owner` after each round of events. */
     task *owner;
     pthread_t thread;
     bool started, stopping;
-    bool has_own_tasks; /* For which it has not rung the bell. */
+    bool has_own_tasks; /* It has posted them itself, and so without a wake-up. */
 } event_loop;
 
 plumb_error *loop_open(event_loop *loop);
@@ -50,23 +50,25 @@ void loop_post(event_loop *loop, task *work, task_step *step);
 void loop_stop(event_loop *loop);
 void loop_free(event_loop *loop);
 
-enum { MOST_IN_CREW = 8 };
+enum { MOST_QUEUE_THREADS = 8 };
 
 /* Threads for what would hold the loop up. Starts as {0}. */
 typedef struct {
-    task_queue posted;
+    task_list posted;
     pthread_cond_t wake;
-    pthread_t threads[MOST_IN_CREW];
+    pthread_t threads[MOST_QUEUE_THREADS];
     size_t count;
     bool stopping;
-} crew;
+} work_queue;
 
-plumb_error *crew_start(crew *workers, const char *name, size_t count);
-void crew_post(crew *workers, task *work, task_step *step);
+plumb_error *work_queue_start(work_queue *queue, const char *name, size_t count);
+void work_queue_post(work_queue *queue, task *work, task_step *step);
 /* Likewise runs what has been posted first. */
-void crew_stop(crew *workers);
+void work_queue_stop(work_queue *queue);
 
 /* Goes on through signals. */
 void semaphore_wait(sem_t *semaphore);
+
+#define crew_post work_queue_post
 
 #endif

@@ -5,12 +5,6 @@
 #include "serve/gauges.h"
 #include "serve/repository.h"
 
-void metric_declare(buffer *out, const char *name, const char *help, bool is_counter)
-{
-    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
-                  is_counter ? "counter" : "gauge");
-}
-
 static void add_value(buffer *out, const char *text)
 {
     buffer_puts(out, "=\"");
@@ -42,7 +36,7 @@ static bool comes_again(const entry_list *tags, size_t index)
     return false;
 }
 
-static void add_sample(buffer *out, const char *name, const service *s, const char *reason,
+static void add_sample(buffer *out, const char *name, const served_version *s, const char *reason,
                        int64_t value)
 {
     buffer_printf(out, "%s{", name);
@@ -63,7 +57,7 @@ static void add_sample(buffer *out, const char *name, const service *s, const ch
     buffer_printf(out, ",version=\"%s\"} %lld\n", s->version, (long long)value);
 }
 
-static void add_models(buffer *out, service_list models)
+static void add_models(buffer *out, served_version_list models)
 {
     static const struct {
         const char *name, *help;
@@ -109,7 +103,7 @@ static void add_models(buffer *out, service_list models)
 static void read_models(task *self)
 {
     exchange *x = (exchange *)self;
-    service_list models;
+    served_version_list models;
     plumb_error *err = repository_list(x->server, &x->pool, "", &models);
     if (!err)
         add_models(&x->reply, models);
@@ -126,5 +120,5 @@ static void read_machine(task *self)
 
 void metrics_answer(exchange *x)
 {
-    crew_post(&x->server->helpers, &x->task, read_machine);
+    work_queue_post(&x->server->helpers, &x->task, read_machine);
 }

@@ -27,24 +27,24 @@ typedef struct {
     name_map places;
 } port_set;
 
-typedef enum { SERVES_GRAPH, SERVES_PIPELINE, SERVES_ENSEMBLE } service_kind;
+typedef enum { SERVES_GRAPH, SERVES_PIPELINE, SERVES_ENSEMBLE } served_kind;
 
 /* Counted by reference, and not changed once it is in service. */
-typedef struct service {
+typedef struct served_version {
     task task;
     arena pool;
     atomic_size_t references;
     plumb_server *server;
     const char *name, *version;
-    service_kind kind;
+    served_kind kind;
     model_config *config; /* With all that was derived filled in. */
     port_set inputs, outputs;
-    /* Its shapes are only what its file declares, and it is left to the model to refuse any. A
-     * request that does not fit into a batch runs alone. */
+    /* No configuration names its ports. Their shapes are only what its file declares, and it is
+     * left to the model to refuse any. A request that does not fit into a batch runs alone. */
     bool derived;
-    bool is_checked;
-    atomic_bool batches; /* It is known not to mix the rows of a batch. */
-    bool is_steady;      /* No request can make a run take much longer than the others. */
+    bool is_checked;       /* The batch check has been made, or is turned off. */
+    atomic_bool batches;   /* It is known not to mix the rows of a batch. */
+    bool takes_fixed_time; /* No request can make a run take much longer than the others. */
     plumb_model *graph;
     const char *saved_inputs, *saved_outputs; /* The files of its comparison, or NULL. */
     name_list files;                          /* Of its models and their weights. */
@@ -53,16 +53,16 @@ typedef struct service {
     struct ensemble_plan *ensemble;
     version_record *record; /* NULL until it is in service. */
     /* The loop's. */
-    size_t outsized; /* Queries in flight that fit into no batch. */
-    bool is_queried; /* In this round. */
-    struct service *next_queried;
-} service;
+    size_t oversized; /* Queries in flight that fit into no batch. */
+    bool is_queried;  /* In this round. */
+    struct served_version *next_queried;
+} served_version;
 
-service *service_retain(service *s);
+served_version *served_version_retain(served_version *s);
 /* The last reference has a helper free it. Accepts NULL. */
-void service_release(service *s);
+void served_version_release(served_version *s);
 /* Hands the caller's reference to the arena. */
-plumb_error *service_keep(arena *pool, service *s);
+plumb_error *served_version_keep(arena *pool, served_version *s);
 
 /* Where a version's files are. */
 typedef struct {
@@ -75,18 +75,24 @@ typedef struct {
 } model_source;
 
 /* model.c, on the loader. The caller owns *out, also after a failure. */
-plumb_error *service_open(plumb_server *server, const model_source *source, service **out);
-/* Has the loader find out whether it can be batched, if its load has not. */
-void service_check_later(service *s);
+plumb_error *served_version_open(plumb_server *server, const model_source *source,
+                                 served_version **out);
 /* Gives the file to load, which is a private copy as long as `scratch` lasts. */
-plumb_error *service_copy_model(service *s, arena *scratch, const char *path, const char **out);
-/* A pipe of the service's, which it frees. */
-plumb_error *service_open_pipe(service *s, plumb_pipe_options options);
+plumb_error *served_version_copy_model(served_version *s, arena *scratch, const char *path,
+                                       const char **out);
+/* Opens its pipe, which it frees. */
+plumb_error *served_version_open_pipe(served_version *s, plumb_pipe_options options);
+
+/* batch_check.c, on the loader */
+/* Finds out whether it may be batched, unless that would hold up the server's start. */
+plumb_error *batch_check_on_load(served_version *s, const model_source *source);
+/* Has the loader do that, if its load has not. */
+void batch_check_later(served_version *s);
 
 /* config.c */
 plumb_error *config_of(arena *pool, const model_source *source, model_config **out);
 /* Refuses what Plumb cannot honour, and finds the file to serve. That is NULL for an ensemble. */
-plumb_error *config_check(service *s, const model_source *source, const char **file);
+plumb_error *config_check(served_version *s, const model_source *source, const char **file);
 /* NULL if there is none. */
 const char *config_parameter(const model_config *config, const char *key);
 #define PLAIN_NAME_RULE \
@@ -96,13 +102,13 @@ bool is_plain_name(const char *name);
 bool is_pipeline_file(const char *path);
 
 /* ports.c */
-/* Fills in the inputs, outputs and max_batch_size that the configuration leaves out, and holds the
+/* Fills in the inputs, outputs and max_batch_size that the configuration leaves out, and checks the
  * rest against the graph. */
-plumb_error *ports_from_graph(service *s);
+plumb_error *ports_from_graph(served_version *s);
 /* The max_batch_size of a model whose configuration says nothing. 0 if it has no axis for that. */
 int64_t usual_batch(const plumb_model *graph);
 /* Makes the ports of a configuration that is complete. */
-plumb_error *ports_make(service *s, const char *folder);
+plumb_error *ports_make(served_version *s, const char *folder);
 plumb_error *port_declare(arena *pool, port_list *list, const onnx_value *value);
 bool port_takes(const port *p, int rank, const int64_t *dims);
 /* The same port with the model's own shape. */
@@ -113,7 +119,7 @@ plumb_error *port_reshape(const port *p, bool inward, const plumb_tensor *tensor
 /* Such as FP32 [-1,4]. */
 void port_describe(buffer *out, plumb_dtype dtype, size_t rank, const int64_t *dims);
 /* Sets *out, or names those that there are. */
-plumb_error *port_find(const service *s, bool input, const char *name, size_t *out);
+plumb_error *port_find(const served_version *s, bool input, const char *name, size_t *out);
 
 typedef struct query query;
 
@@ -122,22 +128,22 @@ struct query {
     task task;
     /* query_prepare sets these, and the caller then fills in the inputs. */
     arena *pool;
-    service *model;
+    served_version *model;
     const plumb_tensor **inputs; /* By port, and borrowed. */
     /* The caller sets these. */
     size_t priority, timeout_us;
-    double deadline; /* Likewise 0 for none. */
+    double deadline; /* By clock_seconds. Each of the three is 0 for none. */
     bool is_trial;   /* It waits for no batch, and its steps are the versions that are on trial. */
-    bool bare;       /* Its tensors have the model's own shapes, and any number of rows. */
-    size_t depth;    /* Among ensembles. */
-    /* Called on the loop, perhaps before inference_start returns. */
+    bool has_model_shapes; /* Its tensors skip any `reshape`, and have any number of rows. */
+    size_t depth;          /* Among ensembles. */
+    /* Called on the loop, perhaps before query_start returns. */
     void (*done)(query *self);
     void *context;
 
     plumb_error *error;
     plumb_tensor **outputs; /* By port. */
     bool in_flight, submitted;
-    bool joins; /* Its inputs have the same rows, and those fit into a batch. */
+    bool fits_batch; /* Its inputs have the same rows, and those fit into a batch. */
     size_t rows;
     size_t batch_rows; /* In the first of each batch, and else 0. */
     double started, queue_s, input_s, infer_s, output_s;
@@ -146,40 +152,44 @@ struct query {
 };
 
 /* query.c, on the loop. The first takes the reference. */
-plumb_error *query_prepare(query *i, arena *pool, service *model);
+plumb_error *query_prepare(query *q, arena *pool, served_version *model);
 /* One that has an error already is only counted. */
-void query_start(query *i);
+void query_start(query *q);
 /* Lets the queries of a round leave. Those that came together thus share a batch and a wake-up. */
 void queries_dispatch(plumb_server *server);
 /* Ends it early if it is still waiting. It is done as usual. */
-void query_cancel(query *i);
-void query_finish(query *i);
+void query_cancel(query *q);
+void query_finish(query *q);
 /* Of one that is not in flight. */
-void query_clear(query *i);
+void query_clear(query *q);
+/* On any thread. Takes the tensor, and checks it against its port. */
+plumb_error *query_set_output(query *q, size_t output, plumb_tensor *tensor);
 
-__attribute__((returns_nonnull)) plumb_error *error_queue_full(const service *s);
+__attribute__((returns_nonnull)) plumb_error *error_queue_full(const served_version *s);
 __attribute__((returns_nonnull)) plumb_error *error_withdrawn(void);
 
 /* instances.c */
 /* Fills in the instance groups, with their GPUs. Gives the instances in all, and each one's
  * threads. */
-plumb_error *instances_settle(service *s, int64_t *instances, int64_t *threads);
+plumb_error *instances_settle(served_version *s, int64_t *instances, int64_t *threads);
 /* The runner of those on one GPU, less the threads and the shapes that the server adds. */
-plumb_error *instances_spec(service *s, int64_t gpu, runner_spec *spec, bool *builds);
+plumb_error *instances_spec(served_version *s, int64_t gpu, runner_spec *spec, bool *builds);
 /* Opens the runners, and the pipe that batches onto them. */
-plumb_error *instances_open(service *s);
+plumb_error *instances_open(served_version *s);
 
 /* batch.c: the `run` of that pipe's stage. */
 typedef struct {
-    const service *model;
+    const served_version *model;
     plumb_context *context;
-} model_runner;
+} batch_runner;
 
 plumb_error *batch_run(void *runner, plumb_request *const *requests, size_t count);
 /* Makes a query's request to the pipe. */
-plumb_error *batch_prepare(query *i);
-/* Takes the tensor, checks it against its port and makes it an output. */
-plumb_error *query_give(query *i, size_t output, plumb_tensor *tensor);
+plumb_error *batch_prepare(query *q);
+
+/* classify.c. Replaces the tensor by its `most` best classes for each row. The arena owns those. */
+plumb_error *classify_output(arena *pool, const served_version *s, const port *p, size_t most,
+                             const plumb_tensor **tensor);
 
 /* pipeline.c */
 /* The keys that name files, and then NULL. */
@@ -193,29 +203,37 @@ plumb_error *pipeline_find_entry(const plumb_pipe *pipe, const position **out);
 const chain *chain_end(const chain *c, bool first);
 plumb_error *pipeline_check_form(const model_config *c);
 /* Private copies of its models go when `scratch` is freed. */
-plumb_error *pipeline_open(service *s, arena *scratch, const char *file);
-plumb_error *pipeline_prepare(query *i);
-plumb_error *pipeline_take_result(query *i);
+plumb_error *pipeline_open(served_version *s, arena *scratch, const char *file);
+plumb_error *pipeline_prepare(query *q);
+plumb_error *pipeline_take_result(query *q);
 
 /* ensemble_plan.c and ensemble.c */
 /* These two check all that needs no other model, before and after the ports are made. */
-plumb_error *ensemble_check_form(service *s);
-plumb_error *ensemble_plan(service *s);
+plumb_error *ensemble_check_form(served_version *s);
+plumb_error *ensemble_plan(served_version *s);
 /* Checks it against the models of its steps, which are in service or on trial. */
-plumb_error *ensemble_check_steps(const service *s);
-/* These two take any service. A NULL version is any. */
-bool ensemble_has_step(const service *s, const char *name, const char *version);
-bool ensemble_is_ready(const service *s, size_t depth);
-plumb_error *ensemble_start(query *i);
-void ensemble_cancel(query *i);
+plumb_error *ensemble_check_steps(const served_version *s);
+/* These two take a version of any kind. A NULL version is any. */
+bool ensemble_has_step(const served_version *s, const char *name, const char *version);
+bool ensemble_is_ready(const served_version *s);
+/* Whether it would be, with the versions that are on trial in service. */
+bool ensemble_is_ready_on_trial(const served_version *s);
+plumb_error *ensemble_start(query *q);
+void ensemble_cancel(query *q);
 
 /* trial.c, on the loader */
 /* Finds the saved comparison. Both are NULL if there is none. */
 plumb_error *trial_find(arena *pool, const model_source *source, const char **inputs,
                         const char **outputs);
 /* Runs the warm-ups of the configuration, and the saved comparison. */
-plumb_error *trial_run(service *s, const model_source *source);
+plumb_error *trial_run(served_version *s, const model_source *source);
 /* Only the second. */
-plumb_error *trial_compare(service *s);
+plumb_error *trial_compare(served_version *s);
+
+typedef served_version service;
+#define service_list served_version_list
+#define service_retain served_version_retain
+#define service_release served_version_release
+#define service_keep served_version_keep
 
 #endif

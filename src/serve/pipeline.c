@@ -24,32 +24,32 @@ const char *pipeline_find_path(arena *pool, const char *file, const char *given)
     return !beside || (*given && *given != '/' && access(beside, F_OK) == 0) ? beside : given;
 }
 
-static plumb_error *place_paths(service *s, arena *scratch, const char *file,
+static plumb_error *place_paths(served_version *s, arena *scratch, const char *file,
                                 plumb_pipe_setting *setting)
 {
     buffer joined = {0};
     name_list paths;
-    plumb_error *err = text_split(scratch, setting->value, '&', &paths);
+    plumb_error *err = setting_split(scratch, setting->value, '&', &paths);
     for (size_t i = 0; !err && i < paths.count; i++) {
         const char *path = pipeline_find_path(scratch, file, paths.items[i]);
         if (!path)
             err = error_no_memory();
         else if (strcmp(setting->key, "model") == 0 && access(path, F_OK) == 0)
-            err = service_copy_model(s, scratch, path, &path);
+            err = served_version_copy_model(s, scratch, path, &path);
         buffer_printf(&joined, "%s%s", i ? "&" : "", err ? "" : path);
     }
     setting->value = buffer_finish(&joined, scratch);
     return err || setting->value ? err : error_no_memory();
 }
 
-static plumb_error *open_pipe(service *s, arena *scratch, const char *file)
+static plumb_error *open_pipe(served_version *s, arena *scratch, const char *file)
 {
     plumb_pipe_options options = s->server->pipes;
     setting_list settings = {0};
     pipe_config config;
     options.file = file;
     options.setting_count = 0;
-    TRY(config_read(scratch, &options, &config));
+    TRY(pipe_config_read(scratch, &options, &config));
     for (size_t i = 0; i <= config.nodes.count; i++) {
         const node_config *node = i < config.nodes.count ? &config.nodes.items[i] : NULL;
         for (const char *const *key = pipeline_path_keys; *key; key++) {
@@ -63,7 +63,7 @@ static plumb_error *open_pipe(service *s, arena *scratch, const char *file)
     }
     options.settings = settings.items;
     options.setting_count = settings.count;
-    return service_open_pipe(s, options);
+    return served_version_open_pipe(s, options);
 }
 
 const chain *chain_end(const chain *c, bool first)
@@ -81,7 +81,8 @@ static const model_instance *model_of(const chain *c)
     return chain_runs_model(c) ? c->state : NULL;
 }
 
-static plumb_error *add_port(service *s, port_list *list, const char *name, plumb_dtype dtype)
+static plumb_error *add_port(served_version *s, port_list *list, const char *name,
+                             plumb_dtype dtype)
 {
     config_port *p;
     TRY(ARENA_NEW(&s->pool, p, 1));
@@ -90,7 +91,7 @@ static plumb_error *add_port(service *s, port_list *list, const char *name, plum
     return LIST_ADD(&s->pool, list, p);
 }
 
-static plumb_error *declare_values(service *s, port_list *list, const value_list *values,
+static plumb_error *declare_values(served_version *s, port_list *list, const value_list *values,
                                    const model_instance *m)
 {
     for (size_t i = 0; i < values->count; i++) {
@@ -98,7 +99,7 @@ static plumb_error *declare_values(service *s, port_list *list, const value_list
         config_port *p = list->items[list->count - 1];
         if (m->range->batched && p->dims.count && !p->any_rank)
             p->dims.items[0] = 1;
-        if (list == &s->config->output && m->served->after == SOFTMAX)
+        if (list == &s->config->output && m->shared->postprocessor == SOFTMAX)
             p->data_type = datatype_number(PLUMB_FLOAT32);
     }
     return NULL;
@@ -121,26 +122,26 @@ static plumb_error *check_order(const char *what, const port_list *listed, const
     return NULL;
 }
 
-static plumb_error *settle_inputs(service *s)
+static plumb_error *settle_inputs(served_version *s)
 {
     const chain *first = chain_end(s->entry->node->instances.items[0]->chain, true);
     const model_instance *m = model_of(first);
     bool decodes = first && first->built_in && span_starts(span_of(first->stage->name), "Decode");
     if (s->config->input.count)
-        return m ? check_order("input", &s->config->input, &m->served->model->inputs) : NULL;
-    return m ? declare_values(s, &s->config->input, &m->served->model->inputs, m)
+        return m ? check_order("input", &s->config->input, &m->shared->model->inputs) : NULL;
+    return m ? declare_values(s, &s->config->input, &m->shared->model->inputs, m)
              : add_port(s, &s->config->input, "data", decodes ? PLUMB_STRING : PLUMB_UNDEFINED);
 }
 
-static plumb_error *settle_outputs(service *s)
+static plumb_error *settle_outputs(served_version *s)
 {
     const position *last = s->entry->route.items[s->entry->route.count - 1];
     const model_instance *m = model_of(chain_end(last->node->instances.items[0]->chain, false));
     port_list *list = &s->config->output;
     if (!m)
         return list->count ? NULL : add_port(s, list, "result", PLUMB_UNDEFINED);
-    const value_list *own = &m->served->model->proto->graph->outputs;
-    if (m->served->after != SOFTMAX_TOP)
+    const value_list *own = &m->shared->model->proto->graph->outputs;
+    if (m->shared->postprocessor != SOFTMAX_TOP)
         return list->count ? check_order("output", list, own) : declare_values(s, list, own, m);
     if (list->count)
         return NULL;
@@ -176,7 +177,7 @@ plumb_error *pipeline_check_form(const model_config *c)
     return NULL;
 }
 
-plumb_error *pipeline_open(service *s, arena *scratch, const char *file)
+plumb_error *pipeline_open(served_version *s, arena *scratch, const char *file)
 {
     model_config *c = s->config;
     TRY(pipeline_check_form(c));
@@ -202,19 +203,19 @@ static plumb_value *value_of(const plumb_tensor *tensor)
     return value;
 }
 
-plumb_error *pipeline_prepare(query *i)
+plumb_error *pipeline_prepare(query *q)
 {
-    const port_set *ports = &i->model->inputs;
+    const port_set *ports = &q->model->inputs;
     plumb_value **items;
     size_t count = 0;
-    TRY(ARENA_NEW(i->pool, items, ports->count));
-    if (i->model->pipe->roots.count > 1)
-        TRY(plumb_request_set(&i->request, "node_name",
-                              plumb_value_of_text(i->model->entry->name)));
+    TRY(ARENA_NEW(q->pool, items, ports->count));
+    if (q->model->pipe->roots.count > 1)
+        TRY(plumb_request_set(&q->request, "node_name",
+                              plumb_value_of_text(q->model->entry->name)));
     for (size_t k = 0; k < ports->count; k++)
-        if (i->inputs[k])
-            items[count++] = value_of(i->inputs[k]);
-    return plumb_request_set(&i->request, "data",
+        if (q->inputs[k])
+            items[count++] = value_of(q->inputs[k]);
+    return plumb_request_set(&q->request, "data",
                              ports->count == 1 && count ? items[0]
                                                         : plumb_value_of_list(items, count));
 }
@@ -238,24 +239,24 @@ static plumb_error *tensor_of(const plumb_value *value, plumb_tensor **out)
                                PLUMB_RUNTIME);
 }
 
-plumb_error *pipeline_take_result(query *i)
+plumb_error *pipeline_take_result(query *q)
 {
-    const plumb_value *result = plumb_request_get(&i->request, "result");
-    plumb_string cause = plumb_value_bytes(plumb_request_get(&i->request, "error"));
-    size_t count = i->model->outputs.count;
-    i->queue_s = i->request.queue_s;
-    i->infer_s = MAX(clock_seconds() - i->started - i->queue_s, 0);
-    i->batch_rows = 1;
+    const plumb_value *result = plumb_request_get(&q->request, "result");
+    plumb_string cause = request_cause(&q->request);
+    size_t count = q->model->outputs.count;
+    q->queue_s = q->request.queue_s;
+    q->infer_s = MAX(clock_seconds() - q->started - q->queue_s, 0);
+    q->batch_rows = 1;
     /* A soft failure is the request's own fault, as a damaged image is. */
     if (!result)
-        return error_invalid("%.*s", (int)MIN(cause.size, 4096), cause.size ? cause.data : "");
+        return error_invalid("%.*s", (int)cause.size, cause.data);
     for (size_t k = 0; k < count; k++) {
+        const plumb_value *value = count == 1 ? result : NULL;
         plumb_tensor *tensor;
-        TRY(tensor_of(plumb_value_count(result) == count ? plumb_value_at(result, k)
-                      : count == 1                       ? result
-                                                         : NULL,
-                      &tensor));
-        TRY(query_give(i, k, tensor));
+        if (plumb_value_count(result) == count)
+            value = plumb_value_at(result, k);
+        TRY(tensor_of(value, &tensor));
+        TRY(query_set_output(q, k, tensor));
     }
     return NULL;
 }

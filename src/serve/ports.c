@@ -46,7 +46,7 @@ plumb_error *port_reshape(const port *p, bool inward, const plumb_tensor *tensor
     return tensor_reshape(tensor, (int)to->count, dims, out);
 }
 
-plumb_error *port_find(const service *s, bool input, const char *name, size_t *out)
+plumb_error *port_find(const served_version *s, bool input, const char *name, size_t *out)
 {
     const port_set *ports = input ? &s->inputs : &s->outputs;
     const char *names[8];
@@ -132,7 +132,7 @@ int64_t usual_batch(const plumb_model *graph)
     return !open ? 0 : graph->engine ? engine_batch(graph->engine) : USUAL_BATCH;
 }
 
-static plumb_error *disagree(const service *s, const config_port *p, const int_list *dims,
+static plumb_error *disagree(const served_version *s, const config_port *p, const int_list *dims,
                              const onnx_tensor_type *type)
 {
     buffer text = {0};
@@ -149,7 +149,8 @@ static plumb_error *disagree(const service *s, const config_port *p, const int_l
 }
 
 /* A size that the configuration leaves open must be open in the model, or it could not be had. */
-static plumb_error *hold_against(service *s, config_port *p, const onnx_value *value, bool input)
+static plumb_error *check_against_model(served_version *s, config_port *p, const onnx_value *value,
+                                        bool input)
 {
     const onnx_tensor_type *type = type_of(value);
     size_t skip = s->config->max_batch_size > 0;
@@ -171,7 +172,7 @@ static plumb_error *hold_against(service *s, config_port *p, const onnx_value *v
     return agrees ? NULL : disagree(s, p, dims, type);
 }
 
-static plumb_error *complete(service *s, bool input)
+static plumb_error *complete(served_version *s, bool input)
 {
     const onnx_graph *graph = s->graph->proto->graph;
     const value_list *all = input ? &graph->inputs : &graph->outputs;
@@ -198,13 +199,13 @@ static plumb_error *complete(service *s, bool input)
         if (place == NOT_FOUND)
             return plumb_error_wrap(error_unknown_name(what, p->name, names_of(&names)),
                                     "in the model");
-        TRY(plumb_error_wrap(hold_against(s, p, all->items[place], input), "%s '%s'", what,
+        TRY(plumb_error_wrap(check_against_model(s, p, all->items[place], input), "%s '%s'", what,
                              p->name));
     }
     return NULL;
 }
 
-static bool leaves_batch_out(const service *s)
+static bool leaves_batch_out(const served_version *s)
 {
     const port_list *ports = s->config->input.count ? &s->config->input : &s->config->output;
     const config_port *p = ports->items[0];
@@ -214,7 +215,7 @@ static bool leaves_batch_out(const service *s)
            type->shape->dims.count == (p->reshape ? p->reshape->values.count : p->dims.count) + 1;
 }
 
-plumb_error *ports_from_graph(service *s)
+plumb_error *ports_from_graph(served_version *s)
 {
     model_config *c = s->config;
     bool unsaid = !pb_has(&c->head, CONFIG_MAX_BATCH_SIZE);
@@ -252,7 +253,8 @@ static plumb_error *read_labels(arena *pool, const char *folder, const char *nam
                 : error_no_memory();
 }
 
-static plumb_error *make_port(service *s, const config_port *given, const char *folder, port *out)
+static plumb_error *make_port(served_version *s, const config_port *given, const char *folder,
+                              port *out)
 {
     bool batched = s->config->max_batch_size > 0;
     size_t open[2];
@@ -274,7 +276,7 @@ static plumb_error *make_port(service *s, const config_port *given, const char *
                : NULL;
 }
 
-static plumb_error *make_set(service *s, const port_list *given, const char *what,
+static plumb_error *make_set(served_version *s, const port_list *given, const char *what,
                              const char *folder, port_set *out)
 {
     TRY(ARENA_NEW(&s->pool, out->items, given->count));
@@ -290,7 +292,7 @@ static plumb_error *make_set(service *s, const port_list *given, const char *wha
     return NULL;
 }
 
-plumb_error *ports_make(service *s, const char *folder)
+plumb_error *ports_make(served_version *s, const char *folder)
 {
     if (!s->config->output.count)
         return error_invalid("it has no output");

@@ -45,7 +45,7 @@ void repository_close(plumb_server *server)
     for (size_t i = 0; r && i < r->entries.count; i++) {
         model_entry *entry = r->entries.items[i];
         for (size_t v = 0; v < entry->versions.count; v++) {
-            service_release(entry->versions.items[v]->current);
+            served_version_release(entry->versions.items[v]->current);
             plumb_error_free(entry->versions.items[v]->fault);
             arena_free(&entry->versions.items[v]->pool);
         }
@@ -106,14 +106,14 @@ bool repository_is_step(const plumb_server *server, const char *name, const char
     bool found = false;
     for (size_t i = 0; i < r->entries.count; i++) {
         for (size_t v = 0; v < r->entries.items[i]->versions.count; v++) {
-            const service *s = r->entries.items[i]->versions.items[v]->current;
+            const served_version *s = r->entries.items[i]->versions.items[v]->current;
             found |= s && ensemble_has_step(s, name, version);
         }
     }
     return found;
 }
 
-static void hurry(const service *s)
+static void hurry(const served_version *s)
 {
     if (s && s->pipe)
         pipe_hurry(s->pipe);
@@ -129,7 +129,8 @@ void repository_hurry(plumb_server *server)
     pthread_mutex_unlock(&r->lock);
 }
 
-plumb_error *repository_commit(plumb_server *server, model_entry *entry, service_list versions)
+plumb_error *repository_commit(plumb_server *server, model_entry *entry,
+                               served_version_list versions)
 {
     struct repository *r = server->repository;
     plumb_error *err = NULL;
@@ -138,15 +139,15 @@ plumb_error *repository_commit(plumb_server *server, model_entry *entry, service
         err = find_record(&r->pool, entry, versions.items[i]->version, &versions.items[i]->record);
     for (size_t i = 0; i < entry->versions.count && !err; i++) {
         version_record *record = entry->versions.items[i];
-        service *next = NULL;
+        served_version *next = NULL;
         for (size_t k = 0; k < versions.count; k++)
             next = versions.items[k]->record == record ? versions.items[k] : next;
         if (!next && versions.count && repository_is_step(server, entry->name, record->version))
             continue;
         hurry(record->current);
-        service_release(record->current);
+        served_version_release(record->current);
         plumb_error_free(record->fault);
-        record->current = service_retain(next);
+        record->current = served_version_retain(next);
         record->fault = NULL;
     }
     pthread_mutex_unlock(&r->lock);
@@ -173,9 +174,9 @@ void repository_note(plumb_server *server, model_entry *entry, bool loading, con
     plumb_error_free(err);
 }
 
-static service *highest(const model_entry *entry, const char *version)
+static served_version *highest(const model_entry *entry, const char *version)
 {
-    service *found = NULL;
+    served_version *found = NULL;
     for (size_t i = 0; entry && i < entry->versions.count; i++) {
         const version_record *record = entry->versions.items[i];
         if (record->current && (!*version || strcmp(record->version, version) == 0))
@@ -195,44 +196,45 @@ static plumb_error *unknown_model(const model_entry *entry, const char *name, co
 }
 
 plumb_error *repository_find(plumb_server *server, const char *name, const char *version,
-                             service **out)
+                             served_version **out)
 {
     pthread_mutex_lock(&server->repository->lock);
     const model_entry *entry = repository_entry(server, name);
-    *out = service_retain(highest(entry, version));
+    *out = served_version_retain(highest(entry, version));
     plumb_error *err = *out ? NULL : unknown_model(entry, name, version);
     pthread_mutex_unlock(&server->repository->lock);
     return err;
 }
 
 plumb_error *repository_find_on_trial(plumb_server *server, const char *name, const char *version,
-                                      service **out)
+                                      served_version **out)
 {
-    service_list trial = server->repository->on_trial;
-    service *found = NULL;
+    served_version_list trial = server->repository->on_trial;
+    served_version *found = NULL;
     for (size_t i = 0; i < trial.count; i++) {
-        service *s = trial.items[i];
+        served_version *s = trial.items[i];
         if (strcmp(s->name, name) == 0 &&
             (*version ? strcmp(s->version, version) == 0
                       : !found || strverscmp(s->version, found->version) > 0))
             found = s;
     }
-    *out = service_retain(found);
+    *out = served_version_retain(found);
     return found ? NULL : repository_find(server, name, version, out);
 }
 
-plumb_error *repository_list(plumb_server *server, arena *pool, const char *name, service_list *out)
+plumb_error *repository_list(plumb_server *server, arena *pool, const char *name,
+                             served_version_list *out)
 {
     struct repository *r = server->repository;
     plumb_error *err = NULL;
-    *out = (service_list){0};
+    *out = (served_version_list){0};
     pthread_mutex_lock(&r->lock);
     for (size_t i = 0; i < r->entries.count; i++) {
         const model_entry *entry = r->entries.items[i];
         for (size_t v = 0; (!*name || strcmp(name, entry->name) == 0) && v < entry->versions.count;
              v++) {
-            service *s = entry->versions.items[v]->current;
-            if (s && !err && !(err = service_keep(pool, service_retain(s))))
+            served_version *s = entry->versions.items[v]->current;
+            if (s && !err && !(err = served_version_keep(pool, served_version_retain(s))))
                 err = LIST_ADD(pool, out, s);
         }
     }
@@ -249,8 +251,8 @@ bool repository_is_ready(plumb_server *server)
     pthread_mutex_lock(&r->lock);
     for (size_t i = 0; i < r->entries.count; i++) {
         const model_entry *entry = r->entries.items[i];
-        const service *s = entry->is_wanted ? highest(entry, "") : NULL;
-        ready &= s ? ensemble_is_ready(s, 0) : !entry->is_wanted;
+        const served_version *s = entry->is_wanted ? highest(entry, "") : NULL;
+        ready &= s ? ensemble_is_ready(s) : !entry->is_wanted;
     }
     pthread_mutex_unlock(&r->lock);
     return !server->draining && (ready || server->options.always_ready);
@@ -289,7 +291,7 @@ static plumb_error *index_entry_rows(arena *pool, const model_entry *entry, bool
                          out));
     for (size_t i = 0; i < entry->versions.count; i++) {
         const version_record *record = entry->versions.items[i];
-        bool ready = record->current && ensemble_is_ready(record->current, 0);
+        bool ready = record->current && ensemble_is_ready(record->current);
         index_entry row = {.name = entry->name,
                            record->version,
                            ready ? "READY" : absent,

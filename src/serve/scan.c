@@ -1,78 +1,7 @@
 /* Looking over a repository for what is to be loaded. */
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "base/path.h"
 #include "serve/repository.h"
-
-/* A poll leaves files alone that are younger than this, or than its period: more may be coming. */
-#define SETTLING_S 2.0
-
-static plumb_error *stamp_path(arena *pool, const char *path, int depth, file_stamp *out)
-{
-    struct stat status;
-    name_list inside = {0};
-    digest_add_text(&out->hash, path);
-    if (stat(path, &status) != 0)
-        return NULL;
-    if (S_ISDIR(status.st_mode) && depth < DEEPEST_FOLDER)
-        TRY(path_glob(pool, path, "*", &inside));
-    for (size_t i = 0; i < inside.count; i++)
-        TRY(stamp_path(pool, inside.items[i], depth + 1, out));
-    const int64_t facts[] = {status.st_size, (int64_t)status.st_ino, status.st_ctim.tv_sec,
-                             status.st_ctim.tv_nsec};
-    if (!S_ISDIR(status.st_mode))
-        digest_take(&out->hash, (span){(const uint8_t *)facts, sizeof facts});
-    out->newest = MAX(out->newest, (double)facts[2] + (double)facts[3] / 1e9);
-    return NULL;
-}
-
-plumb_error *source_locate(plumb_server *server, arena *pool, const char *name, model_source *out,
-                           file_stamp *stamp)
-{
-    const char *root = server->repository->root, *saved[2] = {0};
-    *out = (model_source){name, .file = root ? NULL : server->options.path};
-    *stamp = (file_stamp){0};
-    if (root && !(out->home = out->folder = arena_printf(pool, "%s/%s", root, name)))
-        return error_no_memory();
-    if (!root)
-        plumb_error_free(trial_find(pool, out, &saved[0], &saved[1]));
-    for (size_t i = 0; i < COUNT_OF(saved); i++)
-        TRY(saved[i] ? stamp_path(pool, saved[i], 0, stamp) : NULL);
-    return stamp_path(pool, root ? out->folder : out->file, 0, stamp);
-}
-
-plumb_error *source_stamp_models(arena *pool, const model_entry *entry, file_stamp *out)
-{
-    *out = (file_stamp){0};
-    for (size_t v = 0; entry && v < entry->versions.count; v++) {
-        const service *s = entry->versions.items[v]->current;
-        for (size_t i = 0; s && i < s->files.count; i++)
-            TRY(stamp_path(pool, s->files.items[i], 0, out));
-    }
-    return NULL;
-}
-
-bool source_has_changed(plumb_server *server, const char *name, bool *is_settling)
-{
-    const model_entry *entry = repository_entry(server, name);
-    file_stamp own = {0}, models = {0};
-    arena pool = {0};
-    model_source source;
-    struct timespec now;
-    plumb_error *err = source_locate(server, &pool, name, &source, &own);
-    err = err ? err : source_stamp_models(&pool, entry, &models);
-    bool changed = err || !entry || memcmp(&own.hash, &entry->stamp, sizeof own.hash) != 0 ||
-                   memcmp(&models.hash, &entry->others, sizeof own.hash) != 0;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double age = (double)now.tv_sec + (double)now.tv_nsec / 1e9 - MAX(own.newest, models.newest);
-    if (is_settling)
-        *is_settling = age > -SETTLING_S && age < MIN(server->options.poll_s, SETTLING_S);
-    plumb_error_free(err);
-    arena_free(&pool);
-    return changed;
-}
 
 /* Under explicit control, a later scan only loads again what is in service from its own files. */
 static plumb_error *list_due(plumb_server *server, arena *pool, bool starting, name_list *out)

@@ -5,7 +5,6 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "base/process.h"
-#include "protocol/client.h"
 #include "serve/connection.h"
 #include "serve/exchange.h"
 #include "serve/gauges.h"
@@ -14,12 +13,12 @@
 
 enum { FIRST_PORT = 8000, TICK_US = 250000, DRAINING_TICK_US = 10000, SPARE_DESCRIPTORS = 128 };
 
-static void tell(void *context, plumb_log_level level, const char *message)
+static void log_message(void *context, plumb_log_level level, const char *message)
 {
     plumb_server *server = context;
-    pthread_mutex_lock(&server->telling);
+    pthread_mutex_lock(&server->log_lock);
     observe_log(server->options.observer, level, "%s", message);
-    pthread_mutex_unlock(&server->telling);
+    pthread_mutex_unlock(&server->log_lock);
 }
 
 static void scan_again(task *self)
@@ -33,7 +32,7 @@ static void scan_again(task *self)
 static void post_scan(plumb_server *server)
 {
     if (!atomic_exchange(&server->rescan.posted, true))
-        crew_post(&server->loader, &server->rescan.task, scan_again);
+        work_queue_post(&server->loader, &server->rescan.task, scan_again);
 }
 
 void plumb_server_reload(plumb_server *server)
@@ -160,10 +159,10 @@ static plumb_error *start(plumb_server *server, const plumb_server_options *opti
     if (!(server->clock = libevent.event_new(server->loop.base, -1, EV_PERSIST, keep_time, server)))
         return error_no_memory();
     TRY(bind_all(server));
-    TRY(crew_start(&server->helpers, "plumb-helper", (size_t)MAX(parallel_cores() / 2, 2)));
-    TRY(crew_start(&server->loader, "plumb-loader", 1));
+    TRY(work_queue_start(&server->helpers, "plumb-helper", (size_t)MAX(parallel_cores() / 2, 2)));
+    TRY(work_queue_start(&server->loader, "plumb-loader", 1));
     TRY(loop_start(&server->loop));
-    crew_post(&server->loader, &server->task, load_first);
+    work_queue_post(&server->loader, &server->task, load_first);
     TRY(await_step(server));
     loop_post(&server->loop, &server->task, begin_listening);
     return await_step(server);
@@ -177,13 +176,13 @@ plumb_error *server_start_with(const runner_registry *registry, const plumb_serv
         return error_no_memory();
     server->registry = registry;
     server->generation = fork_generation();
-    server->observer = (plumb_observer){tell, NULL, server};
+    server->observer = (plumb_observer){log_message, NULL, server};
     server->rescan.server = server;
     server->loop.after_round = after_round;
     server->loop.owner = &server->task;
     for (int i = 0; i < SERVICE_COUNT; i++)
         server->listeners[i] = (listener){server, (plumb_service)i, .fd = -1};
-    pthread_mutex_init(&server->telling, NULL);
+    pthread_mutex_init(&server->log_lock, NULL);
     sem_init(&server->stepped, 0, 0);
     plumb_error *err = start(server, options);
     if (err) {
@@ -191,19 +190,6 @@ plumb_error *server_start_with(const runner_registry *registry, const plumb_serv
         *out = NULL;
     }
     return err;
-}
-
-plumb_error *plumb_token_read(const char *path, char **out)
-{
-    arena pool = {0};
-    buffer copy = {0};
-    const char *token;
-    plumb_error *err = token_read(&pool, path, &token);
-    if (!err && token)
-        buffer_puts(&copy, token);
-    arena_free(&pool);
-    *out = copy.data;
-    return err ? err : buffer_error(&copy);
 }
 
 int plumb_server_port(const plumb_server *server, plumb_service which)
@@ -221,10 +207,10 @@ void plumb_server_stop(plumb_server *server)
         semaphore_wait(&server->stepped);
     }
     /* A load needs the loop, and the loop gives the helpers models to free. */
-    crew_stop(&server->loader);
+    work_queue_stop(&server->loader);
     loop_stop(&server->loop);
     repository_close(server);
-    crew_stop(&server->helpers);
+    work_queue_stop(&server->helpers);
     for (size_t i = 0; i < SERVICE_COUNT; i++)
         listener_close(&server->listeners[i]);
     regions_remove(server, "");

@@ -37,9 +37,9 @@ struct plumb_server {
     const runner_registry *registry;
     unsigned generation;
     plumb_observer observer;
-    pthread_mutex_t telling;
+    pthread_mutex_t log_lock;
     event_loop loop;
-    crew loader, helpers;
+    work_queue loader, helpers;
     struct repository *repository;
     struct gauges *gauges;
     rescan rescan;
@@ -56,7 +56,7 @@ struct plumb_server {
     bool drained;
     connection *connections, *touched;
     size_t connection_count, exchange_count, held_bytes;
-    struct service *queried;
+    struct served_version *queried;
     struct exchange *spares;
     size_t spare_count;
     struct region *regions;

@@ -15,9 +15,9 @@ typedef struct {
     sem_t done;
 } waited_query;
 
-static void wake_loader(query *i)
+static void wake_loader(query *q)
 {
-    sem_post(&((waited_query *)i)->done);
+    sem_post(&((waited_query *)q)->done);
 }
 
 static void start_on_loop(task *self)
@@ -25,12 +25,12 @@ static void start_on_loop(task *self)
     query_start((query *)self);
 }
 
-static void release_query(void *i)
+static void release_query(void *q)
 {
-    query_clear(i);
+    query_clear(q);
 }
 
-static plumb_error *prepare(arena *pool, service *s, query **out)
+static plumb_error *prepare(arena *pool, served_version *s, query **out)
 {
     waited_query *w;
     TRY(ARENA_NEW(pool, w, 1));
@@ -38,17 +38,17 @@ static plumb_error *prepare(arena *pool, service *s, query **out)
     *out = &w->query;
     (*out)->done = wake_loader;
     (*out)->is_trial = true;
-    return query_prepare(*out, pool, service_retain(s));
+    return query_prepare(*out, pool, served_version_retain(s));
 }
 
-static plumb_error *run(query *i)
+static plumb_error *run(query *q)
 {
-    waited_query *w = (waited_query *)i;
+    waited_query *w = (waited_query *)q;
     sem_init(&w->done, 0, 0);
-    loop_post(&i->model->server->loop, &i->task, start_on_loop);
+    loop_post(&q->model->server->loop, &q->task, start_on_loop);
     semaphore_wait(&w->done);
     sem_destroy(&w->done);
-    return error_copy(i->error);
+    return error_copy(q->error);
 }
 
 static plumb_error *read_sample_file(arena *pool, const model_source *source, const char *name,
@@ -67,7 +67,7 @@ static plumb_error *read_sample_file(arena *pool, const model_source *source, co
     return values_from_raw(pool, all, blob_span(all), tensor);
 }
 
-static plumb_error *make_sample(arena *pool, const service *s, const model_source *source,
+static plumb_error *make_sample(arena *pool, const served_version *s, const model_source *source,
                                 const config_sample *sample, int64_t rows, const plumb_tensor **out)
 {
     plumb_dtype dtype = datatype_of_number(sample->data_type);
@@ -88,23 +88,23 @@ static plumb_error *make_sample(arena *pool, const service *s, const model_sourc
     return tensor_keep(pool, (plumb_tensor *)*out);
 }
 
-static plumb_error *warm_up(arena *pool, service *s, const model_source *source,
+static plumb_error *warm_up(arena *pool, served_version *s, const model_source *source,
                             const config_warmup *warmup)
 {
     int64_t rows =
         s->config->max_batch_size ? MIN(MAX(warmup->batch_size, 1), PLUMB_MAX_BATCH + 1) : 1;
-    query *i;
-    TRY(prepare(pool, s, &i));
+    query *q;
+    TRY(prepare(pool, s, &q));
     for (size_t k = 0; k < warmup->inputs.count; k++) {
         const map_entry *given = warmup->inputs.items[k];
         size_t place;
         TRY(port_find(s, true, given->key, &place));
         TRY(plumb_error_wrap(
-            given->message ? make_sample(pool, s, source, given->message, rows, &i->inputs[place])
+            given->message ? make_sample(pool, s, source, given->message, rows, &q->inputs[place])
                            : error_invalid("it has no value"),
             "input '%s'", given->key));
     }
-    return run(i);
+    return run(q);
 }
 
 static plumb_error *find_file(arena *pool, const char *prefix, const char *name, const char **out)
@@ -142,7 +142,7 @@ plumb_error *trial_find(arena *pool, const model_source *source, const char **in
                                *inputs ? *inputs : *outputs, *inputs ? "outputs" : "inputs");
 }
 
-static plumb_error *read_criteria(arena *pool, const service *s, const plumb_criteria **out)
+static plumb_error *read_criteria(arena *pool, const served_version *s, const plumb_criteria **out)
 {
     static const char *const keys[] = {"atol", "rtol", "min_cosine"};
     static const plumb_setting settings[] = {PLUMB_ATOL, PLUMB_RTOL, PLUMB_MIN_COSINE};
@@ -181,7 +181,7 @@ static plumb_error *mismatch(const char *name, const plumb_tensor *ours, const p
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 
-static bool is_kept_back(const service *s, const char *name)
+static bool is_kept_back(const served_version *s, const char *name)
 {
     bool found = false;
     for (size_t i = 0; s->graph && i < s->graph->output_names.count; i++)
@@ -189,34 +189,34 @@ static bool is_kept_back(const service *s, const char *name)
     return found && !map_has(&s->outputs.places, name);
 }
 
-static plumb_error *compare_once(arena *pool, service *s, const plumb_tensors *inputs,
+static plumb_error *compare_once(arena *pool, served_version *s, const plumb_tensors *inputs,
                                  const plumb_tensors *saved, const plumb_criteria *criteria)
 {
     size_t place, elements = 0;
-    query *i;
-    TRY(prepare(pool, s, &i));
-    i->bare = true;
+    query *q;
+    TRY(prepare(pool, s, &q));
+    q->has_model_shapes = true;
     for (size_t k = 0; k < inputs->names.count; k++) {
         TRY(port_find(s, true, inputs->names.items[k], &place));
-        i->inputs[place] = inputs->values.items[k];
+        q->inputs[place] = inputs->values.items[k];
     }
-    TRY(run(i));
+    TRY(run(q));
     for (size_t k = 0; k < saved->names.count; k++) {
         const char *name = saved->names.items[k];
         plumb_diff diff = {sizeof diff};
         if (is_kept_back(s, name))
             continue;
         TRY(port_find(s, false, name, &place));
-        TRY(tensor_compare_strictly(i->outputs[place], saved->values.items[k], criteria, name,
+        TRY(tensor_compare_strictly(q->outputs[place], saved->values.items[k], criteria, name,
                                     &diff));
         if (!diff.passed)
-            return mismatch(name, i->outputs[place], saved->values.items[k], &diff);
+            return mismatch(name, q->outputs[place], saved->values.items[k], &diff);
         elements += saved->values.items[k]->count;
     }
     return elements ? NULL : error_invalid("it holds no element of any output that is served");
 }
 
-static plumb_error *tell_match(arena *pool, const service *s, const plumb_tensors *saved,
+static plumb_error *tell_match(arena *pool, const served_version *s, const plumb_tensors *saved,
                                const char *path)
 {
     name_list left = {0};
@@ -233,7 +233,7 @@ static plumb_error *tell_match(arena *pool, const service *s, const plumb_tensor
     return NULL;
 }
 
-static plumb_error *compare(arena *pool, service *s, const char *inputs_path,
+static plumb_error *compare(arena *pool, served_version *s, const char *inputs_path,
                             const char *outputs_path)
 {
     const plumb_criteria *criteria;
@@ -257,7 +257,7 @@ static plumb_error *compare(arena *pool, service *s, const char *inputs_path,
     return tell_match(pool, s, plumb_data_iteration(saved, 0, 0), outputs_path);
 }
 
-plumb_error *trial_compare(service *s)
+plumb_error *trial_compare(served_version *s)
 {
     arena pool = {0};
     plumb_error *err =
@@ -266,7 +266,7 @@ plumb_error *trial_compare(service *s)
     return plumb_error_wrap(err, "it fails the comparison with %s", s->saved_outputs);
 }
 
-plumb_error *trial_run(service *s, const model_source *source)
+plumb_error *trial_run(served_version *s, const model_source *source)
 {
     for (size_t i = 0; i < s->config->model_warmup.count; i++) {
         const config_warmup *warmup = s->config->model_warmup.items[i];

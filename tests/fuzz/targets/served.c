@@ -74,7 +74,7 @@ static bool is_busy(const plumb_server *server)
 /* Until another thread hands something back, or a millisecond has passed. */
 static void wait_a_little(const plumb_server *server)
 {
-    poll(&(struct pollfd){server->loop.bell_fd, POLLIN}, 1, 1);
+    poll(&(struct pollfd){server->loop.wake_up_fd, POLLIN}, 1, 1);
 }
 
 /* This thread takes the loop over. It hands each piece to the protocol itself, as a copy of just

@@ -1,7 +1,5 @@
-/* Compressed bodies, and percent signs. */
-#include <ctype.h>
+/* Compressed bodies: what HTTP calls content codings. */
 #include <libdeflate.h>
-#include <stdlib.h>
 
 #include "protocol/codec.h"
 
@@ -15,6 +13,7 @@ coding coding_named(span name)
     return how;
 }
 
+/* Unless there is an error, the first `size` bytes of `made` take the place of `bytes`. */
 static plumb_error *replace(buffer *bytes, buffer *made, size_t size, plumb_error *err)
 {
     if (!err && !(err = buffer_error(made)) && made->data) {
@@ -58,12 +57,13 @@ plumb_error *coding_expand(coding how, size_t most, buffer *bytes)
            buffer_extend(&plain, MIN(3 * MAX(plain.size, bytes->size) + 1024, most - plain.size)))
         result = expand_members(inflater, how, bytes, &used, &plain, &size);
     libdeflate_free_decompressor(inflater);
-    return replace(
-        bytes, &plain, size,
-        plain.failed || result == LIBDEFLATE_SUCCESS ? NULL
-        : result == LIBDEFLATE_INSUFFICIENT_SPACE
-            ? plumb_error_new(PLUMB_TOO_LARGE, "the body expands past the limit of %zu bytes", most)
-            : error_invalid("the body is not valid %s", coding_names[how]));
+    plumb_error *err = buffer_error(&plain);
+    if (!err && result == LIBDEFLATE_INSUFFICIENT_SPACE)
+        err =
+            plumb_error_new(PLUMB_TOO_LARGE, "the body expands past the limit of %zu bytes", most);
+    else if (!err && result != LIBDEFLATE_SUCCESS)
+        err = error_invalid("the body is not valid %s", coding_names[how]);
+    return replace(bytes, &plain, size, err);
 }
 
 plumb_error *coding_compress(coding how, buffer *bytes)
@@ -76,29 +76,4 @@ plumb_error *coding_compress(coding how, buffer *bytes)
             deflater, buffer_text(bytes), bytes->size, packed.data, packed.size);
     libdeflate_free_compressor(deflater);
     return replace(bytes, &packed, size, NULL);
-}
-
-void percent_encode(buffer *out, const char *text, const char *also_plain)
-{
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c < 128 && (isalnum(*c) || strchr("-_.~", *c) || strchr(also_plain, *c)))
-            buffer_add(out, c, 1);
-        else
-            buffer_printf(out, "%%%02X", *c);
-    }
-}
-
-char *percent_decode(arena *pool, span text)
-{
-    char *decoded = arena_text(pool, text.data, text.size), *to = decoded;
-    for (const char *from = decoded; from && *from; from++) {
-        long code = *from == '%' && isxdigit((uint8_t)from[1]) && isxdigit((uint8_t)from[2])
-                        ? strtol((char[]){from[1], from[2], 0}, NULL, 16)
-                        : 0;
-        *to++ = (char)(code ? code : *from);
-        from += code ? 2 : 0;
-    }
-    if (to)
-        *to = 0;
-    return decoded;
 }

@@ -33,7 +33,8 @@ char *buffer_extend(buffer *text, size_t size)
         size_t capacity = MAX(2 * text->capacity, text->size + size + 256);
         char *data = memory_resize(text->data, capacity);
         if (!data) {
-            text->failed = any_failed = true;
+            text->failed = true;
+            any_failed = true;
             return NULL;
         }
         text->data = data;

@@ -133,7 +133,8 @@ static plumb_error *must_be(bool is, const char *what)
 static plumb_error *read_number(const json *value, double null, double *out)
 {
     bool absent = !value || value->type == JSON_NULL;
-    *out = absent ? null : (double)value->number;
+    /* What is not finite is written as null, so it is read as that too. */
+    *out = absent || !isfinite((double)value->number) ? null : (double)value->number;
     return must_be(absent || value->type == JSON_NUMBER, "a number or null");
 }
 

@@ -142,7 +142,7 @@ static plumb_error *open_target(bench *b)
     const plumb_bench_options *o = &b->options;
     target *t = &b->target;
     client_options *client = &t->client_options;
-    service *served;
+    served_version *served;
     TRY(check_headers(o->headers));
     TRY(o->path && !o->url ? start_server(b) : find_server(b));
     if ((t->streaming = o->streaming) && t->via != VIA_GRPC)
@@ -158,7 +158,7 @@ static plumb_error *open_target(bench *b)
         return NULL;
     TRY(repository_find(t->server, client->address.model, client->address.version, &served));
     b->graph = served->graph;
-    return service_keep(&b->pool, served);
+    return served_version_keep(&b->pool, served);
 }
 
 /* Leaves out what the server does not offer, such as an output that its configuration lacks. */

@@ -44,7 +44,7 @@ static plumb_error *to_sweep(arena *pool, const char *text, bool whole, plumb_sw
     double least = whole ? 1 : LOWEST_RATE, most = whole ? MOST_IN_FLIGHT : HIGHEST_RATE;
     name_list parts;
     *out = (plumb_sweep){0};
-    TRY(text_split(pool, text, ':', &parts));
+    TRY(setting_split(pool, text, ':', &parts));
     if (parts.count > COUNT_OF(fields))
         return error_invalid("write START, START:END or START:END:STEP");
     for (size_t i = 0; i < parts.count; i++) {
@@ -65,7 +65,7 @@ APPLY(set_shape)
     name_list sizes;
     if (!colon || colon == value)
         return error_invalid("write NAME:3,224,224");
-    TRY(shape.name ? text_split(pool, colon + 1, ',', &sizes) : error_no_memory());
+    TRY(shape.name ? setting_split(pool, colon + 1, ',', &sizes) : error_no_memory());
     for (size_t i = 0, size; i < sizes.count; i++) {
         TRY(to_count(sizes.items[i], 0, INT32_MAX, &size));
         TRY(LIST_ADD(pool, &dims, (int64_t)size));
@@ -233,7 +233,7 @@ plumb_error *bench_set_flag(arena *pool, const char *name, const char *value, be
     name_list known = {0}, own;
     name += strspn(name, "-");
     for (const bench_flag *f = bench_flags; f->names; f++) {
-        TRY(text_split(pool, f->names, '|', &own));
+        TRY(setting_split(pool, f->names, '|', &own));
         for (size_t i = 0; i < own.count; i++) {
             const char *bare = own.items[i] + strspn(own.items[i], "-");
             if (strcmp(bare, name) == 0)

@@ -25,7 +25,7 @@ struct call_link {
     watcher watcher;
     arena pool;
     const workload *work;
-    service *model;
+    served_version *model;
     call *calls, *idle;
     size_t in_flight;
     sem_t cancelled;
@@ -65,7 +65,7 @@ static plumb_error *fill(call_link *link, call *c)
 {
     const plumb_tensors *inputs = link->work->requests.inputs.items[c->request->timing.step];
     c->query = (query){.done = end_on_loop, .context = link};
-    TRY(query_prepare(&c->query, &c->pool, service_retain(link->model)));
+    TRY(query_prepare(&c->query, &c->pool, served_version_retain(link->model)));
     for (size_t i = 0, place; i < inputs->names.count; i++) {
         TRY(port_find(link->model, true, inputs->names.items[i], &place));
         c->query.inputs[place] = inputs->values.items[i];
@@ -162,7 +162,7 @@ static void release_link(void *object)
         query_clear(&c->query);
         arena_free(&c->pool);
     }
-    service_release(link->model);
+    served_version_release(link->model);
     if (link->bell >= 0)
         close(link->bell);
     sem_destroy(&link->cancelled);

@@ -1,5 +1,4 @@
 /* gRPC on one HTTP/2 connection: a stream for each request, or with `streaming` one for all. */
-#include <ctype.h>
 #include <errno.h>
 #include <nghttp2/nghttp2.h>
 #include <stdio.h>
@@ -7,6 +6,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "base/ascii.h"
 #include "base/library.h"
 #include "base/process.h"
 #include "measure/link.h"
@@ -427,7 +427,7 @@ static plumb_error *make_headers(grpc_link *link)
         const char *whole = client->headers.items[i], *value = strchr(whole, ':') + 1;
         char *name = arena_text(pool, whole, (size_t)(value - 1 - whole));
         for (char *c = name; c && *c; c++)
-            *c = (char)tolower((unsigned char)*c);
+            *c = (char)ascii_tolower((unsigned char)*c);
         TRY(add_header(link, name, value + strspn(value, " ")));
     }
     return NULL;

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/ascii.h"
 #include "base/process.h"
 #include "measure/link.h"
 #include "serve/http_head.h"
@@ -242,7 +243,7 @@ static plumb_error *make_head(arena *pool, const http_link *link, const payload 
     if (client->token)
         buffer_printf(&text, "Authorization: Bearer %s\r\n", client->token);
     for (size_t i = 0; i < client->headers.count; i++) {
-        names_host |= strncasecmp(client->headers.items[i], "Host:", strlen("Host:")) == 0;
+        names_host |= ascii_strncasecmp(client->headers.items[i], "Host:", strlen("Host:")) == 0;
         buffer_printf(&text, "%s\r\n", client->headers.items[i]);
     }
     if (!names_host)

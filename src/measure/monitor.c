@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/ascii.h"
 #include "base/fork.h"
 #include "base/memory.h"
 #include "base/parallel.h"
@@ -96,7 +97,7 @@ static bool is_among(const char *uuid, const name_list *chosen)
 {
     bool found = !chosen->count;
     for (size_t i = 0; i < chosen->count; i++)
-        found |= strcasecmp(uuid, chosen->items[i]) == 0;
+        found |= ascii_strcasecmp(uuid, chosen->items[i]) == 0;
     return found;
 }
 
@@ -219,7 +220,7 @@ static plumb_error *choose_gpus(plumb_monitor *m, plumb_names named, plumb_names
         const char *name = named.items[n];
         size_t i = *name && !name[strspn(name, "0123456789")] ? strtoull(name, NULL, 10) : SIZE_MAX;
         for (size_t other = 0; other < uuids.count; other++)
-            i = strcasecmp(name, uuids.items[other]) == 0 ? other : i;
+            i = ascii_strcasecmp(name, uuids.items[other]) == 0 ? other : i;
         if (i >= uuids.count)
             return error_unknown_name("GPU", name, uuids);
         TRY(LIST_ADD(&m->pool, &m->chosen, uuids.items[i]));

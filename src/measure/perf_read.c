@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "base/text_file.h"
 
@@ -28,7 +29,7 @@ const char *perf_number(const char *text, double *out)
 bool perf_is_percentile(const char *label, double *out)
 {
     const char *rest = *label == 'p' || *label == 'P' ? perf_number(label + 1, out) : NULL;
-    return rest && strcasecmp(rest, "latency") == 0 && *out <= 100;
+    return rest && ascii_strcasecmp(rest, "latency") == 0 && *out <= 100;
 }
 
 plumb_error *perf_add_level(perf_reader *reader, perf_level **out)

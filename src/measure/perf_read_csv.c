@@ -1,6 +1,7 @@
 /* The CSV of perf_analyzer's -f. A column that is not known is passed over. */
 #include <math.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "measure/perf_read.h"
 
@@ -17,7 +18,7 @@ typedef struct {
 /* What is between the cells if the line is the header, and else 0. */
 static char header_separator(const char *line)
 {
-    const char *name = "Inferences/Second", *found = strcasestr(line, name);
+    const char *name = "Inferences/Second", *found = ascii_strcasestr(line, name);
     const char *rest = found ? found + strlen(name) + strspn(found + strlen(name), " \"") : NULL;
     if (rest && !*rest)
         rest = strpbrk(line, ",;\t");
@@ -64,7 +65,7 @@ static plumb_error *read_cell(const char *cell, double *out)
     if (rest && !*rest)
         return NULL;
     *out = NAN;
-    if (!*cell || strcasecmp(cell + (*cell == '-'), "nan") == 0)
+    if (!*cell || ascii_strcasecmp(cell + (*cell == '-'), "nan") == 0)
         return NULL;
     return error_invalid("'%.40s' is not a number of 0 or more", cell);
 }
@@ -107,7 +108,7 @@ static double *time_named(row *r, const char *name)
         {"response wait", &p->wait_ms},
     };
     for (size_t i = 0; i < COUNT_OF(times); i++)
-        if (strcasecmp(name, times[i].name) == 0)
+        if (ascii_strcasecmp(name, times[i].name) == 0)
             return times[i].ms;
     return NULL;
 }
@@ -115,13 +116,13 @@ static double *time_named(row *r, const char *name)
 static plumb_error *read_column(row *r, const char *name, char *cell)
 {
     double value, percentile, *ms = time_named(r, name);
-    bool is_rate = strcasecmp(name, "Request Rate") == 0;
+    bool is_rate = ascii_strcasecmp(name, "Request Rate") == 0;
     for (size_t column = 0; column < GPU_COLUMNS; column++)
-        if (strcasecmp(name, perf_gpu_columns[column]) == 0)
+        if (ascii_strcasecmp(name, perf_gpu_columns[column]) == 0)
             return read_gpus(r, column, cell);
-    if (strcasecmp(name, "Inferences/Second") == 0)
+    if (ascii_strcasecmp(name, "Inferences/Second") == 0)
         return read_cell(cell, &r->level->point->throughput.value);
-    if (is_rate || strcasecmp(name, "Concurrency") == 0) {
+    if (is_rate || ascii_strcasecmp(name, "Concurrency") == 0) {
         TRY(read_cell(cell, &value));
         return isnan(value) ? NULL : perf_set_load(r->reader, r->level, is_rate, value);
     }

@@ -39,7 +39,7 @@ void server_settle(plumb_server *server)
 {
     marker m;
     sem_init(&m.reached, 0, 0);
-    crew_post(&server->loader, &m.task, reach);
+    work_queue_post(&server->loader, &m.task, reach);
     semaphore_wait(&m.reached);
     sem_destroy(&m.reached);
 }

@@ -1,6 +1,7 @@
 /* The types of record, and arithmetic on records. */
 #include <math.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "measure/records.h"
 
@@ -49,10 +50,10 @@ const plumb_record_type *plumb_record_type_at(size_t index)
 plumb_error *plumb_record_type_find(const char *tag, const plumb_record_type **out)
 {
     const char *tags[COUNT_OF(types)];
-    *out = tag && strcasecmp(tag, "perf_latency") == 0 ? &types[RECORD_LATENCY_P99] : NULL;
+    *out = tag && ascii_strcasecmp(tag, "perf_latency") == 0 ? &types[RECORD_LATENCY_P99] : NULL;
     for (size_t i = 0; i < COUNT_OF(types) && !*out; i++) {
         tags[i] = types[i].tag;
-        *out = tag && strcasecmp(tag, tags[i]) == 0 ? &types[i] : NULL;
+        *out = tag && ascii_strcasecmp(tag, tags[i]) == 0 ? &types[i] : NULL;
     }
     return *out ? NULL
                 : error_unknown_name("metric", tag ? tag : "", (plumb_names){tags, COUNT_OF(tags)});

@@ -47,6 +47,4 @@ plumb_error *setting_to_integer(const char *key, const char *text, int64_t least
                                 int64_t *out);
 plumb_error *setting_to_milliseconds(const char *key, const char *text, double *seconds);
 
-#define text_split setting_split
-
 #endif

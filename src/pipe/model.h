@@ -143,9 +143,4 @@ bool sample_stays_on_device(const plumb_tensor *given, bool channels_last, plumb
 plumb_error *samples_join_on_device(const sample_input *const *samples, size_t count, size_t input,
                                     plumb_dtype dtype, const int64_t *dims, plumb_tensor **out);
 
-#define served_model pipe_model
-#define served_option pipe_model_option
-#define served_describe pipe_model_describe
-#define served_precision pipe_model_precision
-
 #endif

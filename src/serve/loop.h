@@ -69,6 +69,4 @@ void work_queue_stop(work_queue *queue);
 /* Goes on through signals. */
 void semaphore_wait(sem_t *semaphore);
 
-#define crew_post work_queue_post
-
 #endif

@@ -230,10 +230,4 @@ plumb_error *trial_run(served_version *s, const model_source *source);
 /* Only the second. */
 plumb_error *trial_compare(served_version *s);
 
-typedef served_version service;
-#define service_list served_version_list
-#define service_retain served_version_retain
-#define service_release served_version_release
-#define service_keep served_version_keep
-
 #endif

@@ -8,7 +8,7 @@
 #include "serve/repository.h"
 #include "tune/child.h"
 
-static void tell_nodes(const service *s, int channel)
+static void tell_nodes(const served_version *s, int channel)
 {
     for (size_t i = 0; s->pipe && i < plumb_pipe_node_count(s->pipe); i++) {
         plumb_node_stats stats = {sizeof stats};
@@ -37,7 +37,7 @@ static plumb_error *serve(arena *pool, const runner_registry *registry,
     snprintf(message.text, sizeof message.text, "%s", options.token);
     while (channel_send(channel, &message, sizeof message, -1) &&
            channel_receive(channel, &(char){0}, 1, NULL)) {
-        service_list all = {0};
+        served_version_list all = {0};
         TRY(repository_list(server, pool, "", &all));
         for (size_t i = 0; i < all.count; i++)
             tell_nodes(all.items[i], channel);

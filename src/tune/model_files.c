@@ -150,7 +150,7 @@ static const char *name_in_folder(const model_source *source, const char *path)
 
 static plumb_error *add_version(packing *p, const model_version *v, const model_set *set)
 {
-    const service *served = v->service;
+    const served_version *served = v->served;
     const model_source *source = &v->source;
     const char *const saved[] = {served->saved_inputs, served->saved_outputs};
     for (size_t i = 0; i < COUNT_OF(saved); i++)

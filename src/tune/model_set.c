@@ -61,7 +61,7 @@ static plumb_error *read_version(reader *r, stored_model *m, model_source source
                                  const char *version)
 {
     model_version *v;
-    service *s;
+    served_version *s;
     TRY(ARENA_NEW(r->pool, v, 1));
     source.version = version;
     if (source.folder &&
@@ -69,7 +69,7 @@ static plumb_error *read_version(reader *r, stored_model *m, model_source source
         return error_no_memory();
     *v = (model_version){m, source};
     TRY(version_describe(r->pool, r->server, v, m->config, &s, &v->file));
-    v->service = s;
+    v->served = s;
     TRY(trial_find(r->pool, &source, &s->saved_inputs, &s->saved_outputs));
     if (s->kind != SERVES_ENSEMBLE)
         TRY(s->kind == SERVES_GRAPH ? graph_read(r->pool, v) : pipeline_read(r->pool, v));
@@ -207,7 +207,7 @@ static plumb_error *visit_model(reader *r, const char *name, const char *version
                                 visit_set before, visit_set *ends);
 
 /* The server has checked that every step comes to run. */
-static plumb_error *visit_steps(reader *r, const service *s, size_t depth, visit_set before,
+static plumb_error *visit_steps(reader *r, const served_version *s, size_t depth, visit_set before,
                                 visit_set *ends)
 {
     const struct ensemble_plan *plan = s->ensemble;
@@ -256,7 +256,7 @@ static plumb_error *visit_model(reader *r, const char *name, const char *version
                              name);
     TRY(v->pipe   ? visit_graph_of(r, v, v->entry, before, ends)
         : v->file ? add_visit(r, v->stages.items, before, ends)
-                  : visit_steps(r, v->service, depth, before, ends));
+                  : visit_steps(r, v->served, depth, before, ends));
     stored_model_list *models = &r->set->models;
     for (size_t i = 0; i < models->count; i++)
         if (models->items[i] == m)
@@ -274,7 +274,7 @@ static plumb_error *add_endpoint(reader *r, const char *name)
     TRY(visit_model(r, name, "", 0, (visit_set){0}, &(visit_set){0}));
     TRY(find_model(r, name, &m));
     TRY(find_version(m, "", &v));
-    const service *served = v->service;
+    const served_version *served = v->served;
     if (v->pipe && !served->config->input.count && stage_takes_request(stage_at(v, v->entry)))
         added->graph = stage_at(v, v->entry)->graph;
     if (!v->pipe)
@@ -391,7 +391,7 @@ plumb_error *model_sets_read(arena *pool, const tune_params *params, model_set_l
 plumb_error *choice_of_variant(arena *pool, const stage *s, const json *variant, stage_choice *out)
 {
     json *tree;
-    service *served;
+    served_version *served;
     *out = (stage_choice){s->usual, variant};
     plumb_error *err = !variant  ? NULL
                        : s->node ? node_vary(pool, s, variant, &out->config)

@@ -1,7 +1,7 @@
 /* The kinds of value that the keys have, and going through a table of keys. */
-#include <ctype.h>
 #include <math.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "measure/interval.h"
 #include "pipe/config.h"
@@ -14,7 +14,7 @@ bool keys_match(const char *a, const char *b)
     for (;; a++, b++) {
         a += strspn(a, "-_");
         b += strspn(b, "-_");
-        if (!*a || tolower((unsigned char)*a) != tolower((unsigned char)*b))
+        if (!*a || ascii_tolower((unsigned char)*a) != ascii_tolower((unsigned char)*b))
             return !*a && !*b;
     }
 }
@@ -172,7 +172,7 @@ plumb_error *read_names(params_reader *r, const json *value, void *field)
     *names = (name_list){0};
     if (value->type != JSON_ARRAY) {
         TRY(read_text(r, value, (void *)&text));
-        TRY(text_split(r->pool, text, ',', names));
+        TRY(setting_split(r->pool, text, ',', names));
     }
     for (const json *item = value->first; item; item = item->next) {
         TRY(read_text(r, item, (void *)&text));

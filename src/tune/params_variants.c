@@ -1,6 +1,7 @@
 /* model_config_parameters: any field of a config.pbtxt, with the lists in it multiplied out. */
 #include <ctype.h>
 
+#include "base/ascii.h"
 #include "base/text.h"
 #include "format/protobuf_text.h"
 #include "protocol/model_config.h"
@@ -71,7 +72,7 @@ static plumb_error *multiply(sweep *s, const product *p, alternatives *out)
 static plumb_error *expand_field(sweep *s, const pb_field *field, const json *value,
                                  alternatives *out);
 
-static bool is_made_of(const char *text, int (*is_letter)(int))
+static bool is_made_of(const char *text, bool (*is_letter)(int))
 {
     bool is = is_letter((unsigned char)*text);
     for (; *text; text++)
@@ -89,7 +90,7 @@ static plumb_error *expand_message(sweep *s, const pb_schema *schema, const json
         alternatives place = {0};
         if (schema)
             TRY(pb_find_field(s->reader->pool, schema, member->key, &field));
-        if (!is_made_of(member->key, isalpha))
+        if (!is_made_of(member->key, ascii_isalpha))
             return error_invalid("'%.80s' is not the name of a field", member->key);
         TRY(plumb_error_wrap(expand_field(s, field, member, &place), "%s", member->key));
         TRY(add_place(s, &p, field ? field->name : member->key, place));
@@ -114,7 +115,7 @@ static plumb_error *expand_scalar(sweep *s, const pb_field *field, const json *v
             return add(s, out, tree_word(field->labels[i]));
     if (value->type != JSON_STRING)
         return add(s, out, *value);
-    return add(s, out, is_made_of(text, isupper) ? tree_word(text) : tree_string(text));
+    return add(s, out, is_made_of(text, ascii_isupper) ? tree_word(text) : tree_string(text));
 }
 
 static plumb_error *expand_value(sweep *s, const pb_field *field, const json *value,

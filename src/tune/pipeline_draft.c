@@ -83,7 +83,7 @@ static plumb_error *rewrite_expression(rewriting *w, const char **text)
     buffer out = {0};
     name_list groups;
     w->changed = false;
-    plumb_error *err = text_split(pool, *text, '&', &groups);
+    plumb_error *err = setting_split(pool, *text, '&', &groups);
     for (size_t i = 0; !err && strchr(*text, '=') && i < groups.count; i++) {
         /* The value of NAME::backend is a list. */
         const char *listed = arena_printf(pool, "S[%s]", groups.items[i]);
@@ -157,8 +157,8 @@ static plumb_error *place_path(rewriting *w, const char *key, const char *given,
     if (!utf8_is_valid(span_of(path)))
         return error_invalid("%s would be %s, and YAML holds only UTF-8; choose another folder",
                              key, path);
-    TRY(text_split(w->draft->pool, path, '&', &groups));
-    TRY(text_split(w->draft->pool, path, '|', &stages));
+    TRY(setting_split(w->draft->pool, path, '&', &groups));
+    TRY(setting_split(w->draft->pool, path, '|', &stages));
     if (groups.count > 1 || stages.count > 1 || (are_inside && strpbrk(path, "&|()[]= \t")))
         return error_invalid(are_inside ? "%s would be %s, which cannot stand inside a backend; "
                                           "make it a key of its node"
@@ -175,10 +175,10 @@ static plumb_error *place_value(rewriting *w, plumb_option *option, bool are_ins
     arena *pool = w->draft->pool;
     buffer out = {0};
     name_list groups, parts;
-    plumb_error *err = text_split(pool, option->value, '&', &groups);
+    plumb_error *err = setting_split(pool, option->value, '&', &groups);
     for (size_t i = 0; !err && i < groups.count; i++) {
         buffer_puts(&out, i ? "&" : "");
-        err = text_split(pool, groups.items[i], '|', &parts);
+        err = setting_split(pool, groups.items[i], '|', &parts);
         for (size_t k = 0; !err && k < parts.count; k++) {
             buffer_puts(&out, k ? "|" : "");
             err = place_path(w, option->key, parts.items[k], are_inside,

@@ -1,4 +1,5 @@
 /* A model that is served with a queue of its own: the settings that its configuration comes to. */
+#include "base/ascii.h"
 #include "base/path.h"
 #include "engine/naming.h"
 #include "format/protobuf_text.h"
@@ -6,13 +7,13 @@
 #include "tune/source.h"
 
 plumb_error *version_describe(arena *pool, plumb_server *server, const model_version *v,
-                              const json *tree, service **out, const char **file)
+                              const json *tree, served_version **out, const char **file)
 {
     model_source source = v->source;
     source.config = tree;
     TRY(ARENA_NEW(pool, *out, 1));
-    service *s = *out;
-    *s = (service){.server = server, source.name, source.version};
+    served_version *s = *out;
+    *s = (served_version){.server = server, source.name, source.version};
     TRY(arena_own(pool, release_arena, &s->pool));
     TRY(config_of(&s->pool, &source, &s->config));
     TRY(config_check(s, &source, file));
@@ -25,8 +26,8 @@ plumb_error *version_describe(arena *pool, plumb_server *server, const model_ver
         TRY(ports_make(s, source.folder));
         return ensemble_plan(s);
     }
-    if (v->service)
-        s->graph = v->service->graph;
+    if (v->served)
+        s->graph = v->served->graph;
     else
         TRY(model_load_in(&s->pool, *file, NULL, &s->graph));
     TRY(model_require_onnx(s->graph));
@@ -40,7 +41,8 @@ bool spec_runs_on_gpu(const runner_spec *spec, const plumb_model *graph)
         strcmp(spec->name, "engine") == 0 && graph->engine ? graph->engine->device : spec->name;
     const char *providers = spec_get(spec, "providers");
     return strcmp(name, "cuda") == 0 || strcmp(name, "trt") == 0 ||
-           (providers && (strcasestr(providers, "cuda") || strcasestr(providers, "tensorrt")));
+           (providers &&
+            (ascii_strcasestr(providers, "cuda") || ascii_strcasestr(providers, "tensorrt")));
 }
 
 plumb_error *settings_of_spec(arena *pool, runner_spec spec, const plumb_model *graph,
@@ -82,7 +84,7 @@ plumb_error *spec_for_deployment(arena *pool, const char *text, const deployment
     return NULL;
 }
 
-static plumb_error *read_settings(arena *pool, service *s, plumb_stage_config *out)
+static plumb_error *read_settings(arena *pool, served_version *s, plumb_stage_config *out)
 {
     const model_config *c = s->config;
     int64_t instances, threads;
@@ -108,7 +110,7 @@ static plumb_error *read_settings(arena *pool, service *s, plumb_stage_config *o
     return NULL;
 }
 
-static plumb_error *read_shapes(arena *pool, const service *s, stage *out)
+static plumb_error *read_shapes(arena *pool, const served_version *s, stage *out)
 {
     plumb_input_shape *shapes;
     TRY(ARENA_NEW(pool, shapes, s->inputs.count));
@@ -128,7 +130,7 @@ static plumb_error *read_shapes(arena *pool, const service *s, stage *out)
 
 plumb_error *graph_read(arena *pool, model_version *v)
 {
-    service *s = v->service;
+    served_version *s = v->served;
     stage_source *source;
     runner_spec spec;
     TRY(ARENA_NEW(pool, source, 1));
@@ -148,25 +150,25 @@ plumb_error *graph_read(arena *pool, model_version *v)
 }
 
 plumb_error *graph_vary(arena *pool, const stage *s, const json *variant, json **tree,
-                        service **served, plumb_stage_config *settings)
+                        served_version **served, plumb_stage_config *settings)
 {
     const model_version *v = s->source->version;
     const char *file;
     model_config *asked;
     TRY(tree_copy(pool, v->model->config, tree));
-    *served = v->service;
+    *served = v->served;
     *settings = v->stages.items->usual;
     if (!variant)
         return NULL;
     TRY(pb_from_tree(pool, &model_config_schema, variant, true, (void **)&asked));
     if (pb_has(&asked->head, CONFIG_MAX_BATCH_SIZE))
-        TRY(config_fit_batch(pool, *tree, v->service->config, asked->max_batch_size));
+        TRY(config_fit_batch(pool, *tree, v->served->config, asked->max_batch_size));
     /* The server holds preferred sizes against a max_batch_size before it derives one. */
     else if (asked->dynamic_batching && asked->dynamic_batching->preferred_batch_size.count)
-        TRY(tree_put(pool, *tree, "max_batch_size",
-                     tree_integer(v->service->config->max_batch_size), NULL));
+        TRY(tree_put(pool, *tree, "max_batch_size", tree_integer(v->served->config->max_batch_size),
+                     NULL));
     TRY(config_merge(pool, *tree, variant));
-    TRY(version_describe(pool, v->service->server, v, *tree, served, &file));
+    TRY(version_describe(pool, v->served->server, v, *tree, served, &file));
     if (!file || strcmp(file, v->file) != 0)
         return error_invalid("with that variant another file would be served");
     return read_settings(pool, *served, settings);

@@ -70,15 +70,15 @@ static plumb_error *read_model(arena *pool, stage_source *source, const chain *m
     const plumb_stage_setup setup = {sizeof setup, node->home->name, .options = options.items,
                                      .option_count = options.count,
                                      .instances = (size_t)out->usual.instances};
-    served_model served = {pool, .setup = &setup};
-    served.cache = served_option(&served, "model::cache");
-    TRY(served_describe(&served, &spec));
+    pipe_model served = {pool, .setup = &setup};
+    served.cache = pipe_model_option(&served, "model::cache");
+    TRY(pipe_model_describe(&served, &spec));
     /* A cache that stands in for a missing model serves only under the keys that it was made with.
      */
     if (served.cache && strcmp(served.model->path, served.cache) == 0)
         return NULL;
     TRY(ranges_join(&served, &source->range));
-    TRY(served_precision(&served, &source->precision));
+    TRY(pipe_model_precision(&served, &source->precision));
     if (source->precision)
         TRY(LIST_ADD(pool, &spec.options, (plumb_option){"precision", source->precision}));
     TRY(settings_of_spec(pool, spec, served.model, &out->usual));
@@ -86,8 +86,8 @@ static plumb_error *read_model(arena *pool, stage_source *source, const chain *m
     const int64_t *rows = range->inputs->max;
     source->model = model;
     out->graph = served.model;
-    out->runner_is_free = !served.model->engine && !served_option(&served, "precision");
-    out->skips_check = setting_is_off(served_option(&served, "check_batch"));
+    out->runner_is_free = !served.model->engine && !pipe_model_option(&served, "precision");
+    out->skips_check = setting_is_off(pipe_model_option(&served, "check_batch"));
     out->largest_batch = served.model->engine && range->batched ? (int)rows[0] : 0;
     out->may_batch = range->batched && out->largest_batch != 1 &&
                      (range->max > 1 || usual_batch(served.model) > 0);

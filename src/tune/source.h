@@ -26,7 +26,7 @@ typedef struct stage_source {
 struct model_version {
     const stored_model *model;
     model_source source;
-    service *service;
+    served_version *served;
     const char *file; /* NULL for an ensemble. */
     plumb_pipe *pipe; /* A pipeline's, which is only planned. */
     const position *entry;
@@ -60,7 +60,7 @@ plumb_error *choice_complete(const stage *s, const stage_choice *choice,
 /* What the server makes of a version with that configuration. It sets *file as config_check does.
  */
 plumb_error *version_describe(arena *pool, plumb_server *server, const model_version *v,
-                              const json *tree, service **out, const char **file);
+                              const json *tree, served_version **out, const char **file);
 /* Takes the threads out of a spec, and gives the rest and where it runs. */
 plumb_error *settings_of_spec(arena *pool, runner_spec spec, const plumb_model *graph,
                               plumb_stage_config *out);
@@ -70,7 +70,7 @@ plumb_error *spec_for_deployment(arena *pool, const char *text, const deployment
 plumb_error *graph_read(arena *pool, model_version *v);
 /* The configuration with a variant in it, which may be NULL, and what the server makes of that. */
 plumb_error *graph_vary(arena *pool, const stage *s, const json *variant, json **tree,
-                        service **served, plumb_stage_config *settings);
+                        served_version **served, plumb_stage_config *settings);
 
 /* write_config.c */
 plumb_error *config_merge(arena *pool, json *tree, const json *variant);

@@ -117,8 +117,9 @@ bool sample_has_rows(const plumb_tensors *sample)
     return has;
 }
 
-static plumb_error *put_batching(arena *pool, json *tree, const stage *s, const service *base,
-                                 const plumb_stage_config *chosen, const plumb_tensors *sample)
+static plumb_error *put_batching(arena *pool, json *tree, const stage *s,
+                                 const served_version *base, const plumb_stage_config *chosen,
+                                 const plumb_tensors *sample)
 {
     const model_config *c = base->config;
     int64_t most = chosen->max_batch_size;
@@ -230,7 +231,7 @@ plumb_error *config_for_choice(arena *pool, const stage *s, const stage_choice *
                                const deployment *how, const plumb_tensors *sample, json **out)
 {
     plumb_stage_config base, chosen;
-    service *served;
+    served_version *served;
     runner_spec spec;
     bool builds;
     TRY(graph_vary(pool, s, choice->variant, out, &served, &base));

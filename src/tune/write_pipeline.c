@@ -273,7 +273,7 @@ plumb_error *draft_choose(pipe_draft *d, const model_set *set, const deployment 
 }
 
 /* A server's batch check takes the saved inputs if they are enough, and a pipe's takes any. */
-static plumb_error *set_check(const node_edit *n, const service *served, bool is_usual)
+static plumb_error *set_check(const node_edit *n, const served_version *served, bool is_usual)
 {
     plumb_data *inputs;
     if (n->chosen.max_batch_size == 1)
@@ -297,7 +297,7 @@ static plumb_error *make_node(node_edit *n, const stage_choice *choice, const pl
     const stage *s = n->stage;
     const model_version *v = s->source->version;
     plumb_stage_config base;
-    service *served;
+    served_version *served;
     json *tree;
     bool builds;
     TRY(graph_vary(n->draft->pool, s, choice->is_usual ? NULL : choice->variant, &tree, &served,
@@ -315,7 +315,7 @@ static plumb_error *make_node(node_edit *n, const stage_choice *choice, const pl
     TRY(set_sizes(n, sample, batches ? n->chosen.max_batch_size : 0));
     const config_batching *b = served->config->dynamic_batching;
     TRY(set_batching(n, b ? &b->preferred_batch_size : NULL));
-    return set_check(n, v->service, choice->is_usual);
+    return set_check(n, v->served, choice->is_usual);
 }
 
 static plumb_error *place_anywhere(void *pool, const char *key, const char *path, bool is_beside,

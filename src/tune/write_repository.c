@@ -54,14 +54,14 @@ static plumb_error *add_config(writing *w, package *p)
     const stage *chosen;
     json *tree = NULL;
     buffer text = {0};
-    if (v->service->kind == SERVES_GRAPH)
+    if (v->served->kind == SERVES_GRAPH)
         choice = choice_for(w->set, w->how, v->stages.items, &chosen);
     if (choice) {
         TRY(config_for_choice(w->pool, chosen, choice, w->how, sample_for(w->set, w->how, m),
                               &tree));
         json_to_integer(tree_member(tree, "max_batch_size"), &p->most_rows);
-    } else if (v->service->kind == SERVES_ENSEMBLE) {
-        TRY(fit_ensemble(w, v->service->config, p, &tree));
+    } else if (v->served->kind == SERVES_ENSEMBLE) {
+        TRY(fit_ensemble(w, v->served->config, p, &tree));
     }
     carried_file file = {NULL, "config.pbtxt", m->config_text};
     if (tree || !file.text.data) {

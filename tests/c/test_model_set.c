@@ -106,11 +106,11 @@ static void stop_server(void)
     server = NULL;
 }
 
-static const service *served(const char *name)
+static const served_version *served(const char *name)
 {
-    service *found;
+    served_version *found;
     ok(repository_find(server, name, "", &found));
-    service_release(found);
+    served_version_release(found);
     return found;
 }
 
@@ -532,7 +532,7 @@ static plumb_error *read_and_write(arena *own)
     return err;
 }
 
-TEST(a_subject_survives_failed_allocations)
+TEST(a_model_set_survives_failed_allocations)
 {
     put_open_model("r/a/1/model.onnx");
     write_text("r/p/1/model.yaml", "backend: Model(model=r/a/1/model.onnx, max=1x2, runner=ref)");
@@ -565,4 +565,4 @@ RUN_TESTS(cmocka_unit_test(a_lone_model_is_served_with_the_chosen_settings),
           cmocka_unit_test(an_ensemble_takes_no_more_rows_than_its_steps),
           cmocka_unit_test(a_changed_weight_is_another_subject_and_a_written_cache_is_not),
           cmocka_unit_test(no_file_of_the_users_is_lost),
-          cmocka_unit_test(a_subject_survives_failed_allocations))
+          cmocka_unit_test(a_model_set_survives_failed_allocations))

@@ -50,16 +50,6 @@ void plumb_inspection_free(plumb_inspection *inspection)
     memory_free(inspection);
 }
 
-/* `before` ends in the key. A text that is NULL is null. */
-static void add_text(buffer *facts, const char *before, const char *text)
-{
-    buffer_puts(facts, before);
-    if (text)
-        json_add_string(facts, text);
-    else
-        buffer_puts(facts, "null");
-}
-
 /* Starts an item of a list that is open. */
 static void add_comma(buffer *facts)
 {
@@ -110,7 +100,7 @@ static plumb_error *add_tensor(buffer *facts, const plumb_tensor *tensor)
     bool real = dtype_is_real(tensor->dtype);
     if (real)
         TRY(tensor_summarise(tensor, &s));
-    add_text(facts, ", \"dtype\": ", plumb_dtype_name(tensor->dtype));
+    json_add_member(facts, ", ", "dtype", plumb_dtype_name(tensor->dtype));
     buffer_puts(facts, ", \"shape\": [");
     for (int axis = 0; axis < tensor->rank; axis++)
         buffer_printf(facts, "%s%" PRId64, axis ? ", " : "", tensor->dims[axis]);
@@ -130,9 +120,9 @@ static plumb_error *add_series(buffer *facts, const data_series *series, bool na
         const plumb_tensors *tensors = series->iterations.items[i];
         for (size_t t = 0; t < tensors->names.count; t++) {
             add_comma(facts);
-            add_text(facts, "{\"series\": ", named ? series->name : NULL);
+            json_add_member(facts, "{", "series", named ? series->name : NULL);
             buffer_printf(facts, ", \"iteration\": %zu", i);
-            add_text(facts, ", \"name\": ", tensors->names.items[t]);
+            json_add_member(facts, ", ", "name", tensors->names.items[t]);
             TRY(add_tensor(facts, tensors->values.items[t]));
         }
     }
@@ -212,12 +202,12 @@ static void add_tactics(buffer *facts, const tactic_replay *replay)
     for (size_t i = 0; i < replay->entries.count; i++) {
         const tactic_entry *entry = &replay->entries.items[i];
         add_comma(facts);
-        add_text(facts, "{\"layer\": ", entry->layer);
+        json_add_member(facts, "{", "layer", entry->layer);
         buffer_printf(facts, ", \"implementation\": %" PRId64 ", \"tactic\": %" PRId64,
                       entry->implementation, entry->tactic);
-        add_text(facts, ", \"name\": ", entry->name);
+        json_add_member(facts, ", ", "name", entry->name);
         tactic_describe(&text, entry);
-        add_text(facts, ", \"algorithm\": ", buffer_text(&text));
+        json_add_member(facts, ", ", "algorithm", buffer_text(&text));
         buffer_puts(facts, "}");
         facts->failed |= text.failed;
         buffer_clear(&text);
@@ -343,17 +333,17 @@ static void add_capability(buffer *facts, const capability *found, const char *s
                            const char *const *saved)
 {
     const step_list *steps = &found->program->main->steps;
-    add_text(facts, "{\"runner\": ", spec);
-    add_text(facts, ", \"refusal\": ", found->refusal);
+    json_add_member(facts, "{", "runner", spec);
+    json_add_member(facts, ", ", "refusal", found->refusal);
     buffer_printf(facts, ", \"nodes\": %zu, \"unsupported\": [", steps->count);
     for (size_t i = 0; i < steps->count; i++) {
         if (!found->reasons[i])
             continue;
         add_comma(facts);
         buffer_printf(facts, "{\"index\": %zu", i);
-        add_text(facts, ", \"node\": ", steps->items[i]->node->name);
-        add_text(facts, ", \"op\": ", steps->items[i]->node->op);
-        add_text(facts, ", \"reason\": ", found->reasons[i]);
+        json_add_member(facts, ", ", "node", steps->items[i]->node->name);
+        json_add_member(facts, ", ", "op", steps->items[i]->node->op);
+        json_add_member(facts, ", ", "reason", found->reasons[i]);
         buffer_puts(facts, "}");
     }
     buffer_puts(facts, "], \"parts\": [");
@@ -362,7 +352,7 @@ static void add_capability(buffer *facts, const capability *found, const char *s
         add_comma(facts);
         buffer_printf(facts, "{\"first\": %zu, \"last\": %zu, \"supported\": %s", part.first,
                       part.last, part.supported ? "true" : "false");
-        add_text(facts, ", \"file\": ", saved[i]);
+        json_add_member(facts, ", ", "file", saved[i]);
         buffer_puts(facts, "}");
     }
     buffer_puts(facts, "]}");

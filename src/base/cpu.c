@@ -1,8 +1,9 @@
 #include "base/cpu.h"
-#include "base/ascii.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+
+#include "base/ascii.h"
 
 static cpu_level level;
 

@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/ascii.h"
 #include "base/digest.h"
 
 void path_folder(const char *path, char out[PATH_MAX])
@@ -33,7 +33,7 @@ const char *path_name(const char *path)
 bool path_has_extension(const char *path, const char *extension)
 {
     const char *dot = strrchr(path_name(path), '.');
-    return dot && strcasecmp(dot, extension) == 0;
+    return dot && ascii_strcasecmp(dot, extension) == 0;
 }
 
 bool path_is_folder(const char *path)

@@ -1,11 +1,12 @@
 #include "base/text.h"
-#include "base/ascii.h"
 
 #include <locale.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "base/ascii.h"
 
 enum { LONGEST_WORD = 255 };
 

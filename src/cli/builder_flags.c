@@ -184,11 +184,9 @@ plumb_error *check_builder_flags(arguments *args, size_t engines, bool tensorrt)
 {
     static const char *const ours[] = {"--layer-precisions", "--calibration-cache"};
     const char *for_any = args_any_of(args, &built_precision_flags), *for_ours = NULL;
-    const char *obeying = args_text(args, "--precision-constraints");
     for_any = for_any ? for_any : args_any_of(args, &profile_flags);
-    if (obeying)
-        TRY(plumb_error_wrap(parse_choice(obeying, CHOICES("obey", "prefer", "none"), &(size_t){0}),
-                             "--precision-constraints"));
+    TRY(flag_choice(args, "--precision-constraints", CHOICES("obey", "prefer", "none"),
+                    &(size_t){0}));
     for (const flag *f = builder_flags.flags; f->names && !for_ours; f++)
         for (size_t i = 0; i < args->uses.count; i++)
             if (args->uses.items[i].flag == f &&

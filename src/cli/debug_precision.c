@@ -22,21 +22,12 @@ static const flag_group mixing_flags = {
     },
 };
 
-static plumb_error *read_choice(const arguments *args, const char *name, plumb_names choices,
-                                size_t *out)
-{
-    *out = 0;
-    return args_has(args, name)
-               ? plumb_error_wrap(parse_choice(args_text(args, name), choices, out), "%s", name)
-               : NULL;
-}
-
 static plumb_error *read_mixing(const arguments *args, plumb_precision_search_options *options)
 {
-    size_t mode, direction, type;
-    TRY(read_choice(args, "--mode", CHOICES("bisect", "linear"), &mode));
-    TRY(read_choice(args, "--dir", CHOICES("forward", "reverse"), &direction));
-    TRY(read_choice(args, "--precision", CHOICES("float32", "float16", "fp32", "fp16"), &type));
+    size_t mode = 0, direction = 0, type = 0;
+    TRY(flag_choice(args, "--mode", CHOICES("bisect", "linear"), &mode));
+    TRY(flag_choice(args, "--dir", CHOICES("forward", "reverse"), &direction));
+    TRY(flag_choice(args, "--precision", CHOICES("float32", "float16", "fp32", "fp16"), &type));
 
     if (args_has(args, "--mode") || args_has(args, "--dir"))
         options->mode = mode ? PLUMB_SEARCH_LINEAR : PLUMB_SEARCH_BISECT;

@@ -1,4 +1,4 @@
-/* `plumb debug reduce` and `plumb debug repeat`, which a check judges. */
+/* `plumb debug reduce`. */
 #include <strings.h>
 
 #include "cli/debug.h"
@@ -45,10 +45,7 @@ static plumb_error *reduce(arguments *args, int *exit_code)
     if (args_has(args, "--no-reduce-inputs") && args_has(args, "--no-reduce-outputs"))
         return error_invalid(
             "with both --no-reduce-inputs and --no-reduce-outputs nothing can be cut; drop one");
-    if (args_has(args, "--mode"))
-        TRY(plumb_error_wrap(
-            parse_choice(args_text(args, "--mode"), CHOICES("bisect", "linear"), &linear),
-            "--mode"));
+    TRY(flag_choice(args, "--mode", CHOICES("bisect", "linear"), &linear));
     plumb_reduce_options options = {sizeof options,
                                     &job.search,
                                     linear ? PLUMB_SEARCH_LINEAR : PLUMB_SEARCH_BISECT,

@@ -25,10 +25,7 @@ static plumb_error *read_model_view(const arguments *args, model_view *view)
     plumb_names parts = args_values(args, "--show");
     bool *switches[] = {&view->layers, &view->attributes, &view->weights};
     size_t chosen = 0;
-    if (args_has(args, "--mode"))
-        TRY(plumb_error_wrap(parse_choice(args_text(args, "--mode"),
-                                          CHOICES("none", "basic", "attrs", "full"), &chosen),
-                             "--mode"));
+    TRY(flag_choice(args, "--mode", CHOICES("none", "basic", "attrs", "full"), &chosen));
     *view = (model_view){chosen >= 1, chosen >= 2, chosen >= 3};
     for (size_t i = 0; i < parts.count; i++) {
         TRY(plumb_error_wrap(

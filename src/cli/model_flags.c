@@ -41,17 +41,14 @@ plumb_error *read_model_flags(const arguments *args, const char *path, plumb_mod
 {
     /* These two are told apart by their content. */
     enum { READ = 2 };
-    const char *type = args_text(args, "--model-type"),
-               *types[READ + COUNT_OF(other_formats)] = {"onnx", "frozen"};
+    const char *types[READ + COUNT_OF(other_formats)] = {"onnx", "frozen"};
     size_t chosen = 0;
     for (size_t i = 0; i < COUNT_OF(other_formats); i++) {
         types[i + READ] = other_formats[i].type;
         for (size_t k = 0; k < 2 && path && other_formats[i].extensions[k]; k++)
             chosen = path_has_extension(path, other_formats[i].extensions[k]) ? i + READ : chosen;
     }
-    if (type)
-        TRY(plumb_error_wrap(parse_choice(type, (plumb_names){types, COUNT_OF(types)}, &chosen),
-                             "--model-type"));
+    TRY(flag_choice(args, "--model-type", (plumb_names){types, COUNT_OF(types)}, &chosen));
     if (chosen >= READ && !(path && path_is_engine(path)))
         return plumb_error_new(PLUMB_UNSUPPORTED,
                                "Plumb reads only ONNX, frozen TensorFlow graphs and its own "

@@ -37,11 +37,8 @@ static plumb_error *read_older_range(arguments *args, const char *low, const cha
     TRY(ARENA_NEW(&args->pool, range, 1));
     *range = standard;
     *out = range;
-    if (args_has(args, low))
-        TRY(plumb_error_wrap(parse_number(args_text(args, low), &range->low), "%s", low));
-    if (args_has(args, high))
-        TRY(plumb_error_wrap(parse_number(args_text(args, high), &range->high), "%s", high));
-    return NULL;
+    TRY(flag_number(args, low, &range->low));
+    return flag_number(args, high, &range->high);
 }
 
 static plumb_error *read_generator(arguments *args, plumb_input_options *out)

@@ -117,12 +117,9 @@ static plumb_error *read_criteria(arguments *args, criteria_builder *b)
                 per_output[i].flag));
         }
     }
-    if (args_has(args, "--compare")) {
-        TRY(plumb_error_wrap(
-            parse_choice(args_text(args, "--compare"), CHOICES("simple", "indices"), &indices),
-            "--compare"));
+    TRY(flag_choice(args, "--compare", CHOICES("simple", "indices"), &indices));
+    if (args_has(args, "--compare"))
         TRY(set(b, NULL, PLUMB_COMPARE_INDICES, indices));
-    }
     if (args_has(args, "--index-tolerance") && !indices)
         return error_invalid("--index-tolerance applies only with --compare indices; add that");
     if (args_has(args, "--infinities-compare-equal"))

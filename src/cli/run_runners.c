@@ -103,8 +103,7 @@ static plumb_error *read_runner_options(arguments *args, bool device_outputs,
 {
     plumb_runner_options *options;
     long double seconds = 600;
-    if (args_has(args, "--timeout"))
-        TRY(plumb_error_wrap(parse_number(args_text(args, "--timeout"), &seconds), "--timeout"));
+    TRY(flag_number(args, "--timeout", &seconds));
     if (seconds < 0)
         return error_invalid("--timeout cannot be negative; 0 means no limit");
     if (args_has(args, "--in-process") &&

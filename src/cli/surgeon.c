@@ -70,8 +70,7 @@ static plumb_error *read_bounds(arguments *args, plumb_sanitize_options *options
 
 static plumb_error *read_folding(const arguments *args, plumb_sanitize_options *options)
 {
-    const char *threshold = args_text(args, "--fold-size-threshold"),
-               *parts = args_text(args, "--partitioning");
+    const char *threshold = args_text(args, "--fold-size-threshold");
     size_t unused = 0;
     options->fold_constants = args_has(args, "--fold-constants");
     options->keep_shape_nodes = args_has(args, "--no-fold-shapes");
@@ -83,9 +82,7 @@ static plumb_error *read_folding(const arguments *args, plumb_sanitize_options *
                              "--fold-size-threshold"));
     options->fold_max_bytes += threshold && !options->fold_max_bytes;
     TRY(flag_count(args, "--num-passes", 1, INT32_MAX, &unused));
-    return parts ? plumb_error_wrap(parse_choice(parts, CHOICES("basic", "recursive"), &unused),
-                                    "--partitioning")
-                 : NULL;
+    return flag_choice(args, "--partitioning", CHOICES("basic", "recursive"), &unused);
 }
 
 static plumb_error *sanitize(arguments *args, int *exit_code)

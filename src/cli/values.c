@@ -23,6 +23,18 @@ plumb_error *parse_number(const char *text, long double *out)
     return NULL;
 }
 
+plumb_error *flag_number(const arguments *args, const char *name, long double *out)
+{
+    const char *text = args_text(args, name);
+    return text ? plumb_error_wrap(parse_number(text, out), "%s", name) : NULL;
+}
+
+plumb_error *flag_choice(const arguments *args, const char *name, plumb_names choices, size_t *out)
+{
+    const char *text = args_text(args, name);
+    return text ? plumb_error_wrap(parse_choice(text, choices, out), "%s", name) : NULL;
+}
+
 plumb_error *flag_count(const arguments *args, const char *name, size_t least, size_t most,
                         size_t *out)
 {

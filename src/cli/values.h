@@ -13,7 +13,9 @@ typedef struct {
 /* Splits [NAME:]VALUE at the last colon. */
 plumb_error *parse_named(arena *pool, const char *word, named_value *out);
 plumb_error *parse_number(const char *text, long double *out);
-/* Leaves *out alone if the flag is absent. */
+/* These read a flag's last value, and leave *out alone if the flag is absent. */
+plumb_error *flag_number(const arguments *args, const char *name, long double *out);
+plumb_error *flag_choice(const arguments *args, const char *name, plumb_names choices, size_t *out);
 plumb_error *flag_count(const arguments *args, const char *name, size_t least, size_t most,
                         size_t *out);
 /* An integer, or a number with K, M or G after it. */

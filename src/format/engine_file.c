@@ -179,15 +179,9 @@ plumb_error *engine_file_read(arena *pool, const blob *file, engine_record **rec
     return read_record(pool, (span){bytes.data + sizeof h, h.record_size}, *record);
 }
 
-static void add_text(buffer *out, const char *before, const char *key, const char *text)
-{
-    buffer_printf(out, "%s\"%s\": ", before, key);
-    json_add_string(out, text);
-}
-
 static void add_bounds(buffer *out, const input_bounds *bounds)
 {
-    add_text(out, "{", "name", bounds->name);
+    json_add_member(out, "{", "name", bounds->name);
     buffer_printf(out, ", \"shape_tensor\": %s", bounds->values ? "true" : "false");
     for (int bound = 0; bounds->count >= 0 && bound < BOUND_COUNT; bound++) {
         buffer_printf(out, ", \"%s\": [", bound_keys[bound]);
@@ -200,15 +194,15 @@ static void add_bounds(buffer *out, const input_bounds *bounds)
 
 static void add_layer(buffer *out, const plumb_engine_layer *layer)
 {
-    add_text(out, "{", "name", layer->name);
-    add_text(out, ", ", "kind", layer->kind);
+    json_add_member(out, "{", "name", layer->name);
+    json_add_member(out, ", ", "kind", layer->kind);
     buffer_puts(out, ", \"nodes\": ");
     json_add_strings(out, layer->nodes);
-    add_text(out, ", ", "tactic_name", layer->tactic_name);
+    json_add_member(out, ", ", "tactic_name", layer->tactic_name);
     buffer_printf(out, ", \"implementation\": %" PRId64 ", \"tactic\": %" PRId64,
                   layer->implementation, layer->tactic);
-    add_text(out, ", ", "layout", layer->layout);
-    add_text(out, ", ", "type", plumb_dtype_name(layer->dtype));
+    json_add_member(out, ", ", "layout", layer->layout);
+    json_add_member(out, ", ", "type", plumb_dtype_name(layer->dtype));
     buffer_puts(out, ", \"seconds\": ");
     json_add_number(out, layer->seconds);
     buffer_puts(out, "}");
@@ -217,10 +211,10 @@ static void add_layer(buffer *out, const plumb_engine_layer *layer)
 void engine_record_json(const engine_record *record, buffer *out)
 {
     buffer_printf(out, "{\"version\": %d, \"threads\": %zu", ENGINE_FILE_VERSION, record->threads);
-    add_text(out, ", ", "plumb", record->plumb);
-    add_text(out, ", ", "device", record->device);
-    add_text(out, ", ", "hardware", record->hardware);
-    add_text(out, ", ", "library", record->version);
+    json_add_member(out, ", ", "plumb", record->plumb);
+    json_add_member(out, ", ", "device", record->device);
+    json_add_member(out, ", ", "hardware", record->hardware);
+    json_add_member(out, ", ", "library", record->version);
     buffer_puts(out, ", \"options\": {");
     for (size_t i = 0; i < record->options.count; i++) {
         buffer_puts(out, i ? ", " : "");
@@ -229,8 +223,8 @@ void engine_record_json(const engine_record *record, buffer *out)
         json_add_string(out, record->options.items[i].value);
     }
     buffer_puts(out, "}");
-    add_text(out, ",\n ", "verified", record->verified);
-    add_text(out, ", ", "tag", record->tag);
+    json_add_member(out, ",\n ", "verified", record->verified);
+    json_add_member(out, ", ", "tag", record->tag);
     buffer_puts(out, ",\n \"profiles\": [");
     for (size_t p = 0; p < record->profiles.count; p++) {
         const profile_record *profile = &record->profiles.items[p];

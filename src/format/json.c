@@ -369,6 +369,12 @@ void json_add_number(buffer *out, double value)
         buffer_puts(out, "null");
 }
 
+void json_add_member(buffer *out, const char *before, const char *key, const char *text)
+{
+    buffer_printf(out, "%s\"%s\": ", before, key);
+    json_add_string(out, text);
+}
+
 void json_add_strings(buffer *out, plumb_names texts)
 {
     buffer_puts(out, "[");

@@ -55,6 +55,8 @@ plumb_error *json_copy_text(arena *pool, const json *value, const char **out);
 void json_add_string(buffer *out, const char *text);
 void json_add_bytes(buffer *out, span text);
 void json_add_strings(buffer *out, plumb_names texts);
+/* A key and its string, after `before`: the brace, comma or line end that comes first. */
+void json_add_member(buffer *out, const char *before, const char *key, const char *text);
 /* What is not finite becomes null. */
 void json_add_number(buffer *out, double value);
 

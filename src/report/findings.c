@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "format/json.h"
 #include "report/report.h"
-#include "report/svg.h"
 
 enum { FEW_WARNINGS = 12 };
 
@@ -34,23 +33,17 @@ void findings_terminal(const plumb_findings *findings, int verbosity, page *out)
     page_end_line(out, faults ? TONE_BAD : TONE_INFO);
 }
 
-static void add_member(buffer *out, const char *before, const char *key, const char *text)
-{
-    buffer_printf(out, "%s\"%s\": ", before, key);
-    json_add_string(out, text);
-}
-
 static void add_entry(buffer *out, const plumb_finding *finding, bool versioned)
 {
-    add_member(out, "\n  {", "level", levels[finding->level]);
-    add_member(out, ", ", "source", finding->source);
-    add_member(out, ", ", "message", finding->message);
+    json_add_member(out, "\n  {", "level", levels[finding->level]);
+    json_add_member(out, ", ", "source", finding->source);
+    json_add_member(out, ", ", "message", finding->message);
     if (finding->node) {
         buffer_puts(out, ", \"nodes\": ");
         json_add_strings(out, (plumb_names){&finding->node, 1});
     }
     if (finding->node && versioned)
-        add_member(out, ", ", "op", finding->op);
+        json_add_member(out, ", ", "op", finding->op);
     buffer_puts(out, "}");
 }
 
@@ -61,9 +54,9 @@ void findings_json(const plumb_findings *findings, bool versioned, buffer *out)
     if (versioned) {
         buffer_printf(out, "\"version\": %d, \"passed\": %s", REPORT_VERSION,
                       plumb_findings_passed(findings) ? "true" : "false");
-        add_member(out, ", ", "plumb", PLUMB_VERSION);
-        add_member(out, ", ", "check", findings->check);
-        add_member(out, ", ", "model", findings->model);
+        json_add_member(out, ", ", "plumb", PLUMB_VERSION);
+        json_add_member(out, ", ", "check", findings->check);
+        json_add_member(out, ", ", "model", findings->model);
         buffer_puts(out, ",\n ");
     }
     if (lint) {

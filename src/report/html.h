@@ -4,6 +4,9 @@
 
 #include "base/buffer.h"
 
+/* Adds a user's text so that HTML, SVG and XML show it as it is, in an attribute too. */
+void markup_text(buffer *out, const char *text);
+
 /* What every page starts and ends with. */
 void html_begin(buffer *out, bool passed, const char *subject);
 /* The same for a page that has no verdict. */

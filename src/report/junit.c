@@ -1,8 +1,8 @@
 /* JUnit's XML, within the schema of Jenkins's xUnit plug-in, which pytest writes by too. */
 #include "base/map.h"
 #include "base/text.h"
+#include "report/html.h"
 #include "report/outline.h"
-#include "report/svg.h"
 
 static void add_attribute(buffer *out, const char *key, const char *value)
 {

@@ -2,24 +2,10 @@
 
 #include <math.h>
 
-#include "base/text.h"
+#include "report/html.h"
 #include "report/phrases.h"
 
 #define GRID_COLOUR "#dde1e6"
-
-void markup_text(buffer *out, const char *text)
-{
-    buffer shown = {0};
-    text_printable(&shown, text, strlen(text));
-    for (const char *c = buffer_text(&shown); *c; c++) {
-        if (strchr("<>&\"'", *c))
-            buffer_printf(out, "&#%d;", *c);
-        else
-            buffer_add(out, c, 1);
-    }
-    out->failed |= shown.failed;
-    buffer_free(&shown);
-}
 
 static void begin(buffer *out, int width, int height, const char *title, const char *name)
 {

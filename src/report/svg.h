@@ -4,9 +4,6 @@
 
 #include "verify/result.h"
 
-/* Adds a user's text so that HTML and SVG show it as it is, in an attribute too. */
-void markup_text(buffer *out, const char *text);
-
 #define PASS_COLOUR "#2a7ab9"
 #define FAIL_COLOUR "#d1342f"
 #define DEPTH_TITLE "Depth: nodes on the longest path from an input"

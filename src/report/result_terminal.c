@@ -1,3 +1,4 @@
+/* A result on the terminal. */
 #include <math.h>
 
 #include "base/text.h"

@@ -1,6 +1,6 @@
-/* The shapes and ranges that generated inputs get. */
-#ifndef VERIFY_PLAN_H
-#define VERIFY_PLAN_H
+/* What the two halves of making inputs share: the shape and the range that each input gets. */
+#ifndef VERIFY_GENERATE_H
+#define VERIFY_GENERATE_H
 
 #include "ops/infer.h"
 #include "plumb/inputs.h"
@@ -16,26 +16,26 @@ typedef struct {
     uint64_t guessed;             /* A bit for each size that is not the model's or the user's. */
     const int64_t *values;        /* Those of a shape tensor, which draws nothing. */
     long double low, high;
-} input_plan;
+} generated_input;
 
 typedef struct {
     arena pool;
     plumb_input_options options;
     const plumb_model *model;
     bool varied; /* Open sizes are to differ from 1, and from each other, where the model allows. */
-    input_plan *plans;
+    generated_input *inputs;
     name_map symbol_sizes;
     op_program *program; /* Only if the graph is read. */
     carry_list carried;
-} planner;
+} generator;
 
 /* NULL for a size that is shared with no other. */
-const char *plan_symbol(const input_plan *plan, int axis);
+const char *input_symbol(const generated_input *input, int axis);
 /* Chooses the sizes that are still open. */
-plumb_error *plan_close_sizes(planner *p);
+plumb_error *generator_close_sizes(generator *g);
 /* Replaces the ranges that the user has not named by those that the graph allows. */
-plumb_error *plan_read_ranges(planner *p);
+plumb_error *generator_read_ranges(generator *g);
 /* Sizes what follows a growing cache, such as a mask. With `next`, the cache grows first. */
-plumb_error *plan_follow_cache(planner *p, bool next);
+plumb_error *generator_follow_cache(generator *g, bool next);
 
 #endif

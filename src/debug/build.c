@@ -264,7 +264,7 @@ static plumb_error *set_up_comparison(rebuilding *b, const plumb_model *model,
     search *s = b->s;
     plumb_names runners = s->options.runners;
     buffer said = {0};
-    outlook view;
+    output_tolerances tolerances;
     TRY(tour_plan(&s->pool, b->e, s->options.input_options, given, &b->tour));
     TRY(search_collect(s, 0, runners.count > 1 ? runners.items[0] : "ref", model, b->tour.inputs,
                        &b->expected));
@@ -273,8 +273,9 @@ static plumb_error *set_up_comparison(rebuilding *b, const plumb_model *model,
     if (b->judging.criteria || b->judging.compare)
         return NULL;
     const plumb_runner engine = tour_runner(&b->tour);
-    TRY(outlook_of(&s->pool, model, model, PLUMB_UNDEFINED, &engine, &view));
-    plumb_error *err = outlook_criteria(&s->pool, &view, b->expected, &b->judging.criteria, &said);
+    TRY(tolerances_infer(&s->pool, model, model, PLUMB_UNDEFINED, &engine, &tolerances));
+    plumb_error *err =
+        tolerances_to_criteria(&s->pool, &tolerances, b->expected, &b->judging.criteria, &said);
     observe_log(s->observer, PLUMB_LOG_INFO, "A build is good with %s", buffer_text(&said));
     buffer_free(&said);
     return err;

@@ -68,22 +68,23 @@ plumb_error *expect_criteria(arena *pool, const tensors_list *outputs, const plu
                              plumb_dtype lowered_to, const plumb_criteria **out)
 {
     const plumb_tensors *first = outputs->items[0];
-    outlook view = {.share = ROUNDING_SHARE};
+    output_tolerances tolerances = {.share = ROUNDING_SHARE};
     plumb_data *results;
     buffer said = {0};
     if (graph)
-        TRY(outlook_of(pool, graph, graph, PLUMB_UNDEFINED, &(plumb_runner){0}, &view));
+        TRY(tolerances_infer(pool, graph, graph, PLUMB_UNDEFINED, &(plumb_runner){0}, &tolerances));
     for (size_t i = 0; i < first->names.count; i++) {
         const char *name = first->names.items[i];
         plumb_dtype dtype = first->values.items[i]->dtype;
-        if (map_has(&view.random, name))
+        if (map_has(&tolerances.random, name))
             return plumb_error_new(PLUMB_UNSUPPORTED, "the output '%s' is random", name);
         if (dtype_of(dtype)->kind == KIND_FLOAT && (lowered_to || dtype_of(dtype)->bits < 32))
-            TRY(map_set(pool, &view.snr, name, (size_t)usual_snr(lowered_to ? lowered_to : dtype)));
+            TRY(map_set(pool, &tolerances.snr, name,
+                        (size_t)usual_snr(lowered_to ? lowered_to : dtype)));
     }
     TRY(data_of(pool, PLUMB_DATA_RESULTS, outputs, &results));
     TRY(check_something_counts(results));
-    plumb_error *err = outlook_criteria(pool, &view, results, out, &said);
+    plumb_error *err = tolerances_to_criteria(pool, &tolerances, results, out, &said);
     buffer_free(&said);
     return err;
 }

@@ -5,7 +5,7 @@
 #include "base/mappings.h"
 #include "base/process.h"
 #include "runner/locate.h"
-#include "runner/parcel.h"
+#include "runner/worker_message.h"
 
 struct worker {
     process process;
@@ -55,21 +55,22 @@ static bool wait_for_reply(worker *child, const char *task)
     return true;
 }
 
-static plumb_error *ask(worker *child, parcel_kind kind, parcel *request, plumb_tensors *reply)
+static plumb_error *ask(worker *child, worker_message_kind kind, worker_message *request,
+                        plumb_tensors *reply)
 {
     static const char *const tasks[] = {"starting", "loading the model", "running the model"};
     static const char *const titles[] = {"Starting the runtime", "Loading the model", "Running"};
-    parcel_header header = {kind};
+    worker_message_header header = {kind};
     buffer printed = {0};
     if (child->process.ended) {
-        parcel_free(request);
+        worker_message_free(request);
         return plumb_error_new(PLUMB_CRASHED,
                                "the runtime's process has ended; open the runner again");
     }
-    TRY(parcel_send(request, child->process.channel, header));
+    TRY(worker_message_send(request, child->process.channel, header));
     if (!wait_for_reply(child, titles[kind]))
         return report_end(child, PLUMB_TIMED_OUT, tasks[kind]);
-    plumb_error *err = parcel_receive(child->process.channel, &header, reply);
+    plumb_error *err = worker_message_receive(child->process.channel, &header, reply);
     if (err && plumb_error_code(err) == PLUMB_CRASHED) {
         plumb_error_free(err);
         return report_end(child, PLUMB_CRASHED, tasks[kind]);
@@ -81,10 +82,10 @@ static plumb_error *ask(worker *child, parcel_kind kind, parcel *request, plumb_
                     printed.data);
     buffer_free(&printed);
     reply->seconds = header.seconds;
-    if (header.kind == PARCEL_DONE)
+    if (header.kind == WORKER_DONE)
         return NULL;
     TRY(mappings_check());
-    const char *message = parcel_text(reply, "message");
+    const char *message = worker_message_text(reply, "message");
     return message ? plumb_error_new(header.code, "%s", message) : error_no_memory();
 }
 
@@ -100,7 +101,7 @@ plumb_error *worker_start(arena *pool, const char *module_path, const char *libr
                           worker **out)
 {
     const char *argv[2] = {0};
-    parcel request = {0};
+    worker_message request = {0};
     plumb_tensors *reply;
     worker *child;
     TRY(worker_locate(pool, &argv[0]));
@@ -109,12 +110,12 @@ plumb_error *worker_start(arena *pool, const char *module_path, const char *libr
     TRY(arena_own(pool, release_worker, child));
     TRY(process_start(argv, true, WORKER_TUNING, &child->process));
     TRY(tensors_new_in(pool, &reply));
-    parcel_add_text(&request, "module", module_path);
-    parcel_add_text(&request, "library", library);
-    TRY(ask(child, PARCEL_OPEN, &request, reply));
-    *info = (plumb_runtime_info){sizeof *info, parcel_text(reply, "version"),
-                                 parcel_text(reply, "devices"), parcel_text(reply, "warning"),
-                                 parcel_text(reply, "needs_file") != NULL};
+    worker_message_add_text(&request, "module", module_path);
+    worker_message_add_text(&request, "library", library);
+    TRY(ask(child, WORKER_OPEN, &request, reply));
+    *info = (plumb_runtime_info){
+        sizeof *info, worker_message_text(reply, "version"), worker_message_text(reply, "devices"),
+        worker_message_text(reply, "warning"), worker_message_text(reply, "needs_file") != NULL};
     *out = child;
     return NULL;
 }
@@ -129,22 +130,23 @@ static plumb_error *send_load(arena *pool, worker *child, const plumb_load_reque
 {
     name_list keys = {0}, values = {0};
     plumb_tensors *reply;
-    parcel sent = {0};
+    worker_message sent = {0};
     TRY(tensors_new_in(pool, &reply));
     for (size_t i = 0; i < request->option_count; i++) {
         TRY(LIST_ADD(pool, &keys, request->options[i].key));
         TRY(LIST_ADD(pool, &values, request->options[i].value));
     }
-    parcel_add(&sent, &(plumb_view){"graph", PLUMB_UINT8, 1,
-                                    &(int64_t){(int64_t)request->graph_size}, request->graph});
-    parcel_add(&sent, &(plumb_view){"threads", PLUMB_INT32, 0, NULL, &request->threads});
-    parcel_add_text(&sent, "data_dir", request->data_dir);
-    parcel_add_text(&sent, "path", request->path);
-    parcel_add_names(&sent, "inputs", request->inputs);
-    parcel_add_names(&sent, "outputs", request->outputs);
-    parcel_add_names(&sent, "keys", names_of(&keys));
-    parcel_add_names(&sent, "values", names_of(&values));
-    return ask(child, PARCEL_LOAD, &sent, reply);
+    worker_message_add(&sent,
+                       &(plumb_view){"graph", PLUMB_UINT8, 1,
+                                     &(int64_t){(int64_t)request->graph_size}, request->graph});
+    worker_message_add(&sent, &(plumb_view){"threads", PLUMB_INT32, 0, NULL, &request->threads});
+    worker_message_add_text(&sent, "data_dir", request->data_dir);
+    worker_message_add_text(&sent, "path", request->path);
+    worker_message_add_names(&sent, "inputs", request->inputs);
+    worker_message_add_names(&sent, "outputs", request->outputs);
+    worker_message_add_names(&sent, "keys", names_of(&keys));
+    worker_message_add_names(&sent, "values", names_of(&values));
+    return ask(child, WORKER_LOAD, &sent, reply);
 }
 
 plumb_error *worker_load(worker *child, const plumb_load_request *request)
@@ -158,14 +160,14 @@ plumb_error *worker_load(worker *child, const plumb_load_request *request)
 plumb_error *worker_run(void *context, const plumb_tensors *inputs, plumb_tensors *outputs)
 {
     worker *child = context;
-    parcel request = {0};
+    worker_message request = {0};
     for (size_t i = 0; i < inputs->names.count && !request.err; i++) {
         plumb_view view;
         request.err = tensor_to_view(inputs->names.items[i], inputs->values.items[i], &view);
-        parcel_add(&request, &view);
+        worker_message_add(&request, &view);
     }
     pthread_mutex_lock(&child->turn);
-    plumb_error *err = ask(child, PARCEL_RUN, &request, outputs);
+    plumb_error *err = ask(child, WORKER_RUN, &request, outputs);
     pthread_mutex_unlock(&child->turn);
     return err;
 }

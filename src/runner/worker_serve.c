@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/process.h"
-#include "runner/parcel.h"
 #include "runner/worker.h"
+#include "runner/worker_message.h"
 
 enum { TRIM_EVERY = 32 << 20 };
 
@@ -13,30 +13,32 @@ typedef struct {
     bool has_context;
 } server;
 
-static plumb_error *serve_open(server *s, const plumb_tensors *request, parcel *reply)
+static plumb_error *serve_open(server *s, const plumb_tensors *request, worker_message *reply)
 {
-    TRY(host_open(&s->host, parcel_text(request, "module"), parcel_text(request, "library")));
-    parcel_add_text(reply, "version", s->host.info.version);
-    parcel_add_text(reply, "devices", s->host.info.devices);
-    parcel_add_text(reply, "warning", s->host.info.warning);
-    parcel_add_text(reply, "needs_file", s->host.info.needs_file ? "yes" : NULL);
+    TRY(host_open(&s->host, worker_message_text(request, "module"),
+                  worker_message_text(request, "library")));
+    worker_message_add_text(reply, "version", s->host.info.version);
+    worker_message_add_text(reply, "devices", s->host.info.devices);
+    worker_message_add_text(reply, "warning", s->host.info.warning);
+    worker_message_add_text(reply, "needs_file", s->host.info.needs_file ? "yes" : NULL);
     return NULL;
 }
 
 static plumb_error *serve_load(server *s, plumb_tensors *request)
 {
     const plumb_tensor *graph = plumb_tensors_find(request, "graph");
-    plumb_load_request load = {sizeof load, NULL, graph->size, parcel_text(request, "data_dir"),
-                               parcel_text(request, "path")};
+    plumb_load_request load = {sizeof load, NULL, graph->size,
+                               worker_message_text(request, "data_dir"),
+                               worker_message_text(request, "path")};
     name_list inputs, outputs, keys, values;
     plumb_option *options;
     const void *threads;
     TRY(plumb_tensor_data(graph, &load.graph));
     TRY(plumb_tensor_data(plumb_tensors_find(request, "threads"), &threads));
-    TRY(parcel_names(request, "inputs", &inputs));
-    TRY(parcel_names(request, "outputs", &outputs));
-    TRY(parcel_names(request, "keys", &keys));
-    TRY(parcel_names(request, "values", &values));
+    TRY(worker_message_names(request, "inputs", &inputs));
+    TRY(worker_message_names(request, "outputs", &outputs));
+    TRY(worker_message_names(request, "keys", &keys));
+    TRY(worker_message_names(request, "values", &values));
     TRY(ARENA_NEW(&request->pool, options, keys.count));
     for (size_t i = 0; i < keys.count; i++)
         options[i] = (plumb_option){keys.items[i], values.items[i]};
@@ -56,9 +58,9 @@ static plumb_error *serve_load(server *s, plumb_tensors *request)
 
 static plumb_error *add_output(void *context, const plumb_view *view)
 {
-    parcel *reply = context;
+    worker_message *reply = context;
     uint64_t before = reply->file ? writer_offset(reply->file) : 0;
-    parcel_add(reply, view);
+    worker_message_add(reply, view);
     /* The outputs that the runtime has released by now would otherwise be held twice. */
     if (reply->file && writer_offset(reply->file) / TRIM_EVERY > before / TRIM_EVERY)
         malloc_trim(0);
@@ -67,18 +69,19 @@ static plumb_error *add_output(void *context, const plumb_view *view)
     return err;
 }
 
-static plumb_error *serve_one(server *s, int channel, plumb_tensors *request, parcel *reply)
+static plumb_error *serve_one(server *s, int channel, plumb_tensors *request, worker_message *reply)
 {
-    parcel_header header;
+    worker_message_header header;
     double seconds = NAN;
-    TRY(parcel_receive(channel, &header, request));
-    if (header.kind == PARCEL_OPEN)
+    TRY(worker_message_receive(channel, &header, request));
+    if (header.kind == WORKER_OPEN)
         TRY(serve_open(s, request, reply));
-    else if (header.kind == PARCEL_LOAD)
+    else if (header.kind == WORKER_LOAD)
         TRY(serve_load(s, request));
     else
         TRY(host_run(&s->host, s->context, request, add_output, reply, &seconds));
-    return parcel_send(reply, channel, (parcel_header){PARCEL_DONE, .seconds = seconds});
+    return worker_message_send(reply, channel,
+                               (worker_message_header){WORKER_DONE, .seconds = seconds});
 }
 
 void worker_serve(int channel)
@@ -86,22 +89,22 @@ void worker_serve(int channel)
     server s = {0};
     for (bool open = true; open;) {
         plumb_tensors *request;
-        parcel reply = {0};
+        worker_message reply = {0};
         plumb_error *err = plumb_tensors_new(&request), *unsent = NULL;
         if (!err)
             err = serve_one(&s, channel, request, &reply);
         else if (!channel_receive(channel, &(char){0}, 1, NULL)) /* Each reply takes a request. */
             open = false;
-        parcel_free(&reply);
+        worker_message_free(&reply);
         open &= !err || plumb_error_code(err) != PLUMB_CRASHED;
         if (err && open) {
-            parcel_add_text(&reply, "message", plumb_error_message(err));
-            unsent =
-                parcel_send(&reply, channel, (parcel_header){PARCEL_FAILED, plumb_error_code(err)});
+            worker_message_add_text(&reply, "message", plumb_error_message(err));
+            unsent = worker_message_send(
+                &reply, channel, (worker_message_header){WORKER_FAILED, plumb_error_code(err)});
         }
         /* To end instead would pass for a crash of the runtime, and so for a fault of the model. */
         if (unsent)
-            parcel_send_excuse(channel, unsent);
+            worker_message_send_error(channel, unsent);
         plumb_error_free(unsent);
         plumb_error_free(err);
         plumb_tensors_free(request);

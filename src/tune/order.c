@@ -7,7 +7,7 @@
 
 #include "compare/criteria.h"
 #include "measure/struct_json.h"
-#include "runner/parcel.h"
+#include "runner/worker_message.h"
 
 #define SCHEMA(type, ...) \
     { \
@@ -160,9 +160,10 @@ plumb_error *order_add_rules(arena *pool, work_order *order)
     return NULL;
 }
 
-/* A parcel keeps every type and every byte of a string, which NumPy's files do not. Each tensor is
+/* A message keeps every type and every byte of a string, which NumPy's files do not. Each tensor is
  * named LIST SAMPLE NAME, where an endpoint's lists are its inputs and then its answers. */
-static plumb_error *pack_list(arena *pool, parcel *out, size_t number, const tensors_list *list)
+static plumb_error *pack_list(arena *pool, worker_message *out, size_t number,
+                              const tensors_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {
         const plumb_tensors *sample = list->items[i];
@@ -171,7 +172,7 @@ static plumb_error *pack_list(arena *pool, parcel *out, size_t number, const ten
             plumb_view view = {arena_printf(pool, "%zu %zu %s", number, i, sample->names.items[k]),
                                t->dtype, t->rank, t->dims};
             TRY(view.name ? plumb_tensor_data(t, &view.data) : error_no_memory());
-            parcel_add(out, &view);
+            worker_message_add(out, &view);
         }
     }
     return NULL;
@@ -180,14 +181,14 @@ static plumb_error *pack_list(arena *pool, parcel *out, size_t number, const ten
 plumb_error *order_save_samples(const load_plan *plan, const char *path)
 {
     arena pool = {0};
-    parcel packed = {0};
+    worker_message packed = {0};
     plumb_error *err = NULL;
     for (size_t i = 0; !err && i < 2 * plan->endpoints.count; i++) {
         const sample_set *samples = &plan->endpoints.items[i / 2].samples;
         err = pack_list(&pool, &packed, i, i % 2 ? &samples->outputs : &samples->inputs);
     }
-    err = err ? err : parcel_save(&packed, path);
-    parcel_free(&packed);
+    err = err ? err : worker_message_save(&packed, path);
+    worker_message_free(&packed);
     arena_free(&pool);
     return err;
 }
@@ -232,7 +233,7 @@ plumb_error *order_restore_endpoints(arena *pool, work_order *order, const char 
 {
     plumb_tensors *all;
     TRY(tensors_new_in(pool, &all));
-    TRY(plumb_error_wrap(parcel_load(path, all), "reading the samples"));
+    TRY(plumb_error_wrap(worker_message_load(path, all), "reading the samples"));
     for (size_t i = 0; i < all->names.count; i++)
         TRY(unpack_tensor(pool, &order->plan, all->names.items[i], all->values.items[i]));
     for (size_t i = 0; i < order->plan.endpoints.count; i++) {

@@ -229,12 +229,12 @@ static plumb_error *run_rewritten(verification *v, plumb_data **out)
                      "the original runs, and the new model does not");
 }
 
-static plumb_error *compared_outputs(const verification *v, const outlook *view,
+static plumb_error *compared_outputs(const verification *v, const output_tolerances *tolerances,
                                      plumb_result *result, name_map *out)
 {
     plumb_names names = plumb_model_outputs(v->rewritten);
     for (size_t i = 0; i < names.count; i++) {
-        if (!map_has(&view->random, names.items[i])) {
+        if (!map_has(&tolerances->random, names.items[i])) {
             TRY(map_set(v->pool, out, names.items[i], i));
             continue;
         }
@@ -277,8 +277,8 @@ static plumb_error *note_hidden_overflows(const verification *v, plumb_result *r
     return NULL;
 }
 
-static plumb_error *judge_both(verification *v, const outlook *view, const plumb_data *both,
-                               plumb_result *result, buffer *said)
+static plumb_error *judge_both(verification *v, const output_tolerances *tolerances,
+                               const plumb_data *both, plumb_result *result, buffer *said)
 {
     plumb_judge_options judging;
     TRY(options_copy(&judging, sizeof judging, v->options.judge_options));
@@ -296,7 +296,7 @@ static plumb_error *judge_both(verification *v, const outlook *view, const plumb
     if (judging.criteria || judging.compare)
         buffer_puts(said, "the given criteria");
     else
-        TRY(outlook_criteria(v->pool, view, both, &judging.criteria, said));
+        TRY(tolerances_to_criteria(v->pool, tolerances, both, &judging.criteria, said));
     observe_log(v->options.observer, PLUMB_LOG_INFO, "%s", buffer_text(said));
     judging.exact_names = true;
     plumb_error *err = judge_into(result, both, v->rewritten, &judging, false);
@@ -318,7 +318,7 @@ static plumb_error *verify(verification *v, const plumb_model *original,
     name_map compared = {0};
     plumb_data *theirs, *both;
     buffer said = {0};
-    outlook view;
+    output_tolerances tolerances;
     for (size_t i = 0; i < outputs.count; i++)
         TRY(LIST_ADD(v->pool, &marked, outputs.items[i]));
     for (size_t i = 0; i < inputs.count && outputs.count; i++)
@@ -328,8 +328,9 @@ static plumb_error *verify(verification *v, const plumb_model *original,
     /* An engine is only compared with the runner, which therefore may be any. */
     TRY(spec_require_any_model(v->pool, v->own ? NULL : v->options.runner));
     v->options.observer = &result->observer;
-    TRY(outlook_of(v->pool, v->base, v->rewritten, v->options.lowered_to, v->own, &view));
-    TRY(compared_outputs(v, &view, result, &compared));
+    TRY(tolerances_infer(v->pool, v->base, v->rewritten, v->options.lowered_to, v->own,
+                         &tolerances));
+    TRY(compared_outputs(v, &tolerances, result, &compared));
     TRY(feed_and_run_base(v));
     TRY(run_rewritten(v, &theirs));
     TRY(check_declared_types(v, original, plumb_data_iteration(theirs, 0, 0)));
@@ -337,7 +338,7 @@ static plumb_error *verify(verification *v, const plumb_model *original,
     TRY(data_new_in(v->pool, PLUMB_DATA_RESULTS, &both));
     TRY(add_filtered(both, v->own ? "engine" : "rewritten", theirs, &compared));
     TRY(add_filtered(both, "original", v->seen, &compared));
-    plumb_error *err = judge_both(v, &view, both, result, &said);
+    plumb_error *err = judge_both(v, &tolerances, both, result, &said);
     buffer_free(&said);
     return err;
 }

@@ -52,8 +52,9 @@ static rounding follow_roundings(const inference *found, const op_block *block, 
     return coarsest;
 }
 
-plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_model *rewritten,
-                        plumb_dtype lowered_to, const plumb_runner *engine, outlook *out)
+plumb_error *tolerances_infer(arena *pool, const plumb_model *original,
+                              const plumb_model *rewritten, plumb_dtype lowered_to,
+                              const plumb_runner *engine, output_tolerances *out)
 {
     static const double shares[] = {1e-5, 5e-3, 4e-2};
     rounding halves = FINE, *roundings = NULL;
@@ -68,7 +69,7 @@ plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_mo
     }
     /* An engine sums in another order. Where that ends a last bit apart and is then rounded to a
      * whole step apart, the difference spreads, so such outputs are judged as a whole. */
-    *out = (outlook){.share = engine ? 1e-4 : shares[halves]};
+    *out = (output_tolerances){.share = engine ? 1e-4 : shares[halves]};
     for (size_t i = 0; i < program->main->outputs.count; i++) {
         const op_slot *slot = program->main->outputs.items[i];
         bool by_tf32 =
@@ -148,8 +149,9 @@ bool spec_widens_float16(const runner_spec *spec)
            (!providers || ascii_strncasecmp(providers, "cpu", strlen("cpu")) == 0);
 }
 
-plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,
-                              const plumb_criteria **out, buffer *said)
+plumb_error *tolerances_to_criteria(arena *pool, const output_tolerances *tolerances,
+                                    const plumb_data *results, const plumb_criteria **out,
+                                    buffer *said)
 {
     const plumb_tensors *tensors;
     plumb_criteria *criteria;
@@ -162,11 +164,11 @@ plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data
          i++) {
         for (size_t k = 0; k < tensors->names.count; k++) {
             const char *name = tensors->names.items[k];
-            size_t snr = map_get_whole(&view->snr, name);
+            size_t snr = map_get_whole(&tolerances->snr, name);
             least = MIN(least, snr);
             scaled |= snr == NOT_FOUND;
             TRY(snr == NOT_FOUND
-                    ? criteria_by_scale(criteria, name, tensors->values.items[k], view->share)
+                    ? criteria_by_scale(criteria, name, tensors->values.items[k], tolerances->share)
                     : criteria_by_snr(criteria, name, tensors->values.items[k], (double)snr));
         }
     }
@@ -174,7 +176,7 @@ plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data
         buffer_printf(said, "a signal-to-noise ratio of at least %zu dB%s", least,
                       scaled ? " after narrow types, and else " : "");
     if (scaled || least == NOT_FOUND)
-        buffer_printf(said, "a tolerance of %g of each output's largest value", view->share);
+        buffer_printf(said, "a tolerance of %g of each output's largest value", tolerances->share);
     return NULL;
 }
 

@@ -11,15 +11,17 @@ typedef struct {
     name_map random; /* Outputs that differ from run to run. */
     name_map snr;    /* Outputs that are judged by that alone, and the dB that they need. */
     double share;    /* For the others: of a tensor's largest value, what rounding explains. */
-} outlook;
+} output_tolerances;
 
 /* `lowered_to` may be PLUMB_UNDEFINED. `engine` runs the second, and is NULL if both run on one
  * runner. */
-plumb_error *outlook_of(arena *pool, const plumb_model *original, const plumb_model *rewritten,
-                        plumb_dtype lowered_to, const plumb_runner *engine, outlook *out);
+plumb_error *tolerances_infer(arena *pool, const plumb_model *original,
+                              const plumb_model *rewritten, plumb_dtype lowered_to,
+                              const plumb_runner *engine, output_tolerances *out);
 /* From the last series, which is the original's. Adds to `said` what they ask for. */
-plumb_error *outlook_criteria(arena *pool, const outlook *view, const plumb_data *results,
-                              const plumb_criteria **out, buffer *said);
+plumb_error *tolerances_to_criteria(arena *pool, const output_tolerances *tolerances,
+                                    const plumb_data *results, const plumb_criteria **out,
+                                    buffer *said);
 /* PLUMB_UNSUPPORTED if all of the last series is empty or NaN, so that anything would pass. */
 plumb_error *check_something_counts(const plumb_data *results);
 

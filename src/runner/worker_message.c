@@ -1,6 +1,6 @@
 /* The memory holds each tensor's bytes, then an index, then the index's offset. So the receiver
  * touches no data until it needs it. Strings are stored as a length and the bytes. */
-#include "runner/parcel.h"
+#include "runner/worker_message.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
@@ -17,11 +17,11 @@ typedef struct {
 
 /* A packet with no descriptor. */
 typedef struct {
-    parcel_header header;
+    worker_message_header header;
     char message[256];
-} excuse;
+} error_packet;
 
-static plumb_error *parcel_start(parcel *out)
+static plumb_error *start(worker_message *out)
 {
     if (out->file)
         return NULL;
@@ -33,11 +33,11 @@ static plumb_error *parcel_start(parcel *out)
     return err;
 }
 
-void parcel_add(parcel *out, const plumb_view *view)
+void worker_message_add(worker_message *out, const plumb_view *view)
 {
     const plumb_string *strings = view->data;
     size_t count, size;
-    if (out->err || (out->err = parcel_start(out)) ||
+    if (out->err || (out->err = start(out)) ||
         (out->err = shape_measure(view->dtype, view->rank, view->dims, &count, &size)))
         return;
     writer_align(out->file, 64);
@@ -55,40 +55,40 @@ void parcel_add(parcel *out, const plumb_view *view)
     buffer_add(&out->index, view->name, entry.name_size + 1);
 }
 
-void parcel_add_names(parcel *out, const char *name, plumb_names names)
+void worker_message_add_names(worker_message *out, const char *name, plumb_names names)
 {
     plumb_string *strings = memory_zeroed(names.count, sizeof *strings);
     for (size_t i = 0; strings && i < names.count; i++)
         strings[i] = (plumb_string){names.items[i], strlen(names.items[i])};
     if (strings)
-        parcel_add(out,
-                   &(plumb_view){name, PLUMB_STRING, 1, &(int64_t){(int64_t)names.count}, strings});
+        worker_message_add(
+            out, &(plumb_view){name, PLUMB_STRING, 1, &(int64_t){(int64_t)names.count}, strings});
     else if (!out->err)
         out->err = error_no_memory();
     memory_free(strings);
 }
 
-void parcel_add_text(parcel *out, const char *name, const char *text)
+void worker_message_add_text(worker_message *out, const char *name, const char *text)
 {
     if (text)
-        parcel_add_names(out, name, (plumb_names){&text, 1});
+        worker_message_add_names(out, name, (plumb_names){&text, 1});
 }
 
-void parcel_free(parcel *out)
+void worker_message_free(worker_message *out)
 {
     if (out->file)
         close(out->fd);
     writer_free(out->file);
     buffer_free(&out->index);
     plumb_error_free(out->err);
-    *out = (parcel){0};
+    *out = (worker_message){0};
 }
 
-static plumb_error *parcel_finish(parcel *out)
+static plumb_error *finish(worker_message *out)
 {
     plumb_error *err = out->err;
     out->err = NULL;
-    if (!err && !(err = parcel_start(out)) && !(err = buffer_error(&out->index))) {
+    if (!err && !(err = start(out)) && !(err = buffer_error(&out->index))) {
         uint64_t index_at = writer_offset(out->file);
         writer_add(out->file, out->index.data, out->index.size);
         writer_add(out->file, &index_at, sizeof index_at);
@@ -97,30 +97,30 @@ static plumb_error *parcel_finish(parcel *out)
     return err;
 }
 
-plumb_error *parcel_send(parcel *out, int channel, parcel_header header)
+plumb_error *worker_message_send(worker_message *out, int channel, worker_message_header header)
 {
-    plumb_error *err = parcel_finish(out);
+    plumb_error *err = finish(out);
     if (!err)
         channel_send(channel, &header, sizeof header, out->fd);
-    parcel_free(out);
+    worker_message_free(out);
     return err;
 }
 
-void parcel_send_excuse(int channel, const plumb_error *err)
+void worker_message_send_error(int channel, const plumb_error *err)
 {
-    excuse packet = {{PARCEL_FAILED, plumb_error_code(err)}};
+    error_packet packet = {{WORKER_FAILED, plumb_error_code(err)}};
     snprintf(packet.message, sizeof packet.message, "%s", plumb_error_message(err));
     channel_send(channel, &packet, sizeof packet, -1);
 }
 
-plumb_error *parcel_save(parcel *out, const char *path)
+plumb_error *worker_message_save(worker_message *out, const char *path)
 {
     blob *memory = NULL;
-    plumb_error *err = parcel_finish(out);
+    plumb_error *err = finish(out);
     if (!err && !(err = blob_from_fd(out->fd, &memory)))
         err = file_save(path, memory->data, memory->size);
     blob_free(memory);
-    parcel_free(out);
+    worker_message_free(out);
     return err;
 }
 
@@ -178,10 +178,11 @@ static plumb_error *unpack(blob *memory, plumb_tensors *tensors)
     return NULL;
 }
 
-plumb_error *parcel_receive(int channel, parcel_header *header, plumb_tensors *tensors)
+plumb_error *worker_message_receive(int channel, worker_message_header *header,
+                                    plumb_tensors *tensors)
 {
     blob *memory = NULL;
-    excuse packet = {0};
+    error_packet packet = {0};
     int fd;
     size_t size = channel_receive(channel, &packet, sizeof packet, &fd);
     *header = packet.header;
@@ -198,7 +199,7 @@ plumb_error *parcel_receive(int channel, parcel_header *header, plumb_tensors *t
     return err;
 }
 
-plumb_error *parcel_load(const char *path, plumb_tensors *tensors)
+plumb_error *worker_message_load(const char *path, plumb_tensors *tensors)
 {
     blob *file;
     TRY(blob_open(path, &file));
@@ -213,7 +214,7 @@ static const plumb_string *strings_of(const plumb_tensor *tensor)
     return any ? (const void *)tensor->source.stored.data : NULL;
 }
 
-plumb_error *parcel_names(plumb_tensors *tensors, const char *name, name_list *out)
+plumb_error *worker_message_names(plumb_tensors *tensors, const char *name, name_list *out)
 {
     const plumb_tensor *tensor = plumb_tensors_find(tensors, name);
     *out = (name_list){0};
@@ -222,7 +223,7 @@ plumb_error *parcel_names(plumb_tensors *tensors, const char *name, name_list *o
     return NULL;
 }
 
-const char *parcel_text(const plumb_tensors *tensors, const char *name)
+const char *worker_message_text(const plumb_tensors *tensors, const char *name)
 {
     const plumb_string *strings = strings_of(plumb_tensors_find(tensors, name));
     return strings ? strings->data : NULL;

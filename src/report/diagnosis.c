@@ -61,6 +61,11 @@ const char *fault_title(const fault *f)
 
 void phrase_finding(buffer *out, const fault *f)
 {
+    /* The whole of a random graph is fed its own inputs. */
+    if (!f->around.count) {
+        buffer_printf(out, "%.*s", (int)strcspn(f->finding, "\n"), f->finding);
+        return;
+    }
     buffer_printf(out, "%s the trusted runner's values", f->outcome == TRIAL_BAD ? "Fed" : "On");
     if (f->iteration)
         buffer_printf(out, " of iteration %zu", f->iteration);

@@ -191,7 +191,8 @@ static plumb_error *run_seeds(fuzzing *f)
     s->loop.progress = (plumb_observer){0};
     s->loop.observer = NULL;
     while (s->d->graphs < wanted && !is_hopeless(s->d)) {
-        observe_progress(s->observer, "Trying graphs", s->d->graphs, wanted % SIZE_MAX);
+        observe_progress(s->observer, "Trying graphs", s->d->graphs,
+                         wanted < SIZE_MAX ? wanted : 0);
         observe_log(s->observer, PLUMB_LOG_DETAIL, "At seed %zu", o->seed + s->d->graphs);
         TRY(run_batch(&b, MIN(size, wanted - s->d->graphs)));
         if (o->time_limit_s > 0 && clock_seconds() - began >= o->time_limit_s)

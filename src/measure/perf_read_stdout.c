@@ -2,6 +2,7 @@
  * only a line's label and the headings before it count. A line that is not known is passed over. */
 #include <math.h>
 
+#include "base/ascii.h"
 #include "measure/perf_read.h"
 
 typedef enum { IN_SETTINGS, IN_CLIENT, IN_SERVER, IN_GPUS, IN_SUMMARY } section;
@@ -20,13 +21,14 @@ typedef struct {
 
 static bool is(const char *label, const char *word)
 {
-    return strcasecmp(label, word) == 0;
+    return ascii_strcasecmp(label, word) == 0;
 }
 
 /* What follows the prefix, or NULL. */
 static const char *after(const char *text, const char *prefix)
 {
-    return text && strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+    return text && ascii_strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix)
+                                                                        : NULL;
 }
 
 /* The unit is what shows that the number is whole. */
@@ -86,16 +88,17 @@ static void read_setting(study_method *m, const char *line)
     m->last_level = number_after(line, "Request Rate limit:", m->last_level);
     m->percentile = number_after(line, "Stabilizing using p", m->percentile);
     if (after(line, "Sending ")) {
-        const char *last = strcasestr(line, " and ");
+        const char *last = ascii_strcasestr(line, " and ");
         double count = number_after(line, "Sending a total of", 0);
-        if (strcasestr(line, "benchmark request"))
+        if (ascii_strcasestr(line, "benchmark request"))
             count = last ? number_after(last, " and ", 0) : number_after(line, "Sending ", 0);
         m->request_count = (size_t)count;
     }
     m->load = after(line, "Using poisson distribution") ? LOAD_POISSON : m->load;
     m->asynchronous |= after(line, "Using asynchronous calls") != NULL;
     m->binary_search |= after(line, "Using Binary Search") != NULL;
-    if (after(line, "Service Kind:") && (strcasestr(line, "C-API") || strcasestr(line, "C_API")))
+    if (after(line, "Service Kind:") &&
+        (ascii_strcasestr(line, "C-API") || ascii_strcasestr(line, "C_API")))
         m->via = VIA_CALL;
 }
 
@@ -281,8 +284,8 @@ static bool begins_level(const parser *p, const char *label, const char *value)
     if (point && p->has_heading)
         return false;
     if (is(label, "Throughput"))
-        return strcasestr(value, " infer/sec") && (!point || !isnan(point->throughput.value));
-    return is(label, "p99 latency") && strcasestr(value, " usec") &&
+        return ascii_strcasestr(value, " infer/sec") && (!point || !isnan(point->throughput.value));
+    return is(label, "p99 latency") && ascii_strcasestr(value, " usec") &&
            (!point || !isnan(point->p99_ms.value));
 }
 
@@ -310,8 +313,8 @@ static plumb_error *read_labelled(parser *p, char *label, const char *value)
 static plumb_error *read_warning(parser *p, const char *line)
 {
     plumb_point *point = p->level->point;
-    point->steady &= !strcasestr(line, "Failed to obtain stable");
-    point->generator_limited |= strcasestr(line, "not able to keep up") != NULL;
+    point->steady &= !ascii_strcasestr(line, "Failed to obtain stable");
+    point->generator_limited |= ascii_strcasestr(line, "not able to keep up") != NULL;
     return LIST_ADD(&p->reader->study->pool, &p->level->warnings, line + strspn(line, " "));
 }
 
@@ -319,7 +322,7 @@ static plumb_error *read_line(parser *p, const perf_line *line)
 {
     char *text = line->text, *colon = strchr(text, ':');
     const char *warning = after(text, "[WARNING]");
-    if (strcasestr(text, "*** Measurement Settings ***")) {
+    if (ascii_strcasestr(text, "*** Measurement Settings ***")) {
         end_level(p);
         p->in = IN_SETTINGS;
         p->next = p->reader->levels.count;

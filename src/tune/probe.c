@@ -1,4 +1,5 @@
 /* Which runners give a stage's answers, and what batches cost on them. */
+#include <assert.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -301,8 +302,9 @@ static double best_row_s(const cost_curve *curve)
 static plumb_error *plan_curve(const prober *p, const char *runner, int threads, cost_curve *out,
                                bool *is_needed)
 {
-    const cost_curve *near = curve_of(p->plan, &(plumb_stage_config){.runner = runner, threads});
     bool on_gpu;
+    assert(runner);
+    const cost_curve *near = curve_of(p->plan, &(plumb_stage_config){.runner = runner, threads});
     TRY(runs_on_gpu(p, runner, &on_gpu));
     *out = on_gpu ? (cost_curve){runner, 1, GPU_CROWD, true}
                   : (cost_curve){runner, threads, MAX(parallel_cores() / threads, 1)};

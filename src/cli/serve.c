@@ -1,6 +1,5 @@
 /* `plumb serve`. Its flags have Triton's names wherever Triton has one. */
 #include <signal.h>
-
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -10,7 +9,6 @@
 #include "cli/console.h"
 #include "cli/serving.h"
 #include "cli/values.h"
-
 #include "plumb/serve.h"
 #include "protocol/client.h"
 
@@ -185,17 +183,21 @@ static plumb_error *read_limits(const arguments *args, plumb_server_options *out
     return read_seconds(args, "--exit-timeout-secs", &out->exit_timeout_s);
 }
 
+/* The flag's value is optional, so it may have taken the operand. */
+static plumb_error *read_shared_memory(arguments *args, bool *out)
+{
+    const char *value = args_text(args, "--allow-client-shm");
+    if (!value || args->operands.count || args_has(args, "--model-repository"))
+        return read_truth(args, "--allow-client-shm", out);
+    *out = true;
+    return LIST_ADD(&args->pool, &args->operands, value);
+}
+
 static plumb_error *read_options(arguments *args, plumb_server_options *out)
 {
     *out = (plumb_server_options){sizeof *out, .exit_timeout_s = USUAL_EXIT_TIMEOUT_S,
                                   .observer = &console_observer};
-    const char *after_shm = args_text(args, "--allow-client-shm");
-    /* That flag's value is optional, so it may have taken the operand. */
-    out->allow_shared_memory =
-        after_shm && !args->operands.count && !args_has(args, "--model-repository");
-    TRY(out->allow_shared_memory
-            ? LIST_ADD(&args->pool, &args->operands, after_shm)
-            : read_truth(args, "--allow-client-shm", &out->allow_shared_memory));
+    TRY(read_shared_memory(args, &out->allow_shared_memory));
     for (size_t i = 0; i < args->uses.count; i++)
         if (flag_is_in(args->uses.items[i].flag, &unused_flags))
             console_printf(TONE_WARNING, "%s is Triton's, and has no effect here",
@@ -226,7 +228,6 @@ static plumb_error *serve(arguments *args, int *exit_code)
 {
     plumb_server_options options;
     plumb_server *server;
-
     sigset_t signals, before;
     (void)exit_code;
     TRY(read_options(args, &options));

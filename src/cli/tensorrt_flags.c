@@ -1,7 +1,7 @@
 /* From flags to the options of ONNX Runtime's TensorRT provider. */
 #include <inttypes.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "cli/builder_flags.h"
 #include "cli/values.h"
 #include "runner/spec.h"
@@ -78,7 +78,7 @@ static plumb_error *add_workspace(arguments *args, buffer *spec)
     const char *size = args_text(args, "--workspace");
     size_t bytes = 0;
     for (size_t i = 0; i < pools.count; i++) {
-        if (strncasecmp(pools.items[i], "workspace:", strlen("workspace:")) != 0)
+        if (ascii_strncasecmp(pools.items[i], "workspace:", strlen("workspace:")) != 0)
             return error_invalid("--pool-limit takes only workspace:BYTES, not '%s'",
                                  pools.items[i]);
         size = pools.items[i] + strlen("workspace:");

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <math.h>
 
+#include "base/ascii.h"
 #include "engine/device_buffer.h"
 #include "pipe/picture.h"
 #include "pipe/pipe.h"
@@ -168,10 +169,10 @@ static plumb_error *convert_color(const image_stage *stage, const plumb_value *d
                                   plumb_request *request)
 {
     plumb_string color = plumb_value_bytes(plumb_request_get(request, "color"));
-    bool bgr = color.size == 3 && strncasecmp(color.data, "bgr", 3) == 0;
+    bool bgr = color.size == 3 && ascii_strncasecmp(color.data, "bgr", 3) == 0;
     plumb_tensor *result;
     picture p = {0};
-    if (!bgr && (color.size != 3 || strncasecmp(color.data, "rgb", 3) != 0))
+    if (!bgr && (color.size != 3 || ascii_strncasecmp(color.data, "rgb", 3) != 0))
         return error_invalid("the request must say its `color`, rgb or bgr; the decoders set that");
     TRY(picture_of(stage, data, &p));
     if (p.planes * p.channels < 3)

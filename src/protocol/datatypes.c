@@ -1,7 +1,7 @@
 /* The protocol's names and numbers for data types. */
 #include <string.h>
-#include <strings.h>
 
+#include "base/ascii.h"
 #include "protocol/messages.h"
 
 /* In the order of config_type_names. */
@@ -32,7 +32,7 @@ const char *datatype_name(plumb_dtype dtype)
 plumb_dtype datatype_of_name(const char *name)
 {
     size_t number = COUNT_OF(datatypes) - 1;
-    while (number && strcasecmp(datatype_name(datatypes[number]), name) != 0)
+    while (number && ascii_strcasecmp(datatype_name(datatypes[number]), name) != 0)
         number--;
     return datatypes[number];
 }

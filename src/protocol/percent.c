@@ -2,12 +2,13 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "protocol/codec.h"
 
 void percent_encode(buffer *out, const char *text, const char *also_plain)
 {
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c < 128 && (isalnum(*c) || strchr("-_.~", *c) || strchr(also_plain, *c)))
+        if (ascii_isalnum(*c) || strchr("-_.~", *c) || strchr(also_plain, *c))
             buffer_add(out, c, 1);
         else
             buffer_printf(out, "%%%02X", *c);

@@ -1,6 +1,6 @@
 /* Prometheus's text format, with Triton's names. */
-#include <ctype.h>
 
+#include "base/ascii.h"
 #include "serve/exchange.h"
 #include "serve/gauges.h"
 #include "serve/repository.h"
@@ -20,7 +20,7 @@ static void add_value(buffer *out, const char *text)
 
 static char in_label(char c)
 {
-    return (char)(c > 0 && isalnum(c) ? c : '_');
+    return (char)(ascii_isalnum(c) ? c : '_');
 }
 
 /* A label that comes twice makes Prometheus drop the whole page. As in any map, the last counts. */

@@ -217,6 +217,19 @@ def test_a_constraint_on_what_was_not_measured_is_no_pass(release):
     release.refuses(f"tune -f c.yaml {SMALL} --runner {SLOW}", "gpu_used_memory")
 
 
+@pytest.mark.parametrize(
+    ("gpus", "visible", "refused"),
+    [("[1]", None, True), ("[1]", "0", True), ("[1]", "1", False), ("[0, 1]", None, False)],
+)
+def test_no_gpu_serves_unwatched(release, gpus, visible, refused):
+    """The stand-in for NVML has two. What is not refused for them fails for its missing model."""
+    Path("c.yaml").write_text(f"model_repository: absent\ngpus: {gpus}")
+    release.env.pop("CUDA_VISIBLE_DEVICES", None)
+    env = {"CUDA_VISIBLE_DEVICES": visible} if visible else {}
+    words = "CUDA_VISIBLE_DEVICES=1" if refused else "absent"
+    release.refuses("tune -f c.yaml", words, LD_LIBRARY_PATH=f"{release.build}/tests/nvml", **env)
+
+
 def test_a_full_batch_is_checked_though_the_load_never_fills_one(release):
     paced()
     line = "-c 2 --run-config-search-min-model-batch-size 8 --mode brute"

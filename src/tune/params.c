@@ -1,6 +1,8 @@
 /* The keys at the top of Model Analyzer's YAML. docs/analyzer.md lists them. */
 #include <math.h>
+#include <stdlib.h>
 
+#include "base/nvml.h"
 #include "base/text.h"
 #include "format/yaml.h"
 #include "plumb/pipe.h"
@@ -59,6 +61,26 @@ static plumb_error *read_shorthand(params_reader *r, const json *value, void *fi
     return read_positive(r, value, &given->bound);
 }
 
+/* The list chooses only what is watched. If others could serve, a limit on a GPU's memory would be
+ * judged on an idle one. */
+static plumb_error *check_only_those_serve(arena *pool, plumb_names gpus)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    buffer text = {0};
+    if (!nvml_gpu_at((unsigned)gpus.count, &(nvml_gpu){0}))
+        return NULL;
+    for (size_t i = 0; i < gpus.count; i++)
+        buffer_printf(&text, "%s%s", i ? "," : "", gpus.items[i]);
+    const char *listed = buffer_finish(&text, pool);
+    if (!listed)
+        return error_no_memory();
+    return visible && strcmp(visible, listed) == 0
+               ? NULL
+               : error_invalid("the machine's other GPUs could serve too, unwatched; run with "
+                               "CUDA_VISIBLE_DEVICES=%s, or leave `gpus` out",
+                               listed);
+}
+
 /* An empty list is no GPU at all. */
 static plumb_error *read_gpus(params_reader *r, const json *value, void *field)
 {
@@ -67,10 +89,7 @@ static plumb_error *read_gpus(params_reader *r, const json *value, void *field)
     r->params.usual.cpu_only = !names.count;
     names.count = names.count == 1 && names_match(names.items[0], "all") ? 0 : names.count;
     *(plumb_names *)field = names_of(&names);
-    return names.count ? LIST_ADD(r->pool, &r->params.warnings,
-                                  "gpus only says which GPUs are watched; choose those that serve "
-                                  "with CUDA_VISIBLE_DEVICES")
-                       : NULL;
+    return names.count ? check_only_those_serve(r->pool, names_of(&names)) : NULL;
 }
 
 static plumb_error *read_columns(params_reader *r, const json *value, void *field)

@@ -75,15 +75,6 @@ TEST(a_file_changes_the_defaults_to_model_analyzers)
     assert_ptr_equal(params_of(&b, "other"), &b.usual);
 }
 
-TEST(naming_gpus_warns_that_they_are_only_watched)
-{
-    ok(read_text("gpus: all"));
-    assert_int_equal(b.warnings.count, 0);
-    ok(read_text("gpus: [1]"));
-    assert_int_equal(b.warnings.count, 1);
-    assert_non_null(strstr(b.warnings.items[0], "CUDA_VISIBLE_DEVICES"));
-}
-
 TEST(numbers_come_as_text_lists_and_ranges)
 {
     ok(read_text("concurrency: 8, 2,2\nbatch_sizes: [4, '1']\n"
@@ -276,7 +267,6 @@ TEST(reading_survives_each_failed_allocation)
 }
 
 RUN_TESTS(cmocka_unit_test(a_file_changes_the_defaults_to_model_analyzers),
-          cmocka_unit_test(naming_gpus_warns_that_they_are_only_watched),
           cmocka_unit_test(numbers_come_as_text_lists_and_ranges),
           cmocka_unit_test(a_budget_on_the_command_line_holds_for_every_model),
           cmocka_unit_test(sweeps_multiply_and_lists_stay_lists),

@@ -227,6 +227,26 @@ def test_a_tensor_in_an_attribute_must_be_equal(plumb):
     plumb.refuses("plugin list model.onnx --plugin-dir plugins", "'type'", "cannot be matched")
 
 
+@pytest.mark.parametrize(
+    ("where", "outputs"),
+    [
+        ("1 < k < 3", ["b"]),
+        ("3 > k >= 1 != 0", ["a", "b"]),
+        ("(1 < k) < 3", ["a", "b", "y"]),
+        ("k < 2 or 2 < k + 0 <= 3e+0 and k > 0", ["a", "y"]),
+    ],
+)
+def test_comparisons_chain_as_in_python(plumb, where, outputs):
+    pattern("p", "(x, k) => (y) { y = Pow(x, k) }", op="P", where=where)
+    model(
+        "(float[1] x) => (y) { a = Pow(x, one) b = Pow(a, two) y = Pow(b, three) }",
+        one=f32(1),
+        two=f32(2),
+        three=f32(3),
+    )
+    assert matches(plumb) == outputs
+
+
 def test_a_match_that_would_make_a_cycle_is_none(plumb):
     pattern("p", "(x, z) => (a, y) { a = Relu(x) y = Add(a, z) }", op="P")
     model("(float[1] x) => (float[1] y) { a = Relu(x) z = Exp(a) y = Add(a, z) }")

@@ -53,22 +53,39 @@ static bool take(reader *r, const char *sign)
     return found;
 }
 
+static double compute(operation how, double a, double b)
+{
+    switch (how) {
+    case OR:
+        return a != 0 || b != 0;
+    case AND:
+        return a != 0 && b != 0;
+    case AT_MOST:
+        return a <= b;
+    case AT_LEAST:
+        return a >= b;
+    case EQUAL:
+        return a == b;
+    case UNEQUAL:
+        return a != b;
+    case LESS:
+        return a < b;
+    case GREATER:
+        return a > b;
+    case PLUS:
+        return a + b;
+    case MINUS:
+        return a - b;
+    case TIMES:
+        return a * b;
+    default:
+        return a / b;
+    }
+}
+
 static formula_value apply(operation how, formula_value left, formula_value right)
 {
-    double a = left.value, b = right.value;
-    const double results[] = {a != 0 || b != 0,
-                              a != 0 && b != 0,
-                              a <= b,
-                              a >= b,
-                              a == b,
-                              a != b,
-                              a<b, a>
-                                  b,
-                              a + b,
-                              a - b,
-                              a * b,
-                              a / b};
-    return (formula_value){results[how],
+    return (formula_value){compute(how, left.value, right.value),
                            how < PLUS || (how != OVER && left.is_integer && right.is_integer)};
 }
 
@@ -81,7 +98,8 @@ static plumb_error *read_word(reader *r, formula_value *out)
     long double value;
     size_t size = 0;
     while (is_word_part(r->rest[size]) ||
-           (number && r->rest[size] == '-' && ascii_tolower(r->rest[size - 1]) == 'e'))
+           (number && (r->rest[size] == '-' || r->rest[size] == '+') &&
+            ascii_tolower(r->rest[size - 1]) == 'e'))
         size++;
     snprintf(word, sizeof word, "%.*s", (int)MIN(size, LONGEST_WORD), r->rest);
     if (!size || (number && !text_to_number(word, &value)))
@@ -114,6 +132,8 @@ static plumb_error *read_operand(reader *r, formula_value *out)
 
 static plumb_error *read_level(reader *r, int level, formula_value *out)
 {
+    formula_value compared = {0};
+    bool after_comparison = false;
     TRY(read_operand(r, out));
     for (size_t i = 0; i < COUNT_OF(operations);) {
         formula_value right = {0};
@@ -122,7 +142,13 @@ static plumb_error *read_level(reader *r, int level, formula_value *out)
             continue;
         }
         TRY(read_level(r, operations[i].level + 1, &right));
-        *out = apply((operation)i, *out, right);
+        operation how = (operation)i;
+        bool compares = how >= AT_MOST && how <= GREATER;
+        /* As in Python, a < b < c is a < b and b < c. */
+        *out = compares && after_comparison ? apply(AND, *out, apply(how, compared, right))
+                                            : apply(how, *out, right);
+        after_comparison = compares;
+        compared = right;
         i = 0;
     }
     return NULL;

@@ -3,7 +3,7 @@
 #include "base/digest.h"
 #include "base/path.h"
 #include "base/writer.h"
-#include "graph/rewrite.h"
+#include "graph/weight_plan.h"
 
 /* The first is that of a runtime's light graph. The second keeps a file easy to hold and to move.
  */
@@ -78,7 +78,7 @@ static plumb_error *point_at_files(packing *p, const weight_list *weights, const
         if (!map_has(&depot->places, keys[i]))
             TRY(store(p, weights->items[i], keys[i]));
         shipped_weight weight = depot->weights.items[map_get(&depot->places, keys[i])];
-        TRY(plan_outside(plan, weights->items[i], path_name(weight.file), weight.offset,
+        TRY(weight_plan_outside(plan, weights->items[i], path_name(weight.file), weight.offset,
                          weight.size));
         if (!map_has(&listed, weight.file))
             TRY(LIST_ADD(plan->pool, shared, weight.file));
@@ -96,7 +96,7 @@ plumb_error *ship_model(weight_depot *depot, const plumb_model *model, cluster_f
     plumb_tensor *graph;
     const char **keys;
     uint8_t *next;
-    TRY(plan_new(file->pool, model, &plan));
+    TRY(weight_plan_new(file->pool, model, &plan));
     TRY(model_movable_weights(file->pool, model, &weights));
     TRY(ARENA_NEW(file->pool, keys, weights.count));
     for (size_t i = 0; i < weights.count; i++)
@@ -107,9 +107,9 @@ plumb_error *ship_model(weight_depot *depot, const plumb_model *model, cluster_f
     pthread_mutex_unlock(&depot->lock);
     writer_free(p.file);
     TRY(plumb_error_wrap(err, "putting the weights aside (TMPDIR says where)"));
-    int64_t size = (int64_t)plan_encode(&plan, NULL, NULL);
+    int64_t size = (int64_t)weight_plan_encode(&plan, NULL, NULL);
     TRY(tensor_alloc(PLUMB_UINT8, 1, &size, &graph, &next));
-    plan_encode(&plan, cursor_take, (void *)&next);
+    weight_plan_encode(&plan, cursor_take, (void *)&next);
     cluster_file_put_tensor(file, "graph", graph);
     plumb_tensor_free(graph);
     cluster_file_put_text(file, "model", model->path);

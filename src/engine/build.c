@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "engine/plan.h"
-#include "graph/rewrite.h"
+#include "graph/weight_plan.h"
 #include "passes/edit.h"
 
 static bool is_listed(const layer *l)
@@ -203,7 +203,7 @@ plumb_error *engine_keep(arena *pool, plumb_engine *e)
 
 static uint64_t encode_model(const void *plan, byte_sink *take, void *sink)
 {
-    return plan_encode(plan, take, sink);
+    return weight_plan_encode(plan, take, sink);
 }
 
 plumb_error *plumb_engine_save(const plumb_engine *engine, const char *path)
@@ -214,7 +214,7 @@ plumb_error *plumb_engine_save(const plumb_engine *engine, const char *path)
         return error_invalid("%s is part of the model; save the engine to another file", path);
     if (path_has_extension(path, ".onnx"))
         return error_invalid("an engine is no ONNX file; end its name in .plumb");
-    plumb_error *err = plan_new(&pool, engine->source, &weights);
+    plumb_error *err = weight_plan_new(&pool, engine->source, &weights);
     if (!err)
         err = engine_file_write(path, &engine->record, encode_model, &weights);
     arena_free(&pool);

@@ -58,8 +58,6 @@ size_t reads_by(const step_list *steps, const op_slot *slot);
 bool same_shape(const lowering *w, const op_slot *a, const op_slot *b);
 /* False unless it is a constant of one element. Accepts NULL. */
 bool scalar_of(const lowering *w, const op_slot *slot, double *out);
-int64_t attribute_int(const op_step *step, const char *name, int64_t otherwise);
-float attribute_real(const op_step *step, const char *name, float otherwise);
 
 plumb_error *layer_new(lowering *w, layer_role role, plumb_layer_kind kind, op_step *head,
                        layer **out);
@@ -73,7 +71,7 @@ plumb_error *weight_from(lowering *w, const double *numbers, size_t count,
 /* `count` numbers from a constant that has as many, or only one. */
 plumb_error *numbers_of_constant(lowering *w, const op_slot *slot, size_t count, double **out);
 
-/* match.c */
+/* fuse_match.c */
 
 typedef struct {
     op_slot *slots[26]; /* By the pattern's letters. */
@@ -83,7 +81,7 @@ typedef struct {
 
 /* A pattern is OP(PATTERN,...), a letter for any value, or a number for a constant near it. The
  * nodes that it finds are free, and nothing else reads what is between them. */
-bool pattern_match(const lowering *w, const char *pattern, op_step *root, matching *out);
+bool fuse_match(const lowering *w, const char *pattern, op_step *root, matching *out);
 
 /* fuse_chain.c */
 

@@ -17,7 +17,7 @@ plumb_error *axes_of(lowering *w, const op_step *step, unsigned *out)
     *out = 0;
     if (strstr(step->def->name, "Softmax")) {
         /* Before opset 13 it flattens from the axis on. */
-        int64_t axis = attribute_int(step, "axis", step->opset < 13 ? 1 : -1);
+        int64_t axis = node_int(step->node, "axis", step->opset < 13 ? 1 : -1);
         *out = step->opset < 13 ? axes_from(axis, rank) : 1U << op_checked_axis(axis, rank);
     } else if (strstr(step->def->name, "Global")) {
         *out = axes_from(2, rank);
@@ -78,7 +78,7 @@ static plumb_error *axes_of_means(lowering *w, const matching *m, unsigned *out)
         if (!step_is(m->steps[i], "ReduceMean"))
             continue;
         TRY(axes_of(w, m->steps[i], &axes));
-        bool fits = axes && (!*out || axes == *out) && attribute_int(m->steps[i], "keepdims", 1) &&
+        bool fits = axes && (!*out || axes == *out) && node_int(m->steps[i]->node, "keepdims", 1) &&
                     axes == axes_from(__builtin_ctz(axes), rank);
         if (!(*out = fits ? axes : 0))
             return NULL;
@@ -97,7 +97,7 @@ static plumb_error *fuse_decomposed_norm(lowering *w, op_step *root)
     layer *l;
     if (dtype != PLUMB_FLOAT32 && dtype != PLUMB_BFLOAT16)
         return NULL;
-    while (found < COUNT_OF(norms) && !pattern_match(w, norms[found], root, &m))
+    while (found < COUNT_OF(norms) && !fuse_match(w, norms[found], root, &m))
         found++;
     if (found == COUNT_OF(norms) || !scalar_of(w, m.slots['e' - 'a'], &epsilon))
         return NULL;
@@ -122,13 +122,13 @@ plumb_error *fuse_norm(lowering *w, op_step *step)
     if (!centred && !step_is(step, "RMSNormalization") &&
         !step_is(step, "SimplifiedLayerNormalization"))
         return fuse_decomposed_norm(w, step);
-    unsigned axes = axes_from(attribute_int(step, "axis", -1), type_of(w, step->in.items[0])->rank);
+    unsigned axes = axes_from(node_int(step->node, "axis", -1), type_of(w, step->in.items[0])->rank);
     for (size_t i = 1; i < step->in.count; i++)
         if (step->in.items[i] && !spans_axes(w, step->in.items[i], step->in.items[0], axes))
             return NULL;
     TRY(layer_new(w, ROLE_DEVICE, PLUMB_LAYER_NORM, step, &l));
     l->form.axes = axes;
-    l->form.epsilon = attribute_real(step, "epsilon", 1e-5F);
+    l->form.epsilon = node_real(step->node, "epsilon", 1e-5F);
     l->form.centred = centred;
     for (size_t i = 0; i < 3; i++)
         TRY(layer_feed(w, l, step_input(step, i), (operand_form){0}, i > 0));

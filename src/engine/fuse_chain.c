@@ -85,12 +85,12 @@ static bool instruction_of(const lowering *w, const op_step *step, const element
     const onnx_attribute *way = onnx_find_attribute(step->node, "approximate");
     *out = (plumb_instruction){way && span_starts(way->text, "tanh") ? PLUMB_OP_GELU_TANH : row->op,
                                type_of(w, step->out.items[0])->dtype,
-                               .alpha = attribute_real(step, "alpha", row->alpha),
-                               attribute_real(step, "beta", row->beta)};
+                               .alpha = node_real(step->node, "alpha", row->alpha),
+                               node_real(step->node, "beta", row->beta)};
     if (row->op != PLUMB_OP_CLIP)
         return true;
     float widest = step->opset < 11 ? FLT_MAX : INFINITY;
-    double low = attribute_real(step, "min", -widest), high = attribute_real(step, "max", widest);
+    double low = node_real(step->node, "min", -widest), high = node_real(step->node, "max", widest);
     bool known = is_float(out->dtype) &&
                  (!step_input(step, 1) || scalar_of(w, step_input(step, 1), &low)) &&
                  (!step_input(step, 2) || scalar_of(w, step_input(step, 2), &high));
@@ -101,8 +101,8 @@ static bool instruction_of(const lowering *w, const op_step *step, const element
 
 static bool is_plain_batch_norm(const lowering *w, const op_step *step)
 {
-    bool plain = step_is(step, "BatchNormalization") && attribute_int(step, "spatial", 1) &&
-                 !attribute_int(step, "training_mode", 0) && step->out.count == 1 &&
+    bool plain = step_is(step, "BatchNormalization") && node_int(step->node, "spatial", 1) &&
+                 !node_int(step->node, "training_mode", 0) && step->out.count == 1 &&
                  type_of(w, step->in.items[0])->rank >= 2;
     for (size_t i = 1; plain && i < 5; i++)
         plain = is_constant(w, step->in.items[i]);
@@ -111,7 +111,7 @@ static bool is_plain_batch_norm(const lowering *w, const op_step *step)
 
 plumb_error *batch_norm_terms(lowering *w, const op_step *step, double **factor, double **shift)
 {
-    double *mean, *variance, epsilon = attribute_real(step, "epsilon", 1e-5F);
+    double *mean, *variance, epsilon = node_real(step->node, "epsilon", 1e-5F);
     *factor = *shift = NULL;
     if (!is_plain_batch_norm(w, step))
         return NULL;
@@ -137,12 +137,12 @@ bool step_is_elementwise(const lowering *w, const op_step *step)
     if (step_is(step, "BatchNormalization"))
         return is_plain_batch_norm(w, step) && is_float(out);
     if (step->flags & OP_QUANTIZES)
-        return !attribute_int(step, "block_size", 0) && !attribute_int(step, "precision", 0) &&
+        return !node_int(step->node, "block_size", 0) && !node_int(step->node, "precision", 0) &&
                is_float(type_of(w, step->in.items[1])->dtype) &&
                (is_float(out)
                     ? dtype_is_integer(in) || has_float8(w, in)
                     : is_float(in) && ((dtype_is_integer(out) && dtype_of(out)->bits <= 16) ||
-                                       (has_float8(w, out) && attribute_int(step, "saturate", 1))));
+                                       (has_float8(w, out) && node_int(step->node, "saturate", 1))));
     /* In float32, a large odd exponent would turn even. */
     double power;
     if (row->op == PLUMB_OP_POW && !value_is_float(type_of(w, step->in.items[1])) &&
@@ -185,7 +185,7 @@ static plumb_error *find_activation(lowering *w, op_step *step)
     if (!row || !is_float(type_of(w, step->out.items[0])->dtype))
         return NULL;
     if (row->op < PLUMB_OP_RELU || !instruction_of(w, step, row, &found.what)) {
-        while (i < COUNT_OF(decomposed) && !pattern_match(w, decomposed[i].pattern, step, &m))
+        while (i < COUNT_OF(decomposed) && !fuse_match(w, decomposed[i].pattern, step, &m))
             i++;
         if (i == COUNT_OF(decomposed))
             return NULL;
@@ -280,7 +280,7 @@ static int scaling_of(emitter *m, op_step *step, size_t input)
 {
     const op_value *value = type_of(m->w, step->in.items[input]);
     int rank = type_of(m->w, step->in.items[0])->rank;
-    int64_t axis = attribute_int(step, "axis", 1);
+    int64_t axis = node_int(step->node, "axis", 1);
     int trailing =
         value->rank && value->dims[0] != 1 ? (int)(axis < 0 ? -axis : rank - axis) - 1 : 0;
     return add_op(m, PLUMB_OP_CAST, PLUMB_FLOAT32, add_input(m, step->in.items[input], trailing),

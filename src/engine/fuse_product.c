@@ -109,7 +109,7 @@ static plumb_error *take_activation(product *p)
 static op_step *dequantizer_of(const lowering *w, const op_slot *slot)
 {
     op_step *step = slot->producer;
-    if (!step || !step_is(step, "DequantizeLinear") || attribute_int(step, "block_size", 0) ||
+    if (!step || !step_is(step, "DequantizeLinear") || node_int(step->node, "block_size", 0) ||
         !is_constant(w, step->in.items[1]) ||
         (step_input(step, 2) && !is_constant(w, step->in.items[2])))
         return NULL;
@@ -149,7 +149,7 @@ static plumb_error *take_quantized(product *p, op_slot **operands, int channel_a
         return NULL;
     if (zero != 0 && dtype_is_float8(type_of(w, source->in.items[0])->dtype))
         return NULL;
-    int64_t axis = attribute_int(weights, "axis", 1), rank = type_of(w, operands[1])->rank;
+    int64_t axis = node_int(weights->node, "axis", 1), rank = type_of(w, operands[1])->rank;
     if (type_of(w, weights->in.items[1])->count != 1 && (axis + rank) % rank != channel_axis)
         return NULL;
     TRY(step_input(weights, 2) ? numbers_of_constant(w, weights->in.items[2], p->channels, &zeros)
@@ -172,7 +172,7 @@ static plumb_error *take_quantized(product *p, op_slot **operands, int channel_a
 static plumb_error *take_own_terms(product *p, const op_step *step)
 {
     op_slot *third = step_input(step, 2);
-    double alpha = attribute_real(step, "alpha", 1), *numbers;
+    double alpha = node_real(step->node, "alpha", 1), *numbers;
     if (alpha != 1) {
         TRY(filled(p, alpha, &numbers));
         apply_terms(p, numbers, NULL);
@@ -181,7 +181,7 @@ static plumb_error *take_own_terms(product *p, const op_step *step)
         return NULL;
     TRY(numbers_of_constant(p->w, third, p->channels, &numbers));
     for (size_t i = 0; i < p->channels; i++)
-        numbers[i] *= attribute_real(step, "beta", 1);
+        numbers[i] *= node_real(step->node, "beta", 1);
     apply_terms(p, NULL, numbers);
     return NULL;
 }
@@ -204,13 +204,13 @@ static bool start_product(product *p, const op_step *step, bool convolves)
     if (is_constant(p->w, step->in.items[1]) && !vector && (convolves || weights->rank == 2))
         p->channels = (size_t)type->dims[type->rank - 1 - p->after];
     if (!value_is_float(type) || p->after > PLUMB_WINDOW_RANK ||
-        (!p->channels && attribute_real(step, "alpha", 1) != 1))
+        (!p->channels && node_real(step->node, "alpha", 1) != 1))
         return false;
     if (!third ||
         (convolves ? p->channels && is_constant(p->w, third) : is_per_channel(p, third, output)))
         return true;
     p->residual = (op_slot *)third;
-    return !convolves && attribute_real(step, "beta", 1) == 1 && same_shape(p->w, third, output);
+    return !convolves && node_real(step->node, "beta", 1) == 1 && same_shape(p->w, third, output);
 }
 
 plumb_error *fuse_product(lowering *w, op_step *step)
@@ -222,8 +222,8 @@ plumb_error *fuse_product(lowering *w, op_step *step)
         return NULL;
     op_slot *operands[] = {step->in.items[0], step->in.items[1]};
     operand_form forms[] = {
-        {attribute_int(step, "transA", 0), .leading = type_of(w, operands[0])->rank == 1},
-        {attribute_int(step, "transB", 0), .trailing = type_of(w, operands[1])->rank == 1}};
+        {node_int(step->node, "transA", 0), .leading = type_of(w, operands[0])->rank == 1},
+        {node_int(step->node, "transB", 0), .trailing = type_of(w, operands[1])->rank == 1}};
     plumb_layer_kind kind = undoes ? PLUMB_LAYER_DECONVOLUTION : PLUMB_LAYER_CONVOLUTION;
     TRY(layer_new(w, ROLE_DEVICE, convolves ? kind : PLUMB_LAYER_MATMUL, step, &p.l));
     if (!undoes)

@@ -55,18 +55,6 @@ bool scalar_of(const lowering *w, const op_slot *slot, double *out)
     return true;
 }
 
-int64_t attribute_int(const op_step *step, const char *name, int64_t otherwise)
-{
-    const onnx_attribute *attribute = onnx_find_attribute(step->node, name);
-    return attribute ? attribute->integer : otherwise;
-}
-
-float attribute_real(const op_step *step, const char *name, float otherwise)
-{
-    const onnx_attribute *attribute = onnx_find_attribute(step->node, name);
-    return attribute ? attribute->real : otherwise;
-}
-
 plumb_error *layer_take(lowering *w, layer *l, op_step *step)
 {
     size_t place = l->steps.count;
@@ -178,13 +166,13 @@ static plumb_error *lower_alone(lowering *w, op_step *step)
         return NULL;
     plumb_layer_kind kind = lone_kinds[row].kind;
     bool moves = kind == PLUMB_LAYER_GATHER || kind == PLUMB_LAYER_CONCAT;
-    bool counts_padding = attribute_int(step, "count_include_pad", 0);
+    bool counts_padding = node_int(step->node, "count_include_pad", 0);
     int rank = type_of(w, step->in.items[0])->rank;
-    int64_t axis = moves ? attribute_int(step, "axis", 0) : 0;
+    int64_t axis = moves ? node_int(step->node, "axis", 0) : 0;
     if (kind == PLUMB_LAYER_SOFTMAX || kind == PLUMB_LAYER_REDUCE)
         TRY(axes_of(w, step, &axes));
     /* What rounding up adds at the end is padding that does not count. */
-    if (kind == PLUMB_LAYER_POOL ? counts_padding && attribute_int(step, "ceil_mode", 0)
+    if (kind == PLUMB_LAYER_POOL ? counts_padding && node_int(step->node, "ceil_mode", 0)
                                  : !moves && !axes)
         return NULL;
     TRY(layer_new(w, ROLE_DEVICE, kind, step, &l));

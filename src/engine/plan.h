@@ -108,7 +108,7 @@ plumb_error *stage_lay_out(stage *s);
 /* Places the outputs of a view. */
 plumb_error *stage_view(stage *s, const layer *l);
 
-/* execute.c */
+/* actions.c */
 
 /* Runs a stage of one layer. The caller releases *out. */
 plumb_error *stage_run_alone(stage *s, const op_slot *output, op_value *out);

@@ -61,7 +61,7 @@ static inline const void *bytes_of(const plumb_tensor *tensor)
     return tensor->source.stored.data + tensor->source.skip;
 }
 
-/* execute.c */
+/* actions.c */
 
 /* A value that the plan knows, an input, or what an action has put there. */
 plumb_error *host_value(engine_run *r, const stage *s, const op_slot *slot, op_value **out);

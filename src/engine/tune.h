@@ -37,7 +37,7 @@ plumb_error *time_reorder(tuning *t, const op_value *value, plumb_layout from, p
 /* Chooses for each layer that has none yet, so that layers and reorders together take least. */
 plumb_error *choose_tactics(tuning *t);
 
-/* check.c */
+/* tactic_check.c */
 
 /* Runs every tactic on the reference's values, and drops those that differ from it. */
 plumb_error *check_tactics(tuning *t);

@@ -1,10 +1,11 @@
-/* The graph that a runtime is given. */
+#include "graph/light.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/path.h"
 #include "base/writer.h"
-#include "graph/rewrite.h"
+#include "graph/weight_plan.h"
 
 /* Shape inference reads small constants, and cannot where they are external. */
 enum { SMALLEST_OUTSIDE = 1024 };
@@ -59,10 +60,10 @@ typedef struct {
     arena *pool;
     const char *folder;
     name_map places; /* The number of each file, by the path of the original. */
-} stage;
+} staging;
 
 /* Runtimes refuse a symbolic link that leaves the folder, and a hard link cannot cross devices. */
-static plumb_error *stage_file(stage *staged, const weight_file *file, const char **name)
+static plumb_error *stage_file(staging *staged, const weight_file *file, const char **name)
 {
     bool known = map_has(&staged->places, file->path);
     size_t number = known ? map_get(&staged->places, file->path) : staged->places.count;
@@ -79,12 +80,13 @@ static plumb_error *stage_file(stage *staged, const weight_file *file, const cha
     return map_set(staged->pool, &staged->places, file->path, number);
 }
 
+/* Has the large weights point into their files, or with `staged` into links to those. */
 static plumb_error *point_back(weight_plan *plan, bool staged, const char **folder)
 {
     weight_list weights;
     TRY(weights_outside(plan, &weights));
     TRY(staged ? scratch_new(plan->pool, folder) : common_folder(plan->pool, &weights, folder));
-    stage files = {plan->pool, *folder};
+    staging files = {plan->pool, *folder};
     for (size_t i = 0; i < weights.count; i++) {
         const weight_file *file = weights.items[i]->file;
         span bytes = stored_bytes(weights.items[i]);
@@ -93,7 +95,7 @@ static plumb_error *point_back(weight_plan *plan, bool staged, const char **fold
             TRY(stage_file(&files, file, &location));
         else
             location = file->path + strlen(*folder) + ((*folder)[1] != 0);
-        TRY(plan_outside(plan, weights.items[i], location,
+        TRY(weight_plan_outside(plan, weights.items[i], location,
                          (uint64_t)(bytes.data - file->bytes->data), bytes.size));
     }
     return NULL;
@@ -109,16 +111,16 @@ plumb_error *model_light_graph(arena *pool, const plumb_model *model, bool stage
             return error_invalid("the external data of '%s' was left unopened, so the model cannot "
                                  "run; drop --ignore-external-data",
                                  model->tensors.items[i]->name);
-    TRY(plan_new(pool, model, &plan));
+    TRY(weight_plan_new(pool, model, &plan));
     TRY(point_back(&plan, staged, &out->data_dir));
-    uint64_t size = plan_encode(&plan, NULL, NULL);
+    uint64_t size = weight_plan_encode(&plan, NULL, NULL);
     if (size > PROTOBUF_LIMIT)
         return plumb_error_new(PLUMB_UNSUPPORTED, "the graph passes protobuf's 2 GB even without "
                                                   "its raw weights; save it with external data");
     TRY(blob_new(size, &bytes));
     TRY(blob_keep(pool, bytes));
     uint8_t *next = bytes->data;
-    plan_encode(&plan, cursor_take, (void *)&next);
+    weight_plan_encode(&plan, cursor_take, (void *)&next);
     blob_evict(model->file.bytes, blob_span(model->file.bytes));
     out->graph = blob_span(bytes);
     if (staged && !(out->path = arena_printf(pool, "%s/model.onnx", out->data_dir)))

@@ -38,6 +38,8 @@ plumb_error *model_keep(arena *pool, plumb_model *model);
  * `proto` stands in for the model's own, and may share parts with it. The caller owns *out. */
 plumb_error *model_copy(const plumb_model *model, const onnx_model *proto, plumb_model **out);
 plumb_error *model_copy_in(arena *pool, const plumb_model *model, plumb_model **out);
+/* For a pb_decoder whose context is the model: adds each tensor to `tensors`. */
+plumb_error *model_note_tensor(void *context, const pb_schema *schema, void *message);
 /* Brings the lists of names up to date after the main graph has been changed. */
 plumb_error *model_index(plumb_model *model);
 /* The same as model_load_in, for plumb_data_load. */

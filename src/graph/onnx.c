@@ -202,6 +202,18 @@ onnx_attribute *onnx_find_attribute(const onnx_node *node, const char *name)
     return NULL;
 }
 
+int64_t node_int(const onnx_node *node, const char *name, int64_t otherwise)
+{
+    const onnx_attribute *attribute = onnx_find_attribute(node, name);
+    return attribute ? attribute->integer : otherwise;
+}
+
+float node_real(const onnx_node *node, const char *name, float otherwise)
+{
+    const onnx_attribute *attribute = onnx_find_attribute(node, name);
+    return attribute ? attribute->real : otherwise;
+}
+
 const onnx_graph *onnx_subgraph(const onnx_attribute *attribute, size_t index)
 {
     if (attribute->graph && index-- == 0)

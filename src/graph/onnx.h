@@ -167,6 +167,8 @@ typedef struct onnx_sequence {
 
 /* The names of the files in a test_data_set folder, for fnmatch. */
 #define TEST_DATA_FILE "*put_[0-9]*.pb"
+/* How the doc string of a weight without its values starts. TensorRT reads the same. */
+#define STRIPPED_MARK "TRT_WEIGHTLESS"
 
 enum {
     ONNX_DIM_VALUE = 1,
@@ -198,6 +200,9 @@ int onnx_opset_version(const opset_list *opsets, const char *domain);
 bool onnx_is_constant(const onnx_node *node);
 /* NULL if the node has none of that name. */
 onnx_attribute *onnx_find_attribute(const onnx_node *node, const char *name);
+/* The value of such an attribute, or `otherwise`. */
+int64_t node_int(const onnx_node *node, const char *name, int64_t otherwise);
+float node_real(const onnx_node *node, const char *name, float otherwise);
 /* An attribute's subgraphs in turn, then NULL. */
 const onnx_graph *onnx_subgraph(const onnx_attribute *attribute, size_t index);
 const char *onnx_sparse_name(const onnx_sparse *sparse);

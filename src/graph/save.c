@@ -6,7 +6,7 @@
 
 #include "base/path.h"
 #include "base/writer.h"
-#include "graph/rewrite.h"
+#include "graph/weight_plan.h"
 
 #define INTERIM_FOLDER "%s.plumb-saving-%d"
 
@@ -53,10 +53,10 @@ static plumb_error *open_data(saver *s)
 static plumb_error *point_outside(saver *s, const onnx_tensor *tensor, uint64_t size)
 {
     uint64_t offset = writer_offset(s->data);
-    TRY(plan_outside(&s->plan, tensor, s->data_name, offset, size));
+    TRY(weight_plan_outside(&s->plan, tensor, s->data_name, offset, size));
     if (!s->interim_folder)
         return NULL;
-    return plan_outside(&s->interim, tensor,
+    return weight_plan_outside(&s->interim, tensor,
                         arena_printf(&s->pool, "%s/%s", path_name(s->interim_folder), s->data_name),
                         offset, size);
 }
@@ -97,15 +97,15 @@ static plumb_error *start_interim(saver *s, const char *path)
         (!s->options.file_per_weight && access(data, F_OK) != 0))
         return NULL;
     find_interim_folder(path, folder);
-    TRY(plan_new(&s->pool, s->plan.model, &s->interim));
+    TRY(weight_plan_new(&s->pool, s->plan.model, &s->interim));
     s->interim_folder = arena_string(&s->pool, folder);
     return s->interim_folder ? path_make_folders(folder) : error_no_memory();
 }
 
 static plumb_error *write_model(const weight_plan *plan, writer *file)
 {
-    writer_expect(file, plan_encode(plan, NULL, NULL));
-    plan_encode(plan, writer_take, file);
+    writer_expect(file, weight_plan_encode(plan, NULL, NULL));
+    weight_plan_encode(plan, writer_take, file);
     return writer_flush(file);
 }
 
@@ -139,8 +139,8 @@ static plumb_error *plan_weights(saver *s, const plumb_model *model, const char 
 {
     plumb_save_options *options = &s->options;
     weight_list weights;
-    TRY(plan_new(&s->pool, model, &s->plan));
-    if (!options->external_data && plan_encode(&s->plan, NULL, NULL) <= PROTOBUF_LIMIT)
+    TRY(weight_plan_new(&s->pool, model, &s->plan));
+    if (!options->external_data && weight_plan_encode(&s->plan, NULL, NULL) <= PROTOBUF_LIMIT)
         return NULL;
     if ((!options->external_data || !*options->external_data) &&
         !(options->external_data = arena_printf(&s->pool, "%s.data", path_name(path))))
@@ -156,7 +156,7 @@ static plumb_error *plan_weights(saver *s, const plumb_model *model, const char 
         if (weights.items[i]->file && onnx_tensor_size(weights.items[i]) >= smallest)
             TRY(plumb_error_wrap(move_out(s, weights.items[i]), "weight '%s'",
                                  weights.items[i]->name));
-    if (plan_encode(&s->plan, NULL, NULL) > PROTOBUF_LIMIT)
+    if (weight_plan_encode(&s->plan, NULL, NULL) > PROTOBUF_LIMIT)
         return error_invalid(
             "the model passes protobuf's 2 GB; lower the size from which weights are external");
     return NULL;
@@ -208,15 +208,15 @@ static plumb_error *encode_whole(arena *pool, const plumb_model *model, uint8_t 
                                  size_t capacity, size_t *size)
 {
     weight_plan plan;
-    TRY(plan_new(pool, model, &plan));
-    *size = plan_encode(&plan, NULL, NULL);
+    TRY(weight_plan_new(pool, model, &plan));
+    *size = weight_plan_encode(&plan, NULL, NULL);
     if (*size > PROTOBUF_LIMIT)
         return plumb_error_new(PLUMB_TOO_LARGE, "it passes protobuf's 2 GB; save it to a file, "
                                                 "where its weights become external data");
     if (data && capacity < *size)
         return error_invalid("it takes %zu bytes, and there is room for %zu", *size, capacity);
     if (data)
-        plan_encode(&plan, cursor_take, (void *)&data);
+        weight_plan_encode(&plan, cursor_take, (void *)&data);
     return NULL;
 }
 

@@ -89,7 +89,7 @@ plumb_error *onnx_tensor_value(const onnx_tensor *tensor, plumb_tensor **out)
     uint8_t *data;
     *out = NULL;
     TRY(shape_measure(dtype, rank, tensor->dims.items, &count, &size));
-    if (!tensor->bytes.size && size && span_starts(tensor->doc, "TRT_WEIGHTLESS"))
+    if (!tensor->bytes.size && size && span_starts(tensor->doc, STRIPPED_MARK))
         return error_invalid("it has been stripped; `surgeon weight-reconstruct` fills it in");
     if (tensor->repeats_last && size > INT32_MAX)
         return error_invalid("its shape calls for more than protobuf's 2 GB");

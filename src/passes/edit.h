@@ -24,6 +24,12 @@ typedef plumb_error *pass_function(editor *e, const void *options);
 plumb_error *edit_copy(const plumb_model *model, pass_function *pass, const void *options,
                        plumb_model **out);
 
+/* A convolution or a matrix product. */
+static inline bool step_is_product(const op_step *step)
+{
+    return step_is(step, "Conv") || step_is(step, "ConvTranspose") || step_is(step, "Gemm") || step_is(step, "MatMul");
+}
+
 /* A tensor of the main graph, or an error that suggests one. */
 plumb_error *editor_find(const editor *e, const char *name, op_slot **out);
 /* A new value named `base` and `suffix`, with a number after them if that is taken. */

@@ -27,7 +27,7 @@ typedef struct {
     slot_state *states;
     size_t slots, budget, warnings;
     double work_left;
-} folder;
+} folding;
 
 static size_t bytes_of(const op_value *value)
 {
@@ -40,7 +40,7 @@ static size_t bytes_of(const op_value *value)
 }
 
 /* A weight that several nodes read goes only when they all do, so each gets a share. */
-static size_t credit_of(const folder *f, const op_step *step)
+static size_t credit_of(const folding *f, const op_step *step)
 {
     size_t credit = 0;
     for (size_t i = 0; i < step_read_count(step); i++)
@@ -59,7 +59,7 @@ static bool widens_quantized(const op_call *c)
 
 static bool computes(void *context, const op_call *c)
 {
-    folder *f = context;
+    folding *f = context;
     const op_step *step = c->step;
     size_t bytes = 0, limit = f->options->fold_max_bytes;
     bool fits = true;
@@ -86,7 +86,7 @@ static bool computes(void *context, const op_call *c)
     return fits && !costly;
 }
 
-static size_t growth_of(const folder *f, const op_slot *slot, const op_value *value)
+static size_t growth_of(const folding *f, const op_slot *slot, const op_value *value)
 {
     size_t allowed = f->states[slot->index].credit + NODE_BYTES;
     return bytes_of(value) - MIN(bytes_of(value), allowed);
@@ -95,7 +95,7 @@ static size_t growth_of(const folder *f, const op_slot *slot, const op_value *va
 /* Keeps a chain of operations on a large weight from holding every step of it in memory. */
 static plumb_error *inferred(void *context, inference *found, const op_step *step)
 {
-    folder *f = context;
+    folding *f = context;
     size_t credit = credit_of(f, step), total = 0;
     bool settled = !step->block->owner && !step_is(step, "Identity");
     TRY(error_if_stopped(f->options->stop));
@@ -122,7 +122,7 @@ static plumb_error *inferred(void *context, inference *found, const op_step *ste
     return NULL;
 }
 
-static void warn_left(folder *f, const op_step *step, const char *why)
+static void warn_left(folding *f, const op_step *step, const char *why)
 {
     buffer text = {0};
     step_describe(&text, step);
@@ -132,7 +132,7 @@ static void warn_left(folder *f, const op_step *step, const char *why)
     buffer_free(&text);
 }
 
-static void warn_large(folder *f, const op_step *step, size_t bytes)
+static void warn_large(folding *f, const op_step *step, size_t bytes)
 {
     buffer text = {0};
     buffer_puts(&text, "its ");
@@ -144,13 +144,13 @@ static void warn_large(folder *f, const op_step *step, size_t bytes)
     buffer_free(&text);
 }
 
-static void need(folder *f, const op_slot *slot)
+static void need(folding *f, const op_slot *slot)
 {
     if (slot && slot->index < f->slots)
         f->states[slot->index].needed = true;
 }
 
-static plumb_error *store(folder *f, op_slot *slot, const op_value *value)
+static plumb_error *store(folding *f, op_slot *slot, const op_value *value)
 {
     const op_step *step = slot->producer;
     const onnx_attribute *own =
@@ -167,7 +167,7 @@ static plumb_error *store(folder *f, op_slot *slot, const op_value *value)
 }
 
 /* Sets *kept if the node must go on computing the slot. */
-static plumb_error *fold_slot(folder *f, op_step *step, op_slot *slot, bool *kept)
+static plumb_error *fold_slot(folding *f, op_step *step, op_slot *slot, bool *kept)
 {
     const op_value *value = inferred_value(f->found, slot);
     size_t growth = growth_of(f, slot, value), limit = f->options->fold_max_bytes;
@@ -192,7 +192,7 @@ static plumb_error *fold_slot(folder *f, op_step *step, op_slot *slot, bool *kep
     return NULL;
 }
 
-static void explain_kept(folder *f, const op_step *step)
+static void explain_kept(folding *f, const op_step *step)
 {
     bool constant = step->in.count > 0;
     for (size_t i = 0; i < step_read_count(step); i++)
@@ -204,9 +204,9 @@ static void explain_kept(folder *f, const op_step *step)
         warn_left(f, step, "the reference has no kernel for it");
 }
 
-static plumb_error *fold_block(folder *f, op_block *block);
+static plumb_error *fold_block(folding *f, op_block *block);
 
-static plumb_error *keep_step(folder *f, op_step *step)
+static plumb_error *keep_step(folding *f, op_step *step)
 {
     explain_kept(f, step);
     if (step_is(step, "If") && !f->found->faults[step->index]) {
@@ -224,7 +224,7 @@ static plumb_error *keep_step(folder *f, op_step *step)
     return NULL;
 }
 
-static plumb_error *fold_block(folder *f, op_block *block)
+static plumb_error *fold_block(folding *f, op_block *block)
 {
     for (size_t i = 0; i < block->outputs.count; i++)
         need(f, block->outputs.items[i]);
@@ -243,7 +243,7 @@ static plumb_error *fold_block(folder *f, op_block *block)
 plumb_error *fold_constants(editor *e, const plumb_sanitize_options *options)
 {
     const slot_list *slots = &e->program->slots;
-    folder f = {e, options, .slots = slots->count};
+    folding f = {e, options, .slots = slots->count};
     size_t weights = 0, stored = 0, overridable = 0;
     TRY(ARENA_NEW(&e->pool, f.states, f.slots));
     for (size_t i = 0; i < f.slots; i++) {

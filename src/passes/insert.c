@@ -31,9 +31,9 @@ plumb_error *node_set_words(plumb_model *model, onnx_node *node, const char *nam
     }
     if (!is_list && !reals)
         return node_set_text(model, node, name, words.items[0]);
-    attribute_type type = reals ? ATTRIBUTE_FLOATS : ATTRIBUTE_STRINGS;
-    type = integers ? ATTRIBUTE_INTS : type;
-    TRY(node_set(model, node, name, is_list ? type : type - ATTRIBUTE_GRAPH, &a));
+    attribute_type one = integers ? ATTRIBUTE_INT : ATTRIBUTE_FLOAT;
+    attribute_type many = integers ? ATTRIBUTE_INTS : reals ? ATTRIBUTE_FLOATS : ATTRIBUTE_STRINGS;
+    TRY(node_set(model, node, name, is_list ? many : one, &a));
     a->integer = !is_list && integers ? integer : 0;
     a->real = !is_list && !integers ? (float)real : 0;
     for (size_t i = 0; is_list && i < words.count; i++) {

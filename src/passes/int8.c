@@ -25,8 +25,7 @@ typedef struct {
 
 static bool is_target(const quantizer *q, const op_step *step)
 {
-    if (q->kept[step->index] || (!step_is(step, "Conv") && !step_is(step, "ConvTranspose") &&
-                                 !step_is(step, "Gemm") && !step_is(step, "MatMul")))
+    if (q->kept[step->index] || !step_is_product(step))
         return false;
     for (size_t i = 0; i < 2; i++) {
         const op_slot *slot = step->in.items[i];
@@ -42,7 +41,7 @@ static int channel_axis(const op_step *step, size_t input, int rank)
 {
     if (!input || rank < 2 || (step_is(step, "MatMul") && rank > 2))
         return -1;
-    return !step_is(step, "Conv") && !op_int(&(op_call){.node = step->node}, "transB", 0);
+    return !step_is(step, "Conv") && !node_int(step->node, "transB", 0);
 }
 
 static plumb_error *add_pair(quantizer *q, const op_step *step, op_slot *slot, op_slot *stored,

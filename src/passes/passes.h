@@ -1,4 +1,4 @@
-/* The passes that others are built from. Each commits its edits. */
+/* What the passes share, and those that others are built from. Each of those commits its edits. */
 #ifndef PASSES_PASSES_H
 #define PASSES_PASSES_H
 
@@ -49,8 +49,8 @@ plumb_error *precisions_apply(arena *pool, const precisions *given, const plumb_
                               const plumb_model **model);
 
 typedef struct {
-    const plumb_precision_options
-        *options; /* Gives each of the tensors, which the model has, its scale. */
+    const plumb_precision_options *options;
+    /* Gives each of the tensors, which the model has, its scale. */
     plumb_error *(*calibrate)(void *context, const plumb_model *model, plumb_names tensors,
                               float *scales);
     void *context;

@@ -1,7 +1,69 @@
-/* A precision for single nodes, as --layer-precisions gives it. */
+/* Which precision each node is to have, by --keep, --layer-precisions and their kin. */
+#include <fnmatch.h>
 
 #include "base/ascii.h"
 #include "passes/passes.h"
+#include "base/text.h"
+
+static bool step_is_named(const op_step *step, const char *pattern)
+{
+    for (size_t i = 0; i <= step->node->outputs.count; i++) {
+        const char *name = i ? step->node->outputs.items[i - 1] : step->node->name;
+        if (*name && (strcmp(pattern, name) == 0 || fnmatch(pattern, name, FNM_NOESCAPE) == 0))
+            return true;
+    }
+    return false;
+}
+
+static plumb_error *no_such_step(editor *e, const char *word, bool by_op)
+{
+    name_list names = {0};
+    name_map seen = {0};
+    for (size_t i = 0; i < e->program->steps.count; i++) {
+        const onnx_node *node = e->program->steps.items[i]->node;
+        const char *name = by_op ? node->op : step_label(e->program->steps.items[i]);
+        if (*name && !map_has(&seen, name))
+            TRY(LIST_ADD(&e->pool, &names, name));
+        TRY(map_set(&e->pool, &seen, name, i));
+    }
+    return error_unknown_name(by_op ? "operator in the model" : "node", word, names_of(&names));
+}
+
+/* From opset 22, Conv and many more take bfloat16. From 13, each channel can have a scale. From 12,
+ * an exponent may stay float32. */
+int lowering_opset(const op_program *program, plumb_dtype dtype)
+{
+    if (dtype != PLUMB_FLOAT16)
+        return dtype == PLUMB_BFLOAT16 ? 22 : 13;
+    for (size_t i = 0; i < program->steps.count; i++)
+        if (step_is(program->steps.items[i], "Pow") && program->steps.items[i]->opset >= 9)
+            return 12;
+    return 0;
+}
+
+plumb_error *kept_steps(editor *e, const plumb_precision_options *options, bool **out)
+{
+    const step_list *steps = &e->program->steps;
+    size_t nodes = options->keep_nodes.count;
+    TRY(ARENA_NEW(&e->pool, *out, steps->count));
+    if (options->only_nodes.count) {
+        TRY(kept_steps(e, &(plumb_precision_options){.keep_nodes = options->only_nodes}, out));
+        for (size_t i = 0; i < steps->count; i++)
+            (*out)[i] = !(*out)[i];
+    }
+    for (size_t k = 0; k < nodes + options->keep_ops.count; k++) {
+        const char *word =
+            k < nodes ? options->keep_nodes.items[k] : options->keep_ops.items[k - nodes];
+        bool any = false;
+        for (size_t i = 0; i < steps->count; i++)
+            if (k < nodes ? step_is_named(steps->items[i], word)
+                          : strcmp(steps->items[i]->node->op, word) == 0)
+                any = (*out)[i] = true;
+        if (!any)
+            return no_such_step(e, word, k >= nodes);
+    }
+    return NULL;
+}
 
 static plumb_dtype type_named(const char *name)
 {

@@ -1,13 +1,5 @@
 #include "passes/sparsity.h"
 
-#include "base/text.h"
-#include "ops/rule.h"
-
-static int64_t attribute_of(const op_step *step, const char *name)
-{
-    return op_int(&(op_call){.node = step->node}, name, 0);
-}
-
 /* Counted from the back if it is negative. 0 with *has false is none. */
 static int summed_axis(const op_step *step, size_t input, bool *has)
 {
@@ -15,7 +7,7 @@ static int summed_axis(const op_step *step, size_t input, bool *has)
     *has = input < 2 && (product || (step_is(step, "Conv") && input == 1));
     if (!product)
         return 1;
-    return (input == 0) != (attribute_of(step, input ? "transB" : "transA") != 0) ? -1 : -2;
+    return (input == 0) != (node_int(step->node, input ? "transB" : "transA", 0) != 0) ? -1 : -2;
 }
 
 /* The weight that reaches a slot unchanged but for its type and the order of its axes. */
@@ -128,81 +120,4 @@ plumb_error *tensor_prune(const plumb_tensor *tensor, int axis, plumb_tensor **o
     if (err)
         plumb_tensor_free(*out);
     return err;
-}
-
-plumb_error *excluded_weights(editor *e, const plumb_weight_options *options, bool **out)
-{
-    const slot_list *slots = &e->program->slots;
-    name_map listed = {0}, present = {0};
-    name_list weights = {0};
-    TRY(ARENA_NEW(&e->pool, *out, slots->count));
-    for (size_t i = 0; i < options->exclude.count; i++)
-        TRY(map_set(&e->pool, &listed, options->exclude.items[i], i));
-    for (size_t i = 0; i < slots->count; i++) {
-        if (!slots->items[i]->weight)
-            continue;
-        (*out)[i] = map_has(&listed, slots->items[i]->name);
-        TRY(map_set(&e->pool, &present, slots->items[i]->name, i));
-        TRY(LIST_ADD(&e->pool, &weights, slots->items[i]->name));
-    }
-    for (size_t i = 0; i < options->exclude.count; i++)
-        if (!map_has(&present, options->exclude.items[i]))
-            return error_unknown_name("weight", options->exclude.items[i], names_of(&weights));
-    return NULL;
-}
-
-static plumb_error *prune_weight(editor *e, onnx_tensor *weight, int axis)
-{
-    plumb_tensor *dense, *sparse;
-    TRY(onnx_tensor_value(weight, &dense));
-    TRY(tensor_keep(&e->pool, dense));
-    TRY(tensor_prune(dense, axis, &sparse));
-    TRY(tensor_keep(&e->pool, sparse));
-    return weight_set(e->model, weight, sparse);
-}
-
-static plumb_error *prune(editor *e, const void *context)
-{
-    const plumb_weight_options *options = context;
-    size_t pruned = 0;
-    bool *excluded;
-    int *axes;
-    TRY(excluded_weights(e, options, &excluded));
-    TRY(sparsity_axes(&e->pool, e->program, &axes));
-    for (size_t i = 0; i < e->program->slots.count; i++) {
-        onnx_tensor *weight = e->program->slots.items[i]->weight;
-        if (axes[i] < 0 || excluded[i])
-            continue;
-        TRY(error_if_stopped(options->stop));
-        if (weight->dims.items[axes[i]] % 4) {
-            observe_log(options->observer, PLUMB_LOG_WARNING,
-                        "'%s' is not pruned: its axis %d has %" PRId64
-                        " elements, which is no multiple of 4",
-                        weight->name, axes[i], weight->dims.items[axes[i]]);
-            continue;
-        }
-        TRY(plumb_error_wrap(prune_weight(e, weight, axes[i]), "weight '%s'", weight->name));
-        pruned++;
-    }
-    observe_log(options->observer, pruned ? PLUMB_LOG_INFO : PLUMB_LOG_WARNING,
-                "Pruned %zu weight%s%s", pruned, text_plural(pruned),
-                pruned ? ". That changes the answers, so the model is for measuring speed until it "
-                         "is trained again"
-                       : "");
-    return NULL;
-}
-
-plumb_error *edit_weights(const plumb_model *model, pass_function *pass,
-                          const plumb_weight_options *options, plumb_model **out)
-{
-    plumb_weight_options ours;
-    *out = NULL;
-    TRY(options_copy(&ours, sizeof ours, options));
-    return edit_copy(model, pass, &ours, out);
-}
-
-plumb_error *plumb_model_prune(const plumb_model *model, const plumb_weight_options *options,
-                               plumb_model **out)
-{
-    return edit_weights(model, prune, options, out);
 }

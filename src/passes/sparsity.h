@@ -3,18 +3,12 @@
 #ifndef PASSES_SPARSITY_H
 #define PASSES_SPARSITY_H
 
-#include "passes/edit.h"
-#include "plumb/rewrite.h"
+#include "ops/program.h"
 
 /* For each slot of the program, that axis, or -1 if it is no weight that could be sparse. */
 plumb_error *sparsity_axes(arena *pool, const op_program *program, int **out);
 plumb_error *weight_is_sparse(const onnx_tensor *weight, int axis, bool *out);
 /* The caller owns *out. */
 plumb_error *tensor_prune(const plumb_tensor *tensor, int axis, plumb_tensor **out);
-/* For each slot, whether the options exclude it. A name that no weight has is an error. */
-plumb_error *excluded_weights(editor *e, const plumb_weight_options *options, bool **out);
-/* edit_copy, for a pass that takes these options. */
-plumb_error *edit_weights(const plumb_model *model, pass_function *pass,
-                          const plumb_weight_options *options, plumb_model **out);
 
 #endif

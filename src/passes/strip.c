@@ -2,27 +2,21 @@
 #include "base/text.h"
 #include "ops/rule.h"
 #include "passes/sparsity.h"
+#include "passes/weight_pass.h"
 
-#define MARK "TRT_WEIGHTLESS"
-#define DENSE_MARK MARK "/"
-#define SPARSE_MARK MARK "/SPARSE_2_4"
+#define DENSE_MARK STRIPPED_MARK "/"
+#define SPARSE_MARK STRIPPED_MARK "/SPARSE_2_4"
 
 enum { SMALLEST_TABLE = 1024 };
-
-static bool is_product(const op_step *step)
-{
-    return step_is(step, "Conv") || step_is(step, "ConvTranspose") || step_is(step, "Gemm") ||
-           step_is(step, "MatMul");
-}
 
 /* The weight that an input of a step stands for, if its values decide no shape. Or NULL. */
 static const op_slot *strippable(const op_step *step, size_t input)
 {
     const op_slot *slot = step->in.items[input];
     const op_step *source = slot ? slot->producer : NULL;
-    if (source && is_product(step) && step_is(source, "Transpose"))
+    if (source && step_is_product(step) && step_is(source, "Transpose"))
         source = (slot = source->in.items[0])->producer;
-    if (source && is_product(step) && step_is(source, "DequantizeLinear")) {
+    if (source && step_is_product(step) && step_is(source, "DequantizeLinear")) {
         source = source->in.items[0]->producer;
         slot = source && step_is(source, "QuantizeLinear") ? source->in.items[0] : NULL;
     }
@@ -35,12 +29,12 @@ static const op_slot *strippable(const op_step *step, size_t input)
         (step_is(step, "Gather") || (step_is(step, "Slice") && !input)) && count >= SMALLEST_TABLE;
     bool foreign =
         !step->function && (*onnx_domain(step->node->domain) || !op_rows("", step->node->op));
-    return is_product(step) || table || foreign ? slot : NULL;
+    return step_is_product(step) || table || foreign ? slot : NULL;
 }
 
 static bool is_stripped(const onnx_tensor *weight)
 {
-    return span_starts(weight->doc, MARK);
+    return span_starts(weight->doc, STRIPPED_MARK);
 }
 
 static bool ends_with(span text, const char *end)
@@ -52,41 +46,37 @@ static plumb_error *mark_model(plumb_model *model)
 {
     span *doc = &model->proto->doc;
     buffer text = {0};
-    if (ends_with(*doc, MARK))
+    if (ends_with(*doc, STRIPPED_MARK))
         return NULL;
     if (doc->size)
         buffer_add(&text, doc->data, doc->size);
-    buffer_puts(&text, doc->size ? "-" MARK : MARK);
+    buffer_puts(&text, doc->size ? "-" STRIPPED_MARK : STRIPPED_MARK);
     doc->size = text.size;
     doc->data = (const uint8_t *)buffer_finish(&text, &model->pool);
     return doc->data ? NULL : error_no_memory();
 }
 
-static plumb_error *strip(editor *e, const void *context)
+static plumb_error *strip(const weight_pass *pass)
 {
-    const plumb_weight_options *options = context;
+    editor *e = pass->e;
     size_t stripped = 0;
-    bool *excluded;
-    int *axes;
-    TRY(excluded_weights(e, options, &excluded));
-    TRY(sparsity_axes(&e->pool, e->program, &axes));
     for (size_t i = 0; i < e->program->steps.count; i++) {
         const op_step *step = e->program->steps.items[i];
         for (size_t k = 0; k < step->in.count; k++) {
             const op_slot *slot = strippable(step, k);
             bool sparse = false;
-            if (!slot || excluded[slot->index] || is_stripped(slot->weight))
+            if (!slot || pass->excluded[slot->index] || is_stripped(slot->weight))
                 continue;
-            TRY(error_if_stopped(options->stop));
-            if (axes[slot->index] >= 0 && slot->weight->file)
-                TRY(weight_is_sparse(slot->weight, axes[slot->index], &sparse));
+            TRY(error_if_stopped(pass->options.stop));
+            if (pass->axes[slot->index] >= 0 && slot->weight->file)
+                TRY(weight_is_sparse(slot->weight, pass->axes[slot->index], &sparse));
             TRY(weight_set(e->model, slot->weight, NULL));
             slot->weight->head.present |= 1 << ONNX_TENSOR_RAW;
             slot->weight->doc = span_of(sparse ? SPARSE_MARK : DENSE_MARK);
             stripped++;
         }
     }
-    observe_log(options->observer, stripped ? PLUMB_LOG_INFO : PLUMB_LOG_WARNING,
+    observe_log(pass->options.observer, stripped ? PLUMB_LOG_INFO : PLUMB_LOG_WARNING,
                 "Stripped %zu weight%s", stripped, text_plural(stripped));
     return stripped ? mark_model(e->model) : NULL;
 }
@@ -94,7 +84,7 @@ static plumb_error *strip(editor *e, const void *context)
 plumb_error *plumb_model_strip(const plumb_model *model, const plumb_weight_options *options,
                                plumb_model **out)
 {
-    return edit_weights(model, strip, options, out);
+    return weight_pass_run(model, strip, options, out);
 }
 
 /* Wide integers are likely to be indices, and stay 0. */
@@ -126,27 +116,24 @@ static plumb_error *refill(editor *e, onnx_tensor *weight, int axis)
     return weight_set(e->model, weight, tensor);
 }
 
-static plumb_error *reconstruct(editor *e, const void *context)
+static plumb_error *reconstruct(const weight_pass *pass)
 {
-    const plumb_weight_options *options = context;
+    editor *e = pass->e;
     span *doc = &e->model->proto->doc;
     size_t filled = 0, left = 0;
-    bool *excluded;
-    int *axes;
-    TRY(excluded_weights(e, options, &excluded));
-    TRY(sparsity_axes(&e->pool, e->program, &axes));
     for (size_t i = 0; i < e->program->slots.count; i++) {
         onnx_tensor *weight = e->program->slots.items[i]->weight;
         if (!weight || !is_stripped(weight))
             continue;
-        TRY(error_if_stopped(options->stop));
-        ++*(excluded[i] ? &left : &filled);
-        if (!excluded[i])
-            TRY(plumb_error_wrap(refill(e, weight, axes[i]), "weight '%s'", weight->name));
+        TRY(error_if_stopped(pass->options.stop));
+        left += pass->excluded[i];
+ filled += !pass->excluded[i];
+        if (!pass->excluded[i])
+            TRY(plumb_error_wrap(refill(e, weight, pass->axes[i]), "weight '%s'", weight->name));
     }
-    if (!left && ends_with(*doc, MARK))
-        doc->size -= strlen(MARK) + ends_with(*doc, "-" MARK);
-    observe_log(options->observer, filled ? PLUMB_LOG_INFO : PLUMB_LOG_WARNING,
+    if (!left && ends_with(*doc, STRIPPED_MARK))
+        doc->size -= strlen(STRIPPED_MARK) + ends_with(*doc, "-" STRIPPED_MARK);
+    observe_log(pass->options.observer, filled ? PLUMB_LOG_INFO : PLUMB_LOG_WARNING,
                 "Filled %zu stripped weight%s with random numbers", filled, text_plural(filled));
     return NULL;
 }
@@ -154,5 +141,5 @@ static plumb_error *reconstruct(editor *e, const void *context)
 plumb_error *plumb_model_reconstruct(const plumb_model *model, const plumb_weight_options *options,
                                      plumb_model **out)
 {
-    return edit_weights(model, reconstruct, options, out);
+    return weight_pass_run(model, reconstruct, options, out);
 }

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "graph/graphdef.h"
-#include "graph/rewrite.h"
+#include "graph/light.h"
 #include "runner/locate.h"
 #include "runner/runner.h"
 

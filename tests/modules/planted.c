@@ -18,7 +18,7 @@
 
 #include "base/writer.h"
 #include "graph/build.h"
-#include "graph/rewrite.h"
+#include "graph/light.h"
 #include "passes/insert.h"
 #include "runner/host.h"
 

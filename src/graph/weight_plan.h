@@ -1,6 +1,6 @@
 /* Writing a model with its weights somewhere else, and without changing it. */
-#ifndef GRAPH_REWRITE_H
-#define GRAPH_REWRITE_H
+#ifndef GRAPH_WEIGHT_PLAN_H
+#define GRAPH_WEIGHT_PLAN_H
 
 #include "graph/model.h"
 
@@ -12,11 +12,11 @@ typedef struct {
 } weight_plan;
 
 /* Starts with all weights inside the model, but for external data that was left unopened. */
-plumb_error *plan_new(arena *pool, const plumb_model *model, weight_plan *out);
-plumb_error *plan_outside(weight_plan *plan, const onnx_tensor *tensor, const char *location,
+plumb_error *weight_plan_new(arena *pool, const plumb_model *model, weight_plan *out);
+plumb_error *weight_plan_outside(weight_plan *plan, const onnx_tensor *tensor, const char *location,
                           uint64_t offset, uint64_t length);
 /* Returns the size. With `take` NULL it only counts. */
-uint64_t plan_encode(const weight_plan *plan, byte_sink *take, void *sink);
+uint64_t weight_plan_encode(const weight_plan *plan, byte_sink *take, void *sink);
 
 typedef LIST(const onnx_tensor *) weight_list;
 
@@ -25,17 +25,5 @@ typedef LIST(const onnx_tensor *) weight_list;
 plumb_error *model_movable_weights(arena *pool, const plumb_model *model, weight_list *out);
 
 enum { PROTOBUF_LIMIT = INT32_MAX };
-
-/* A graph whose large weights point back into the files that they were loaded from. */
-typedef struct {
-    span graph;
-    const char *data_dir;
-    const char *path; /* Only if staged. */
-} light_graph;
-
-/* `staged` also makes a private folder that holds the graph as a file, with links to its data or
- * copies of it. The arena owns it all. */
-plumb_error *model_light_graph(arena *pool, const plumb_model *model, bool staged,
-                               light_graph *out);
 
 #endif

@@ -1,8 +1,8 @@
-#include "graph/rewrite.h"
-
-#include "graph/graphdef.h"
+#include "graph/weight_plan.h"
 
 #include <inttypes.h>
+
+#include "graph/graphdef.h"
 
 static plumb_error *emptied_copy(weight_plan *plan, const onnx_tensor *tensor, onnx_tensor **out)
 {
@@ -14,7 +14,7 @@ static plumb_error *emptied_copy(weight_plan *plan, const onnx_tensor *tensor, o
     return NULL;
 }
 
-plumb_error *plan_new(arena *pool, const plumb_model *model, weight_plan *out)
+plumb_error *weight_plan_new(arena *pool, const plumb_model *model, weight_plan *out)
 {
     TRY(model_require_onnx(model));
     *out = (weight_plan){pool, model};
@@ -40,7 +40,7 @@ static plumb_error *add_entry(arena *pool, onnx_tensor *tensor, const char *key,
     return LIST_ADD(pool, &tensor->external, entry);
 }
 
-plumb_error *plan_outside(weight_plan *plan, const onnx_tensor *tensor, const char *location,
+plumb_error *weight_plan_outside(weight_plan *plan, const onnx_tensor *tensor, const char *location,
                           uint64_t offset, uint64_t length)
 {
     onnx_tensor *outside;
@@ -82,7 +82,7 @@ static void take_and_evict(void *context, span bytes)
     }
 }
 
-uint64_t plan_encode(const weight_plan *plan, byte_sink *take, void *sink)
+uint64_t weight_plan_encode(const weight_plan *plan, byte_sink *take, void *sink)
 {
     encoding e = {plan, take, sink};
     return pb_encode(&(pb_encoder){take ? take_and_evict : NULL, &e, stand_in_for, &e},

@@ -65,7 +65,7 @@ static bool match_step(const lowering *w, const char *pattern, op_step *step, ma
     return false;
 }
 
-bool pattern_match(const lowering *w, const char *pattern, op_step *root, matching *out)
+bool fuse_match(const lowering *w, const char *pattern, op_step *root, matching *out)
 {
     *out = (matching){0};
     if (!match_step(w, pattern, root, out))

@@ -2,19 +2,14 @@
 
 #include "base/memory.h"
 
-static const char *vformat(arena *pool, const char *format, va_list args)
-{
-    buffer text = {0};
-    buffer_vprintf(&text, format, args);
-    return buffer_finish(&text, pool);
-}
-
 plumb_error *diagnosis_say(plumb_diagnosis *d, const char **text, const char *format, ...)
 {
+    buffer said = {0};
     va_list args;
     va_start(args, format);
-    *text = vformat(&d->pool, format, args);
+    buffer_vprintf(&said, format, args);
     va_end(args);
+    *text = buffer_finish(&said, &d->pool);
     return *text ? NULL : error_no_memory();
 }
 
@@ -22,9 +17,9 @@ plumb_error *diagnosis_hint(plumb_diagnosis *d, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    const char *text = vformat(&d->pool, format, args);
+    plumb_error *err = names_add_vprintf(&d->pool, &d->hints, format, args);
     va_end(args);
-    return text ? LIST_ADD(&d->pool, &d->hints, text) : error_no_memory();
+    return err;
 }
 
 void plumb_diagnosis_free(plumb_diagnosis *diagnosis)

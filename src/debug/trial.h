@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "debug/dispatch.h"
+#include "debug/cluster/dispatch.h"
 #include "format/replay.h"
 
 typedef enum { TRIAL_GOOD, TRIAL_BAD, TRIAL_REFUSED, TRIAL_CRASHED, TRIAL_HUNG } trial_outcome;

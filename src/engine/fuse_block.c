@@ -122,7 +122,8 @@ plumb_error *fuse_norm(lowering *w, op_step *step)
     if (!centred && !step_is(step, "RMSNormalization") &&
         !step_is(step, "SimplifiedLayerNormalization"))
         return fuse_decomposed_norm(w, step);
-    unsigned axes = axes_from(node_int(step->node, "axis", -1), type_of(w, step->in.items[0])->rank);
+    unsigned axes =
+        axes_from(node_int(step->node, "axis", -1), type_of(w, step->in.items[0])->rank);
     for (size_t i = 1; i < step->in.count; i++)
         if (step->in.items[i] && !spans_axes(w, step->in.items[i], step->in.items[0], axes))
             return NULL;

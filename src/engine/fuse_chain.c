@@ -139,10 +139,10 @@ bool step_is_elementwise(const lowering *w, const op_step *step)
     if (step->flags & OP_QUANTIZES)
         return !node_int(step->node, "block_size", 0) && !node_int(step->node, "precision", 0) &&
                is_float(type_of(w, step->in.items[1])->dtype) &&
-               (is_float(out)
-                    ? dtype_is_integer(in) || has_float8(w, in)
-                    : is_float(in) && ((dtype_is_integer(out) && dtype_of(out)->bits <= 16) ||
-                                       (has_float8(w, out) && node_int(step->node, "saturate", 1))));
+               (is_float(out) ? dtype_is_integer(in) || has_float8(w, in)
+                              : is_float(in) &&
+                                    ((dtype_is_integer(out) && dtype_of(out)->bits <= 16) ||
+                                     (has_float8(w, out) && node_int(step->node, "saturate", 1))));
     /* In float32, a large odd exponent would turn even. */
     double power;
     if (row->op == PLUMB_OP_POW && !value_is_float(type_of(w, step->in.items[1])) &&

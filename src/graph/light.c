@@ -96,7 +96,7 @@ static plumb_error *point_back(weight_plan *plan, bool staged, const char **fold
         else
             location = file->path + strlen(*folder) + ((*folder)[1] != 0);
         TRY(weight_plan_outside(plan, weights.items[i], location,
-                         (uint64_t)(bytes.data - file->bytes->data), bytes.size));
+                                (uint64_t)(bytes.data - file->bytes->data), bytes.size));
     }
     return NULL;
 }

@@ -56,9 +56,9 @@ static plumb_error *point_outside(saver *s, const onnx_tensor *tensor, uint64_t 
     TRY(weight_plan_outside(&s->plan, tensor, s->data_name, offset, size));
     if (!s->interim_folder)
         return NULL;
-    return weight_plan_outside(&s->interim, tensor,
-                        arena_printf(&s->pool, "%s/%s", path_name(s->interim_folder), s->data_name),
-                        offset, size);
+    return weight_plan_outside(
+        &s->interim, tensor,
+        arena_printf(&s->pool, "%s/%s", path_name(s->interim_folder), s->data_name), offset, size);
 }
 
 static plumb_error *move_out(saver *s, const onnx_tensor *tensor)

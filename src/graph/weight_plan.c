@@ -41,7 +41,7 @@ static plumb_error *add_entry(arena *pool, onnx_tensor *tensor, const char *key,
 }
 
 plumb_error *weight_plan_outside(weight_plan *plan, const onnx_tensor *tensor, const char *location,
-                          uint64_t offset, uint64_t length)
+                                 uint64_t offset, uint64_t length)
 {
     onnx_tensor *outside;
     TRY(emptied_copy(plan, tensor, &outside));

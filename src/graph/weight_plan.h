@@ -14,7 +14,7 @@ typedef struct {
 /* Starts with all weights inside the model, but for external data that was left unopened. */
 plumb_error *weight_plan_new(arena *pool, const plumb_model *model, weight_plan *out);
 plumb_error *weight_plan_outside(weight_plan *plan, const onnx_tensor *tensor, const char *location,
-                          uint64_t offset, uint64_t length);
+                                 uint64_t offset, uint64_t length);
 /* Returns the size. With `take` NULL it only counts. */
 uint64_t weight_plan_encode(const weight_plan *plan, byte_sink *take, void *sink);
 

@@ -27,7 +27,8 @@ plumb_error *edit_copy(const plumb_model *model, pass_function *pass, const void
 /* A convolution or a matrix product. */
 static inline bool step_is_product(const op_step *step)
 {
-    return step_is(step, "Conv") || step_is(step, "ConvTranspose") || step_is(step, "Gemm") || step_is(step, "MatMul");
+    return step_is(step, "Conv") || step_is(step, "ConvTranspose") || step_is(step, "Gemm") ||
+           step_is(step, "MatMul");
 }
 
 /* A tensor of the main graph, or an error that suggests one. */

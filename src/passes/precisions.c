@@ -2,8 +2,8 @@
 #include <fnmatch.h>
 
 #include "base/ascii.h"
-#include "passes/passes.h"
 #include "base/text.h"
+#include "passes/passes.h"
 
 static bool step_is_named(const op_step *step, const char *pattern)
 {

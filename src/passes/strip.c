@@ -127,7 +127,7 @@ static plumb_error *reconstruct(const weight_pass *pass)
             continue;
         TRY(error_if_stopped(pass->options.stop));
         left += pass->excluded[i];
- filled += !pass->excluded[i];
+        filled += !pass->excluded[i];
         if (!pass->excluded[i])
             TRY(plumb_error_wrap(refill(e, weight, pass->axes[i]), "weight '%s'", weight->name));
     }

@@ -38,7 +38,8 @@ static plumb_error *set_up_and_run(editor *e, const void *context)
     return asked->body(&pass);
 }
 
-plumb_error *weight_pass_run(const plumb_model *model, weight_pass_body *body, const plumb_weight_options *options, plumb_model **out)
+plumb_error *weight_pass_run(const plumb_model *model, weight_pass_body *body,
+                             const plumb_weight_options *options, plumb_model **out)
 {
     request asked = {body};
     *out = NULL;

@@ -15,7 +15,9 @@ typedef struct {
 
 typedef plumb_error *weight_pass_body(const weight_pass *pass);
 
-/* Runs the body on a copy of a model, which the caller then owns. Excluding a name that no weight has is an error. */
-plumb_error *weight_pass_run(const plumb_model *model, weight_pass_body *body, const plumb_weight_options *options, plumb_model **out);
+/* Runs the body on a copy of a model, which the caller then owns. Excluding a name that no weight
+ * has is an error. */
+plumb_error *weight_pass_run(const plumb_model *model, weight_pass_body *body,
+                             const plumb_weight_options *options, plumb_model **out);
 
 #endif

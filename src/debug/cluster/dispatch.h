@@ -1,12 +1,17 @@
-/* A search's end of its errands: it writes the orders, has the caller's executor deliver them, and
- * reads the replies. site.c is the other end. Threads may share a dispatcher.
+/* Running a search's trials on other machines. The words are those of plumb/cluster.h.
+ *
+ * An errand is one run of a runner or of a check. For each, the dispatcher writes an order, which
+ * is a file with the graph, the inputs and what to do. The caller's executor, such as Ray, takes
+ * that to a site (site.c), which is a process that runs it and writes a reply. Large weights are in
+ * neither file: see shared_weights.h. Threads may share a dispatcher.
  *
  * What goes wrong on the way is PLUMB_IO, which no search takes for the outcome of a trial. */
-#ifndef DEBUG_DISPATCH_H
-#define DEBUG_DISPATCH_H
+#ifndef DEBUG_CLUSTER_DISPATCH_H
+#define DEBUG_CLUSTER_DISPATCH_H
 
 #include "base/command.h"
-#include "plumb/debug.h"
+#include "debug/check_files.h"
+#include "debug/cluster/site.h"
 #include "runner/runner.h"
 
 typedef struct dispatcher dispatcher;
@@ -29,25 +34,10 @@ plumb_error *dispatch_once(dispatcher *d, arena *pool, remote_run *run, const pl
 /* As tactic_memory_about, for the engine that was built first. NULL if that is not known. */
 const char *dispatch_layer_of(const dispatcher *d, const char *node);
 
-/* What a check is given. The first two may be NULL. */
-typedef struct {
-    const plumb_model *candidate;
-    const plumb_data *inputs;
-    const char *inputs_path;
-    const char *info; /* What goes into its file about the iteration. The checker writes it. */
-} check_subject;
-
-/* Writes the files that a check reads. `info_path` may be NULL. */
-plumb_error *check_files_save(const check_subject *subject, const char *candidate,
-                              const char *info_path);
-
 /* Runs a check, and puts its artifacts where it would have left them here. A function's answer is
  * the exit code 0 or 1. With `out` NULL, the reply is only kept for the next call that asks the
  * same. `label` tells calls apart that have no candidate. */
 plumb_error *dispatch_check(dispatcher *d, arena *pool, const plumb_debug_check *check,
                             const check_subject *subject, const char *label, command_end *out);
-
-plumb_error *site_run_with(const runner_registry *registry, plumb_site *site,
-                           const plumb_site_options *options);
 
 #endif

@@ -1,4 +1,4 @@
-#include "debug/shipping.h"
+#include "debug/cluster/shared_weights.h"
 
 #include "base/digest.h"
 #include "base/path.h"
@@ -32,7 +32,7 @@ static plumb_error *weight_key(arena *pool, const onnx_tensor *tensor, const cha
 }
 
 typedef struct {
-    weight_depot *depot;
+    shared_weights *all;
     writer *file;
     const char *path;
 } packing;
@@ -47,39 +47,38 @@ static plumb_error *close_file(packing *p)
 
 static plumb_error *store(packing *p, const onnx_tensor *tensor, const char *key)
 {
-    weight_depot *depot = p->depot;
+    shared_weights *all = p->all;
     plumb_tensor *value;
     if (p->file && writer_offset(p->file) >= FULL_FILE)
         TRY(close_file(p));
     if (!p->file) {
-        p->path = arena_printf(&depot->pool, "%s/weights-%zu", depot->folder, depot->files++);
+        p->path = arena_printf(&all->pool, "%s/weights-%zu", all->folder, all->files++);
         TRY(p->path ? writer_open(p->path, &p->file) : error_no_memory());
     }
     writer_align(p->file, 64);
-    shipped_weight weight = {p->path, writer_offset(p->file), onnx_tensor_size(tensor)};
+    shared_weight weight = {p->path, writer_offset(p->file), onnx_tensor_size(tensor)};
     TRY(onnx_tensor_value(tensor, &value));
     plumb_error *err = tensor_stream(value, writer_take, p->file);
     plumb_tensor_free(value);
     TRY(err);
-    TRY(LIST_ADD(&depot->pool, &depot->weights, weight));
-    key = arena_string(&depot->pool, key);
-    return key ? map_set(&depot->pool, &depot->places, key, depot->weights.count - 1)
-               : error_no_memory();
+    TRY(LIST_ADD(&all->pool, &all->weights, weight));
+    key = arena_string(&all->pool, key);
+    return key ? map_set(&all->pool, &all->places, key, all->weights.count - 1) : error_no_memory();
 }
 
 static plumb_error *point_at_files(packing *p, const weight_list *weights, const char **keys,
                                    weight_plan *plan, name_list *shared)
 {
-    const weight_depot *depot = p->depot;
+    const shared_weights *all = p->all;
     name_map listed = {0};
     for (size_t i = 0; i < weights->count; i++) {
         if (!keys[i])
             continue;
-        if (!map_has(&depot->places, keys[i]))
+        if (!map_has(&all->places, keys[i]))
             TRY(store(p, weights->items[i], keys[i]));
-        shipped_weight weight = depot->weights.items[map_get(&depot->places, keys[i])];
+        shared_weight weight = all->weights.items[map_get(&all->places, keys[i])];
         TRY(weight_plan_outside(plan, weights->items[i], path_name(weight.file), weight.offset,
-                         weight.size));
+                                weight.size));
         if (!map_has(&listed, weight.file))
             TRY(LIST_ADD(plan->pool, shared, weight.file));
         TRY(map_set(plan->pool, &listed, weight.file, 0));
@@ -87,10 +86,10 @@ static plumb_error *point_at_files(packing *p, const weight_list *weights, const
     return close_file(p);
 }
 
-plumb_error *ship_model(weight_depot *depot, const plumb_model *model, cluster_file *file,
-                        name_list *shared)
+plumb_error *order_put_model(shared_weights *all, const plumb_model *model, cluster_file *file,
+                             name_list *shared)
 {
-    packing p = {depot};
+    packing p = {all};
     weight_list weights;
     weight_plan plan;
     plumb_tensor *graph;
@@ -102,9 +101,9 @@ plumb_error *ship_model(weight_depot *depot, const plumb_model *model, cluster_f
     for (size_t i = 0; i < weights.count; i++)
         if (weights.items[i]->file && onnx_tensor_size(weights.items[i]) >= SMALLEST_SHARED)
             TRY(weight_key(file->pool, weights.items[i], &keys[i]));
-    pthread_mutex_lock(&depot->lock);
+    pthread_mutex_lock(&all->lock);
     plumb_error *err = point_at_files(&p, &weights, keys, &plan, shared);
-    pthread_mutex_unlock(&depot->lock);
+    pthread_mutex_unlock(&all->lock);
     writer_free(p.file);
     TRY(plumb_error_wrap(err, "putting the weights aside (TMPDIR says where)"));
     int64_t size = (int64_t)weight_plan_encode(&plan, NULL, NULL);
@@ -117,7 +116,7 @@ plumb_error *ship_model(weight_depot *depot, const plumb_model *model, cluster_f
     return cluster_file_end(file);
 }
 
-plumb_error *receive_model(cluster_file *file, const char *shared_dir, plumb_model **out)
+plumb_error *order_get_model(cluster_file *file, const char *shared_dir, plumb_model **out)
 {
     span graph = cluster_file_bytes(file, "graph");
     *out = NULL;

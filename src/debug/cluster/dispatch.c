@@ -1,49 +1,49 @@
-#include "debug/dispatch.h"
+#include "debug/cluster/dispatch.h"
 
 #include <unistd.h>
 
 #include "base/path.h"
+#include "debug/cluster/shared_weights.h"
 #include "debug/search.h"
-#include "debug/shipping.h"
 #include "engine/naming.h"
 
 /* An engine's parts must take the tactics of its first build. So each site builds that once more,
  * from the first order and the tactics that came of it. */
 typedef struct {
     const char *spec;
-    name_list files; /* The order, the tactics, and the order's shared files. */
-    name_list nodes, layers;
-} primer;
+    name_list files;         /* The order, the tactics, and the order's shared files. */
+    name_list nodes, layers; /* Each node, and what dispatch_layer_of says of it. */
+} first_build;
 
 struct dispatcher {
     plumb_executor executor;
-    weight_depot depot; /* Its lock and its arena serve for the rest too. */
+    shared_weights weights; /* Its lock and its arena serve for the rest too. */
     atomic_size_t errands;
-    primer first;
-    name_list early_replies; /* NULL once it has been taken. */
-    name_map early_places;
+    first_build first;
+    name_list prefetched; /* Replies that no trial has asked for yet. NULL once one has. */
+    name_map prefetched_places;
 };
 
 static void release_dispatcher(void *object)
 {
     dispatcher *d = object;
-    arena_free(&d->depot.pool);
-    pthread_mutex_destroy(&d->depot.lock);
+    arena_free(&d->weights.pool);
+    pthread_mutex_destroy(&d->weights.lock);
 }
 
 plumb_error *dispatcher_new(arena *pool, const plumb_executor *executor, dispatcher **out)
 {
     TRY(ARENA_NEW(pool, *out, 1));
     dispatcher *d = *out;
-    d->depot.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    d->weights.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     TRY(arena_own(pool, release_dispatcher, d));
     TRY(options_copy(&d->executor, sizeof d->executor, executor));
     if (!d->executor.run)
         return error_invalid("an executor needs a function that runs its errands");
-    return scratch_new(&d->depot.pool, &d->depot.folder);
+    return scratch_new(&d->weights.pool, &d->weights.folder);
 }
 
-static plumb_error *as_trouble(plumb_error *err)
+static plumb_error *as_io_error(plumb_error *err)
 {
     if (!err || error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED)
         return err;
@@ -61,8 +61,8 @@ static plumb_error *errand_begin(dispatcher *d, arena *pool, const plumb_model *
                                  const plumb_data *inputs, errand *out)
 {
     size_t number = d->errands++;
-    *out = (errand){d, .order_path = arena_printf(pool, "%s/order-%zu", d->depot.folder, number),
-                    arena_printf(pool, "%s/reply-%zu", d->depot.folder, number)};
+    *out = (errand){d, .order_path = arena_printf(pool, "%s/order-%zu", d->weights.folder, number),
+                    arena_printf(pool, "%s/reply-%zu", d->weights.folder, number)};
     if (!out->order_path || !out->reply_path)
         return error_no_memory();
     TRY(cluster_file_new(pool, &out->order));
@@ -70,7 +70,7 @@ static plumb_error *errand_begin(dispatcher *d, arena *pool, const plumb_model *
         TRY(plumb_data_add_series(out->order.data, "inputs"));
         TRY(data_extend(out->order.data, inputs->series.items));
     }
-    return model ? ship_model(&d->depot, model, &out->order, &out->shared) : NULL;
+    return model ? order_put_model(&d->weights, model, &out->order, &out->shared) : NULL;
 }
 
 static plumb_error *deliver(errand *e)
@@ -94,12 +94,12 @@ static plumb_error *read_reply(errand *e, plumb_error **failure)
     return NULL;
 }
 
-static plumb_error *name_primer(errand *e, const char *spec)
+static plumb_error *refer_to_first_build(errand *e, const char *spec)
 {
-    const primer *first = &e->d->first;
+    const first_build *first = &e->d->first;
     if (!first->spec || strcmp(first->spec, spec) != 0)
         return NULL;
-    cluster_file_put_text(&e->order, "primer", path_name(first->files.items[0]));
+    cluster_file_put_text(&e->order, "first order", path_name(first->files.items[0]));
     cluster_file_put_text(&e->order, "tactics", path_name(first->files.items[1]));
     for (size_t i = 0, own = e->shared.count; i < first->files.count; i++) {
         bool listed = false;
@@ -111,17 +111,18 @@ static plumb_error *name_primer(errand *e, const char *spec)
     return NULL;
 }
 
-static plumb_error *keep_primer(errand *e, const char *spec)
+static plumb_error *keep_first_build(errand *e, const char *spec)
 {
-    arena *pool = &e->d->depot.pool;
+    arena *pool = &e->d->weights.pool;
     span tactics = cluster_file_bytes(&e->reply, "tactics");
     runner_spec parsed;
     if (!tactics.data || e->d->first.spec)
         return cluster_file_end(&e->reply);
-    primer first = {arena_string(pool, spec), .nodes = cluster_file_names(&e->reply, "nodes", pool),
-                    cluster_file_names(&e->reply, "layers", pool)};
+    first_build first = {arena_string(pool, spec),
+                         .nodes = cluster_file_names(&e->reply, "nodes", pool),
+                         cluster_file_names(&e->reply, "layers", pool)};
     const char *order = arena_string(pool, e->order_path),
-               *path = arena_printf(pool, "%s/tactics.json", e->d->depot.folder);
+               *path = arena_printf(pool, "%s/tactics.json", e->d->weights.folder);
     TRY(cluster_file_end(&e->reply));
     TRY(first.spec && order && path ? file_save(path, tactics.data, tactics.size)
                                     : error_no_memory());
@@ -137,12 +138,13 @@ static plumb_error *keep_primer(errand *e, const char *spec)
     return NULL;
 }
 
+/* Calls `body` under the dispatcher's lock. */
 static plumb_error *locked(errand *e, plumb_error *(*body)(errand *, const char *),
                            const char *text)
 {
-    pthread_mutex_lock(&e->d->depot.lock);
+    pthread_mutex_lock(&e->d->weights.lock);
     plumb_error *err = body(e, text);
-    pthread_mutex_unlock(&e->d->depot.lock);
+    pthread_mutex_unlock(&e->d->weights.lock);
     return err;
 }
 
@@ -154,12 +156,13 @@ const char *dispatch_layer_of(const dispatcher *d, const char *node)
     return NULL;
 }
 
+/* Takes both. `err` is the errand's own, and `failure` the runner's or the check's. */
 static plumb_error *errand_end(errand *e, plumb_error *err, plumb_error *failure)
 {
     if (e->order_path)
         unlink(e->order_path);
     err = error_first(err, error_first(cluster_file_end(&e->order), cluster_file_end(&e->reply)));
-    return error_first(as_trouble(err), failure);
+    return error_first(as_io_error(err), failure);
 }
 
 /* Of the files that a spec may name, this one decides what there is to find. */
@@ -185,10 +188,10 @@ static plumb_error *collect(errand *e, remote_run *run, const char *name, plumb_
     cluster_file_put_text(&e->order, "spec", run->spec);
     cluster_file_put(&e->order, "timeout", &run->timeout_s, sizeof run->timeout_s);
     TRY(put_replay(e, run));
-    TRY(locked(e, name_primer, run->spec));
+    TRY(locked(e, refer_to_first_build, run->spec));
     TRY(deliver(e));
     TRY(read_reply(e, failure));
-    TRY(locked(e, keep_primer, run->spec));
+    TRY(locked(e, keep_first_build, run->spec));
     if (*failure)
         return NULL;
     run->ran = (plumb_runner){.runtime = cluster_file_text(&e->reply, "runtime", pool),
@@ -226,26 +229,27 @@ plumb_error *dispatch_once(dispatcher *d, arena *pool, remote_run *run, const pl
     return NULL;
 }
 
-static plumb_error *keep_early(errand *e, const char *key)
+static plumb_error *keep_prefetched(errand *e, const char *key)
 {
     dispatcher *d = e->d;
-    arena *pool = &d->depot.pool;
+    arena *pool = &d->weights.pool;
     const char *path = arena_string(pool, e->reply_path);
-    TRY(path && (key = arena_string(pool, key)) ? LIST_ADD(pool, &d->early_replies, path)
+    TRY(path && (key = arena_string(pool, key)) ? LIST_ADD(pool, &d->prefetched, path)
                                                 : error_no_memory());
-    return map_set(pool, &d->early_places, key, d->early_replies.count - 1);
+    return map_set(pool, &d->prefetched_places, key, d->prefetched.count - 1);
 }
 
-static plumb_error *take_early(errand *e, const char *key)
+static plumb_error *take_prefetched(errand *e, const char *key)
 {
-    size_t place = map_get(&e->d->early_places, key);
-    if (place != NOT_FOUND && e->d->early_replies.items[place]) {
-        e->reply_path = e->d->early_replies.items[place];
-        e->d->early_replies.items[place] = NULL;
+    size_t place = map_get(&e->d->prefetched_places, key);
+    if (place != NOT_FOUND && e->d->prefetched.items[place]) {
+        e->reply_path = e->d->prefetched.items[place];
+        e->d->prefetched.items[place] = NULL;
     }
     return NULL;
 }
 
+/* Writes the order. Equal checks of equal candidates get equal keys. */
 static plumb_error *describe_check(errand *e, const plumb_debug_check *check,
                                    const check_subject *subject, const char *label,
                                    const char **key)
@@ -271,11 +275,11 @@ static plumb_error *ask_site(errand *e, const plumb_debug_check *check, const ch
 {
     cluster_file *file = &e->reply;
     const char *own_reply = e->reply_path;
-    TRY(locked(e, take_early, key));
+    TRY(locked(e, take_prefetched, key));
     if (e->reply_path == own_reply)
         TRY(deliver(e));
     if (!out)
-        return locked(e, keep_early, key);
+        return locked(e, keep_prefetched, key);
     TRY(read_reply(e, failure));
     if (*failure)
         return NULL;

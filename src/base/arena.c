@@ -156,3 +156,11 @@ bool list_reserve(arena *pool, void *list, size_t item_size)
     memcpy(list, &any, sizeof any);
     return true;
 }
+
+bool names_contain(plumb_names names, const char *name)
+{
+    for (size_t i = 0; i < names.count; i++)
+        if (strcmp(names.items[i], name) == 0)
+            return true;
+    return false;
+}

@@ -49,6 +49,9 @@ typedef LIST(const char *) name_list;
 /* Makes room for one more item in any LIST. */
 bool list_reserve(arena *pool, void *list, size_t item_size);
 
+/* Looks at each in turn. For many look-ups there is base/map.h. */
+bool names_contain(plumb_names names, const char *name);
+
 static inline plumb_names names_of(const name_list *list)
 {
     return (plumb_names){list->items, list->count};

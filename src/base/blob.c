@@ -44,8 +44,7 @@ plumb_error *blob_new(size_t size, blob **out)
         void *data = memory_zeroed(1, size);
         return data ? blob_adopt(BLOB_HEAP, data, size, out) : error_no_memory();
     }
-    /* The kernel would grant it, and then kill the process when it is filled. */
-    if (size >= 256 << 20 && size > memory_available())
+    if (memory_lacks(size))
         return plumb_error_new(PLUMB_NO_MEMORY,
                                "%.1f GB are needed, and the machine has %.1f GB free",
                                (double)size / 1e9, (double)memory_available() / 1e9);

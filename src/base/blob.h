@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/ascii.h"
 
 /* Borrowed bytes. */
 typedef struct {
@@ -69,7 +70,7 @@ static inline bool span_starts(span bytes, const char *prefix)
 static inline bool span_is_word(span bytes, const char *word)
 {
     return bytes.size == strlen(word) &&
-           strncasecmp((const char *)bytes.data, word, bytes.size) == 0;
+           ascii_strncasecmp((const char *)bytes.data, word, bytes.size) == 0;
 }
 
 /* A little-endian number of up to 8 bytes, at any alignment. */

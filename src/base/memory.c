@@ -79,6 +79,12 @@ size_t memory_available(void)
     return left_under(RLIMIT_AS, "VmSize:", left_under(RLIMIT_DATA, "VmData:", MIN(allowed, left)));
 }
 
+bool memory_lacks(size_t size)
+{
+    enum { SMALLEST_CHECKED = 256 << 20 };
+    return size >= SMALLEST_CHECKED && size > memory_available();
+}
+
 void memory_prefer_huge_pages(void *block, size_t size)
 {
     const size_t huge = 2 << 20, skipped = (huge - (uintptr_t)block % huge) % huge;

@@ -2,6 +2,7 @@
 #ifndef BASE_MEMORY_H
 #define BASE_MEMORY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 void *memory_alloc(size_t size); /* Not cleared. */
@@ -18,5 +19,8 @@ size_t memory_installed(void);
 size_t memory_total(void);
 /* What this process could still get: the least that the kernel, its cgroup and `ulimit` leave. */
 size_t memory_available(void);
+/* Whether so many bytes are more than that. The kernel would grant them, and then kill the process
+ * that fills them. Asking takes some time, so a small size is taken to fit. */
+bool memory_lacks(size_t size);
 
 #endif

@@ -18,12 +18,14 @@ bool path_same_file(const char *a, const char *b);
 bool path_is_inside(const char *path, const char *folder);
 /* The same file from any working directory. It need not exist, and may itself be a link. */
 plumb_error *path_absolute(arena *pool, const char *path, const char **out);
-/* Removes as much of a folder as it can, and follows no link. */
+/* Removes as much of a folder as it can, and follows no link. A signal handler may call it. */
 void path_remove_folder(const char *path);
 /* Like `mkdir -p`. */
 plumb_error *path_make_folders(const char *path);
 /* The paths that match, in version order (2 before 10). `folder` is taken literally. */
 plumb_error *path_glob(arena *pool, const char *folder, const char *pattern, name_list *out);
+
+/* scratch.c */
 
 /* A temporary file or folder is locked while `fd` is open, so what a killed process left can be
  * told from what is in use. False if `path` was taken for abandoned just before. */

@@ -368,6 +368,13 @@ plumb_error *file_save(const char *path, const void *bytes, size_t size)
     return plumb_error_wrap(err, "saving %s", path);
 }
 
+plumb_error *buffer_save(buffer *text, const char *path)
+{
+    plumb_error *err = text->failed ? error_no_memory() : file_save(path, text->data, text->size);
+    buffer_free(text);
+    return err;
+}
+
 plumb_error *file_check_writable(const char *path)
 {
     struct stat status;

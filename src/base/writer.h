@@ -2,7 +2,7 @@
 #ifndef BASE_WRITER_H
 #define BASE_WRITER_H
 
-#include "base/blob.h"
+#include "base/buffer.h"
 
 typedef struct writer writer;
 
@@ -28,6 +28,8 @@ plumb_error *writer_flush(writer *file);
 plumb_error *writer_commit(writer *file);
 
 plumb_error *file_save(const char *path, const void *bytes, size_t size);
+/* Saves the text, unless memory ran out for it, and frees the buffer. */
+plumb_error *buffer_save(buffer *text, const char *path);
 /* Makes `to` another name of `from`, or else a copy of it, in the place of any old file. */
 plumb_error *file_link(const char *from, const char *to);
 /* To a new file, sharing its blocks where the file system can. */

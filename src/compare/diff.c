@@ -258,7 +258,7 @@ static void scan_chunk(void *context, size_t index, int thread)
 static plumb_error *judge_where_they_are(arena *pool, tensor_diff *diff)
 {
     const tensor_pair *pair = &diff->pair;
-    const remote *a = pair->a->remote, *b = pair->b->remote;
+    const device_bytes *a = pair->a->on_device, *b = pair->b->on_device;
     plumb_sums sums;
     if (diff->kind != DIFF_VALUES || !a || !b || strcmp(a->memory, b->memory) != 0)
         return NULL;

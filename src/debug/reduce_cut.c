@@ -1,6 +1,7 @@
 /* The ways to make a candidate smaller. */
 #include "debug/reduce.h"
 #include "debug/rounding.h"
+#include "verify/stopped.h"
 
 /* Without its optimizer, ONNX Runtime is seldom what the search is about. */
 static const char *const usual_runners[] = {"onnxrt:opt=none", "ref"};
@@ -21,8 +22,7 @@ static plumb_error *run_marked(search *s, reducible *r)
                                  &(plumb_marks){sizeof(plumb_marks), .names = names_of(&names)}));
     for (size_t i = 0; i < runners.count; i++) {
         plumb_error *err = search_collect(s, 0, runners.items[i], marked, r->inputs, &r->values);
-        if (!err || s->options.runners.count || error_is_out_of_memory(err) ||
-            plumb_error_code(err) == PLUMB_STOPPED)
+        if (!err || s->options.runners.count || error_ends_check(err))
             return plumb_error_wrap(err, "%s cannot give the model's tensors", runners.items[i]);
         if (i + 1 == runners.count)
             observe_log(s->observer, PLUMB_LOG_WARNING,

@@ -8,6 +8,7 @@
 #include "debug/part.h"
 #include "debug/rounding.h"
 #include "debug/watch.h"
+#include "verify/stopped.h"
 
 /* A mask's stand-in for infinity, which lowering turns into the type's largest number. */
 static const double STAND_IN = 1e30;
@@ -298,7 +299,7 @@ plumb_error *survey_layers(search *s, const plumb_model *model, const plumb_data
     }
     for (size_t i = 0; !err && (given = plumb_data_iteration(inputs, 0, i)); i++)
         err = run_watched(source.program, given, &s->running, watch, &v, NULL);
-    if (err && (error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED))
+    if (error_ends_check(err))
         return err;
     if (err)
         observe_log(

@@ -64,7 +64,7 @@ static plumb_error *upload(engine_run *r, const stage *s, const action *a)
         TRY(value_to_tensor(value, value->dtype, &tensor));
         TRY(tensor_keep(&r->pool, tensor));
     }
-    return r->e->api.upload(r->stream, pointer_of(a->at), bytes_of(tensor), a->size);
+    return r->e->api.upload(r->stream, pointer_of(a->at), tensor_plain_bytes(tensor), a->size);
 }
 
 static plumb_error *wait_for_stream(const engine_run *r, const stage *s)

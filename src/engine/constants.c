@@ -191,7 +191,6 @@ plumb_error *engine_infer_step(inference *found, const op_step *step)
 plumb_error *engine_infer(const plumb_engine *e, arena *pool, size_t profile, int bound,
                           inference **out)
 {
-    static const char *const names[] = {"min", "opt", "max"};
     op_value *inputs;
     TRY(profile_values(e, pool, profile, bound, &inputs));
     TRY(engine_start_inference(e, pool, inputs, NULL, out));
@@ -199,7 +198,8 @@ plumb_error *engine_infer(const plumb_engine *e, arena *pool, size_t profile, in
         const op_step *step = engine_steps(e)->items[i];
         plumb_error *err = step_varies(e, step) ? engine_infer_step(*out, step) : NULL;
         if (err && !e->any_shape)
-            err = plumb_error_wrap(err, "at the %s shapes of profile %zu", names[bound], profile);
+            err = plumb_error_wrap(err, "at the %s shapes of profile %zu", bound_names[bound],
+                                   profile);
         TRY(err);
     }
     return NULL;

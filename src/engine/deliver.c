@@ -114,9 +114,10 @@ static plumb_error *fill_from_host(engine_run *r, const op_value *value, plumb_b
     TRY(value_to_tensor(value, value->dtype, &tensor));
     plumb_error *err = NULL;
     if (b->on_device)
-        err = r->e->api.upload(r->stream, b->on_device->view.data, bytes_of(tensor), size);
+        err =
+            r->e->api.upload(r->stream, b->on_device->view.data, tensor_plain_bytes(tensor), size);
     else
-        memcpy(b->data, bytes_of(tensor), size);
+        memcpy(b->data, tensor_plain_bytes(tensor), size);
     plumb_tensor_free(tensor);
     return err;
 }

@@ -17,7 +17,7 @@ static bool describe_input(const layer_input *input, const op_frame *frame, plum
     if (!value_has_elements(&value) || (input->slot && value.rank != input->rank))
         return false;
     *out = operand_of(&value);
-    out->constant = constant ? constant->source.stored.data + constant->source.skip : NULL;
+    out->constant = constant ? tensor_plain_bytes(constant) : NULL;
     return operand_reform(out, input->form);
 }
 

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "engine/engine.h"
 
-static void release(remote *bytes)
+static void release(device_bytes *bytes)
 {
     plumb_device_buffer *b = (plumb_device_buffer *)bytes;
     if (!b->wrapped)
@@ -22,12 +22,13 @@ static plumb_error *transfer(space *s, bool up, void *to, const void *from, size
     return space_end(s, stream, (up ? s->api.upload : s->api.download)(stream, to, from, size));
 }
 
-static plumb_error *fetch(const remote *from, void *to, size_t size)
+static plumb_error *fetch(const device_bytes *from, void *to, size_t size)
 {
     return transfer(((const plumb_device_buffer *)from)->space, false, to, from->address, size);
 }
 
-static plumb_error *compare(const remote *either, const plumb_comparison *what, plumb_sums *out)
+static plumb_error *compare(const device_bytes *either, const plumb_comparison *what,
+                            plumb_sums *out)
 {
     space *s = ((const plumb_device_buffer *)either)->space;
     void *stream;
@@ -52,7 +53,7 @@ static plumb_error *measure(plumb_buffer *view, const int64_t *dims)
 
 static plumb_error *make_in(space *s, plumb_buffer view, bool wrapped, plumb_device_buffer **out)
 {
-    static const remote_methods methods = {fetch, compare, release};
+    static const device_bytes_methods methods = {fetch, compare, release};
     if (!(*out = memory_alloc(sizeof **out)))
         return error_no_memory();
     plumb_error *err = wrapped ? NULL : space_allocate(s, view.size, &view.data);
@@ -106,7 +107,7 @@ plumb_error *plumb_device_buffer_wait(const plumb_device_buffer *b)
 
 void plumb_device_buffer_free(plumb_device_buffer *b)
 {
-    remote_free(b ? &b->bytes : NULL);
+    device_bytes_free(b ? &b->bytes : NULL);
 }
 
 plumb_buffer plumb_device_buffer_view(const plumb_device_buffer *b)
@@ -151,12 +152,13 @@ plumb_error *plumb_device_buffer_download(const plumb_device_buffer *from, const
 
 plumb_error *plumb_device_buffer_tensor(const plumb_device_buffer *b, plumb_tensor **out)
 {
-    return tensor_of_remote(b->view.dtype, b->view.rank, b->view.dims, (remote *)&b->bytes, out);
+    return tensor_on_device(b->view.dtype, b->view.rank, b->view.dims, (device_bytes *)&b->bytes,
+                            out);
 }
 
 const plumb_device_buffer *plumb_tensor_device_buffer(const plumb_tensor *tensor)
 {
-    return (const plumb_device_buffer *)tensor->remote;
+    return (const plumb_device_buffer *)tensor->on_device;
 }
 
 /* Takes the buffer. */
@@ -184,7 +186,7 @@ plumb_error *device_tensor_upload(space *s, const plumb_tensor *from, plumb_tens
     *out = NULL;
     TRY(plumb_tensor_data(from, &elements));
     TRY(device_tensor_new(s, from->dtype, from->rank, from->dims, out));
-    plumb_error *err = transfer(s, true, (*out)->remote->address, elements, from->size);
+    plumb_error *err = transfer(s, true, (*out)->on_device->address, elements, from->size);
     if (err) {
         plumb_tensor_free(*out);
         *out = NULL;
@@ -194,17 +196,18 @@ plumb_error *device_tensor_upload(space *s, const plumb_tensor *from, plumb_tens
 
 static void release_whole(void *bytes)
 {
-    remote_free(bytes);
+    device_bytes_free(bytes);
 }
 
 plumb_error *device_tensor_part(const plumb_tensor *whole, size_t offset, const int64_t *dims,
                                 plumb_tensor **out)
 {
-    plumb_buffer view = {NULL, whole->dtype, whole->remote->address + offset, .rank = whole->rank};
+    plumb_buffer view = {NULL, whole->dtype, whole->on_device->address + offset,
+                         .rank = whole->rank};
     plumb_device_buffer *part;
     TRY(measure(&view, dims));
     TRY(make_in(tensor_space(whole), view, true, &part));
-    whole->remote->references++;
-    plumb_device_buffer_set_owner(part, release_whole, whole->remote);
+    whole->on_device->references++;
+    plumb_device_buffer_set_owner(part, release_whole, whole->on_device);
     return as_tensor(part, out);
 }

@@ -3,10 +3,10 @@
 
 #include "engine/space.h"
 #include "plumb/device_buffer.h"
-#include "tensor/remote.h"
+#include "tensor/device_bytes.h"
 
 struct plumb_device_buffer {
-    remote bytes;
+    device_bytes bytes;
     space *space;
     plumb_buffer view;
     size_t room; /* In bytes. A run may give it a smaller shape. */

@@ -7,8 +7,6 @@
 #include "runner/exchange.h"
 #include "verify/feed.h"
 
-static const char *const bound_names[] = {"min", "opt", "max"};
-
 /* An input's shape as it is carried from one bound to the next. */
 typedef struct {
     bool given;

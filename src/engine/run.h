@@ -56,11 +56,6 @@ static inline void *pointer_of(address at)
     return (at.region->bound ? at.region->bound : *at.region->base + at.region->offset) + at.offset;
 }
 
-static inline const void *bytes_of(const plumb_tensor *tensor)
-{
-    return tensor->source.stored.data + tensor->source.skip;
-}
-
 /* actions.c */
 
 /* A value that the plan knows, an input, or what an action has put there. */

@@ -77,9 +77,7 @@ plumb_error *timing_cache_save(tuning *t, const char *path)
         json_add_number(&out, t->cache.seconds.items[i]);
     }
     buffer_puts(&out, "}}\n");
-    plumb_error *err = out.failed ? error_no_memory() : file_save(path, out.data, out.size);
-    buffer_free(&out);
-    return plumb_error_wrap(err, "saving %s", path);
+    return buffer_save(&out, path);
 }
 
 typedef struct {

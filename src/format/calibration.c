@@ -51,17 +51,13 @@ plumb_error *calibration_write(const char *path, const char *method, plumb_names
                                const float *scales)
 {
     buffer text = {0};
-    plumb_error *err = NULL;
-    buffer_printf(&text, "PLUMB-%d-%s\n", CALIBRATION_VERSION, method);
-    for (size_t i = 0; i < names.count && !err; i++) {
+    for (size_t i = 0; i < names.count; i++)
         if (strpbrk(names.items[i], "\r\n"))
-            err = error_invalid(
+            return error_invalid(
                 "a tensor's name holds a line break, which a calibration cache cannot");
+    buffer_printf(&text, "PLUMB-%d-%s\n", CALIBRATION_VERSION, method);
+    for (size_t i = 0; i < names.count; i++)
         buffer_printf(&text, "%s: %08x\n", names.items[i],
                       (unsigned)load_le(&scales[i], sizeof *scales));
-    }
-    if (!err)
-        err = text.failed ? error_no_memory() : file_save(path, text.data, text.size);
-    buffer_free(&text);
-    return err;
+    return buffer_save(&text, path);
 }

@@ -9,6 +9,7 @@
 
 #include "base/path.h"
 #include "format/json.h"
+#include "tensor/dtype.h"
 
 enum { MODEL_ALIGNMENT = 4096, PIECE = 8 << 20 };
 
@@ -18,7 +19,7 @@ typedef struct {
     uint64_t record_size, model_size;
 } header;
 
-static const char *const bound_keys[] = {"min", "opt", "max"};
+const char *const bound_names[BOUND_COUNT] = {"min", "opt", "max"};
 
 bool engine_file_is_likely(span bytes, const char *path)
 {
@@ -60,7 +61,7 @@ static plumb_error *read_bounds(arena *pool, const json *object, input_bounds *o
     *out = (input_bounds){.values = values && values->number != 0,
                           first ? (int)MIN(first->count, PLUMB_MAX_RANK) : -1};
     for (int bound = 0; first && bound < BOUND_COUNT; bound++) {
-        const json *list = json_get(object, bound_keys[bound], JSON_ARRAY);
+        const json *list = json_get(object, bound_names[bound], JSON_ARRAY);
         if (!list || list->count != (size_t)out->count)
             return damaged("a profile's shapes differ in rank");
         TRY(ARENA_NEW(pool, out->sizes[bound], list->count));
@@ -89,7 +90,7 @@ static plumb_error *read_layer(arena *pool, const json *object, plumb_engine_lay
     TRY(need_text(pool, object, "kind", &out->kind));
     TRY(need_text(pool, object, "layout", &out->layout));
     TRY(need_text(pool, object, "type", &dtype));
-    for (int number = 0; number <= PLUMB_INT2; number++)
+    for (int number = 0; number < DTYPE_COUNT; number++)
         if (strcmp(plumb_dtype_name((plumb_dtype)number), dtype) == 0)
             out->dtype = (plumb_dtype)number;
     json_to_integer(json_get(object, "implementation", JSON_NUMBER), &out->implementation);
@@ -184,7 +185,7 @@ static void add_bounds(buffer *out, const input_bounds *bounds)
     json_add_member(out, "{", "name", bounds->name);
     buffer_printf(out, ", \"shape_tensor\": %s", bounds->values ? "true" : "false");
     for (int bound = 0; bounds->count >= 0 && bound < BOUND_COUNT; bound++) {
-        buffer_printf(out, ", \"%s\": [", bound_keys[bound]);
+        buffer_printf(out, ", \"%s\": [", bound_names[bound]);
         for (int i = 0; i < bounds->count; i++)
             buffer_printf(out, "%s%" PRId64, i ? ", " : "", bounds->sizes[bound][i]);
         buffer_puts(out, "]");

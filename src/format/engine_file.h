@@ -11,6 +11,7 @@
 
 enum { ENGINE_FILE_VERSION = 1 };
 enum { BOUND_MIN, BOUND_OPT, BOUND_MAX, BOUND_COUNT };
+extern const char *const bound_names[BOUND_COUNT]; /* "min", "opt" and "max". */
 
 /* What one profile allows of one input. */
 typedef struct {

@@ -129,7 +129,5 @@ plumb_error *replay_save(const replay *all, const replay_entry *extra, const cha
     if (extra)
         add_entry(&text, extra);
     buffer_puts(&text, text.size > 1 ? "\n}" : "}");
-    plumb_error *err = text.failed ? error_no_memory() : file_save(path, text.data, text.size);
-    buffer_free(&text);
-    return err;
+    return buffer_save(&text, path);
 }

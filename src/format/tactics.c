@@ -156,9 +156,7 @@ plumb_error *tactics_save(const tactic_replay *replay, const char *path)
         buffer_puts(&out, ",\n            \"polygraphy_class\": \"Algorithm\"\n        }");
     }
     buffer_puts(&out, "\n    },\n    \"polygraphy_class\": \"TacticReplayData\"\n}\n");
-    plumb_error *err = out.failed ? error_no_memory() : file_save(path, out.data, out.size);
-    buffer_free(&out);
-    return plumb_error_wrap(err, "saving %s", path);
+    return buffer_save(&out, path);
 }
 
 static void describe_tensors(buffer *out, const char *title, const tactic_tensors *tensors)

@@ -14,7 +14,7 @@
 
 enum { LOCAL_SIZE = 30, ENTRY_SIZE = 46, END_SIZE = 22, END_64_SIZE = 56, LOCATOR_SIZE = 20 };
 enum { STORED = 0, DEFLATED = 8, ENCRYPTED_FLAG = 1, UTF8_FLAG = 1 << 11, ZIP64_VERSION = 45 };
-enum { DEFLATE_BEST_RATIO = 1032, SMALLEST_CHECKED = 256 << 20 };
+enum { DEFLATE_BEST_RATIO = 1032 };
 
 static bool checksum_holds(span stored, uint32_t checksum)
 {
@@ -120,7 +120,7 @@ static plumb_error *check_sizes(const zip_archive *archive, size_t file_size)
             return error_invalid("its members overlap, so it is damaged; save or copy it again");
         inflated += member->deflated ? member->size : 0;
     }
-    if (inflated >= SMALLEST_CHECKED && inflated > memory_available())
+    if (memory_lacks(inflated))
         return plumb_error_new(PLUMB_NO_MEMORY,
                                "it inflates to %.1f GB, and the machine has %.1f GB free; save it "
                                "with numpy.savez, whose arrays need not fit in memory",

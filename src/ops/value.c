@@ -107,8 +107,7 @@ plumb_error *value_allocate(op_value *value)
     TRY(shape_measure(PLUMB_INT64, value->rank, value->dims, &value->count, &size));
     if (dtype_of(value->dtype)->kind == KIND_COMPLEX)
         return plumb_error_new(PLUMB_UNSUPPORTED, "the reference has no complex numbers");
-    /* The kernel would grant it, and then kill the process when it is filled. */
-    if (size >= 256 << 20 && size > memory_available())
+    if (memory_lacks(size))
         return plumb_error_new(PLUMB_NO_MEMORY,
                                "a tensor of %zu elements needs %.1f GB, and the machine has %.1f "
                                "GB free; check the shapes that the node is given",
@@ -174,7 +173,7 @@ void value_read(const op_value *value, size_t start, size_t count, op_cell *out)
     }
     plumb_dtype dtype = value->stored->dtype;
     size_t bits = (size_t)dtype_of(dtype)->bits;
-    const uint8_t *bytes = value->stored->source.stored.data + value->stored->source.skip;
+    const uint8_t *bytes = tensor_plain_bytes(value->stored);
     if (dtype == PLUMB_STRING) {
         for (size_t i = 0; i < count; i++)
             out[i].text = (const plumb_string *)bytes + start + i;

@@ -85,13 +85,10 @@ plumb_error *plumb_plugins_save(const plumb_plugins *plugins, const char *path)
 {
     buffer text = {0};
     write_yaml(&plugins->list, &text);
-    plumb_error *err = buffer_error(&text);
-    if (!err && !utf8_is_valid(buffer_span(&text)))
-        err = error_invalid("a name in a match is not UTF-8, so YAML cannot hold it; rename it");
-    if (!err)
-        err = file_save(path, buffer_text(&text), text.size);
+    if (utf8_is_valid(buffer_span(&text)) || text.failed)
+        return buffer_save(&text, path);
     buffer_free(&text);
-    return err;
+    return error_invalid("a name in a match is not UTF-8, so YAML cannot hold it; rename it");
 }
 
 /* A real number keeps an exponent, since its type shows only in how it is written. */
@@ -201,10 +198,7 @@ static plumb_error *check_keys(const json *object, plumb_names known)
 {
     for (const json *member = object->type == JSON_OBJECT ? object->first : NULL; member;
          member = member->next) {
-        size_t i = 0;
-        while (i < known.count && strcmp(member->key, known.items[i]) != 0)
-            i++;
-        if (i == known.count)
+        if (!names_contain(known, member->key))
             return error_unknown_name("key", member->key, known);
         if (strcmp(member->key, "attributes") == 0 && member->type != JSON_OBJECT &&
             member->type != JSON_NULL)

@@ -175,14 +175,6 @@ static plumb_error *match_plugin(arena *pool, const char *path, const inference 
     return pattern_find(pool, found, model, used, take_match, &(matcher){pool, out, found, model});
 }
 
-static bool is_among(const char *name, plumb_names names)
-{
-    for (size_t i = 0; i < names.count; i++)
-        if (strcmp(names.items[i], name) == 0)
-            return true;
-    return false;
-}
-
 static plumb_error *list_plugins(arena *pool, const char *folder, name_list *out)
 {
     name_list patterns = {0};
@@ -198,7 +190,7 @@ static plumb_error *list_plugins(arena *pool, const char *folder, name_list *out
         const char *name = arena_string(pool, path_name(parent));
         if (!name)
             return error_no_memory();
-        if (!is_among(name, names_of(out)))
+        if (!names_contain(names_of(out), name))
             TRY(LIST_ADD(pool, out, name));
     }
     return out->count ? NULL
@@ -225,7 +217,7 @@ static plumb_error *match_all(arena *pool, const void *context, plugin_list *out
     TRY(list_plugins(pool, folder, &names));
     for (size_t i = 0; i < include.count + exclude.count; i++) {
         const char *name = i < include.count ? include.items[i] : exclude.items[i - include.count];
-        if (!is_among(name, names_of(&names)))
+        if (!names_contain(names_of(&names), name))
             return error_unknown_name("plug-in", name, names_of(&names));
     }
     TRY(model_copy_in(pool, search->model, &model)); /* The instances borrow its names. */
@@ -237,7 +229,8 @@ static plumb_error *match_all(arena *pool, const void *context, plugin_list *out
         plugin matched = {names.items[i]};
         if (!path)
             return error_no_memory();
-        if (include.count ? !is_among(matched.name, include) : is_among(matched.name, exclude))
+        if (include.count ? !names_contain(include, matched.name)
+                          : names_contain(exclude, matched.name))
             continue;
         if (stat(path, &status) != 0)
             return plumb_error_new(PLUMB_UNSUPPORTED,

@@ -136,10 +136,7 @@ static plumb_error *cap_sizes(editor *e, const plumb_sanitize_options *options)
     }
     for (const plumb_size_bound *b = options->bounds; b < options->bounds + options->bound_count;
          b++) {
-        size_t k = 0;
-        while (b->name && k < open.count && strcmp(open.items[k], b->name) != 0)
-            k++;
-        if (b->name && k == open.count)
+        if (b->name && !names_contain(names_of(&open), b->name))
             return error_unknown_name("unbounded size", b->name, names_of(&open));
     }
     if (!open.count)

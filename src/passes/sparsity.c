@@ -85,7 +85,7 @@ plumb_error *weight_is_sparse(const onnx_tensor *weight, int axis, bool *out)
 {
     plumb_tensor *tensor;
     TRY(plumb_error_wrap(onnx_tensor_value(weight, &tensor), "weight '%s'", weight->name));
-    groups all = groups_of(tensor, axis, tensor->source.stored.data);
+    groups all = groups_of(tensor, axis, tensor_plain_bytes(tensor));
     *out = tensor->dims[axis] % 4 == 0;
     for (size_t group = 0; *out && group < all.count; group++) {
         int zeros = 0;

@@ -70,7 +70,7 @@ static plumb_error *picture_of(const image_stage *stage, const plumb_value *data
                                  "channels and 2^28 pixels");
     if (!(out->space = site_of(stage, t)))
         return plumb_tensor_data(t, (const void **)&out->data);
-    out->data = t->remote->address;
+    out->data = t->on_device->address;
     return NULL;
 }
 
@@ -80,7 +80,7 @@ static plumb_error *picture_allocate(picture *p, int rank, const int64_t *dims, 
     if (!p->space)
         return tensor_alloc(p->dtype, rank, dims, out, (uint8_t **)&p->data);
     TRY(device_tensor_new(p->space, p->dtype, rank, dims, out));
-    p->data = (*out)->remote->address;
+    p->data = (*out)->on_device->address;
     return NULL;
 }
 
@@ -142,7 +142,7 @@ static plumb_error *answer(const image_stage *stage, plumb_request *request, plu
                            plumb_error *err)
 {
     plumb_tensor *there = NULL;
-    if (!err && (!stage->gpu || image->remote))
+    if (!err && (!stage->gpu || image->on_device))
         return request_answer(request, image);
     err = err ? err : device_tensor_upload(stage->gpu, image, &there);
     plumb_tensor_free(image);
@@ -241,7 +241,7 @@ static plumb_error *decode(const image_stage *stage, const plumb_value *data,
         request_fail_softly(request, d.err ? d.err : error_invalid("%s", task.cause));
         return NULL;
     }
-    if (stage->planar && !d.image->remote) {
+    if (stage->planar && !d.image->on_device) {
         TRY(request_answer(request, d.image));
         TRY(change_layout(stage, plumb_request_get(request, "result"), request));
     } else {

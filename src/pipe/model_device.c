@@ -23,7 +23,7 @@ static plumb_error *place_batch(space *s, plumb_dtype dtype, int rank, const int
     TRY(shape_measure(dtype, rank, dims, &count, &size));
     bool is_free = b && !b->wrapped && last->references == 1 && b->bytes.references == 1;
     plumb_error *err = is_free && b->room >= size
-                           ? tensor_of_remote(dtype, rank, dims, last->remote, batch)
+                           ? tensor_on_device(dtype, rank, dims, last->on_device, batch)
                            : device_tensor_new(s, dtype, rank, dims, batch);
     plumb_tensor_free(last);
     *batch = err ? NULL : *batch;
@@ -33,7 +33,7 @@ static plumb_error *place_batch(space *s, plumb_dtype dtype, int rank, const int
 static plumb_error *join(space *s, const plumb_piece *pieces, size_t count,
                          const plumb_tensor *batch)
 {
-    plumb_joining what = {sizeof what, pieces, count, batch->remote->address, batch->dtype};
+    plumb_joining what = {sizeof what, pieces, count, batch->on_device->address, batch->dtype};
     void *stream;
     if (batch->rank == 4) {
         what.channels = (size_t)batch->dims[1];
@@ -54,8 +54,8 @@ plumb_error *samples_join_on_device(const sample_input *const *samples, size_t c
         return error_no_memory();
     for (size_t i = 0; i < count; i++) {
         const plumb_tensor *t = samples[i][input].tensor;
-        pieces[i] =
-            (plumb_piece){t->remote->address, t->dtype, t->count, samples[i][input].channels_last};
+        pieces[i] = (plumb_piece){t->on_device->address, t->dtype, t->count,
+                                  samples[i][input].channels_last};
     }
     plumb_error *err = join(s, pieces, count, *out);
     memory_free(pieces);

@@ -115,7 +115,7 @@ bool samples_match(const sample_input *a, const sample_input *b, size_t count)
 {
     bool same = true;
     for (size_t i = 0; i < count; i++) {
-        same &= !a[i].tensor->remote == !b[i].tensor->remote;
+        same &= !a[i].tensor->on_device == !b[i].tensor->on_device;
         for (int axis = 0; axis < a[i].tensor->rank; axis++)
             same &= size_on(&a[i], axis) == size_on(&b[i], axis);
     }
@@ -142,7 +142,7 @@ static void to_float32(const sample_input *input, const void *from, float *restr
 /* Fresh memory costs more in page faults than the copy into it. */
 static bool can_reuse(const plumb_tensor *old, int rank, const int64_t *dims)
 {
-    return old && tensor_is_unshared(old) && !old->remote && old->rank == rank &&
+    return old && tensor_is_unshared(old) && !old->on_device && old->rank == rank &&
            memcmp(old->dims, dims, (size_t)rank * sizeof *dims) == 0;
 }
 
@@ -156,7 +156,7 @@ plumb_error *samples_join(const sample_input *const *samples, size_t rows, size_
     for (int axis = 0; axis < rank; axis++)
         dims[axis] = size_on(first, axis) * (axis ? 1 : (int64_t)rows);
     bool as_it_is = rows == 1 && !first->channels_last && first->tensor->dtype == dtype;
-    if (!as_it_is && first->tensor->remote)
+    if (!as_it_is && first->tensor->on_device)
         return samples_join_on_device(samples, rows, input, dtype, dims, out);
     if (!as_it_is && can_reuse(*out, rank, dims)) {
         to = (*out)->source.owner->data;

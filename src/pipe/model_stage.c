@@ -127,7 +127,7 @@ static plumb_error *output_value(arena *pool, postprocessor after, const plumb_t
     if (rows > 1)
         dims[0] = 1;
     size_t offset = output->size / rows * row;
-    TRY(output->remote && after == KEEP_OUTPUTS
+    TRY(output->on_device && after == KEEP_OUTPUTS
             ? device_tensor_part(output, offset, dims, &part)
             : tensor_on_host(output, offset, output->rank, dims, &part));
     TRY(tensor_keep(pool, part));
@@ -162,7 +162,8 @@ static plumb_error *own_outputs(plumb_tensors *outputs, size_t rows)
                          dtype_of((*output)->dtype)->bits < 8))
             return plumb_error_new(PLUMB_RUNTIME, "the output '%s' has no row for each request",
                                    outputs->names.items[i]);
-        if ((*output)->remote || ((*output)->dtype != PLUMB_STRING && tensor_is_unshared(*output)))
+        if ((*output)->on_device ||
+            ((*output)->dtype != PLUMB_STRING && tensor_is_unshared(*output)))
             continue;
         TRY(plumb_tensor_data(*output, &elements));
         TRY(plumb_tensor_new((*output)->dtype, (*output)->rank, (*output)->dims, elements, &copy));
@@ -199,7 +200,7 @@ static plumb_error *run_batch(arena *pool, model_instance *m, plumb_request **re
         const plumb_tensor *first = plumb_value_tensor(data);
         first = first ? first : plumb_value_tensor(plumb_value_at(data, 0));
         postprocessor after = m->shared->postprocessor;
-        after = after == KEEP_OUTPUTS && !(first && first->remote) ? OUTPUTS_TO_HOST : after;
+        after = after == KEEP_OUTPUTS && !(first && first->on_device) ? OUTPUTS_TO_HOST : after;
         plumb_request_fail(requests[i], answer(pool, after, outputs, i, rows, requests[i]));
     }
     return NULL;

@@ -37,7 +37,7 @@ static plumb_error *borrow(resizing *r, size_t size, void **out)
 {
     plumb_tensor *bytes;
     TRY(device_tensor_new(r->space, PLUMB_UINT8, 1, &(int64_t){(int64_t)size}, &bytes));
-    *out = bytes->remote->address;
+    *out = bytes->on_device->address;
     return tensor_keep(&r->pool, bytes);
 }
 

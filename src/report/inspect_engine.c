@@ -8,10 +8,9 @@ enum { FEW_NODES = 12 };
 
 static void show_bounds(const input_bounds *b, page *out)
 {
-    static const char *const names[] = {"min", "opt", "max"};
     buffer_printf(&out->line, "    %s '%s'", b->values ? "Shape tensor" : "Input", b->name);
     for (int bound = 0; b->count >= 0 && bound < BOUND_COUNT; bound++) {
-        buffer_printf(&out->line, " | %s ", names[bound]);
+        buffer_printf(&out->line, " | %s ", bound_names[bound]);
         shape_text(&out->line, b->count, b->sizes[bound]);
     }
     page_end_line(out, TONE_PLAIN);

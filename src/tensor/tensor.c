@@ -92,7 +92,7 @@ plumb_error *tensor_view(plumb_dtype dtype, int rank, const int64_t *dims,
     return NULL;
 }
 
-plumb_error *tensor_of_remote(plumb_dtype dtype, int rank, const int64_t *dims, remote *bytes,
+plumb_error *tensor_on_device(plumb_dtype dtype, int rank, const int64_t *dims, device_bytes *bytes,
                               plumb_tensor **out)
 {
     /* A codec tells others that the elements are not to be had from the source. */
@@ -100,13 +100,13 @@ plumb_error *tensor_of_remote(plumb_dtype dtype, int rank, const int64_t *dims, 
     TRY(tensor_view(dtype, rank, dims,
                     &(tensor_source){.stored.size = SIZE_MAX, .codec = &elsewhere}, out));
     bytes->references++;
-    (*out)->remote = bytes;
+    (*out)->on_device = bytes;
     return NULL;
 }
 
-static plumb_error *fetch_remote(const plumb_tensor *tensor)
+static plumb_error *fetch_from_device(const plumb_tensor *tensor)
 {
-    remote *bytes = tensor->remote;
+    device_bytes *bytes = tensor->on_device;
     plumb_error *err = NULL;
     blob *copy = NULL;
     if (!bytes || tensor->copy)
@@ -204,7 +204,7 @@ void plumb_tensor_free(plumb_tensor *tensor)
         return;
     blob_free(tensor->source.owner);
     blob_free(tensor->copy);
-    remote_free(tensor->remote);
+    device_bytes_free(tensor->on_device);
     memory_free(tensor);
 }
 
@@ -246,7 +246,7 @@ plumb_error *error_damaged_tensor(void)
 plumb_error *tensor_verify(const plumb_tensor *tensor)
 {
     const tensor_source *source = &tensor->source;
-    TRY(fetch_remote(tensor));
+    TRY(fetch_from_device(tensor));
     if (!source->codec || !source->codec->verify)
         return NULL;
     bool sound = source->codec->verify(source->stored, source->checksum);
@@ -258,9 +258,9 @@ static const uint8_t *tensor_bytes(const plumb_tensor *tensor, size_t offset, si
                                    uint8_t *room)
 {
     const tensor_source *source = &tensor->source;
-    plumb_error_free(fetch_remote(tensor));
+    plumb_error_free(fetch_from_device(tensor));
     const blob *copy = tensor->copy;
-    if (copy || tensor->remote)
+    if (copy || tensor->on_device)
         return copy ? copy->data + offset : NULL;
     if (!size)
         return room;
@@ -299,7 +299,7 @@ static span stored_part(const plumb_tensor *tensor, size_t start, size_t count)
 
 void tensor_evict(const plumb_tensor *tensor, size_t start, size_t count)
 {
-    if (count && !tensor->remote)
+    if (count && !tensor->on_device)
         blob_evict_around(tensor->source.owner, stored_part(tensor, start, count));
 }
 
@@ -315,7 +315,7 @@ plumb_error *tensor_stream(const plumb_tensor *tensor, byte_sink *take, void *co
         if (!bytes)
             return error_damaged_tensor();
         take(context, (span){bytes, (count * bits + 7) / 8});
-        if (!tensor->remote)
+        if (!tensor->on_device)
             blob_evict(tensor->source.owner, stored_part(tensor, start, count));
     }
     return NULL;
@@ -325,8 +325,8 @@ plumb_error *plumb_tensor_data(const plumb_tensor *tensor, const void **out)
 {
     const tensor_source *source = &tensor->source;
     uintptr_t alignment = (uintptr_t)MIN(MAX(dtype_of(tensor->dtype)->bits / 8, 1), 8);
-    TRY(fetch_remote(tensor));
-    if (tensor->size && !tensor->remote && !is_encoded(source) &&
+    TRY(fetch_from_device(tensor));
+    if (tensor->size && !tensor->on_device && !is_encoded(source) &&
         ((uintptr_t)source->stored.data + source->skip) % alignment == 0) {
         *out = source->stored.data + source->skip;
         return tensor_verify(tensor);

@@ -4,8 +4,8 @@
 
 #include "base/blob.h"
 #include "base/buffer.h"
+#include "tensor/device_bytes.h"
 #include "tensor/dtype.h"
-#include "tensor/remote.h"
 
 /* For elements that lie in a file in another form, or under a checksum. Either may be NULL. */
 typedef struct {
@@ -30,7 +30,8 @@ struct plumb_tensor {
     size_t count, size; /* Elements and bytes. */
     tensor_source source;
     _Atomic(blob *) copy; /* Decoded and aligned, once that has been asked for. */
-    remote *remote; /* Where its elements are if not in `source`. They are read from the copy. */
+    device_bytes
+        *on_device; /* Where its elements are if not in `source`. They are read from the copy. */
     int64_t dims[];
 };
 
@@ -50,7 +51,7 @@ bool tensor_same_shape(const plumb_tensor *a, const plumb_tensor *b);
 plumb_error *tensor_view(plumb_dtype dtype, int rank, const int64_t *dims,
                          const tensor_source *source, plumb_tensor **out);
 /* Retains the bytes. */
-plumb_error *tensor_of_remote(plumb_dtype dtype, int rank, const int64_t *dims, remote *bytes,
+plumb_error *tensor_on_device(plumb_dtype dtype, int rank, const int64_t *dims, device_bytes *bytes,
                               plumb_tensor **out);
 /* A cleared tensor of numbers, to be filled through *data before it is shared. */
 plumb_error *tensor_alloc(plumb_dtype dtype, int rank, const int64_t *dims, plumb_tensor **out,
@@ -78,6 +79,13 @@ const uint8_t *tensor_block(const plumb_tensor *tensor, size_t start, size_t cou
                             block_room *room);
 /* A block of a real type as doubles. False if the file is damaged. */
 bool tensor_block_doubles(const plumb_tensor *tensor, size_t start, size_t count, double *out);
+/* Where the elements lie, at any alignment. Only for a tensor that is on the host and not encoded.
+ */
+static inline const uint8_t *tensor_plain_bytes(const plumb_tensor *tensor)
+{
+    return tensor->source.stored.data + tensor->source.skip;
+}
+
 /* Says that these elements have been read: see blob_evict_around. */
 void tensor_evict(const plumb_tensor *tensor, size_t start, size_t count);
 /* Hands all the bytes of a tensor of numbers to `take`, in order, and keeps none resident. */

@@ -10,8 +10,8 @@ plumb_error *tensor_reshape(const plumb_tensor *tensor, int rank, const int64_t 
     TRY(shape_measure(tensor->dtype, rank, dims, &count, &size));
     if (count != tensor->count)
         return error_invalid("%zu elements cannot take a shape of %zu", tensor->count, count);
-    if (tensor->remote)
-        return tensor_of_remote(tensor->dtype, rank, dims, tensor->remote, out);
+    if (tensor->on_device)
+        return tensor_on_device(tensor->dtype, rank, dims, tensor->on_device, out);
     return tensor_view(tensor->dtype, rank, dims, &tensor->source, out);
 }
 

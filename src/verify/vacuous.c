@@ -53,7 +53,7 @@ plumb_error *warn_of_empty_masks(const plumb_data *inputs, const plumb_observer 
 /* Each element is compared with the next where they are, which spares fetching it. */
 static bool varies_on_its_device(const plumb_tensor *tensor)
 {
-    const remote *bytes = tensor->remote;
+    const device_bytes *bytes = tensor->on_device;
     plumb_sums sums = {0};
     if (!bytes || tensor->count < 2)
         return false;

@@ -1,6 +1,7 @@
 /* The public calls that need every built-in runner. */
 #include "api/api.h"
 
+#include "debug/cluster/site.h"
 #include "debug/search.h"
 #include "engine/runner.h"
 #include "measure/bench.h"

@@ -11,7 +11,6 @@
 
 #include "base/command.h"
 #include "debug/check_files.h"
-#include "debug/cluster/site.h"
 #include "runner/runner.h"
 
 typedef struct dispatcher dispatcher;

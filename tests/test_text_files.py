@@ -337,3 +337,27 @@ def test_the_library_is_the_same_where_the_comma_is_the_decimal_sign():
         for name, sign in (("C", "."), ("de_DE", ","))
     ]
     assert said[0] == said[1] and b"-0.5" in said[0]
+
+
+IN_TURKISH = """
+import locale, numpy as np, plumb
+
+assert locale.setlocale(locale.LC_ALL, "") == "tr_TR"
+inputs = {"x": np.array(["i", "j"])}
+result = plumb.run("model.onnx", ["REF", "ONNXRT:opt=BASIC"], inputs=inputs, in_process=True)
+assert result.outputs[0][0]["y"].tolist() == ["I", "J"]
+assert plumb.run("relu.onnx", ["ENGINE", "ref"])
+"""
+
+
+def test_the_library_is_the_same_where_i_has_another_capital():
+    if not shutil.which("localedef") or not Path("/usr/share/i18n/locales/tr_TR").exists():
+        pytest.skip("the sources of the C library's locales are not installed")
+    subprocess.run(["localedef", "-i", "tr_TR", "-f", "ISO-8859-9", "./tr_TR"], check=True)
+    model(
+        "(string[2] x) => (string[2] y) "
+        '{ y = StringNormalizer<case_change_action="UPPER", locale="C">(x) }'
+    )
+    model("(float[2] x) => (float[2] y) { y = Relu(x) }", "relu.onnx")
+    env = {"PYTHONPATH": str(PACKAGE), "LOCPATH": os.getcwd(), "PYTHONUTF8": "1", "LC_ALL": "tr_TR"}
+    subprocess.run([sys.executable, "-c", IN_TURKISH], env=os.environ | env, check=True)

@@ -141,11 +141,7 @@ static plumb_error *add_implied_engine(arguments *args, runner_list *runners)
 
 bool runner_has_flag(const char *spec)
 {
-    static const char *const names[] = {"onnxrt", "openvino", "ref", "cpu", "cuda", "trt", "tf"};
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        found |= strcmp(spec, names[i]) == 0;
-    return found;
+    return names_contain(CHOICES("onnxrt", "openvino", "ref", "cpu", "cuda", "trt", "tf"), spec);
 }
 
 plumb_error *read_runners(arguments *args, const char *usual, plumb_run_options *out)

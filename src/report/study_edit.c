@@ -187,14 +187,6 @@ static plumb_error *judge_search(plumb_study *study, search_outcome *search,
     return NULL;
 }
 
-static bool is_among(const char *name, plumb_names names)
-{
-    for (size_t i = 0; i < names.count; i++)
-        if (strcmp(names.items[i], name) == 0)
-            return true;
-    return false;
-}
-
 bool study_has_limits(const tune_params *params, double budget_ms)
 {
     bool any = budget_ms > 0 || params->usual.goal.constraint_count;
@@ -212,7 +204,7 @@ static plumb_error *check_limited_models(plumb_study *study, const tune_params *
             TRY(LIST_ADD(&study->pool, &measured, model_of(study, study->searches.items[i], k)));
     for (const model_params *m = params->models.items;
          m && m < params->models.items + params->models.count; m++)
-        if (m->goal.constraint_count && !is_among(m->name, names_of(&measured)))
+        if (m->goal.constraint_count && !names_contain(names_of(&measured), m->name))
             return plumb_error_wrap(
                 error_unknown_name("measured model", m->name, names_of(&measured)),
                 "applying the YAML's constraints");
@@ -253,15 +245,15 @@ plumb_error *study_keep_configs(plumb_study *study, plumb_names configs)
         return NULL;
     for (size_t i = 0; i < study->points.count; i++) {
         const plumb_config *config = study->points.items[i]->config;
-        if (config && !is_among(config->name, names_of(&known)))
+        if (config && !names_contain(names_of(&known), config->name))
             TRY(LIST_ADD(&study->pool, &known, config->name));
     }
     for (size_t i = 0; i < configs.count; i++)
-        if (!is_among(configs.items[i], names_of(&known)))
+        if (!names_contain(names_of(&known), configs.items[i]))
             return error_unknown_name("config", configs.items[i], names_of(&known));
     for (size_t i = 0; i < study->points.count; i++) {
         plumb_point *point = study->points.items[i];
-        if (is_among(config_name(point), configs) || point_role(study, point))
+        if (names_contain(configs, config_name(point)) || point_role(study, point))
             study->points.items[kept++] = point;
     }
     study->points.count = kept;

@@ -1,6 +1,6 @@
 #include "runner/spec.h"
+#include "base/ascii.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 /* Ends the piece at `text` and unescapes it. Returns the next one, or NULL. */
@@ -26,7 +26,7 @@ plumb_error *spec_parse(arena *pool, const char *text, runner_spec *out)
     if (piece)
         *piece++ = 0;
     for (char *c = name; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
+        *c = (char)ascii_tolower((unsigned char)*c);
     for (char *next; piece && *piece; piece = next) {
         next = cut_piece(piece);
         char *equals = strchr(piece, '=');

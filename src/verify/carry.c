@@ -47,15 +47,12 @@ static plumb_error *pair_up(arena *pool, const plumb_model *model, const char *f
     if (stars_in(from) != stars_in(to) || stars_in(from) > MOST_STARS)
         return NULL;
     for (size_t i = 0; i < outputs.count; i++) {
-        size_t k = 0;
         if (!matches(from, outputs.items[i], parts))
             continue;
         const char *input = filled_in(pool, to, parts);
         if (!input)
             return error_no_memory();
-        while (k < inputs.count && strcmp(inputs.items[k], input) != 0)
-            k++;
-        if (k < inputs.count)
+        if (names_contain(inputs, input))
             TRY(LIST_ADD(pool, out, (carry_pair){outputs.items[i], input}));
         else if (!*missing)
             *missing = input;

@@ -81,17 +81,9 @@ static plumb_error *not_a_shard(merging *m)
     return error_invalid("it is no shard of this run");
 }
 
-static bool is_among(const char *text, const name_list *list)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i], text) == 0)
-            return true;
-    return false;
-}
-
 static plumb_error *add_once(arena *pool, name_list *list, const char *text)
 {
-    if (is_among(text, list))
+    if (names_contain(names_of(list), text))
         return NULL;
     return (text = arena_string(pool, text)) ? LIST_ADD(pool, list, text) : error_no_memory();
 }
@@ -279,7 +271,8 @@ static void drop_disproved(name_list *so_far, const name_list *own)
 {
     size_t kept = 0;
     for (size_t i = 0; i < so_far->count; i++)
-        if (!is_about_all_inputs(so_far->items[i]) || is_among(so_far->items[i], own))
+        if (!is_about_all_inputs(so_far->items[i]) ||
+            names_contain(names_of(own), so_far->items[i]))
             so_far->items[kept++] = so_far->items[i];
     so_far->count = kept;
 }

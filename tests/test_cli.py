@@ -196,3 +196,9 @@ def test_inspect_data_gives_numpys_statistics(plumb):
 
 def test_a_repeated_flag_is_a_warning_in_a_command_that_cannot_be_strict(plumb):
     assert "only the last counts" in plumb(f"inspect model {DIGITS} --show attrs --show layers")
+
+
+def test_a_list_may_end_in_a_model_once_the_operand_is_given(plumb):
+    relu()
+    line = "debug reduce model.onnx -o small.onnx --artifacts log.txt candidate.onnx"
+    plumb.refuses(f"{line} --fail-code 1 --ignore-fail-code 2", "not both")

@@ -85,8 +85,8 @@ static plumb_error *add_use(arguments *args, const flag *used, const char *name,
         TRY(LIST_ADD(&args->pool, &values, *rest->items++));
     if (!values.count && most && !flag_value_is_optional(used))
         return error_invalid("%s needs a value: %s", name, used->value);
-    /* No list of values ends in a model, so one that seems to is followed by the operand. */
-    if (several && values.count > 1 &&
+    /* While the operand is still missing, a model at the end of a list is taken for it. */
+    if (several && values.count > 1 && !args->operands.count &&
         (path_has_extension(values.items[values.count - 1], ".onnx") ||
          path_has_extension(values.items[values.count - 1], ".plumb")))
         TRY(LIST_ADD(&args->pool, &args->operands, values.items[--values.count]));

@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/writer.h"
 #include "measure/goal.h"
 #include "measure/records.h"
 #include "report/csv.h"
@@ -254,7 +255,7 @@ static plumb_error *save_table(exporter *e, const char *folder, plumb_names keys
             if (starts_device(point, k))
                 add_row(&text, &e->rows.items[i], columns, keys.count, point->usage[k].device);
     }
-    return report_save_text(NULL, path, &text);
+    return buffer_save(&text, path);
 }
 
 static plumb_error *save_all(exporter *e, const plumb_study *study, const tune_params *params)

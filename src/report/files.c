@@ -78,20 +78,15 @@ bool report_may_be_stale(const char *path)
     return ours;
 }
 
-plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text)
-{
-    if (!err)
-        err = text->failed ? error_no_memory() : file_save(path, text->data, text->size);
-    buffer_free(text);
-    return err;
-}
-
 plumb_error *report_save(const report_source *source, const char *path)
 {
     buffer text = {0};
     if (report_formats(source))
         TRY(check_extension(path, report_formats(source)));
-    return report_save_text(report_render(source, report_format(path), &text), path, &text);
+    plumb_error *err = report_render(source, report_format(path), &text);
+    if (err)
+        buffer_free(&text);
+    return err ? err : buffer_save(&text, path);
 }
 
 plumb_error *plumb_result_save(const plumb_result *result, const char *path)
@@ -133,7 +128,7 @@ static plumb_error *save_picture(const tensor_row *row, size_t index, picture_ki
     } else {
         svg_histogram(&text, row->summary.name, row->diff->detail);
     }
-    return report_save_text(NULL, path, &text);
+    return buffer_save(&text, path);
 }
 
 plumb_error *report_save_pictures(const plumb_result *result, picture_kind kind, const char *folder)

@@ -14,7 +14,5 @@ plumb_error *engine_report_check_path(const char *path);
 bool report_may_be_stale(const char *path);
 /* In the format that the extension says. */
 plumb_error *report_save(const report_source *source, const char *path);
-/* Saves the text unless there is an error, which it then returns. Frees the text. */
-plumb_error *report_save_text(plumb_error *err, const char *path, buffer *text);
 
 #endif

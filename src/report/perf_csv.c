@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/path.h"
+#include "base/writer.h"
 #include "report/csv.h"
-#include "report/files.h"
 #include "report/perf.h"
 #include "report/study.h"
 
@@ -120,7 +120,7 @@ static plumb_error *save_step(arena *pool, const perf_table *table, size_t step,
         add_first_cells(&text, table, point, times, times ? times->total_ms : 0, 0, 0);
         csv_end_row(&text);
     }
-    return report_save_text(NULL, own, &text);
+    return buffer_save(&text, own);
 }
 
 static plumb_error *save_tables(arena *pool, perf_table *table, const char *path)
@@ -141,7 +141,7 @@ static plumb_error *save_tables(arena *pool, perf_table *table, const char *path
     add_titles(&text, table);
     for (size_t i = 0; i < table->rows.count; i++)
         add_row(&text, table, table->rows.items[i]);
-    TRY(report_save_text(NULL, path, &text));
+    TRY(buffer_save(&text, path));
     for (size_t step = 1; step < models; step++)
         TRY(save_step(pool, table, step, path));
     return NULL;

@@ -11,7 +11,7 @@
 #include "verify/generate.h"
 #include "verify/random.h"
 
-enum { SEQUENCE_LENGTH = 2, MOST_ITERATIONS = 1000000, SMALLEST_CHECKED = 256 << 20 };
+enum { SEQUENCE_LENGTH = 2, MOST_ITERATIONS = 1000000 };
 
 static bool shape_applies(const plumb_input_shape *shape, const char *name)
 {
@@ -226,7 +226,7 @@ static plumb_error *check_memory(const generator *g, size_t iterations)
                              "input '%s'", input->name));
         needed += (double)size * (double)iterations;
     }
-    if (needed >= SMALLEST_CHECKED && needed > (double)memory_available())
+    if (memory_lacks((size_t)MIN(needed, 0x1p63)))
         return plumb_error_new(
             PLUMB_NO_MEMORY,
             "the inputs would take %.1f GB, and the machine has %.1f GB free; lower "

@@ -109,9 +109,12 @@ def test_a_lowered_mean_variance_normalization_is_valid(release, precision):
     assert "Cast" in ops_in(checked("out.onnx").graph)
 
 
-def test_an_old_softmax_still_takes_an_empty_batch_in_a_newer_opset(release):
-    model("(float[2, 3, N] x) => (float[2, 3, N] y) { y = Softmax<axis=1>(x) }", opset=11, ir=7)
-    release("convert model.onnx --bf16 --no-verify -o out.onnx")
+@pytest.mark.parametrize("flags", ["--bf16", "--int8 --load-inputs some.npz"])
+def test_an_old_softmax_still_takes_an_empty_batch_in_a_newer_opset(release, flags):
+    nodes = "p = MatMul(w, x)  y = Softmax<axis=1>(p)"
+    model(f"(float[2, 3, N] x) => (float[2, 3, N] y) {{ {nodes} }}", opset=11, ir=7, w=normal(3, 3))
+    np.savez("some.npz", x=normal(2, 3, 4))
+    release(f"convert model.onnx {flags} --no-verify -o out.onnx")
     np.savez("in.npz", x=normal(2, 3, 0))
     release("run out.onnx --ref --load-inputs in.npz --save-outputs out.npz")
     assert [value.shape for value in np.load("out.npz").values()] == [(2, 3, 0)]

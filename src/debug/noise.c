@@ -44,9 +44,25 @@ static const char *const exact_ops[] = {
 };
 
 static const char *const jumping_ops[] = {
-    "ArgMax",  "ArgMin",         "CastLike", "Ceil", "Equal",           "Floor",
-    "Greater", "GreaterOrEqual", "Hardmax",  "Less", "LessOrEqual",     "Mod",
-    "NonZero", "Round",          "Shrink",   "Sign", "ThresholdedRelu", "TopK",
+    "ArgMax",
+    "ArgMin",
+    "CastLike",
+    "DynamicQuantizeLinear",
+    "Ceil",
+    "Equal",
+    "Floor",
+    "Greater",
+    "GreaterOrEqual",
+    "Hardmax",
+    "Less",
+    "LessOrEqual",
+    "Mod",
+    "NonZero",
+    "Round",
+    "Shrink",
+    "Sign",
+    "ThresholdedRelu",
+    "TopK",
     "Unique",
 };
 

@@ -60,15 +60,32 @@ static plumb_error *move_to_input(const upgrade *u, const char *name, size_t inp
     return editor_set_input(u->e, step, input, slot);
 }
 
+static bool is_old_softmax(const upgrade *u)
+{
+    return crosses(u, "Softmax", 13) || crosses(u, "LogSoftmax", 13) || crosses(u, "Hardmax", 13);
+}
+
+static int64_t old_softmax_axis(const upgrade *u)
+{
+    const onnx_attribute *given = onnx_find_attribute(u->step->node, "axis");
+    return given ? given->integer : 1;
+}
+
 /* The older form runs over all the axes from the given one on. */
+static bool needs_flattening(const upgrade *u)
+{
+    int64_t axis = old_softmax_axis(u);
+    return axis != -1 && axis + 1 != first_input(u)->rank && u->step->out.items[0];
+}
+
 static plumb_error *flatten_around(const upgrade *u)
 {
     op_step *step = u->step, *flatten, *reshape;
-    const onnx_attribute *given = onnx_find_attribute(step->node, "axis");
-    int64_t axis = given ? given->integer : 1;
+    int64_t axis = old_softmax_axis(u);
+    bool needed = needs_flattening(u);
     op_slot *x = step->in.items[0], *y = step->out.items[0], *parts[2];
     TRY(node_set_int(u->e->model, step->node, "axis", -1));
-    if (axis == -1 || axis + 1 == first_input(u)->rank || !y)
+    if (!needed)
         return NULL;
     TRY(editor_slot(u->e, step->block, x->name, "_flat", &step->in.items[0]));
     TRY(editor_step(u->e, step->block, "Flatten", &x, 1, step->in.items[0], &flatten));
@@ -78,7 +95,7 @@ static plumb_error *flatten_around(const upgrade *u)
     step->out.items[0] = parts[0];
     TRY(editor_step(u->e, step->block, "Shape", &x, 1, parts[1], NULL));
     TRY(editor_step(u->e, step->block, "Reshape", parts, 2, y, &reshape));
-    return u->opset < 14 ? NULL : node_set_int(u->e->model, reshape->node, "allowzero", 1);
+    return node_set_int(u->e->model, reshape->node, "allowzero", 1);
 }
 
 static plumb_error *to_newer_resize(const upgrade *u)
@@ -122,7 +139,7 @@ static plumb_error *upgrade_step(const upgrade *u)
     for (size_t i = 0; i < COUNT_OF(moved); i++)
         if (crosses(u, moved[i].op, moved[i].opset))
             TRY(move_to_input(u, moved[i].attribute, moved[i].input));
-    if (crosses(u, "Softmax", 13) || crosses(u, "LogSoftmax", 13) || crosses(u, "Hardmax", 13))
+    if (is_old_softmax(u))
         return flatten_around(u);
     if (crosses(u, "Resize", 11) || crosses(u, "Upsample", 11))
         return to_newer_resize(u);
@@ -160,6 +177,11 @@ plumb_error *raise_opset(editor *e, int opset)
     if (onnx_opset_version(&proto->opsets, "") >= opset)
         return NULL;
     TRY(infer_program(&e->pool, e->program, NULL, &found));
+    /* Only from opset 14 on can Reshape be given a size of 0. */
+    for (size_t i = 0; opset == 13 && i < e->program->steps.count; i++) {
+        upgrade u = {e, found, e->program->steps.items[i], opset};
+        opset += u.step->def && is_old_softmax(&u) && needs_flattening(&u);
+    }
     for (size_t i = 0; i < e->program->steps.count; i++) {
         op_step *step = e->program->steps.items[i];
         if (!*onnx_domain(step->node->domain))

@@ -140,7 +140,7 @@ static plumb_error *calibrate(void *context, const plumb_model *model, plumb_nam
         if (!value)
             return error_invalid("the graph had no '%s'", tensors.items[i]);
         TRY(tensor_magnitudes(value, &least, &most));
-        scales[i] = most > 1e-30 ? (float)(most / INT8_MAX) : 1;
+        scales[i] = most / INT8_MAX > 0x1p-126 ? (float)(most / INT8_MAX) : 1;
     }
     return NULL;
 }

@@ -127,9 +127,7 @@ static plumb_error *read_check(debugging *job)
         return error_invalid("give --fail-code or --ignore-fail-code, not both");
     if (args_has(args, "--show-output") && args_has(args, "--hide-fail-output"))
         return error_invalid("give --show-output or --hide-fail-output, not both");
-    if (args_has(args, "--check-timeout"))
-        TRY(plumb_error_wrap(parse_number(args_text(args, "--check-timeout"), &seconds),
-                             "--check-timeout"));
+    TRY(flag_number(args, "--check-timeout", &seconds));
     if (seconds < 0)
         return error_invalid("--check-timeout cannot be negative; 0 means no limit");
     *check = (plumb_debug_check){sizeof *check,

@@ -31,9 +31,7 @@ static plumb_error *read_rounding(const arguments *args, plumb_dtype *out)
     *out = args_has(args, "--bf16") ? PLUMB_BFLOAT16 : *out;
     if (!args_has(args, "--rounding"))
         return NULL;
-    TRY(plumb_error_wrap(parse_choice(args_text(args, "--rounding"),
-                                      CHOICES("bf16", "fp16", "tf32", "fp32"), &chosen),
-                         "--rounding"));
+    TRY(flag_choice(args, "--rounding", CHOICES("bf16", "fp16", "tf32", "fp32"), &chosen));
     *out =
         (const plumb_dtype[]){PLUMB_BFLOAT16, PLUMB_FLOAT16, PLUMB_FLOAT16, PLUMB_FLOAT32}[chosen];
     return NULL;

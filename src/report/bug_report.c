@@ -189,10 +189,8 @@ plumb_error *plumb_diagnosis_save_faults(const plumb_diagnosis *diagnosis, const
 {
     arena pool = {0};
     plumb_error *err = NULL;
-    void *locale = text_locale_enter();
     for (size_t i = 0; i < diagnosis->faults.count && !err; i++)
         err = save_fault(&pool, diagnosis, i, folder);
-    text_locale_leave(locale);
     arena_free(&pool);
     return err;
 }

@@ -166,12 +166,6 @@ void diagnosis_terminal(const plumb_diagnosis *d, int verbosity, page *out)
     end_if_any(out, TONE_WARNING, 0);
 }
 
-static void add_text(buffer *out, const char *before, const char *key, const char *text)
-{
-    buffer_printf(out, "%s\"%s\": ", before, key);
-    json_add_string(out, text);
-}
-
 static void add_number(buffer *out, const char *key, double number)
 {
     buffer_printf(out, ", \"%s\": ", key);
@@ -189,13 +183,13 @@ static void add_nodes(const plumb_diagnosis *d, const char *key, buffer *out)
     buffer_printf(out, ",\n \"%s\": [", key);
     for (size_t i = 0; i < d->nodes.count; i++) {
         const plumb_named_node *node = &d->nodes.items[i];
-        add_text(out, i ? ",\n  {" : "\n  {", "node", node->node);
-        add_text(out, ", ", "op", node->op);
+        json_add_member(out, i ? ",\n  {" : "\n  {", "node", node->node);
+        json_add_member(out, ", ", "op", node->op);
         if (d->faults.count)
             add_number(out, "fault", (double)node->fault);
         if (node->reason) {
-            add_text(out, ", ", "reason", node->reason);
-            add_text(out, ", ", "detail", node->detail);
+            json_add_member(out, ", ", "reason", node->reason);
+            json_add_member(out, ", ", "detail", node->detail);
         }
         buffer_puts(out, "}");
     }
@@ -207,10 +201,10 @@ static const char *const grades[GRADE_COUNT] = {"agreed", "rounding", "refused",
 
 static void add_origin(const fuzz_origin *origin, buffer *out)
 {
-    add_text(out, ",\n   ", "kind", grades[origin->grade]);
-    add_text(out, ", ", "suspect", origin->tally->name);
-    add_text(out, ", ", "after_pass", origin->pass);
-    add_text(out, ", ", "replay", origin->replay);
+    json_add_member(out, ",\n   ", "kind", grades[origin->grade]);
+    json_add_member(out, ", ", "suspect", origin->tally->name);
+    json_add_member(out, ", ", "after_pass", origin->pass);
+    json_add_member(out, ", ", "replay", origin->replay);
     buffer_puts(out, ", \"seeds\": [");
     for (size_t i = 0; i < origin->seeds.count; i++) {
         buffer_puts(out, i ? ", " : "");
@@ -224,8 +218,8 @@ static void add_tallies(const plumb_diagnosis *d, buffer *out)
     buffer_printf(out, ",\n \"graphs\": %zu, \"suspects\": [", d->graphs);
     for (size_t i = 0; i < d->tallies.count; i++) {
         const fuzz_tally *t = &d->tallies.items[i];
-        add_text(out, i ? ",\n  {" : "\n  {", "name", t->name);
-        add_text(out, ", ", "runtime", t->runtime);
+        json_add_member(out, i ? ",\n  {" : "\n  {", "name", t->name);
+        json_add_member(out, ", ", "runtime", t->runtime);
         add_number(out, "compared", (double)t->compared);
         for (int grade = 0; grade < GRADE_COUNT; grade++)
             add_number(out, grades[grade], (double)t->models[grade]);
@@ -240,11 +234,11 @@ static void add_faults(const plumb_diagnosis *d, buffer *out)
     buffer_puts(out, ",\n \"faults\": [");
     for (size_t i = 0; i < d->faults.count; i++) {
         const fault *f = &d->faults.items[i];
-        add_text(out, i ? ",\n  {" : "\n  {", "outcome", trial_outcome_name(f->outcome));
-        add_text(out, ", ", "finding", f->finding);
-        add_text(out, ", ", "inside", f->inside);
+        json_add_member(out, i ? ",\n  {" : "\n  {", "outcome", trial_outcome_name(f->outcome));
+        json_add_member(out, ", ", "finding", f->finding);
+        json_add_member(out, ", ", "inside", f->inside);
         add_number(out, "iteration", (double)f->iteration);
-        add_text(out, ", ", "optimization_level", f->level);
+        json_add_member(out, ", ", "optimization_level", f->level);
         add_texts(out, ", ", "optimizers", &f->optimizers);
         if (f->origin)
             add_origin(f->origin, out);
@@ -257,9 +251,9 @@ static void add_log(const plumb_diagnosis *d, buffer *out)
 {
     buffer_puts(out, ",\n \"log\": [");
     for (size_t i = 0; i < d->log.count; i++) {
-        add_text(out, i ? ",\n  {" : "\n  {", "key", d->log.items[i].key);
+        json_add_member(out, i ? ",\n  {" : "\n  {", "key", d->log.items[i].key);
         add_number(out, "nodes", (double)d->log.items[i].nodes);
-        add_text(out, ", ", "outcome", trial_outcome_name(d->log.items[i].outcome));
+        json_add_member(out, ", ", "outcome", trial_outcome_name(d->log.items[i].outcome));
         add_number(out, "passing_atol", d->log.items[i].atol);
         buffer_puts(out, "}");
     }
@@ -270,11 +264,11 @@ void diagnosis_json(const plumb_diagnosis *d, buffer *out)
 {
     buffer_printf(out, "{\"version\": %d, \"passed\": %s, \"stopped\": %s", REPORT_VERSION,
                   d->passed ? "true" : "false", d->stopped ? "true" : "false");
-    add_text(out, ", ", "plumb", PLUMB_VERSION);
-    add_text(out, ", ", "search", d->command);
-    add_text(out, ", ", "model", *d->model ? d->model : NULL);
-    add_text(out, ",\n ", "verdict", d->verdict);
-    add_text(out, ", ", "summary", d->summary);
+    json_add_member(out, ", ", "plumb", PLUMB_VERSION);
+    json_add_member(out, ", ", "search", d->command);
+    json_add_member(out, ", ", "model", *d->model ? d->model : NULL);
+    json_add_member(out, ",\n ", "verdict", d->verdict);
+    json_add_member(out, ", ", "summary", d->summary);
     buffer_printf(out, ", \"trials\": %zu", d->trials);
     add_number(out, "passing_atol", d->passing_atol);
     add_number(out, "passing_rtol", d->passing_rtol);
@@ -282,8 +276,8 @@ void diagnosis_json(const plumb_diagnosis *d, buffer *out)
     for (int side = 0, listed = 0; side < 2; side++) {
         if (!d->specs[side])
             continue;
-        add_text(out, listed++ ? ", {" : "{", "spec", d->specs[side]);
-        add_text(out, ", ", "runtime", d->runtimes[side]);
+        json_add_member(out, listed++ ? ", {" : "{", "spec", d->specs[side]);
+        json_add_member(out, ", ", "runtime", d->runtimes[side]);
         buffer_puts(out, "}");
     }
     add_texts(out, "],\n ", "warnings", &d->warnings);

@@ -5,7 +5,7 @@
 #include "base/ascii.h"
 #include "base/path.h"
 #include "base/writer.h"
-#include "report/outline.h"
+#include "report/ci_report.h"
 #include "report/report.h"
 #include "report/svg.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/ascii.h"
 #include "base/text.h"
-#include "report/outline.h"
+#include "report/ci_report.h"
 
 /* Together these stay below GitHub's 65,536 characters, though markup may triple a text. */
 enum { MOST_ROWS = 20, MOST_NOTES = 5, MOST_LINES = 16 };
@@ -103,7 +103,7 @@ static const char *add_word(buffer *out, const char *word, bool first, bool in_t
     return word + whole;
 }
 
-static void add_text(buffer *out, const char *text, outline_column_kind kind, bool in_table)
+static void add_text(buffer *out, const char *text, ci_column_kind kind, bool in_table)
 {
     buffer shown = {0};
     size_t cell_bytes = kind == COLUMN_NAME ? NAME_CELL_BYTES : CELL_BYTES;
@@ -138,32 +138,32 @@ static void add_block(buffer *out, const char *language, const char *lines, size
     buffer_free(&shown);
 }
 
-static void add_heading(buffer *out, const outline *o)
+static void add_heading(buffer *out, const ci_report *ci)
 {
     static const char *const verdicts[] = {"\u2705 PASSED", "\u274c FAILED", "\u2796 NO VERDICT",
                                            "\u2757 DID NOT FINISH"};
-    buffer_printf(out, MARKDOWN_START "### %s: plumb %s", verdicts[o->verdict], o->command);
-    if (o->subject) {
+    buffer_printf(out, MARKDOWN_START "### %s: plumb %s", verdicts[ci->verdict], ci->command);
+    if (ci->subject) {
         buffer_puts(out, " ");
-        add_text(out, o->subject, COLUMN_NAME, false);
+        add_text(out, ci->subject, COLUMN_NAME, false);
     }
     buffer_puts(out, "\n\n");
-    if (o->runners) {
-        add_text(out, o->runners, COLUMN_NAME, false);
+    if (ci->runners) {
+        add_text(out, ci->runners, COLUMN_NAME, false);
         buffer_puts(out, ": ");
     }
-    add_text(out, o->headline, COLUMN_WORDS, false);
+    add_text(out, ci->headline, COLUMN_WORDS, false);
     buffer_puts(out, "\n");
 }
 
-static void add_first_fault(buffer *out, const outline *o)
+static void add_first_fault(buffer *out, const ci_report *ci)
 {
-    const outline_case *c = o->cases.items, *end = c + o->cases.count;
+    const ci_case *c = ci->cases.items, *end = c + ci->cases.count;
     while (c < end && c->verdict != VERDICT_FAILED && c->verdict != VERDICT_ERROR)
         c++;
     if (c == end)
         return;
-    if (c->message != o->headline) {
+    if (c->message != ci->headline) {
         buffer_puts(out, "\n**First fault:** ");
         add_text(out, c->name, COLUMN_NAME, false);
         buffer_puts(out, ". ");
@@ -174,35 +174,35 @@ static void add_first_fault(buffer *out, const outline *o)
         add_block(out, "text", c->details, LINE_BYTES);
 }
 
-static void add_table(buffer *out, const outline *o)
+static void add_table(buffer *out, const ci_report *ci)
 {
     size_t notable = 0;
-    if (!o->rows.count)
+    if (!ci->rows.count)
         return;
-    for (size_t i = 0; i < o->rows.count; i++)
-        notable += o->rows.items[i].notable;
+    for (size_t i = 0; i < ci->rows.count; i++)
+        notable += ci->rows.items[i].notable;
     buffer_puts(out, "\n|");
-    for (const outline_column *column = o->columns; column->title; column++)
+    for (const ci_column *column = ci->columns; column->title; column++)
         buffer_printf(out, " %s |", column->title);
     buffer_puts(out, "\n|");
-    for (const outline_column *column = o->columns; column->title; column++)
+    for (const ci_column *column = ci->columns; column->title; column++)
         buffer_puts(out, column->kind == COLUMN_NUMBER ? "--:|" : "---|");
     size_t room[2] = {MOST_ROWS - MIN(notable, MOST_ROWS), MOST_ROWS};
-    for (const outline_row *row = o->rows.items; row < o->rows.items + o->rows.count; row++) {
+    for (const ci_row *row = ci->rows.items; row < ci->rows.items + ci->rows.count; row++) {
         if (!room[row->notable])
             continue;
         room[row->notable]--;
         buffer_puts(out, "\n|");
-        for (size_t i = 0; o->columns[i].title; i++) {
+        for (size_t i = 0; ci->columns[i].title; i++) {
             buffer_puts(out, " ");
-            add_text(out, row->cells[i] ? row->cells[i] : "", o->columns[i].kind, true);
+            add_text(out, row->cells[i] ? row->cells[i] : "", ci->columns[i].kind, true);
             buffer_puts(out, " |");
         }
     }
     buffer_puts(out, "\n");
-    if (o->rows.count > MOST_ROWS)
+    if (ci->rows.count > MOST_ROWS)
         buffer_printf(out, "\nThese are %d of %zu rows; a JSON report has them all.\n", MOST_ROWS,
-                      o->rows.count);
+                      ci->rows.count);
 }
 
 static void add_notes(buffer *out, const char *title, const name_list *notes)
@@ -218,17 +218,17 @@ static void add_notes(buffer *out, const char *title, const name_list *notes)
         buffer_printf(out, "- and %zu more\n", notes->count - MOST_NOTES);
 }
 
-void outline_markdown(const outline *o, buffer *out)
+void ci_markdown(const ci_report *ci, buffer *out)
 {
-    add_heading(out, o);
-    add_first_fault(out, o);
-    add_table(out, o);
-    add_notes(out, "Warnings", &o->warnings);
-    add_notes(out, "Next", &o->hints);
+    add_heading(out, ci);
+    add_first_fault(out, ci);
+    add_table(out, ci);
+    add_notes(out, "Warnings", &ci->warnings);
+    add_notes(out, "Next", &ci->hints);
     /* With its middle cut out, a command might have a name outside its quotes. */
-    if (o->next_command && strlen(o->next_command) <= COMMAND_BYTES) {
-        buffer_printf(out, "\n%s:\n", o->next_why);
-        add_block(out, "sh", o->next_command, COMMAND_BYTES);
+    if (ci->next_command && strlen(ci->next_command) <= COMMAND_BYTES) {
+        buffer_printf(out, "\n%s:\n", ci->next_why);
+        add_block(out, "sh", ci->next_command, COMMAND_BYTES);
     }
     /* Another summary may be appended to this one. */
     buffer_puts(out, "\n");

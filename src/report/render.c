@@ -2,10 +2,10 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "report/ci_report.h"
 #include "report/diagnosis.h"
 #include "report/findings.h"
 #include "report/inspect.h"
-#include "report/outline.h"
 #include "report/report.h"
 #include "report/study.h"
 #include "report/study_report.h"
@@ -93,15 +93,15 @@ static plumb_error *render_html(const report_source *source, buffer *out)
     return NULL;
 }
 
-static plumb_error *render_outline(const report_source *source, plumb_format format, buffer *out)
+static plumb_error *render_for_ci(const report_source *source, plumb_format format, buffer *out)
 {
-    outline o = {0};
-    plumb_error *err = outline_build(source, &o);
+    ci_report ci = {0};
+    plumb_error *err = ci_report_build(source, &ci);
     if (!err && format == PLUMB_FORMAT_MARKDOWN)
-        outline_markdown(&o, out);
-    else if (!err && !(err = render_text(source, &o.text)))
-        err = outline_junit(&o, outline_take(&o), out);
-    outline_free(&o);
+        ci_markdown(&ci, out);
+    else if (!err && !(err = render_text(source, &ci.text)))
+        err = ci_junit(&ci, ci_take(&ci), out);
+    ci_report_free(&ci);
     return err;
 }
 
@@ -119,7 +119,7 @@ static plumb_error *render_as(const report_source *source, plumb_format format, 
         study_csv(source->study, out);
         return NULL;
     default:
-        return render_outline(source, format, out);
+        return render_for_ci(source, format, out);
     }
 }
 

@@ -82,6 +82,19 @@ def test_nothing_passes_if_the_trusted_runner_runs_nothing(release):
     assert "too few to pass" in report["summary"] and report["graphs"] == 100
 
 
+def test_an_engine_that_leaves_every_node_to_the_reference_is_not_compared(plumb):
+    line = "debug fuzz --cpu --ops Sin Relu --types float64 --graphs 6 --passes none"
+    report = plumb.report(line, 1)
+    assert (report["verdict"], report["suspects"][0]["agreed"]) == ("none", 6)
+
+
+@pytest.mark.parametrize(
+    "choice", ["Xor --seed 35", "BitShift --seed 25", "Greater --types int32 bool --seed 1"]
+)
+def test_a_rare_operator_gets_a_graph_for_every_seed(release, choice):
+    release(f"debug fuzz --ref --passes cleanup --nodes 1 --graphs 3 --ops {choice}")
+
+
 def test_any_seed_will_do(plumb):
     report = plumb.report(f"debug fuzz --cpu --seed {2**63 - 1} --graphs 2 --ops MatMul Relu")
     assert report["suspects"][0]["compared"] == 2

@@ -50,6 +50,41 @@ def test_integers_stay_exact_and_wrap(plumb):
     assert found["y"] == 2**62 + 1 and found["c"] == -56
 
 
+@pytest.mark.parametrize(
+    ("nodes", "x", "weights", "expected"),
+    [
+        ("y = Range(x, b, c)", np.float32(0.1), {"b": 1.1, "c": 0.5}, f32(0.1, 0.6)),
+        ("y = Range(x, b, c)", np.int64(0), {"b": 5, "c": 2**63 - 1}, i64(0)),
+        ("y = PRelu(x, b)", np.uint64([2**63 + 1]), {"b": [2]}, np.uint64([2**63 + 1])),
+        ("y = ArgMin(x)", f32(1, np.nan, 0, np.nan), {}, i64(1)),
+        ("y = ArgMax<select_last_index=1>(x)", f32(1, np.nan, np.nan, 2), {}, i64(2)),
+        ("s = Cast<to=8>(x) h = Cast<to=17>(s) y = Cast<to=1>(h)", f32(1000), {}, f32(448)),
+        (
+            'h, y = RNN<hidden_size=1, activations=["HardSigmoid"]>(x, w, w)',
+            np.float32([[[np.nan]]]),
+            {"w": [[[1]]]},
+            np.float32([[[np.nan]]]),
+        ),
+    ],
+)
+def test_extreme_values(plumb, nodes, x, weights, expected):
+    proto = model(
+        f"(float x) => (float y) {{ {nodes} }}",
+        **{name: np.array(value, x.dtype) for name, value in weights.items()},
+    )
+    for declared, array in ((proto.graph.input[0], x), (proto.graph.output[0], expected)):
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        declared.type.CopyFrom(onnx.helper.make_tensor_type_proto(dtype, array.shape))
+    onnx.save(proto, "model.onnx")
+    found = outputs(plumb, "--runner ref:fallback=none", x=x)["y"]
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_a_type_that_only_the_kernel_lacks_is_no_fault_of_the_model(plumb):
+    model("(int32[1,2,2] x) => (int32[1,1,3] y) { y = Col2Im(x, a, b) }", a=i64(3), b=i64(2))
+    plumb.refuses("run model.onnx --runner ref:fallback=none", "only for floating point")
+
+
 @pytest.mark.parametrize("simd", ["portable", "avx2"])
 @pytest.mark.parametrize(
     ("m", "k", "n"), [(1, 1, 1), (5, 191, 7), (6, 192, 8), (7, 193, 9), (270, 400, 260)]

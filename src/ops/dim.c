@@ -300,6 +300,9 @@ int64_t dim_div(dim_table *table, int64_t a, int64_t b)
 
 int64_t dim_div_up(dim_table *table, int64_t a, int64_t b)
 {
+    /* The sum below could overflow where the result does not. */
+    if (dim_known(a) && b > 0)
+        return checked(table, false, a / b + (a % b > 0));
     return dim_div(table, dim_add(table, a, dim_sub(table, b, 1)), b);
 }
 

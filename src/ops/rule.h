@@ -107,13 +107,9 @@ static inline double sigmoid(double x)
 }
 
 double gelu(double x), gelu_by_tanh(double x), softplus(double x);
-/* From the standard normal distribution. Any number starts a stream. */
-double draw_normal(uint64_t *stream);
 /* In place. */
 void softmax_line(double *x, size_t count, size_t stride);
-/* Subtracts the mean unless `mean` is NULL, and divides by the deviation, whose inverse is
- * returned.
- */
+/* Subtracts the mean unless `mean` is NULL, and divides by the deviation. Returns its inverse. */
 double normalize_line(const double *x, double *y, size_t count, double epsilon, double *mean);
 
 #endif

@@ -1,6 +1,6 @@
 /* Models without their weights, marked in the way that TensorRT reads. */
 #include "base/text.h"
-#include "ops/rule.h"
+#include "ops/draw.h"
 #include "passes/sparsity.h"
 #include "passes/weight_pass.h"
 

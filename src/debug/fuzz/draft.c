@@ -4,19 +4,11 @@
 #include <math.h>
 
 #include "graph/build.h"
+#include "ops/draw.h"
 
 /* Results stay where float16 holds them, and float32 every integer. */
 static const double LARGEST = 2e4;
 enum { MOST_RANK = 6, MOST_PLACES = 12 };
-
-/* SplitMix64. */
-uint64_t draw_bits(uint64_t *stream)
-{
-    uint64_t bits = *stream += 0x9E3779B97F4A7C15U;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
-    return bits ^ bits >> 31;
-}
 
 size_t draft_draw(draft *d, size_t count)
 {
@@ -25,7 +17,7 @@ size_t draft_draw(draft *d, size_t count)
 
 double draft_draw_real(draft *d, double low, double high)
 {
-    return low + (high - low) * (double)(draw_bits(&d->stream) >> 11) * 0x1p-53;
+    return low + (high - low) * draw_uniform(&d->stream);
 }
 
 plumb_error *error_misfit(void)

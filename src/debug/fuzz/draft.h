@@ -90,7 +90,7 @@ plumb_error *draft_enter_body(draft *d, term **out);
 plumb_error *draft_add_body_input(draft *d, const term *example, term **out);
 plumb_error *draft_leave_body(draft *d, const term_list *outputs);
 
-/* recipe.c */
+/* follow.c */
 
 /* Some nodes to put after a value `x`. recipes.c describes their language. */
 typedef struct {

@@ -7,6 +7,8 @@
 #include "debug/fuzz/fuzz.h"
 #include "debug/rounding.h"
 #include "engine/naming.h"
+#include "ops/draw.h"
+#include "ops/infer.h"
 
 /* The reference that judges the passes, where a runner's number may stand. */
 #define REFERENCE SIZE_MAX
@@ -27,7 +29,8 @@ typedef struct {
     const char *spec;
     plumb_data *outputs;
     const char *runtime;
-    trial ended; /* How it failed, if it did. */
+    size_t on_reference; /* How many nodes an engine has left to it. */
+    trial ended;         /* How it failed, if it did. */
 } side;
 
 static runner_registry registry_for(const examiner *x, size_t runner)
@@ -66,6 +69,7 @@ static plumb_error *run_side(const examiner *x, const plumb_data *inputs, side *
         return error_invalid("it does not compute whatever graph it is given");
     plumb_error *err = plumb_runner_collect(runner, inputs, 0, s->spec, s->outputs);
     s->runtime = runner->runtime;
+    s->on_reference = runner->on_reference;
     return err;
 }
 
@@ -79,23 +83,23 @@ typedef struct {
     side trusted, suspect;
     plumb_data *inputs;
     plumb_dtype lowered_to;
-    showing *shown;
-} duel;
+    grading *graded;
+} comparison;
 
 /* Runtimes compute float64 in float32, which would make every node of such a graph a fault. */
-static plumb_dtype least_rounding(const examiner *x, const duel *u)
+static plumb_dtype least_rounding(const examiner *x, const comparison *pair)
 {
     const plumb_tensors *values = plumb_data_iteration(x->graph.values, 0, 0);
-    for (size_t i = 0; u->suspect.runner != REFERENCE && i < values->values.count; i++)
+    for (size_t i = 0; pair->suspect.runner != REFERENCE && i < values->values.count; i++)
         if (values->values.items[i]->dtype == PLUMB_FLOAT64)
             return PLUMB_FLOAT32;
     return PLUMB_UNDEFINED;
 }
 
-static plumb_error *is_close(const examiner *x, const duel *u, bool *close)
+static plumb_error *is_close(const examiner *x, const comparison *pair, bool *close)
 {
-    const plumb_data *found = u->suspect.outputs, *expected = u->trusted.outputs;
-    plumb_dtype assumed = u->lowered_to ? u->lowered_to : least_rounding(x, u);
+    const plumb_data *found = pair->suspect.outputs, *expected = pair->trusted.outputs;
+    plumb_dtype assumed = pair->lowered_to ? pair->lowered_to : least_rounding(x, pair);
     *close = true;
     for (size_t s = 0; s < plumb_data_iteration_count(expected, 0); s++) {
         const plumb_tensors *all = plumb_data_iteration(expected, 0, s);
@@ -107,41 +111,41 @@ static plumb_error *is_close(const examiner *x, const duel *u, bool *close)
             if (value && value->dtype == truth->dtype)
                 TRY(deviation_of(value, truth, truth, (measuring){0}, &error));
             *close &= error.worst <= plain_rounding(coarser_type(truth->dtype, assumed), 1);
-            u->shown->counts |= truth->count > 0;
+            pair->graded->compared |= truth->count > 0;
         }
     }
     return NULL;
 }
 
-static void release_showing(void *object)
+static void release_grading(void *object)
 {
-    plumb_diagnosis_free(((showing *)object)->found);
+    plumb_diagnosis_free(((grading *)object)->found);
 }
 
-static plumb_error *showing_new(const examiner *x, size_t tally, const char *pass, showing **out)
+static plumb_error *grading_new(const examiner *x, size_t tally, const char *pass, grading **out)
 {
     TRY(ARENA_NEW(&x->e->pool, *out, 1));
-    **out = (showing){tally, .pass = pass};
-    TRY(arena_own(&x->e->pool, release_showing, *out));
-    return LIST_ADD(&x->e->pool, &x->e->showings, *out);
+    **out = (grading){tally, .pass = pass};
+    TRY(arena_own(&x->e->pool, release_grading, *out));
+    return LIST_ADD(&x->e->pool, &x->e->gradings, *out);
 }
 
 /* Where no node can be named, the whole model stands for the fault. */
-static plumb_error *add_whole(const duel *u, fuzz_grade grade, const char *finding)
+static plumb_error *add_whole(const comparison *pair, fuzz_grade grade, const char *finding)
 {
-    plumb_diagnosis *d = memory_zeroed(1, sizeof *d), *blamed = u->shown->found;
-    trial_outcome outcome = outcome_of(&u->suspect.ended);
+    plumb_diagnosis *d = memory_zeroed(1, sizeof *d), *blamed = pair->graded->found;
+    trial_outcome outcome = outcome_of(&pair->suspect.ended);
     fault f = {outcome ? outcome : TRIAL_BAD};
     plumb_error *err = d ? diagnosis_say(d, &f.finding, "%s", finding) : error_no_memory();
     plumb_diagnosis_free(blamed);
-    u->shown->found = d;
-    u->shown->grade = grade;
+    pair->graded->found = d;
+    pair->graded->grade = grade;
     TRY(err);
-    TRY(model_copy_in(&d->pool, u->suspect.model, &f.model));
+    TRY(model_copy_in(&d->pool, pair->suspect.model, &f.model));
     TRY(tensors_new_in(&d->pool, &f.inputs));
     TRY(tensors_new_in(&d->pool, &f.expected));
-    TRY(tensors_merge(f.inputs, plumb_data_iteration(u->inputs, 0, 0)));
-    TRY(tensors_merge(f.expected, plumb_data_iteration(u->trusted.outputs, 0, 0)));
+    TRY(tensors_merge(f.inputs, plumb_data_iteration(pair->inputs, 0, 0)));
+    TRY(tensors_merge(f.expected, plumb_data_iteration(pair->trusted.outputs, 0, 0)));
     f.atol = f.rtol = plain_rounding(PLUMB_FLOAT32, 1);
     return LIST_ADD(&d->pool, &d->faults, f);
 }
@@ -151,9 +155,9 @@ static void release_criteria(void *criteria)
     plumb_criteria_free(criteria);
 }
 
-static plumb_error *call_blame(const examiner *x, const duel *u)
+static plumb_error *call_blame(const examiner *x, const comparison *pair)
 {
-    runner_registry registry = registry_for(x, u->suspect.runner);
+    runner_registry registry = registry_for(x, pair->suspect.runner);
     plumb_criteria *exact;
     TRY(plumb_criteria_new(&exact));
     TRY(arena_own(x->pool, release_criteria, exact));
@@ -161,16 +165,16 @@ static plumb_error *call_blame(const examiner *x, const duel *u)
     TRY(plumb_criteria_set(exact, NULL, PLUMB_RTOL, 0));
     const plumb_search_options one = {
         sizeof one,
-        {(const char *[]){u->trusted.spec, u->suspect.spec}, 2},
+        {(const char *[]){pair->trusted.spec, pair->suspect.spec}, 2},
         &x->lane->options,
-        u->inputs,
+        pair->inputs,
         .judge_options = &(plumb_judge_options){sizeof(plumb_judge_options), exact},
         .jobs = 1,
         x->lane->options.stop};
     return blame_between(
-        &registry, u->trusted.model, u->suspect.model,
-        &(plumb_blame_options){sizeof(plumb_blame_options), &one, least_rounding(x, u)},
-        &u->shown->found);
+        &registry, pair->trusted.model, pair->suspect.model,
+        &(plumb_blame_options){sizeof(plumb_blame_options), &one, least_rounding(x, pair)},
+        &pair->graded->found);
 }
 
 /* Blame names the nodes whose values are too small for float16, and they are no fault of a pass.
@@ -190,8 +194,9 @@ static plumb_error *excuse_lowering(const examiner *x, plumb_diagnosis *d, plumb
                 smallest = value ? fmin(smallest, least) : smallest;
             }
         }
-        bool slight = d->faults.items[i].outcome == TRIAL_BAD && d->faults.items[i].excess < 2;
-        if (!slight && (lowered_to != PLUMB_FLOAT16 || smallest >= 0x1p-14))
+        bool slight = d->faults.items[i].excess < 2;
+        bool underflows = lowered_to == PLUMB_FLOAT16 && smallest < 0x1p-14;
+        if (d->faults.items[i].outcome != TRIAL_BAD || !(slight || underflows))
             return NULL;
     }
     d->verdict = d->faults.count ? "rounding" : d->verdict;
@@ -208,59 +213,61 @@ static fuzz_grade grade_of(const plumb_diagnosis *d)
 }
 
 /* A kernel that reads memory which it has not written gives blame nothing to hold on to. */
-static plumb_error *repeats_itself(const examiner *x, const duel *u, bool *same)
+static plumb_error *repeats_itself(const examiner *x, const comparison *pair, bool *same)
 {
-    duel again = {u->suspect, .inputs = u->inputs, .shown = &(showing){0}};
+    comparison again = {pair->suspect, .inputs = pair->inputs, .graded = &(grading){0}};
     *same = true;
     for (int run = 0; *same && run < 4; run++) {
-        again.suspect = (side){u->suspect.runner, u->suspect.model};
-        TRY(try_side(x, u->inputs, &again.suspect));
+        again.suspect = (side){pair->suspect.runner, pair->suspect.model};
+        TRY(try_side(x, pair->inputs, &again.suspect));
         *same = !outcome_of(&again.suspect.ended);
         TRY(*same ? is_close(x, &again, same) : NULL);
     }
     return NULL;
 }
 
-static plumb_error *explain(const examiner *x, const duel *u)
+static plumb_error *explain(const examiner *x, const comparison *pair)
 {
     trial blaming = {0};
-    const trial *ended = &u->suspect.ended;
+    const trial *ended = &pair->suspect.ended;
     if (outcome_of(ended) == TRIAL_REFUSED) {
-        u->shown->grade = GRADE_REFUSED;
-        if (!(u->shown->refusal = refusal_key(&x->e->pool, u->shown->tally, ended->result.note)))
+        pair->graded->grade = GRADE_REFUSED;
+        if (!(pair->graded->refusal =
+                  refusal_key(&x->e->pool, pair->graded->tally, ended->result.note)))
             return error_no_memory();
         /* Cutting each one down would take most of the time, and show nothing new. */
-        if (map_has(&x->f->known, u->shown->refusal))
+        if (map_has(&x->f->known, pair->graded->refusal))
             return NULL;
     }
-    plumb_error *err = call_blame(x, u);
+    plumb_error *err = call_blame(x, pair);
     TRY(err ? trial_failed(&blaming, x->lane, err) : error_if_stopped(x->lane->options.stop));
-    plumb_diagnosis *d = u->shown->found;
-    if (d && u->lowered_to)
-        TRY(excuse_lowering(x, d, u->lowered_to));
+    plumb_diagnosis *d = pair->graded->found;
+    if (d && pair->lowered_to)
+        TRY(excuse_lowering(x, d, pair->lowered_to));
     /* A part that is refused does not explain a crash of the whole. */
     fuzz_grade grade = d ? grade_of(d) : GRADE_UNEXPLAINED;
     if (grade == GRADE_FAULT || (grade == GRADE_REFUSED && outcome_of(ended) == TRIAL_REFUSED) ||
         (grade == GRADE_ROUNDING && !outcome_of(ended) && strcmp(d->verdict, "rounding") == 0)) {
-        u->shown->grade = grade;
+        pair->graded->grade = grade;
         return NULL;
     }
     if (outcome_of(ended))
-        return add_whole(u, outcome_of(ended) == TRIAL_REFUSED ? GRADE_REFUSED : GRADE_UNEXPLAINED,
+        return add_whole(pair,
+                         outcome_of(ended) == TRIAL_REFUSED ? GRADE_REFUSED : GRADE_UNEXPLAINED,
                          ended->result.note);
     bool repeats;
-    TRY(repeats_itself(x, u, &repeats));
+    TRY(repeats_itself(x, pair, &repeats));
     if (!repeats)
-        return add_whole(u, GRADE_FAULT, "two runs on the same inputs give different answers");
-    return add_whole(u, GRADE_UNEXPLAINED, d ? d->summary : blaming.result.note);
+        return add_whole(pair, GRADE_FAULT, "two runs on the same inputs give different answers");
+    return add_whole(pair, GRADE_UNEXPLAINED, d ? d->summary : blaming.result.note);
 }
 
 /* The trusted side has run. */
-static plumb_error *compare(const examiner *x, duel *u, bool *close)
+static plumb_error *compare(const examiner *x, comparison *pair, bool *close)
 {
     *close = false;
-    TRY(try_side(x, u->inputs, &u->suspect));
-    return outcome_of(&u->suspect.ended) ? NULL : is_close(x, u, close);
+    TRY(try_side(x, pair->inputs, &pair->suspect));
+    return outcome_of(&pair->suspect.ended) ? NULL : is_close(x, pair, close);
 }
 
 static plumb_error *save_graph(const examiner *x, const char *pass, const plumb_model *model,
@@ -277,48 +284,93 @@ static plumb_error *save_graph(const examiner *x, const char *pass, const plumb_
     return NULL;
 }
 
-static plumb_error *apply_pass(const examiner *x, size_t pass, rewritten *after, duel *u)
+static plumb_error *apply_pass(const examiner *x, size_t pass, rewritten *after, comparison *pair)
 {
     const random_graph *graph = &x->graph;
     TRY(pass_apply(x->pool, pass, graph, x->seed, after));
     if (!after->model)
         return NULL;
-    TRY(values_named(x->pool, graph, plumb_model_inputs(after->model), after->samples, &u->inputs));
+    TRY(values_named(x->pool, graph, plumb_model_inputs(after->model), after->samples,
+                     &pair->inputs));
     TRY(values_named(x->pool, graph, plumb_model_outputs(after->model), after->samples,
-                     &u->trusted.outputs));
-    u->suspect.model = after->model;
-    u->lowered_to = after->lowered_to;
+                     &pair->trusted.outputs));
+    pair->suspect.model = after->model;
+    pair->lowered_to = after->lowered_to;
     return check_declarations(x->pool, graph, after);
 }
 
+static bool computes_nothing(void *context, const op_call *c)
+{
+    (void)context;
+    (void)c;
+    return false;
+}
+
+/* Rounding can change a size that comes from the data, and so make a lowered model fail. What is
+ * wrong before any node is computed, such as two types that do not fit, is not of that kind. */
+static plumb_error *may_fail_by_rounding(const examiner *x, const rewritten *after, bool *may)
+{
+    op_program *program;
+    inference *found;
+    *may = after->lowered_to && x->graph.sized_by_data;
+    if (!*may)
+        return NULL;
+    TRY(program_read(x->pool, after->model, &program));
+    *may = !program->flaws.count;
+    TRY(infer_program(x->pool, program, &(infer_options){.computes = computes_nothing}, &found));
+    for (size_t i = 0; i < program->steps.count; i++)
+        *may &= !found->faults[i];
+    return NULL;
+}
+
 /* `whole` is the reference on the graph itself. Leaves no model unless the pass has done well. */
-static plumb_error *examine_pass(const examiner *x, size_t place, const duel *whole,
+static plumb_error *examine_pass(const examiner *x, size_t place, const comparison *whole,
                                  rewritten *after)
 {
     size_t pass = x->f->passes.items[place];
-    duel u = {whole->trusted, whole->trusted, whole->inputs};
+    comparison pair = {whole->trusted, whole->trusted, whole->inputs};
     trial applied = {0};
     bool close;
-    plumb_error *err = apply_pass(x, pass, after, &u);
+    plumb_error *err = apply_pass(x, pass, after, &pair);
     TRY(err ? trial_failed(&applied, x->lane, err) : NULL);
     if (!err && !after->model)
         return NULL;
-    TRY(showing_new(x, x->f->runners.count - 1 + place, NULL, &u.shown));
+    TRY(grading_new(x, x->f->runners.count - 1 + place, NULL, &pair.graded));
     if (outcome_of(&applied)) {
         after->model = NULL;
-        return add_whole(&u, GRADE_FAULT, applied.result.note);
+        return add_whole(&pair, GRADE_FAULT, applied.result.note);
     }
-    TRY(save_graph(x, pass_name(pass), after->model, u.inputs));
-    TRY(compare(x, &u, &close));
-    if (!close && after->lowered_to && !outcome_of(&u.suspect.ended))
-        TRY(explain(x, &u));
-    else if (!close && after->lowered_to && x->graph.sized_by_data)
-        u.shown->grade = GRADE_ROUNDING;
+    TRY(save_graph(x, pass_name(pass), after->model, pair.inputs));
+    TRY(compare(x, &pair, &close));
+    bool failed = outcome_of(&pair.suspect.ended), excused = false;
+    TRY(failed ? may_fail_by_rounding(x, after, &excused) : NULL);
+    if (excused)
+        pair.graded->grade = GRADE_ROUNDING;
+    else if (failed)
+        TRY(add_whole(&pair, GRADE_FAULT, pair.suspect.ended.result.note));
+    else if (!close && after->lowered_to)
+        TRY(explain(x, &pair));
     else if (!close)
-        TRY(add_whole(&u, GRADE_FAULT,
-                      outcome_of(&u.suspect.ended) ? u.suspect.ended.result.note
-                                                   : "an output has changed"));
-    after->model = u.shown->grade <= GRADE_ROUNDING ? after->model : NULL;
+        TRY(add_whole(&pair, GRADE_FAULT, "an output has changed"));
+    after->model = pair.graded->grade <= GRADE_ROUNDING ? after->model : NULL;
+    return NULL;
+}
+
+/* An engine that leaves every node to the reference shows nothing of its own kernels. */
+static plumb_error *has_run_a_node(const examiner *x, const side *s, bool *has)
+{
+    op_program *program;
+    size_t nodes = 0;
+    *has = true;
+    if (!s->on_reference)
+        return NULL;
+    TRY(program_build(x->pool, s->model, &program));
+    program_mark_live(program);
+    for (size_t i = 0; i < program->main->steps.count; i++) {
+        const op_step *step = program->main->steps.items[i];
+        nodes += step->live && step->out.items[0]->depends & ON_DATA;
+    }
+    *has = nodes > s->on_reference;
     return NULL;
 }
 
@@ -326,20 +378,21 @@ static plumb_error *examine_pass(const examiner *x, size_t place, const duel *wh
 static plumb_error *examine_runners(const examiner *x, const char *pass, const rewritten *given,
                                     bool *sound)
 {
-    duel u = {{0, given->model}};
+    comparison pair = {{0, given->model}};
     TRY(values_named(x->pool, &x->graph, plumb_model_inputs(given->model), given->samples,
-                     &u.inputs));
-    TRY(try_side(x, u.inputs, &u.trusted));
-    for (size_t i = 1; i < x->f->runners.count && !outcome_of(&u.trusted.ended); i++) {
-        bool close;
+                     &pair.inputs));
+    TRY(try_side(x, pair.inputs, &pair.trusted));
+    for (size_t i = 1; i < x->f->runners.count && !outcome_of(&pair.trusted.ended); i++) {
+        bool close, by_itself;
         if (pass && !sound[i])
             continue;
-        u.suspect = (side){i, given->model};
-        TRY(showing_new(x, i - 1, pass, &u.shown));
-        TRY(compare(x, &u, &close));
-        TRY(close ? NULL : explain(x, &u));
-        u.shown->counts &= !pass;
-        sound[i] = u.shown->grade <= GRADE_ROUNDING;
+        pair.suspect = (side){i, given->model};
+        TRY(grading_new(x, i - 1, pass, &pair.graded));
+        TRY(compare(x, &pair, &close));
+        TRY(close ? NULL : explain(x, &pair));
+        TRY(has_run_a_node(x, &pair.suspect, &by_itself));
+        pair.graded->compared &= !pass && by_itself;
+        sound[i] = pair.graded->grade <= GRADE_ROUNDING;
     }
     return NULL;
 }
@@ -354,7 +407,7 @@ static plumb_error *examine(examiner *x)
     bool *sound;
     TRY(graph_generate(x->pool, x->seed, &f->drawing, &x->graph));
     rewritten itself = {graph->model, plumb_data_iteration_count(graph->values, 0)};
-    duel whole = {{REFERENCE, graph->model, "ref"}};
+    comparison whole = {{REFERENCE, graph->model, "ref"}};
     TRY(values_named(x->pool, graph, plumb_model_inputs(graph->model), itself.samples,
                      &whole.inputs));
     TRY(values_named(x->pool, graph, plumb_model_outputs(graph->model), itself.samples,

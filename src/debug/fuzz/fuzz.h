@@ -22,19 +22,19 @@ typedef struct {
 typedef struct {
     size_t tally;
     fuzz_grade grade;
-    bool counts;         /* It was the graph itself, and elements were compared. */
+    bool compared;       /* It was the graph itself, and the runner has computed elements of it. */
     const char *pass;    /* That made the model, or NULL. */
     const char *refusal; /* The key of what the runner said, if it refused the model. */
     /* Has the faults, if there are any. Whoever keeps it puts NULL here. */
     plumb_diagnosis *found;
-} showing;
+} grading;
 
 /* All that is done with one seed. Free its pool when done. */
 typedef struct {
     arena pool;
     const fuzzing *f;
     uint64_t seed;
-    LIST(showing *) showings;
+    LIST(grading *) gradings;
 } examination;
 
 /* examine.c */

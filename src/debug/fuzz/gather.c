@@ -14,10 +14,10 @@ static bool is_fed_nothing(const fault *f)
     return empty;
 }
 
-static bool is_refusal(const fuzzing *f, const showing *shown, size_t index)
+static bool is_refusal(const fuzzing *f, const grading *graded, size_t index)
 {
-    return shown->found->faults.items[index].outcome == TRIAL_REFUSED &&
-           f->s->d->tallies.items[shown->tally].runtime;
+    return graded->found->faults.items[index].outcome == TRIAL_REFUSED &&
+           f->s->d->tallies.items[graded->tally].runtime;
 }
 
 static int by_name(const void *a, const void *b)
@@ -40,9 +40,9 @@ const char *refusal_key(arena *pool, size_t tally, const char *message)
 }
 
 /* Faults count as one if they end alike in the same operators, or need the same optimizer. */
-static plumb_error *key_of(arena *pool, const showing *shown, size_t index, const char **out)
+static plumb_error *key_of(arena *pool, const grading *graded, size_t index, const char **out)
 {
-    const plumb_diagnosis *d = shown->found;
+    const plumb_diagnosis *d = graded->found;
     const fault *f = &d->faults.items[index];
     /* A fault that comes and goes seems to need any of them. */
     bool by_optimizer = f->optimizers.count && f->optimizers.count <= 2;
@@ -55,7 +55,7 @@ static plumb_error *key_of(arena *pool, const showing *shown, size_t index, cons
         TRY(LIST_ADD(pool, &names, f->optimizers.items[0]));
     if (names.count)
         qsort((void *)names.items, names.count, sizeof *names.items, by_name);
-    buffer_printf(&key, "%zu %d %d", shown->tally, f->outcome, names.count && is_fed_nothing(f));
+    buffer_printf(&key, "%zu %d %d", graded->tally, f->outcome, names.count && is_fed_nothing(f));
     for (size_t i = 0; i < names.count; i++)
         if (!i || strcmp(names.items[i], names.items[i - 1]) != 0)
             buffer_printf(&key, " %s", names.items[i]);
@@ -73,11 +73,11 @@ static void add_flag(buffer *text, const char *flag, plumb_names words)
     }
 }
 
-static plumb_error *write_replay(const fuzzing *f, const showing *shown, fuzz_origin *origin)
+static plumb_error *write_replay(const fuzzing *f, const grading *graded, fuzz_origin *origin)
 {
     const plumb_fuzz_options *o = &f->options;
-    bool of_runner = shown->tally + 1 < f->runners.count;
-    const char *pass = of_runner ? shown->pass : origin->tally->name;
+    bool of_runner = graded->tally + 1 < f->runners.count;
+    const char *pass = of_runner ? graded->pass : origin->tally->name;
     buffer text = {0};
     buffer_printf(&text, "plumb debug fuzz --seed %" PRIu64 " --graphs 1", origin->seeds.items[0]);
     if (o->nodes)
@@ -93,17 +93,17 @@ static plumb_error *write_replay(const fuzzing *f, const showing *shown, fuzz_or
     return (origin->replay = buffer_finish(&text, &f->s->d->pool)) ? NULL : error_no_memory();
 }
 
-static plumb_error *add_fault(fuzzing *f, const showing *shown, size_t index, uint64_t seed)
+static plumb_error *add_fault(fuzzing *f, const grading *graded, size_t index, uint64_t seed)
 {
     plumb_diagnosis *d = f->s->d;
-    const plumb_diagnosis *from = shown->found;
+    const plumb_diagnosis *from = graded->found;
     fault added = from->faults.items[index];
     TRY(ARENA_NEW(&d->pool, added.origin, 1));
     *added.origin =
-        (fuzz_origin){&d->tallies.items[shown->tally],
-                      is_refusal(f, shown, index) ? GRADE_REFUSED : shown->grade, shown->pass};
+        (fuzz_origin){&d->tallies.items[graded->tally],
+                      is_refusal(f, graded, index) ? GRADE_REFUSED : graded->grade, graded->pass};
     TRY(LIST_ADD(&d->pool, &added.origin->seeds, seed));
-    TRY(write_replay(f, shown, added.origin));
+    TRY(write_replay(f, graded, added.origin));
     for (size_t i = 0; i < from->nodes.count; i++) {
         plumb_named_node node = from->nodes.items[i];
         node.fault = d->faults.count;
@@ -132,10 +132,10 @@ static plumb_error *note_seed(fuzzing *f, const char *key, uint64_t seed)
     return again ? NULL : LIST_ADD(&d->pool, &origin->seeds, seed);
 }
 
-static plumb_error *gather_faults(fuzzing *f, examination *e, showing *shown)
+static plumb_error *gather_faults(fuzzing *f, examination *e, grading *graded)
 {
     plumb_diagnosis *d = f->s->d;
-    const showing seen = *shown;
+    const grading seen = *graded;
     /* It may have become known since, by a graph that ran beside this one. */
     if (seen.refusal && map_has(&f->known, seen.refusal))
         return note_seed(f, seen.refusal, e->seed);
@@ -146,8 +146,8 @@ static plumb_error *gather_faults(fuzzing *f, examination *e, showing *shown)
         else if (!(key = refusal_key(&e->pool, seen.tally, seen.found->faults.items[i].finding)))
             return error_no_memory();
         if (!map_has(&f->known, key)) {
-            bool first = shown->found != NULL;
-            shown->found = NULL;
+            bool first = graded->found != NULL;
+            graded->found = NULL;
             if (first && seen.grade != GRADE_REFUSED)
                 observe_log(f->s->observer, PLUMB_LOG_INFO,
                             "Seed %" PRIu64 " shows something new in %s", e->seed,
@@ -166,12 +166,12 @@ static plumb_error *gather_faults(fuzzing *f, examination *e, showing *shown)
 plumb_error *fuzz_gather(fuzzing *f, examination *e)
 {
     plumb_diagnosis *d = f->s->d;
-    for (size_t i = 0; i < e->showings.count; i++) {
-        showing *shown = e->showings.items[i];
-        bool known = shown->refusal && map_has(&f->known, shown->refusal);
-        d->tallies.items[shown->tally].models[known ? GRADE_REFUSED : shown->grade]++;
-        d->tallies.items[shown->tally].compared += shown->counts;
-        TRY(gather_faults(f, e, shown));
+    for (size_t i = 0; i < e->gradings.count; i++) {
+        grading *graded = e->gradings.items[i];
+        bool known = graded->refusal && map_has(&f->known, graded->refusal);
+        d->tallies.items[graded->tally].models[known ? GRADE_REFUSED : graded->grade]++;
+        d->tallies.items[graded->tally].compared += graded->compared;
+        TRY(gather_faults(f, e, graded));
     }
     d->graphs++;
     return NULL;

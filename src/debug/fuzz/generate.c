@@ -4,10 +4,11 @@
 #include "base/ascii.h"
 #include "debug/fuzz/draft.h"
 #include "graph/build.h"
+#include "ops/draw.h"
 #include "passes/declare.h"
 
 /* Narrow options leave few recipes, and those must still be found. */
-enum { ATTEMPTS_FOR_ONE = 20000, ATTEMPTS_FOR_MORE = 2000 };
+enum { ATTEMPTS_FOR_ONE = 20000, ATTEMPTS_FOR_MORE = 2000, ATTEMPTS_AN_OPSET = 100 };
 /* One graph in many has large tensors. An input leaves room to grow. */
 enum { USUAL_ELEMENTS = 16384, LARGE_ELEMENTS = 131072, ROOM = 8 };
 
@@ -17,6 +18,7 @@ typedef struct {
     plumb_dtype real;
     bool open, empty; /* Some have a size that is. */
     int64_t open_sizes[SAMPLES];
+    LIST(const recipe *) favoured; /* Empty until the usual odds have long given no node. */
 } drawing;
 
 static const plumb_dtype types[] = {PLUMB_FLOAT32, PLUMB_FLOAT64, PLUMB_FLOAT16, PLUMB_INT64,
@@ -30,13 +32,20 @@ uint64_t generated_types(void)
     return all;
 }
 
-static bool is_mentioned(const char *op)
+static bool mentions(const recipe *r, const char *op)
 {
     size_t size = strlen(op);
+    for (const char *at = r->text; (at = strstr(at, op)); at += size)
+        if (at[size] == '(' && (at == r->text || !ascii_isalpha(at[-1])))
+            return true;
+    return false;
+}
+
+static bool is_mentioned(const char *op)
+{
     for (const recipe *r = recipes; r->name; r++)
-        for (const char *at = r->text; (at = strstr(at, op)); at += size)
-            if (at[size] == '(' && (at == r->text || !ascii_isalpha(at[-1])))
-                return true;
+        if (mentions(r, op))
+            return true;
     return strcmp(op, "Constant") == 0;
 }
 
@@ -105,10 +114,24 @@ static plumb_error *draw_subject(drawing *g, const recipe *r, term **out)
     return values->count && draft_draw(d, 3) ? error_misfit() : draw_fresh(g, r, out);
 }
 
+/* Those that name one of the chosen operators. */
+static plumb_error *favour_recipes(drawing *g)
+{
+    name_list ops = {0};
+    TRY(op_names(g->d.pool, &ops));
+    for (size_t i = 0; i < ops.count; i++)
+        for (const recipe *r = recipes; r->name && map_has(&g->d.options->ops, ops.items[i]); r++)
+            if (r->odds && mentions(r, ops.items[i]))
+                TRY(LIST_ADD(g->d.pool, &g->favoured, r));
+    return NULL;
+}
+
 static plumb_error *attempt(drawing *g)
 {
     draft *d = &g->d;
-    const recipe *r = recipe_draw(d);
+    const recipe *r = g->favoured.count && draft_draw(d, 2)
+                          ? g->favoured.items[draft_draw(d, g->favoured.count)]
+                          : recipe_draw(d);
     draft before = *d;
     onnx_graph graph = *d->main.graph;
     size_t tensors = d->model->tensors.count;
@@ -212,8 +235,10 @@ plumb_error *graph_generate(arena *pool, uint64_t seed, const graph_options *opt
             break;
         if (idle > ATTEMPTS_FOR_ONE)
             return error_invalid("no graph can be made of those operators and types");
+        if (!before && idle == ATTEMPTS_FOR_MORE)
+            TRY(favour_recipes(&g));
         /* The operators may be newer than the opset. */
-        if (!before && idle % ATTEMPTS_FOR_MORE == ATTEMPTS_FOR_MORE - 1)
+        if (!before && idle >= ATTEMPTS_FOR_MORE - 1 && (idle + 1) % ATTEMPTS_AN_OPSET == 0)
             TRY(begin(&g, seed));
         TRY(attempt(&g));
         idle = main->nodes.count > before ? 0 : idle;

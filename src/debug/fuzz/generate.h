@@ -26,7 +26,4 @@ uint64_t generated_types(void);
 plumb_error *graph_generate(arena *pool, uint64_t seed, const graph_options *options,
                             random_graph *out);
 
-/* The next of a stream of random numbers, which any number starts. */
-uint64_t draw_bits(uint64_t *stream);
-
 #endif

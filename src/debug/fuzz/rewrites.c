@@ -1,6 +1,7 @@
 /* The passes that a random graph goes through. */
 #include "debug/fuzz/fuzz.h"
 #include "debug/rounding.h"
+#include "ops/draw.h"
 #include "passes/passes.h"
 
 typedef struct {

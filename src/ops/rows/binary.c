@@ -98,6 +98,7 @@ NATURAL(natural_div, a / b)
 NATURAL(natural_mod, a % b)
 NATURAL(natural_max, MAX(a, b))
 NATURAL(natural_min, MIN(a, b))
+NATURAL(natural_prelu, ((void)b, a))
 NATURAL(natural_less, a < b)
 NATURAL(natural_at_most, a <= b)
 NATURAL(natural_greater, a > b)
@@ -308,7 +309,7 @@ const op_def binary_rows[] = {
     {"Pow", 7, "FF>F", NULL, op_shape_broadcast, pow_reference},
     {"Pow", 12, "NM>N", NULL, op_shape_broadcast, pow_reference},
     {"PRelu", 7, "NN>N", NULL, prelu_shape, binary_reference, 0,
-     &(const binary){real_prelu, signed_prelu}},
+     &(const binary){real_prelu, signed_prelu, natural_prelu}},
     SIZES_ROW("Sub", 7, "NN>N", binary_reference, 0, real_sub, bits_sub, NULL, dim_sub),
     ROW("Sum", 6, "F*>F", binary_reference, OP_COMMUTES, real_add),
     {"Where", 9, "bTT>T", NULL, op_shape_broadcast, where_reference, OP_MOVES},

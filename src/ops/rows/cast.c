@@ -36,22 +36,28 @@ static double to_power(const op_call *c, double value)
     return power;
 }
 
+/* A cast to 8 bits or fewer quantizes, which is its meaning and no error of rounding. */
+static void round_if_small(const op_call *c, op_value *y)
+{
+    bool saturate = op_int(c, "saturate", 1);
+    if (!value_is_float(y) || dtype_of(y->dtype)->bits > 8)
+        return;
+    for (size_t i = 0; i < y->count; i++) {
+        if (y->dtype == PLUMB_FLOAT8E8M0)
+            y->f64[i] = to_power(c, y->f64[i]);
+        else if (saturate)
+            y->f64[i] = saturate_float(y->dtype, y->f64[i]);
+    }
+    value_round(y);
+}
+
 static void cast_to_float(const op_call *c, const op_value *x, op_value *y)
 {
-    bool small = dtype_of(y->dtype)->bits <= 8, saturate = op_int(c, "saturate", 1);
     /* Going through a double would round twice. */
     bool direct = y->dtype == PLUMB_FLOAT32 && x->dtype == PLUMB_INT64 && !c->unrounded;
-    for (size_t i = 0; i < y->count; i++) {
-        double value = direct ? (float)x->i64[i] : value_real(x, i);
-        if (y->dtype == PLUMB_FLOAT8E8M0)
-            value = to_power(c, value);
-        else if (small && saturate)
-            value = saturate_float(y->dtype, value);
-        y->f64[i] = value;
-    }
-    /* Such a cast quantizes, which is its meaning and no error of rounding. */
-    if (small)
-        value_round(y);
+    for (size_t i = 0; i < y->count; i++)
+        y->f64[i] = direct ? (float)x->i64[i] : value_real(x, i);
+    round_if_small(c, y);
 }
 
 static void cast_to_integer(const op_value *x, op_value *y)
@@ -120,6 +126,7 @@ static plumb_error *cast_strings(op_call *c)
         err = c->in[0].dtype == PLUMB_STRING ? cast_from_text(c, i)
                                              : cast_to_text(c, c->in, i, &text);
     buffer_free(&text);
+    round_if_small(c, c->out);
     return err;
 }
 

@@ -220,6 +220,8 @@ static plumb_error *col2im_shape(op_call *c)
 static plumb_error *col2im_reference(op_call *c)
 {
     window win;
+    if (!value_is_float(c->in))
+        return plumb_error_new(PLUMB_UNSUPPORTED, "the reference has it only for floating point");
     TRY(col2im_window(c, &win));
     fold_columns(&win, c->in[0].f64, c->out);
     return NULL;
@@ -330,7 +332,7 @@ static plumb_error *causal_reference(op_call *c)
 const op_def conv_rows[] = {
     {"CausalConvWithState", 27, "FFF?F?>FF", "activation:none|silu|swish", causal_shape,
      causal_reference},
-    {"Col2Im", 18, "Fll>F", "dilations:I pads:I strides:I", col2im_shape, col2im_reference},
+    {"Col2Im", 18, "Tll>T", "dilations:I pads:I strides:I", col2im_shape, col2im_reference},
     {"Conv", 1, "FFF?>F", CONV_ATTRIBUTES, conv_shape, conv_reference, .stored = 1 << 1},
     {"ConvTranspose", 1, "FFF?>F", CONV_ATTRIBUTES "output_padding:I output_shape:I",
      transposed_shape, transposed_reference, .stored = 1 << 1},

@@ -18,7 +18,7 @@ static void gelu_line(const walk_line *line)
 static plumb_error *biased_gelu_reference(op_call *c)
 {
     walk_expand(c->out, c->in);
-    scores_add(c->out, &c->in[1]);
+    add_bias(c->out, &c->in[1]);
     walk_broadcast(c->out, NULL, 0, gelu_line, c->def->data);
     return NULL;
 }
@@ -72,8 +72,8 @@ static plumb_error *skip_reference(op_call *c)
 {
     bool centred = op_letter_count(c->def, false) == 5;
     walk_expand(c->out, c->in);
-    scores_add(c->out, &c->in[1]);
-    scores_add(c->out, &c->in[centred ? 4 : 3]);
+    add_bias(c->out, &c->in[1]);
+    add_bias(c->out, &c->in[centred ? 4 : 3]);
     normalize_output(c, &c->in[2], centred ? &c->in[3] : NULL, &c->out[3]);
     return NULL;
 }
@@ -197,7 +197,7 @@ static plumb_error *packed_reference(op_call *c)
     size_t columns = (size_t)op_int(c, "N", 1), depth = (size_t)op_int(c, "K", 0);
     packed_weight w;
     TRY(read_packing(c, &w));
-    scores_add(c->out, &c->in[5]);
+    add_bias(c->out, &c->in[5]);
     return gemm(&(gemm_job){1,
                             c->out[0].count / columns,
                             columns,

@@ -29,7 +29,7 @@ static plumb_error *attend(op_call *c, op_value *const parts[3], const op_value 
     int64_t at[4] = {0};
     op_value *scores;
     TRY(attention_scores(c, parts[0], parts[1], op_real(c, "scale", 0), &scores));
-    scores_add(scores, bias);
+    add_bias(scores, bias);
     int64_t queries = scores->dims[2], keys = scores->dims[3];
     for (size_t i = 0; i < scores->count; i++, index_next(4, scores->dims, at)) {
         int64_t row = mask->rank == 3 ? at[0] * queries + at[2] : at[0];
@@ -102,7 +102,7 @@ static plumb_error *merged_reference(op_call *c)
     TRY(merged_widths(c, widths));
     TRY(op_temporary(c, c->in[0].dtype, DIMS(c->in[0].dims[0], c->in[0].dims[1], c->in[1].dims[1]),
                      &merged));
-    scores_add(merged, &c->in[2]);
+    add_bias(merged, &c->in[2]);
     TRY(matmul_into(c, c->in, c->in + 1, merged));
     for (size_t i = 0; i < 3; i++)
         TRY(heads_split(c, merged, (int64_t)i * widths[0], heads, widths[i] / heads, &parts[i]));
@@ -152,7 +152,7 @@ static plumb_error *separate_reference(op_call *c)
         int64_t heads = shapes[i].dims[1], size = shapes[i].dims[3];
         TRY(heads_split(c, &c->in[i], 0, heads, size, &parts[i]));
         op_set_shape(&bias, DIMS(heads, 1, size));
-        scores_add(parts[i], &bias);
+        add_bias(parts[i], &bias);
         bias.cells = bias.cells ? bias.cells + heads * size : NULL;
         if (!i)
             continue;

@@ -145,7 +145,11 @@ static plumb_error *range_shape(op_call *c)
         int64_t step = delta > 0 ? delta : dim_sub(c->dims, 0, delta);
         count = dim_max(c->dims, dim_div_up(c->dims, distance, step), 0);
     } else if (value_is_float(c->in) && c->in[0].cells && c->in[1].cells && c->in[2].cells) {
-        double steps = ceil((*c->in[1].f64 - *c->in[0].f64) / *c->in[2].f64);
+        /* ONNX's shape inference rounds the distance, so from 0.1 to 1.1 is 1 and no more. */
+        double distance = *c->in[1].f64 - *c->in[0].f64;
+        if (c->in[0].dtype != PLUMB_FLOAT64)
+            doubles_round(PLUMB_FLOAT32, &distance, 1);
+        double steps = ceil(distance / *c->in[2].f64);
         if (!(steps < 0x1p62))
             return error_invalid("it would have %g elements", steps);
         count = steps > 0 ? (int64_t)steps : 0;

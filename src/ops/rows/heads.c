@@ -111,10 +111,10 @@ static void add_line(const walk_line *line)
         line->out[i].real += line->in[0][(ptrdiff_t)i * line->step[0]].real;
 }
 
-void scores_add(op_value *scores, const op_value *bias)
+void add_bias(op_value *x, const op_value *bias)
 {
     if (bias->cells)
-        walk_broadcast(scores, &bias, 1, add_line, NULL);
+        walk_broadcast(x, &bias, 1, add_line, NULL);
 }
 
 static void softmax_row(const void *context, size_t row)
@@ -136,8 +136,8 @@ plumb_error *attention_output(op_call *c, const op_value *weights, const op_valu
     return NULL;
 }
 
-void rotate_head(double *x, size_t pairs, bool interleaved, const double *cosines,
-                 const double *sines)
+static void rotate_head(double *x, size_t pairs, bool interleaved, const double *cosines,
+                        const double *sines)
 {
     for (size_t i = 0; i < pairs; i++) {
         double *a = x + (interleaved ? 2 * i : i), *b = a + (interleaved ? 1 : pairs), first = *a;

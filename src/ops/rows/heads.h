@@ -21,17 +21,15 @@ plumb_error *heads_check(op_call *c, const op_value *q, const op_value *k, const
 plumb_error *attention_scores(op_call *c, const op_value *q, const op_value *k, double scale,
                               op_value **out);
 void scores_cap(op_value *scores, double cap);
-/* Adds a bias that broadcasts to the scores, and may be absent. */
-void scores_add(op_value *scores, const op_value *bias);
 void scores_softmax(op_value *scores);
+/* The bias broadcasts to `x`, and may be absent. */
+void add_bias(op_value *x, const op_value *bias);
 /* Fills `out`, which is by heads or 3-D. */
 plumb_error *attention_output(op_call *c, const op_value *weights, const op_value *v,
                               op_value *out);
 
-/* Turns `pairs` pairs of a head's elements: neighbours, or else one from each half. */
-void rotate_head(double *x, size_t pairs, bool interleaved, const double *cosines,
-                 const double *sines);
-/* The same with the angles of one position, from two tables of (positions, pairs). */
+/* Turns `pairs` pairs of a head's elements: neighbours, or else one from each half. The angles are
+ * those of one position, from two tables of (positions, pairs). */
 plumb_error *rotate_at(double *x, size_t pairs, bool interleaved, const op_value *tables,
                        int64_t position, double *room);
 

@@ -1,4 +1,5 @@
 /* Operators that draw numbers. ONNX names no generator, so no two runtimes agree on the values. */
+#include "ops/draw.h"
 #include "ops/rule.h"
 
 static uint64_t stream_of(const op_call *c)
@@ -6,15 +7,6 @@ static uint64_t stream_of(const op_call *c)
     const onnx_attribute *seed = onnx_find_attribute(c->node, "seed");
     uint64_t given = seed ? (uint64_t)seed->integer ^ load_le(&seed->real, sizeof seed->real) : 0;
     return (given << 32) + c->draw * 0xd1342543de82ef95;
-}
-
-/* SplitMix64, from 0 up to 1. */
-static double draw(uint64_t *stream)
-{
-    uint64_t bits = *stream += 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
 static plumb_error *drawn_shape(op_call *c)
@@ -38,14 +30,8 @@ static plumb_error *uniform_reference(op_call *c)
     double low = op_real(c, "low", 0), high = op_real(c, "high", 1);
     uint64_t stream = stream_of(c);
     for (size_t i = 0; i < c->out[0].count; i++)
-        c->out[0].f64[i] = low + (high - low) * draw(&stream);
+        c->out[0].f64[i] = low + (high - low) * draw_uniform(&stream);
     return NULL;
-}
-
-double draw_normal(uint64_t *stream)
-{
-    double radius = sqrt(-2 * log1p(-draw(stream)));
-    return radius * cos(2 * M_PI * draw(stream));
 }
 
 static plumb_error *normal_reference(op_call *c)
@@ -61,7 +47,7 @@ static plumb_error *bernoulli_reference(op_call *c)
 {
     uint64_t stream = stream_of(c);
     for (size_t i = 0; i < c->out[0].count; i++) {
-        bool heads = draw(&stream) < c->in[0].f64[i];
+        bool heads = draw_uniform(&stream) < c->in[0].f64[i];
         c->out[0].cells[i] =
             value_is_float(c->out) ? (op_cell){heads} : (op_cell){.integer = heads};
     }
@@ -90,7 +76,7 @@ static plumb_error *multinomial_reference(op_call *c)
             value_read(c->in, i / samples * classes, classes, (op_cell *)chances);
             softmax_line(chances, classes, 1);
         }
-        double left = draw(&stream);
+        double left = draw_uniform(&stream);
         while (chosen + 1 < classes && left >= chances[chosen])
             left -= chances[chosen++];
         c->out[0].i64[i] = (int64_t)chosen;
@@ -112,7 +98,7 @@ static plumb_error *dropout_reference(op_call *c)
     if (!op_given(c, 2) || !*c->in[2].i64)
         ratio = 0;
     for (size_t i = 0; i < c->out[0].count; i++) {
-        bool kept = draw(&stream) >= ratio;
+        bool kept = draw_uniform(&stream) >= ratio;
         c->out[0].f64[i] = kept ? c->in[0].f64[i] / (1 - ratio) : 0;
         c->out[1].cells[i] =
             value_is_float(&c->out[1]) ? (op_cell){kept} : (op_cell){.integer = kept};

@@ -77,7 +77,7 @@ static double activate(const activation *f, double x)
     case SCALED_TANH:
         return f->alpha * tanh(f->beta * x);
     case HARD_SIGMOID:
-        return fmin(fmax(f->alpha * x + f->beta, 0), 1);
+        return isnan(x) ? x : fmin(fmax(f->alpha * x + f->beta, 0), 1);
     case ELU:
         return x < 0 ? f->alpha * expm1(x) : x;
     case SOFTSIGN:

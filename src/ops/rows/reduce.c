@@ -190,6 +190,13 @@ static plumb_error *arg_shape(op_call *c)
     return NULL;
 }
 
+/* Positive if `a` is the better. A NaN wins either way, as it does in ReduceMax and ReduceMin. */
+static int arg_order(const op_value *x, int sign, op_cell a, op_cell b)
+{
+    bool has_nan = value_is_float(x) && (isnan(a.real) || isnan(b.real));
+    return (has_nan ? 1 : sign) * cell_order(x->dtype, a, b);
+}
+
 static plumb_error *arg_reference(op_call *c)
 {
     const op_value *x = c->in;
@@ -200,7 +207,7 @@ static plumb_error *arg_reference(op_call *c)
         const op_cell *first = x->cells + line / s.inner * s.length * s.inner + line % s.inner;
         size_t best = 0;
         for (size_t i = 1; i < s.length; i++)
-            if (sign * cell_order(x->dtype, first[i * s.inner], first[best * s.inner]) >= needed)
+            if (arg_order(x, sign, first[i * s.inner], first[best * s.inner]) >= needed)
                 best = i;
         c->out[0].i64[line] = (int64_t)best;
     }

@@ -100,6 +100,8 @@ static plumb_error *grid_sample_reference(op_call *c)
     sampler s = {c, op_choice(c, "mode"), op_choice(c, "padding_mode"),
                  op_int(c, "align_corners", 0)};
     size_t channels = (size_t)c->in[0].dims[1];
+    if (!value_is_float(c->in) && !dtype_is_integer(c->in[0].dtype))
+        return plumb_error_new(PLUMB_UNSUPPORTED, "the reference samples only numbers");
     walk_each(c->out[0].count / channels, 8 * channels, sample_point, &s);
     return NULL;
 }
@@ -143,9 +145,9 @@ static plumb_error *affine_reference(op_call *c)
 
 const op_def sample_rows[] = {
     {"AffineGrid", 20, "Fl>F", "align_corners:i", affine_shape, affine_reference},
-    {"GridSample", 16, "NF>N", SAMPLING "mode:bilinear|nearest|bicubic", grid_sample_shape,
+    {"GridSample", 16, "TF>T", SAMPLING "mode:bilinear|nearest|bicubic", grid_sample_shape,
      grid_sample_reference},
-    {"GridSample", 20, "NF>N", SAMPLING "mode:linear|nearest|cubic", grid_sample_shape,
+    {"GridSample", 20, "TF>T", SAMPLING "mode:linear|nearest|cubic", grid_sample_shape,
      grid_sample_reference},
     {0},
 };

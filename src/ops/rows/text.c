@@ -1,6 +1,4 @@
 /* Strings, and the two operators on them and on images whose libraries Plumb does not carry. */
-#include <ctype.h>
-
 #include "base/ascii.h"
 #include "ops/rows/common.h"
 
@@ -42,6 +40,12 @@ static plumb_error *part_shape(op_call *c)
     return NULL;
 }
 
+/* isspace would follow the host's locale, and could cut a letter of UTF-8 in two. */
+static bool is_space(char byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
 /* Counts the parts, and with `out` stores them. Without a delimiter, any run of spaces is one. */
 static plumb_error *split_text(op_call *c, plumb_string text, op_cell *out, int64_t *count)
 {
@@ -49,7 +53,7 @@ static plumb_error *split_text(op_call *c, plumb_string text, op_cell *out, int6
     int64_t most = op_int(c, "maxsplit", -1);
     const char *at = text.data, *end = at + text.size;
     for (*count = 0; text.size; at += delimiter.size) {
-        while (!delimiter.size && at < end && isspace((unsigned char)*at))
+        while (!delimiter.size && at < end && is_space(*at))
             at++;
         if (!delimiter.size && at == end)
             break;
@@ -57,7 +61,7 @@ static plumb_error *split_text(op_call *c, plumb_string text, op_cell *out, int6
         while (stop < end &&
                !(delimiter.size ? (size_t)(end - stop) >= delimiter.size &&
                                       memcmp(stop, delimiter.data, delimiter.size) == 0
-                                : isspace((unsigned char)*stop)))
+                                : is_space(*stop)))
             stop++;
         if (out)
             TRY(cell_from_text(c, at, (size_t)(stop - at), &out[*count]));

@@ -1,6 +1,5 @@
 /* Following a recipe: its text is evaluated as it is read. */
 #include <assert.h>
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/ascii.h"
@@ -225,7 +224,7 @@ static plumb_error *read_term(reader *r, term **out)
         r->next += size + 1;
         return (*out)->name ? NULL : error_no_memory();
     }
-    if (*r->next == '-' || isdigit((unsigned char)*r->next))
+    if (*r->next == '-' || (*r->next >= '0' && *r->next <= '9'))
         return read_number(r, out);
     if (word_size(r->next) != 1)
         return read_word(r, out);

@@ -15,7 +15,7 @@ static float number_in(const plumb_operand *constant)
 {
     uint32_t bits = 0;
     float number;
-    memcpy(&bits, constant->constant, dtype_size(constant->dtype));
+    memcpy(&bits, constant->constant, constant->dtype == PLUMB_FLOAT32 ? 4 : 2);
     if (constant->dtype == PLUMB_FLOAT16) {
         int exponent = (int)(bits >> 10 & 31), digits = (int)(bits & 1023);
         number = exponent == 31

@@ -1,7 +1,7 @@
 """Check the rules of docs/architecture.md that a compiler cannot.
 
-A folder includes only those before it in LAYERS, only cli/ prints or exits, only base/ allocates
-or writes, and a module sees only the public headers.
+A folder includes only those before it in LAYERS, only cli/ prints or exits, only base/ allocates,
+writes or folds case (which must not follow the locale), and a module sees only the public headers.
 """
 
 import re
@@ -32,7 +32,8 @@ LAYERS = [
 ]
 ONLY_IN = {
     "cli": "printf fprintf puts fputs putchar perror exit _exit abort",
-    "base": "malloc calloc realloc free strdup strndup asprintf mmap write pwrite fwrite",
+    "base": "malloc calloc realloc free strdup strndup asprintf mmap write pwrite fwrite "
+    "strcasecmp strncasecmp strcasestr tolower toupper",
 }
 
 

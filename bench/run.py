@@ -14,6 +14,7 @@ import onnx
 import onnxruntime
 from batching import pipe_calls, pipe_model
 from engines import build, engine
+from fuzzing import random_graphs
 from harness import (
     BERT,
     MODELS,
@@ -238,6 +239,7 @@ BENCHMARKS = {
         tune_resnet,
         tune_pipeline,
         wheel_size,
+        random_graphs,
     )
 }
 

@@ -242,3 +242,9 @@ def test_a_missing_runtime_is_installed_once_when_asked(plumb, installer, line):
     for _ in range(2):
         assert "ONNX Runtime 1.26.0" in plumb(line, **installer, **allowed)
     assert Path("asked").read_text() == "onnxruntime>=1.21\n"
+
+
+@pytest.mark.parametrize("spec", ["saved:file=out.npz", "remote:url=127.0.0.1:0"])
+def test_a_precision_that_would_change_nothing_is_refused(plumb, spec):
+    plumb(f"run {DIGITS} --ref --save-outputs out.npz")
+    plumb.refuses(f"run {DIGITS} --ref --runner {spec},precision=fp16", "computed elsewhere")

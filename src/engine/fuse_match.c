@@ -1,4 +1,5 @@
 /* Finding the nodes that exporters write for one function. */
+#include <assert.h>
 #include <ctype.h>
 #include <math.h>
 
@@ -38,6 +39,7 @@ static bool match_value(const lowering *w, const char *pattern, op_slot *slot, m
         return is_near(w, slot, pattern);
     if (ascii_isupper(*pattern))
         return slot->producer && match_step(w, pattern, slot->producer, m);
+    assert(*pattern >= 'a' && *pattern <= 'z');
     op_slot **bound = &m->slots[*pattern - 'a'];
     *bound = *bound ? *bound : slot;
     return *bound == slot;

@@ -244,7 +244,7 @@ def judge_measurements(place):
         assert outcome.leaked <= clean.leaked and not outcome.litter, outcome.leaked
         if outcome.code:
             # Its own server may be what fails, and then only hangs up or refuses a request.
-            assert re.search(WORDS[place] if place == WRITE else r"\[[!E]\] \w", outcome.printed)
+            assert re.search(WORDS[place] if place == WRITE else r"\[[!E]\] \S", outcome.printed)
             assert "PASSED | " not in outcome.printed
         else:
             assert outcome.files.keys() == clean.files.keys()

@@ -65,8 +65,7 @@ plumb_error *plumb_error_wrap(plumb_error *err, const char *format, ...)
     va_start(args, format);
     plumb_error *wrapped = error_from(err->code, err->message, format, args);
     va_end(args);
-    if (wrapped == &no_memory)
-        return err; /* The cause is worth more than its context. */
+    /* If memory ran out, that is the error. A cause without its place could end up in a finding. */
     plumb_error_free(err);
     return wrapped;
 }

@@ -244,7 +244,6 @@ def test_a_missing_runtime_is_installed_once_when_asked(plumb, installer, line):
     assert Path("asked").read_text() == "onnxruntime>=1.21\n"
 
 
-@pytest.mark.parametrize("spec", ["saved:file=out.npz", "remote:url=127.0.0.1:0"])
-def test_a_precision_that_would_change_nothing_is_refused(plumb, spec):
+def test_a_precision_for_saved_results_is_refused(plumb):
     plumb(f"run {DIGITS} --ref --save-outputs out.npz")
-    plumb.refuses(f"run {DIGITS} --ref --runner {spec},precision=fp16", "computed elsewhere")
+    plumb.refuses(f"run {DIGITS} --ref --runner saved:file=out.npz,precision=fp16", "already")

@@ -36,9 +36,8 @@ plumb_error *runner_choose_model(arena *pool, runner_spec *spec, const plumb_obs
     if (other)
         TRY(model_load_in(pool, other, NULL, (plumb_model **)model));
     TRY(take_precisions(pool, spec, &options.dtype, &layers));
-    if ((options.dtype || layers.kept.count) &&
-        (strcmp(spec->name, "remote") == 0 || strcmp(spec->name, "saved") == 0))
-        return error_invalid("its results are computed elsewhere, so no precision can be set here");
+    if ((options.dtype || layers.kept.count) && strcmp(spec->name, "saved") == 0)
+        return error_invalid("its results are computed already, so no precision can be set");
     if (!*model || (!options.dtype && !layers.kept.count))
         return NULL;
     TRY(precisions_check(*model, &layers));

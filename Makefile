@@ -34,6 +34,7 @@ test: all sanitized $(ENV)/tests.stamp $(ENV)/wheel.stamp $(EXTRAS)
 	$(PYTEST) $(ARGS)
 
 # What is left out runs on other builds, or would take hours with counters in its loops.
+# The reference's loops do count past 2^32, which gcovr would take for a fault of gcov.
 coverage: all build-coverage/build.ninja $(ENV)/tests.stamp $(ENV)/lint.stamp $(EXTRAS)
 	@$(CMAKE) --build build --target test-programs
 	@$(CMAKE) --build build-coverage --target all test-programs
@@ -41,7 +42,8 @@ coverage: all build-coverage/build.ninja $(ENV)/tests.stamp $(ENV)/lint.stamp $(
 	TESTED_BUILDS=build-coverage $(PYTEST) --ignore tests/test_install.py \
 		--ignore tests/test_real_models.py -k 'not thread_races and not under_python' $(ARGS)
 	$(ENV)/bin/gcovr -j "$$(nproc)" --filter src/ --print-summary --fail-under-line 90 \
-		--fail-under-branch 80 --html-nested build-coverage/report/ build-coverage
+		--fail-under-branch 80 --gcov-suspicious-hits-threshold 0 \
+		--html-nested build-coverage/report/ build-coverage
 
 fuzz: build-fuzz/build.ninja $(ENV)/tests.stamp
 	@$(CMAKE) --build build-fuzz --target fuzz

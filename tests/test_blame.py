@@ -101,6 +101,23 @@ def test_cancellation_and_ties_are_rounding_too(plumb, nodes):
     assert report["verdict"] == "rounding"
 
 
+@pytest.mark.parametrize(
+    ("norm", "shape", "width", "suspect"),
+    [
+        ("LayerNormalization", (256, 2), 2, "--cpu"),
+        ("InstanceNormalization", (64, 4, 2), 4, "--onnxrt"),
+        ("GroupNormalization<num_groups=2>", (128, 4), 4, "--openvino"),
+    ],
+)
+def test_the_rounding_of_a_mean_of_two_is_no_fault(release, norm, shape, width, suspect):
+    graph = f"(float{list(shape)} x) => (y) {{ [norm] y = {norm}(x, w, b) }}"
+    model(graph, opset=21, w=1 + normal(width) / 8, b=normal(width))
+    apart = np.resize(f32([1, -1]), shape)
+    np.savez("in.npz", x=3000 + apart + normal(*shape) / 8)
+    assert blame(release, f"--ref {suspect} --atol 0 --rtol 0")["verdict"] == "rounding"
+    assert groups(blame(release, f"--ref {planted('norm|scale|1.02|always')}")) == [{"norm"}]
+
+
 def test_a_tie_broken_the_wrong_way_is_a_fault(plumb):
     model("(float[4,4] x) => (y) { a = Floor(x) [pick] y = ArgMax<axis=1>(a) }")
     runners = f"--ref {planted('pick|set|select_last_index=1|always')}"
@@ -232,6 +249,13 @@ def test_a_bad_scale_is_told_from_quantizing(plumb, net):
         onnx.save(proto, "bad.onnx")
         report = blame(plumb, runners.replace("int8", "bad"))
         assert groups(report) == [{"c_int8_node", "c_restored_node"}]
+
+
+def test_quantizing_explains_an_error_where_the_true_values_cancel(plumb):
+    model("(float[4,8] a, float[8,4] x) => (y) { p = MatMul(a, x) y = ReduceMean(p, k) }", k=i64(1))
+    x = normal(8, 4, seed=1)
+    np.savez("in.npz", a=normal(4, 8), x=x - x.mean(1, keepdims=True))
+    assert blame(plumb, "--ref --runner ref:precision=int8")["verdict"] == "rounding"
 
 
 def test_an_overflow_is_a_fault_of_its_node_alone(plumb):

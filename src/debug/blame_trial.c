@@ -10,7 +10,7 @@ enum {
     BLIND_MARGIN = 32, /* Over plain rounding, where the reference cannot measure the noise. */
 };
 
-static const double BLIND_QUANTIZING = 0.25;
+static const double BLIND_QUANTIZING = 0.25, ALL_NOISE = 0.125;
 
 /* One draw of noise says little of a few elements, and may miss a tie. Those get the further ones.
  */
@@ -217,12 +217,13 @@ static plumb_error *deviation_in(const judging *j, const op_slot *slot, const ch
         if (plumb_tensors_find(a, whole) && (!b || plumb_tensors_find(b, whole)))
             TRY(deviation_of(plumb_tensors_find(a, whole), b ? plumb_tensors_find(b, whole) : truth,
                              truth, how, &one));
-        /* A fault that makes the values larger would make their noise so too. */
+        /* A fault that makes the values larger would make their noise so too. But where the true
+         * ones cancel, the noise is all that there is. */
         deviation own = one;
         if (b && j->h->quantized && isfinite(one.mean))
             TRY(deviation_of(plumb_tensors_find(a, whole), plumb_tensors_find(b, whole),
                              plumb_tensors_find(b, whole), how, &own));
-        one.mean = fmin(one.mean, own.mean);
+        one.mean = own.mean < ALL_NOISE ? fmin(one.mean, own.mean) : one.mean;
         *out = !i || one.worst > out->worst ? one : *out;
     }
     return NULL;

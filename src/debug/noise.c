@@ -4,6 +4,7 @@
 
 #include "debug/rounding.h"
 #include "debug/watch.h"
+#include "ops/rule.h"
 
 /* Given equal inputs these have one right answer, ties and all. */
 static const char *const exact_ops[] = {
@@ -196,6 +197,38 @@ static double root_mean_square(const op_value *value)
     return value->cells ? sqrt(sum / (double)value->count) : NAN;
 }
 
+/* How many means a norm takes, each of elements that lie together. 0 for any other node. */
+static int64_t mean_count(const op_call *c)
+{
+    const op_value *x = c->in;
+    if (step_is(c->step, "InstanceNormalization") || step_is(c->step, "GroupNormalization"))
+        return x->dims[0] * op_int(c, "num_groups", x->dims[1]);
+    if (!step_is(c->step, "LayerNormalization"))
+        return 0;
+    int64_t axis = op_int(c, "axis", -1), count = 1;
+    for (int64_t i = 0; i < (axis < 0 ? axis + x->rank : axis); i++)
+        count *= x->dims[i];
+    return count;
+}
+
+/* A norm makes -1 and 1 of two elements however they are shaken, which hides that their mean is
+ * rounded too. */
+static void shake_means_of_two(noise *n, op_call *c)
+{
+    const op_value *x = c->in;
+    if (!has_elements(c->out) || 2 * mean_count(c) != (int64_t)x->count || !x->count)
+        return;
+    double unit = MIN(unit_roundoff(real_type(n, x)), unit_roundoff(PLUMB_FLOAT32));
+    double share = n->options->boost * unit * root_mean_square(&c->in[1]);
+    for (size_t i = 0; i < x->count; i += 2) {
+        double a = value_real(x, i), b = value_real(x, i + 1);
+        double spread = sqrt((a - b) * (a - b) / 4 + op_real(c, "epsilon", 1e-5F));
+        double shift = copysign(share, draw(n)) * fabs(a + b) / 2 / spread;
+        for (size_t k = i; k < i + 2 && isfinite(shift); k++)
+            c->out[0].f64[k] += shift;
+    }
+}
+
 static plumb_error *quantizing(noise *n, op_call *c, bool after)
 {
     bool restores = strstr(c->node->op, "Dequantize") != NULL, integers = is_small_integer(c->in);
@@ -266,6 +299,7 @@ static plumb_error *around(void *context, op_frame *frame, op_call *c, bool afte
         if (!cast || (n->options->narrowed && dtype_of(c->out[i].dtype)->bits < 32))
             TRY(shake(n, &c->out[i], c->in[0].count / MAX(c->out[i].count, 1),
                       is_among(op, approximated_ops, COUNT_OF(approximated_ops))));
+    shake_means_of_two(n, c);
     return NULL;
 }
 

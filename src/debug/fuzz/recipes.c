@@ -215,9 +215,8 @@ const recipe recipes[] = {
     {"norm", 2, "fdh@21", 3, 0,
      "c=[dim(x,1)]; GroupNormalization(x, weight(c), weight(c), num_groups=1|2|dim(x,1))"},
     {"norm", 1, REAL, 1, 0, "LpNormalization(x, axis=_|axis, p=_|1)"},
-    /* Not over two elements, where the mean's rounding is more than shaking the inputs shows. */
     {"layer_norm", 6, "fdh@17", 1, 0,
-     "n=1/(dim(x,-1)-2); n=1|1|1~rank(x); s=[n: dim(x,i-n)]; e=_|0.001;"
+     "n=1|1|1~rank(x); s=[n: dim(x,i-n)]; e=_|0.001;"
      "LayerNormalization(x, weight(s), _|weight(s), axis=0-n, epsilon=e)|"
      "RMSNormalization(x, weight(s), axis=0-n, epsilon=e)"},
     {"layer_norm", 3, REAL, 1, 0,

@@ -233,6 +233,11 @@ def caches():
     point = json.loads(sample("study-1.json"))["points"][0]
     reply = {"machine": "m", "point": point, "curve.costs": [{"rows": 1, "alone_s": 1}]}
     yield "reply", json.dumps(reply | {"lone": [{"nodes": [{"name": "n", "seconds": 1}]}]})
+    # A worker's message: two floats and a string, their index, and where that begins.
+    stored = struct.pack("<2fQ2s", 1, 2, 2, b"ab")
+    index = struct.pack("<3Q2iq2s", 0, 8, 1, onnx.TensorProto.FLOAT, 1, 2, b"x")
+    index += struct.pack("<3Q2i2s", 8, 10, 1, onnx.TensorProto.STRING, 0, b"s")
+    yield "message", stored + index + struct.pack("<Q", len(stored))
 
 
 PERF_TEXT = """*** Measurement Settings ***
@@ -414,6 +419,13 @@ def replies():
         b"\2" + message("ModelConfigResponse", config=json.loads(config_json(CONFIGS[1]))),
     )
     yield "proto", b"\3" + message("ModelStatisticsResponse", **counts)
+    binary = json.dumps({"outputs": outputs[-1:]}).encode()
+    yield (
+        "curl-http",
+        b"Inference-Header-Content-Length: %d\r\n" % len(binary) + LINE + binary + b"ab",
+    )
+    trailers = b"HTTP/2 200\r\ngrpc-message: %6fk \r\ngrpc-status: 0\r\n"
+    yield "curl-grpc", trailers + LINE + prefixed(message("ModelInferResponse", **raw))
     fine = b"HTTP/1.1 200 OK\r\n"
     refusal = b"HTTP/1.1 400 Bad\r\nConnection: close\r\n" + sized(b'{"error": "no"}')
     yield "http", b"HTTP/1.1 100 Continue\r\n\r\n" + fine + LINE + chunked(b"{}")

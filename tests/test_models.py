@@ -216,6 +216,7 @@ def test_a_model_over_2_gb_runs_marked(release):
         (b"", "empty"),
         (DIGITS.read_bytes()[:20000], "cut short"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
+        (b"\xef\xbb\xbfversion https://git-lfs.github.com/spec/v1\r\n", "git lfs pull"),
         (b"<!DOCTYPE html><html></html>", "web page"),
         (b"just some text", "not an ONNX model"),
         (b'{"lst": []}', "holds data"),

@@ -2,6 +2,7 @@
 
 #include "base/ascii.h"
 #include "base/path.h"
+#include "base/text_file.h"
 #include "format/json.h"
 #include "format/npy.h"
 #include "format/zip.h"
@@ -10,7 +11,7 @@ plumb_error *file_check_content(span bytes)
 {
     if (!bytes.size)
         return error_invalid("the file is empty; save or download it again");
-    if (memmem(bytes.data, MIN(bytes.size, 48), "version https://git-lfs", 23))
+    if (span_starts(text_without_mark(bytes), "version https://git-lfs"))
         return error_invalid("it is a Git LFS pointer, not the file itself; run `git lfs pull`");
     if (bytes.size > 14 &&
         (ascii_strncasecmp((const char *)bytes.data, "<!doctype html", 14) == 0 ||

@@ -10,6 +10,7 @@
 #include "plumb/inspect.h"
 #include "plumb/plugin.h"
 #include "plumb/report.h"
+#include "runner/worker_message.h"
 #include "tune/order.h"
 
 typedef plumb_error *copier(arena *pool, const char *from, const char *to);
@@ -96,7 +97,22 @@ static plumb_error *copy_reply(arena *pool, const char *from, const char *to)
     return NULL;
 }
 
-#define KINDS(X) X(tactics) X(timings) X(search) X(calibration) X(plugins) X(order) X(reply)
+static plumb_error *copy_message(arena *pool, const char *from, const char *to)
+{
+    worker_message sent = {0};
+    plumb_tensors *tensors;
+    plumb_view view;
+    MUST(tensors_new_in(pool, &tensors));
+    TRY(worker_message_load(from, tensors));
+    for (size_t i = 0; i < tensors->names.count; i++) {
+        MUST(tensor_to_view(tensors->names.items[i], tensors->values.items[i], &view));
+        worker_message_add(&sent, &view);
+    }
+    return worker_message_save(&sent, to);
+}
+
+#define KINDS(X) \
+    X(tactics) X(timings) X(search) X(calibration) X(plugins) X(order) X(reply) X(message)
 #define DEFINE(kind) \
     static plumb_error *read_##kind(arena *pool, span input) \
     { \

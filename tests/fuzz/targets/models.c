@@ -26,12 +26,12 @@ void model_look_at(arena *pool, const plumb_model *model)
     plumb_outline_free(outline);
 }
 
-/* An empty tensor can have long axes too. */
+/* An empty tensor can have long axes too, and an open one counts as 1. */
 static bool is_large(const op_value *value)
 {
     double count = 1;
-    for (int axis = 0; value_has_shape(value) && axis < value->rank; axis++)
-        count *= (double)MAX(value->dims[axis], 1);
+    for (int axis = 0; axis < value->rank; axis++)
+        count *= dim_known(value->dims[axis]) ? (double)MAX(value->dims[axis], 1) : 1;
     return count > MOST_ELEMENTS;
 }
 

@@ -2,6 +2,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "canned_curl.h"
 #include "fuzz.h"
 #include "measure/link.h"
 #include "protocol/codec.h"
@@ -90,6 +91,7 @@ static struct {
     size_t answered;
 } far;
 
+WRAP(client_open);
 WRAP(peer_find);
 WRAP(peer_connect);
 WRAP(sent_request_end);
@@ -183,6 +185,31 @@ static plumb_error *load_stream(arena *pool, span input)
     return load(pool, input, grpc_link_open, true);
 }
 
-const fuzz_form replies_forms[] = {{"json", read_json},     {"proto", read_proto},
-                                   {"http", load_http},     {"grpc", load_grpc},
-                                   {"stream", load_stream}, {0}};
+static plumb_error *call_server(arena *pool, span input, const char *url)
+{
+    client_options options = {0};
+    kserve_client *client;
+    infer_message *answer;
+    plumb_tensors *outputs;
+    MUST(address_parse(pool, url, &options.address));
+    MUST(__real_client_open(pool, &options, &client));
+    curl_will_answer(pool, input);
+    TRY(client_call(client, pool, RPC_INFER,
+                    &(infer_message){.model_name = "m", .model_version = ""}, (void **)&answer));
+    return outputs_of_reply(pool, answer, &outputs);
+}
+
+static plumb_error *call_http(arena *pool, span input)
+{
+    return call_server(pool, input, "http://fuzz.invalid");
+}
+
+static plumb_error *call_grpc(arena *pool, span input)
+{
+    return call_server(pool, input, "grpc://fuzz.invalid");
+}
+
+const fuzz_form replies_forms[] = {{"json", read_json},      {"proto", read_proto},
+                                   {"http", load_http},      {"grpc", load_grpc},
+                                   {"stream", load_stream},  {"curl-http", call_http},
+                                   {"curl-grpc", call_grpc}, {0}};

@@ -48,6 +48,13 @@ def test_openvino_is_fed_inputs_that_it_renames_or_doubles(plumb, flags):
     plumb(f"run model.onnx --onnxrt --openvino {flags}")
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_error_in_a_run_of_openvino_is_not_swallowed(plumb, threads):
+    model("(float[N] x, float[M] z) => (float[N] y) { y = Add(x, z) }")
+    line = f"run model.onnx --runner openvino:threads={threads} --input-shapes x:[3] z:[2]"
+    plumb.refuses(line, "Add node")
+
+
 def test_openvino_runs_without_an_input_that_it_drops(plumb):
     model("(float[1] like, double[4] x) => (float[4] y) { y = CastLike(x, like) }")
     plumb("run model.onnx --onnxrt --openvino")

@@ -121,6 +121,18 @@ static plumb_error *name_ports(vino_model *model, const plumb_load_request *requ
     return NULL;
 }
 
+static bool may_have_one_thread(const vino_model *model)
+{
+    const vino_runtime *runtime = model->runtime;
+    char *threads = NULL;
+    if (runtime->compiled_model_get_property(model->compiled, "INFERENCE_NUM_THREADS", &threads) !=
+        OK)
+        return true;
+    bool one = strtol(threads, NULL, 10) <= 1;
+    runtime->free(threads);
+    return one;
+}
+
 static plumb_error *compile(vino_model *model, const plumb_load_request *request)
 {
     const vino_runtime *runtime = model->runtime;
@@ -134,7 +146,9 @@ static plumb_error *compile(vino_model *model, const plumb_load_request *request
                           w[7], w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15], w[16], w[17],
                           w[18], w[19], w[20], w[21], w[22], w[23]);
     runtime->model_free(graph);
-    return err ? err : name_ports(model, request);
+    TRY(err);
+    model->must_run_async = may_have_one_thread(model);
+    return name_ports(model, request);
 }
 
 void vino_unload(void *object)

@@ -126,13 +126,22 @@ static plumb_error *set_inputs(const vino_context *context, const plumb_view *in
     return NULL;
 }
 
+static plumb_error *infer(const vino_context *context)
+{
+    const vino_runtime *runtime = context->model->runtime;
+    if (!context->model->must_run_async)
+        return OV(runtime, infer_request_infer, context->request);
+    TRY(OV(runtime, infer_request_start_async, context->request));
+    return OV(runtime, infer_request_wait, context->request);
+}
+
 plumb_error *vino_run(void *object, const plumb_view *inputs, size_t count, plumb_sink *sink)
 {
     const vino_context *context = object;
     const vino_runtime *runtime = context->model->runtime;
     plumb_error *err = set_inputs(context, inputs, count);
     if (!err)
-        err = OV(runtime, infer_request_infer, context->request);
+        err = infer(context);
     for (size_t i = 0; i < context->model->name_count - context->model->input_count && !err; i++) {
         ov_tensor_t *tensor = NULL;
         err = emit_output(context, i, &tensor, sink);

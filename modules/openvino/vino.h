@@ -16,7 +16,8 @@
     X(core_read_model) X(model_free) X(core_compile_model) X(compiled_model_free) \
     X(compiled_model_inputs_size) X(compiled_model_outputs_size) \
     X(compiled_model_input_by_index) X(port_get_any_name) X(output_const_port_free) \
-    X(compiled_model_create_infer_request) \
+    X(compiled_model_get_property) X(compiled_model_create_infer_request) \
+    X(infer_request_start_async) X(infer_request_wait) \
     X(infer_request_set_input_tensor_by_index) X(infer_request_infer) X(infer_request_free) \
     X(infer_request_get_output_tensor_by_index) X(tensor_create) X(tensor_free) X(tensor_data) \
     X(tensor_get_size) X(tensor_get_byte_size) X(tensor_get_shape) X(tensor_get_element_type) \
@@ -35,6 +36,9 @@ typedef struct {
 typedef struct {
     const vino_runtime *runtime;
     ov_compiled_model_t *compiled;
+    /* With one thread, its plain inference swallows an error, gives whatever the outputs held, and
+     * runs the failed request again in the next, even after it has been freed. */
+    bool must_run_async;
     size_t declared_inputs;
     /* The name of each of its inputs, and then of each output. */
     size_t input_count, name_count;

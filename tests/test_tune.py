@@ -230,6 +230,12 @@ def test_no_gpu_serves_unwatched(release, gpus, visible, refused):
     release.refuses("tune -f c.yaml", words, LD_LIBRARY_PATH=f"{release.build}/tests/nvml", **env)
 
 
+def test_a_gpu_that_is_named_twice_does_not_pass_for_two(release):
+    paced()
+    Path("c.yaml").write_text("model_repository: models\ngpus: [0, 0]")
+    release.refuses("tune -f c.yaml", "named twice", LD_LIBRARY_PATH=f"{release.build}/tests/nvml")
+
+
 def test_a_full_batch_is_checked_though_the_load_never_fills_one(release):
     paced()
     line = "-c 2 --run-config-search-min-model-batch-size 8 --mode brute"

@@ -21,7 +21,7 @@
     X(nghttp2_session_client_new) X(nghttp2_session_del) \
     X(nghttp2_session_mem_recv) X(nghttp2_session_mem_send) X(nghttp2_session_want_read) \
     X(nghttp2_session_get_stream_user_data) X(nghttp2_session_set_local_window_size) \
-    X(nghttp2_session_resume_data) X(nghttp2_submit_settings) X(nghttp2_submit_request) \
+    X(nghttp2_session_resume_data) X(nghttp2_submit_settings) X(nghttp2_submit_goaway) X(nghttp2_submit_request) \
     X(nghttp2_session_check_request_allowed) X(nghttp2_strerror)
 /* clang-format on */
 
@@ -350,6 +350,10 @@ static plumb_error *open_stream(grpc_link *link, call *c)
     answer->status = -1;
     *answer->message = 0;
     link->stream = c ? 0 : stream;
+    /* That was the last number. The connection ends with its calls, and another is opened. */
+    if (c && stream == INT32_MAX &&
+        lib.nghttp2_submit_goaway(link->session, 0, 0, NGHTTP2_NO_ERROR, NULL, 0))
+        return error_no_memory();
     return stream > 0 ? NULL
                       : plumb_error_new(PLUMB_IO, "cannot call: %s", lib.nghttp2_strerror(stream));
 }

@@ -223,6 +223,8 @@ static plumb_error *choose_gpus(plumb_monitor *m, plumb_names named, plumb_names
             i = ascii_strcasecmp(name, uuids.items[other]) == 0 ? other : i;
         if (i >= uuids.count)
             return error_unknown_name("GPU", name, uuids);
+        if (n && is_among(uuids.items[i], &m->chosen))
+            return error_invalid("the GPU %s is named twice; name each once", name);
         TRY(LIST_ADD(&m->pool, &m->chosen, uuids.items[i]));
     }
     return NULL;

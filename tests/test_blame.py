@@ -443,6 +443,23 @@ def test_onnx_runtimes_quantizing_is_rounding_until_a_scale_is_off(release, form
     assert any(name.startswith("two") for name in named)
 
 
+def test_a_weight_that_is_an_output_is_named_beside_the_nodes(plumb):
+    graph = "(float[4] x) => (float[4] y, float[2] w) { [act] y = Relu(x) }"
+    model(graph, w=f32(1, 2))
+    model(graph.replace("Relu", "Abs"), "other.onnx", w=f32(1, 3))
+    report = blame(
+        plumb, "--ref --runner onnxrt:model=other.onnx -o bug --val-range [-1,1]", inputs=""
+    )
+    assert [(c["node"], c["op"]) for c in report["culprits"]] == [("act", "Abs"), ("w", "weight")]
+    assert not onnx.load("bug/fault-2/model.onnx").graph.node
+    assert reproduce("bug/fault-2").returncode == 1
+
+
+def test_a_part_that_is_refused_does_not_explain_a_crash(release, net):
+    report = blame(release, f"--ref {planted('last|crash||always', 'first|refuse||always')}")
+    assert groups(report) == [{"last"}] and report["faults"][0]["outcome"] == "crashed"
+
+
 def test_a_file_that_the_suspect_cannot_read_blames_no_node(plumb):
     model("(float[4] x) => (y) { y = Relu(x) }", ir=99)
     plumb.refuses("debug blame model.onnx --ref --onnxrt", "even a model of one node", "IR version")

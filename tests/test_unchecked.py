@@ -21,7 +21,8 @@ NANS = f32(np.nan, np.nan)
 def check_owns_up(plumb, line, phrase):
     """The phrase is in the line before the verdict, and in every kind of report."""
     reports = " ".join(f"--save-report r.{kind}" for kind in ("json", "xml", "md", "html"))
-    lines = [said for said in plumb(f"{line} {reports}").splitlines() if "] Saved " not in said]
+    lines = plumb(f"{line} {reports}").splitlines()
+    lines = [said for said in lines if not said.startswith(("[I] Saved ", "[I] -o "))]
     assert "Not checked" in lines[-2] and phrase in lines[-2] and "PASSED | " in lines[-1], lines
     assert any(phrase in said for said in json.loads(Path("r.json").read_text())["unchecked"])
     assert any(phrase in case.text for case in ElementTree.parse("r.xml").iter("skipped"))
@@ -165,6 +166,23 @@ def test_strict_lint_faults_a_node_that_was_not_run(release):
     release("check lint model.onnx")
     assert "[E] Node" in release("check lint model.onnx --strict", 1)
     assert package.lint("model.onnx") and not package.lint("model.onnx", strict=True)
+
+
+@pytest.mark.parametrize(
+    ("node", "search", "phrase"),
+    [
+        ("Relu(x)", "blame model.onnx --ref --ref", "ref, which is compared with itself"),
+        ("Sub(x, x)", "blame model.onnx --ref --onnxrt", "'y', which is constant"),
+        ("Hardmax(x)", "blame model.onnx --ref --cpu", "1 node that the reference computed"),
+        ("Hardmax(x)", "build model.onnx --until 1", "1 node that the reference computed"),
+        ("Sub(x, x)", "precision model.onnx --fp16", "'y', which is constant"),
+        ("Relu(x)", "precision model.onnx --fp16 --onnxrt", "overflow, which"),
+    ],
+)
+def test_a_search_that_leaves_something_out(release, node, search, phrase):
+    model(f"(float[4,4] x) => (float[4,4] y) {{ y = {node} }}")
+    check_owns_up(release, f"debug {search}", phrase)
+    release.refuses(f"debug {search} --strict", "--strict", phrase)
 
 
 def test_strict_loops_fail_on_a_bad_iteration(release):

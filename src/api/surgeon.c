@@ -71,7 +71,7 @@ static void describe_comparison(const plumb_rewritten *made, const char *subject
         buffer_printf(out, "; the largest difference is %.3g", largest);
     if (result->passed && result->unchecked.count) {
         buffer_puts(out, ". Not checked: ");
-        result_tell_unchecked(result, out);
+        unchecked_tell(&result->unchecked, out);
     }
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/ascii.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/writer.h"
@@ -272,5 +273,18 @@ plumb_error *debug_end(debugging *job, int *exit_code)
     TRY(save_reports(job->args, job->reports, (report_source){.diagnosis = job->found},
                      *exit_code));
     console_verdict(job->found->passed);
+    return NULL;
+}
+
+plumb_error *debug_read_until(const arguments *args, size_t *iterations, bool *good, bool *bad)
+{
+    const char *until = args_text(args, "--until");
+    *good = until && ascii_strcasecmp(until, "good") == 0;
+    *bad = until && ascii_strcasecmp(until, "bad") == 0;
+    if (!until || *good || *bad)
+        return NULL;
+    TRY(plumb_error_wrap(flag_count(args, "--until", 0, 100000, iterations),
+                         "--until takes good, bad or a number"));
+    *iterations = MAX(*iterations, 1);
     return NULL;
 }

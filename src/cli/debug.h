@@ -22,6 +22,7 @@ typedef struct {
 /* Reads the flags and loads the model. With `checked`, a check or the user judges. From here on,
  * Ctrl-C stops the search and not the program. */
 plumb_error *debug_begin(arguments *args, bool checked, debugging *out);
+plumb_error *debug_read_until(const arguments *args, size_t *iterations, bool *good, bool *bad);
 /* Refuses now a file that could not be written after the search. Accepts NULL. */
 plumb_error *debug_check_target(const debugging *job, const char *path);
 /* The same for the folder of a bug report. */

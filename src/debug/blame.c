@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "engine/memory.h"
+#include "engine/tactic_memory.h"
 #include "graph/build.h"
 #include "verify/calibrate.h"
 #include "verify/feed.h"
@@ -36,9 +36,7 @@ static plumb_error *choose_sides(blaming *b, const plumb_model *model)
             "blame takes two runners, the trusted one first, such as --ref --onnxrt");
     if (b->models[SUSPECT] == model &&
         strcmp(s->options.runners.items[TRUSTED], s->options.runners.items[SUSPECT]) == 0)
-        observe_log(s->observer, PLUMB_LOG_WARNING,
-                    "%s is compared with itself, which shows only that it repeats",
-                    s->options.runners.items[SUSPECT]);
+        result_note_self_comparison(s->notes, s->options.runners.items[SUSPECT], true);
     if (b->options.rounding && unit_roundoff(b->options.rounding) == 0)
         return error_invalid("the rounding must be that of a floating-point type");
     TRY(search_inputs(s, model, false, &inputs));
@@ -106,7 +104,9 @@ static plumb_error *run_suspect(blaming *b)
         return plumb_error_wrap(err, "%s", s->options.runners.items[SUSPECT]);
     b->failure = arena_string(&s->pool, plumb_error_message(err));
     plumb_error_free(err);
-    b->h.refusals_count = true;
+    b->h.failure = code == PLUMB_RUNTIME   ? TRIAL_REFUSED
+                   : code == PLUMB_CRASHED ? TRIAL_CRASHED
+                                           : TRIAL_HUNG;
     return b->failure ? check_suspect_runs(b) : error_no_memory();
 }
 
@@ -124,6 +124,7 @@ static plumb_error *judge_sides(blaming *b)
     s->d->passing_atol = result->passed ? NAN : result->passing_atol;
     s->d->passing_rtol = result->passed ? NAN : result->passing_rtol;
     s->d->passed = result->passed;
+    search_leave_unchecked(s, result);
     return NULL;
 }
 
@@ -296,21 +297,12 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
             return diagnosis_say(d, &b->unexplained,
                                  "the output '%s' is random, so no two runs agree on it",
                                  outputs->items[i]->name);
-    for (size_t i = 0; !b->failure && i < outputs->count; i++) {
-        const plumb_tensor *truth = plumb_tensors_find(h->truth, outputs->items[i]->name),
-                           *found = plumb_tensors_find(
-                               plumb_data_iteration(b->outputs[SUSPECT], 0, sample.iteration),
-                               outputs->items[i]->name);
-        deviation change = {0};
-        if (!outputs->items[i]->producer && truth && found)
-            TRY(deviation_of(found, truth, truth, (measuring){0}, &change));
-        if (change.worst > 0)
-            return diagnosis_say(
-                d, &b->unexplained,
-                "the output '%s' differs, and is a weight or an input, which no node computes",
-                outputs->items[i]->name);
-    }
-    if (b->failure)
+    if (rest.changed)
+        return diagnosis_say(d, &b->unexplained,
+                             "the output '%s' is a weight or an input, and differs only beside the "
+                             "nodes, one of which may write over it",
+                             rest.changed->name);
+    if (b->failure && !rest.partial)
         return diagnosis_say(
             d, &b->unexplained,
             "the suspect runs every part of the model, and fails on the file itself: %s",
@@ -351,8 +343,11 @@ static plumb_error *hunt_sample(blaming *b, ranked_sample sample, bool first)
     for (size_t i = 0; h->errors && i < slots; i++)
         h->errors[i] = NAN;
     TRY(hunt_faults(h, first, &rest));
+    if (!b->failure)
+        TRY(hunt_given_outputs(h, plumb_data_iteration(b->outputs[SUSPECT], 0, sample.iteration),
+                               &rest));
     b->rest = (hunt_rest){fmax(b->rest.largest, rest.largest),
-                          .partial = b->rest.partial || rest.partial};
+                          .partial = b->rest.partial || rest.partial || rest.changed};
     if (!h->s->d->faults.count && !b->unexplained)
         TRY(look_for_other_causes(b, sample, rest));
     return h->errors ? add_points(b) : NULL;

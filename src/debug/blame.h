@@ -18,9 +18,10 @@ typedef struct {
     const char *specs[2];
     part_source sources[2];
     plumb_dtype rounding;
-    bool refusals_count; /* The suspect fails to run the whole, so a part that it refuses is at
-                            fault. */
-    const char *inside;  /* NULL for the model itself. */
+    /* How the suspect ends on the whole, if it gives no outputs. Only if it refuses that is a part
+     * at fault that it refuses. */
+    trial_outcome failure;
+    const char *inside; /* NULL for the model itself. */
     digest identity;
     kept_runtime kept; /* The trusted runner's. */
     plumb_model *marked;
@@ -28,6 +29,8 @@ typedef struct {
     bool excused;   /* Quantizing has explained an error, whose nodes are left out all the same. */
     bool wary;      /* Haste has misled it, or would. */
     bool *cleared;  /* For each step: it has been blamed, and is left out from here on. */
+    bool *blamed_outputs; /* For each of the suspect's: no node computes it, and it has been blamed.
+                           */
 
     /* For the iteration at hand. The arrays have an item for each of the suspect's slots. */
     arena sample;
@@ -101,6 +104,8 @@ void hunt_close(hunt *h);
 /* The group must last until the trial has run. */
 trial group_trial(arena *pool, const group *g);
 bool trial_shows_fault(const hunt *h, const trial *t);
+/* "comes out as float32 (2,), and should be ..." */
+void describe_other_shape(buffer *text, const plumb_tensor *found, const plumb_tensor *truth);
 
 typedef struct {
     part p;
@@ -117,11 +122,19 @@ typedef struct {
     double largest; /* The distance that is left at the outputs, once the culprits are mended. */
     double allowed; /* The error there that rounding explains. */
     bool partial;   /* Some of the model could not be judged. */
+    const op_slot
+        *changed; /* An output that no node computes, and that is wrong only in the whole. */
 } hunt_rest;
 
 /* Adds the faults that the iteration shows. Unless `thorough`, none is looked for if the whole
  * graph is within rounding.  */
 plumb_error *hunt_faults(hunt *h, bool thorough, hunt_rest *out);
+
+/* blame_given.c */
+
+/* Adds a fault for each weight or input that is an output, and that the suspect hands back changed
+ * even from a model of nothing else. `found` is what it gave for the whole model. */
+plumb_error *hunt_given_outputs(hunt *h, const plumb_tensors *found, hunt_rest *rest);
 
 /* blame_body.c */
 

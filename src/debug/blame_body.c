@@ -175,10 +175,8 @@ plumb_error *hunt_inside(hunt *h, op_step *step)
     for (size_t i = 0; i < step->bodies.count; i++) {
         arena pool = {0};
         recorder r = {&pool, .stride = 1};
-        hunt inner = {.s = h->s,
-                      {h->specs[TRUSTED], h->specs[SUSPECT]},
-                      .rounding = h->rounding,
-                      h->refusals_count};
+        hunt inner = {
+            .s = h->s, {h->specs[TRUSTED], h->specs[SUSPECT]}, .rounding = h->rounding, h->failure};
         plumb_error *err = hunt_body(h, step, i, &r, &inner);
         hunt_close(&inner);
 

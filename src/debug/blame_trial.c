@@ -43,7 +43,8 @@ void note_errors(const hunt *h, const trial *t)
 
 bool trial_shows_fault(const hunt *h, const trial *t)
 {
-    return outcome_of(t) != TRIAL_GOOD && (outcome_of(t) != TRIAL_REFUSED || h->refusals_count);
+    return outcome_of(t) != TRIAL_GOOD &&
+           (outcome_of(t) != TRIAL_REFUSED || h->failure == TRIAL_REFUSED);
 }
 
 /* Adds the nodes between the units. Marks in *read what the part's own nodes use the values of. */
@@ -74,6 +75,26 @@ static plumb_error *close_steps(arena *pool, const group *g, part *p, bool **rea
     return NULL;
 }
 
+/* A runtime may depend on the order of the model's outputs, so those keep theirs. */
+static plumb_error *order_outputs(arena *pool, const op_program *program, slot_list *outputs)
+{
+    const slot_list *lists[] = {&program->main->outputs, outputs};
+    slot_list ordered = {0};
+    bool *waiting;
+    TRY(ARENA_NEW(pool, waiting, program->slots.count));
+    for (size_t i = 0; i < outputs->count; i++)
+        waiting[outputs->items[i]->index] = true;
+    for (size_t l = 0; l < COUNT_OF(lists); l++) {
+        for (size_t i = 0; i < lists[l]->count; i++) {
+            if (waiting[lists[l]->items[i]->index])
+                TRY(LIST_ADD(pool, &ordered, lists[l]->items[i]));
+            waiting[lists[l]->items[i]->index] = false;
+        }
+    }
+    *outputs = ordered;
+    return NULL;
+}
+
 /* A tensor that becomes an output can no longer be fused away, so only those do that nothing reads.
  */
 static plumb_error *choose_part(arena *pool, const group *g, part *p)
@@ -89,7 +110,7 @@ static plumb_error *choose_part(arena *pool, const group *g, part *p)
                 TRY(LIST_ADD(pool, &p->outputs, slot));
         }
     }
-    return NULL;
+    return g->apart ? NULL : order_outputs(pool, suspect_of(g->h)->program, &p->outputs);
 }
 
 static plumb_error *build_and_feed(arena *pool, const hunt *h, fed_part *f)
@@ -326,6 +347,14 @@ static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
     return NULL;
 }
 
+void describe_other_shape(buffer *text, const plumb_tensor *found, const plumb_tensor *truth)
+{
+    buffer_puts(text, "comes out as ");
+    tensor_describe(text, found);
+    buffer_puts(text, ", and should be ");
+    tensor_describe(text, truth);
+}
+
 static plumb_error *describe(const judging *j, size_t output, verdict v, buffer *text)
 {
     const op_slot *slot = j->f.p.outputs.items[output];
@@ -340,10 +369,7 @@ static plumb_error *describe(const judging *j, size_t output, verdict v, buffer 
     }
     buffer_printf(text, "'%s' ", slot->name);
     if (isnan(v.largest) && found && truth) {
-        buffer_puts(text, "comes out as ");
-        tensor_describe(text, found);
-        buffer_puts(text, ", and should be ");
-        tensor_describe(text, truth);
+        describe_other_shape(text, found, truth);
     } else if (isnan(v.largest)) {
         buffer_puts(text, "does not come out with the parts that it should have");
     } else if (found && most > highest && isinf(v.largest)) {

@@ -47,6 +47,7 @@ plumb_error *hunt_open(hunt *h, const plumb_model *trusted, const plumb_model *s
     }
     digest_add_number(&h->identity, h->rounding);
     TRY(ARENA_NEW(&h->pool, h->cleared, suspect_of(h)->program->steps.count));
+    TRY(ARENA_NEW(&h->pool, h->blamed_outputs, suspect_of(h)->program->main->outputs.count));
     return mark_tensors(h);
 }
 
@@ -79,7 +80,7 @@ static plumb_error *run_trusted(hunt *h, const plumb_tensors *inputs)
                 h->truth->names.count, clock_seconds() - began);
     /* Each trial that hangs costs this much. Compiling for a GPU can take far longer than running.
      */
-    double patience = (h->refusals_count ? 5 : 120) + 20 * (clock_seconds() - began);
+    double patience = (h->failure ? 5 : 120) + 20 * (clock_seconds() - began);
     h->timeout_s = options.timeout_s > 0 ? MIN(options.timeout_s, patience) : 0;
     return NULL;
 }

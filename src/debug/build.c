@@ -52,6 +52,7 @@ static plumb_error *compare(rebuilding *b, trial *t, trial_lane *lane)
         return plumb_error_code(err) == PLUMB_INVALID ? err : trial_failed(t, lane, err);
     TRY(search_judge(&lane->scratch, &b->judging, found, b->expected, &result));
     t->result.outcome = result->passed ? TRIAL_GOOD : TRIAL_BAD;
+    search_leave_unchecked(b->s, result);
     return NULL;
 }
 
@@ -309,6 +310,8 @@ static plumb_error *build_first(rebuilding *b, const plumb_model *model)
     bool given = b->e->any_shape || s->options.inputs || s->options.load_inputs.count;
     if (!s->options.check)
         TRY(set_up_comparison(b, model, given ? inputs : NULL));
+    s->sides[1] =
+        (compared_side){spec.name, engine_nodes_on_reference(b->e), b->e->helper.handed_over.count};
     TRY(diagnosis_say(s->d, &s->d->specs[1], "%s", text));
     if (!(s->d->runtimes[1] = engine_title(&s->d->pool, b->e)))
         return error_no_memory();

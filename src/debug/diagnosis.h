@@ -87,6 +87,7 @@ struct plumb_diagnosis {
     const char *verdict;
     const char *summary;
     name_list hints, warnings;
+    name_list unchecked; /* What a pass does not cover. Empty for any other outcome. */
     const char *specs[2], *runtimes[2]; /* The trusted runner and the other. NULL if none ran. */
     size_t trials;
     const char *state; /* The file that it was saved to, or NULL. */

@@ -158,8 +158,12 @@ static plumb_error *gather(cutter *c)
         }
     }
     source_sort(c->source, &c->steps);
-    for (size_t i = 0; i < c->p->outputs.count; i++)
-        c->slot_marks[c->p->outputs.items[i]->index] |= IN_PART;
+    for (size_t i = 0; i < c->p->outputs.count; i++) {
+        op_slot *slot = c->p->outputs.items[i];
+        if (!slot->producer && !(c->slot_marks[slot->index] & READ))
+            TRY(add_read(c, slot));
+        c->slot_marks[slot->index] |= IN_PART;
+    }
     for (size_t i = 0; i < c->steps.count; i++) {
         const op_step *step = c->steps.items[i];
         TRY(LIST_ADD(c->pool, &c->graph.nodes, step->node));
@@ -243,8 +247,9 @@ static plumb_error *add_ends(cutter *c)
     }
     for (size_t i = 0; i < c->p->outputs.count; i++) {
         const op_slot *slot = c->p->outputs.items[i];
-        const char *name =
-            c->slot_marks[slot->index] & GIVEN ? new_name(c, slot, "_computed") : slot->name;
+        const char *name = slot->producer && c->slot_marks[slot->index] & GIVEN
+                               ? new_name(c, slot, "_computed")
+                               : slot->name;
         if (!name)
             return error_no_memory();
         if (c->p->probed) {

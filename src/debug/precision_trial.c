@@ -178,10 +178,12 @@ static plumb_error *choose_judge(mixer *m, const plumb_model *original)
     bool hides = spec_widens_float16(&spec) && m->lowering.dtype == PLUMB_FLOAT16;
     if (hides && m->judging.strict)
         return error_invalid("--strict gives no pass while this is not checked: " HIDDEN_OVERFLOW);
-    if (hides)
+    if (hides) {
+        result_leave_unchecked(s->notes, HIDDEN_OVERFLOW);
         observe_log(s->observer, PLUMB_LOG_WARNING,
                     "ONNX Runtime's CPU provider computes float16 in float32 and can hide an "
                     "overflow; --ref does not");
+    }
     TRY(get_expected(m, original));
     return m->judging.criteria || m->judging.compare ? NULL : choose_usual_criteria(m);
 }
@@ -237,6 +239,7 @@ static plumb_error *check_float32(mixer *m, const plumb_model *original)
     judging.observer = m->s->observer;
     TRY(search_judge(&m->s->pool, &judging, found, m->expected, &result));
     m->hopeless = !result->passed;
+    search_leave_unchecked(m->s, result);
     return NULL;
 }
 

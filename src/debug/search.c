@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/writer.h"
-#include "engine/memory.h"
+#include "engine/tactic_memory.h"
 #include "verify/feed.h"
 
 static void release_result(void *result)
@@ -38,6 +38,29 @@ static plumb_error *open_search(search *s, const char *command, const plumb_sear
     return NULL;
 }
 
+static plumb_error *copy_texts(plumb_diagnosis *d, const name_list *texts, name_list *out)
+{
+    for (size_t i = 0; i < texts->count; i++) {
+        TRY(LIST_ADD(&d->pool, out, NULL));
+        TRY(diagnosis_say(d, &out->items[i], "%s", texts->items[i]));
+    }
+    return NULL;
+}
+
+static plumb_error *keep_notes(search *s)
+{
+    plumb_judge_options judging;
+    TRY(options_copy(&judging, sizeof judging, s->options.judge_options));
+    if (s->sides[0].name && s->sides[1].name)
+        result_note_shared_work(s->notes, s->sides[0], s->sides[1]);
+    TRY(copy_texts(s->d, &s->notes->warnings, &s->d->warnings));
+    if (s->d->passed)
+        TRY(copy_texts(s->d, &s->notes->unchecked, &s->d->unchecked));
+    s->notes->passed = s->d->passed;
+    s->notes->strict = judging.strict;
+    return result_check_complete(s->notes);
+}
+
 /* Takes the body's error. */
 static plumb_error *close_search(search *s, plumb_error *err)
 {
@@ -60,11 +83,7 @@ static plumb_error *close_search(search *s, plumb_error *err)
     TRY(trials_save(&s->loop));
     if (s->loop.path)
         TRY(diagnosis_say(d, &d->state, "%s", s->loop.path));
-    for (size_t i = 0; i < s->notes->warnings.count; i++) {
-        TRY(LIST_ADD(&d->pool, &d->warnings, NULL));
-        TRY(diagnosis_say(d, &d->warnings.items[i], "%s", s->notes->warnings.items[i]));
-    }
-    return s->notes->lost_note ? error_no_memory() : NULL;
+    return keep_notes(s);
 }
 
 plumb_error *search_run(const runner_registry *registry, const char *command,
@@ -111,6 +130,7 @@ plumb_error *search_inputs(search *s, const plumb_model *model, bool infer, plum
 
 plumb_error *search_note_runner(search *s, int side, const char *spec, const plumb_runner *runner)
 {
+    runner_spec parsed;
     if (!(runner->capabilities & PLUMB_CAN_RUN_GRAPHS))
         return error_invalid(
             "a search needs a runner that computes any graph, such as --ref or --onnxrt");
@@ -119,6 +139,8 @@ plumb_error *search_note_runner(search *s, int side, const char *spec, const plu
                     "The reference had ONNX Runtime compute %s, so a fault of that runtime there "
                     "does not show",
                     runner->handed_over.items[i]);
+    TRY(spec_parse(&s->pool, spec, &parsed));
+    s->sides[side] = (compared_side){parsed.name, runner->on_reference, runner->handed_over.count};
     TRY(diagnosis_say(s->d, &s->d->specs[side], "%s", spec));
     return diagnosis_say(s->d, &s->d->runtimes[side], "%s", runner->runtime);
 }
@@ -159,6 +181,12 @@ plumb_error *search_judge(arena *pool, const plumb_judge_options *options, const
     }
     TRY(plumb_judge(both, NULL, options, out));
     return arena_own(pool, release_result, *out);
+}
+
+void search_leave_unchecked(search *s, const plumb_result *judged)
+{
+    for (size_t i = 0; judged->passed && i < judged->unchecked.count; i++)
+        result_leave_unchecked(s->notes, "%s", judged->unchecked.items[i]);
 }
 
 typedef struct {

@@ -11,7 +11,8 @@ typedef struct {
     const runner_registry *registry; /* The caller's, with a memory of tactics. */
     plumb_search_options options;
     plumb_runner_options running;
-    plumb_result *notes; /* Collects the warnings. */
+    plumb_result *notes;    /* Collects the warnings, and what a pass leaves unchecked. */
+    compared_side sides[2]; /* Without a name, until that runner has run. */
     const plumb_observer *observer;
     trial_loop loop;
     plumb_diagnosis *d;
@@ -42,6 +43,8 @@ plumb_error *search_collect(search *s, int side, const char *spec, const plumb_m
  */
 plumb_error *search_judge(arena *pool, const plumb_judge_options *options, const plumb_data *found,
                           const plumb_data *expected, plumb_result **out);
+/* What that judgement leaves unchecked, the search does too. */
+void search_leave_unchecked(search *s, const plumb_result *judged);
 
 /* These tell one search's trials from another's. Large weights count by their files' sizes and
  * times. */

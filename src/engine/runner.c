@@ -7,8 +7,8 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/writer.h"
-#include "engine/memory.h"
 #include "engine/plan.h"
+#include "engine/tactic_memory.h"
 
 enum { MOST_PROFILES = 64 };
 

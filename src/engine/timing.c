@@ -1,84 +1,12 @@
-/* Timing tactics, and the cache that spares doing so twice. */
+/* Timing tactics. */
 #include <math.h>
-#include <unistd.h>
 
 #include "base/process.h"
-#include "base/writer.h"
 #include "engine/tune.h"
-#include "format/json.h"
 
-enum {
-    CACHE_VERSION = 1,
-    LEAST_ROUNDS = 4,
-    MOST_ROUNDS = 25,
-    NOISE_BLOCK = 4096,
-    NOISE_BYTES = 1 << 20
-};
+enum { LEAST_ROUNDS = 4, MOST_ROUNDS = 25, NOISE_BLOCK = 4096, NOISE_BYTES = 1 << 20 };
 
 #define SECONDS_A_LAYER 0.2
-
-static plumb_error *cache_set(tuning *t, const char *key, double seconds)
-{
-    timing_cache *cache = &t->cache;
-    if (map_has(&cache->places, key))
-        return NULL;
-    if (!(key = arena_string(&t->pool, key)))
-        return error_no_memory();
-    TRY(LIST_ADD(&t->pool, &cache->keys, key));
-    TRY(LIST_ADD(&t->pool, &cache->seconds, seconds));
-    return map_set(&t->pool, &cache->places, key, cache->keys.count - 1);
-}
-
-static plumb_error *read_cache(tuning *t, arena *scratch, const char *path)
-{
-    json *root = NULL;
-    size_t version = 0;
-    blob *file;
-    TRY(blob_open(path, &file));
-    TRY(blob_keep(scratch, file));
-    if (!file->size)
-        return NULL;
-    if (json_is_likely(blob_span(file)))
-        TRY(json_parse(scratch, blob_span(file), NULL, &root));
-    const json *timings = json_get(root, "timings", JSON_OBJECT);
-    if (!timings || !json_to_size(json_get(root, "plumb_timing_cache", JSON_NUMBER), &version))
-        return error_invalid("it is not a timing cache of Plumb's, and TensorRT's are of no use to "
-                             "it; name another file");
-    if (version != CACHE_VERSION)
-        return plumb_error_new(PLUMB_UNSUPPORTED,
-                               "the timing cache has version %zu, and this Plumb reads %d; use a "
-                               "later release, or another file",
-                               version, CACHE_VERSION);
-    for (const json *entry = timings->first; entry; entry = entry->next) {
-        if (entry->type != JSON_NUMBER || !(entry->number >= 0 && entry->number < 1e9))
-            return error_invalid("the timing '%s' is no time; remove the file", entry->key);
-        TRY(cache_set(t, entry->key, (double)entry->number));
-    }
-    return NULL;
-}
-
-plumb_error *timing_cache_load(tuning *t, const char *path)
-{
-    arena scratch = {0};
-    plumb_error *err = access(path, F_OK) == 0 ? read_cache(t, &scratch, path) : NULL;
-    arena_free(&scratch);
-    return plumb_error_wrap(err, "loading %s", path);
-}
-
-plumb_error *timing_cache_save(tuning *t, const char *path)
-{
-    buffer out = {0};
-    TRY(timing_cache_load(t, path));
-    buffer_printf(&out, "{\"plumb_timing_cache\": %d, \"timings\": {", CACHE_VERSION);
-    for (size_t i = 0; i < t->cache.keys.count; i++) {
-        buffer_puts(&out, i ? ",\n " : "\n ");
-        json_add_string(&out, t->cache.keys.items[i]);
-        buffer_puts(&out, ": ");
-        json_add_number(&out, t->cache.seconds.items[i]);
-    }
-    buffer_puts(&out, "}}\n");
-    return buffer_save(&out, path);
-}
 
 typedef struct {
     const char *key;
@@ -210,7 +138,8 @@ static plumb_error *hold_contest(contest *c, const plumb_layer *described,
     TRY(race(c));
     t->e->timed += c->candidates.count;
     for (size_t i = 0; i < c->candidates.count; i++)
-        TRY(cache_set(t, c->candidates.items[i].key, *c->candidates.items[i].seconds));
+        TRY(timing_cache_add(&t->pool, &t->cache, c->candidates.items[i].key,
+                             *c->candidates.items[i].seconds));
     return NULL;
 }
 

@@ -188,7 +188,7 @@ static plumb_error *tune(tuning *t)
         observe_log(o->observer, PLUMB_LOG_WARNING, "There is no timing cache %s",
                     o->load_timing_cache);
     if (o->load_timing_cache)
-        TRY(timing_cache_load(t, o->load_timing_cache));
+        TRY(timing_cache_load(&t->pool, &t->cache, o->load_timing_cache));
     TRY(device_stream(e, &t->pool, &t->stream));
     for (t->profile = 0; t->profile < e->record.profiles.count; t->profile++)
         TRY(tune_profile(t, replay, !saved && !e->hints.replay, &anew));
@@ -196,7 +196,8 @@ static plumb_error *tune(tuning *t)
         say_what_changed(e, saved, anew);
         keep_saved_times(e, saved);
     }
-    return o->save_timing_cache ? timing_cache_save(t, o->save_timing_cache) : NULL;
+    return o->save_timing_cache ? timing_cache_save(&t->pool, &t->cache, o->save_timing_cache)
+                                : NULL;
 }
 
 plumb_error *engine_tune(plumb_engine *e)

@@ -3,13 +3,7 @@
 #define ENGINE_TUNE_H
 
 #include "engine/engine.h"
-
-/* Seconds by the digest of machine, layer and tactic. Starts as {0}. */
-typedef struct {
-    name_map places;
-    name_list keys;
-    LIST(double) seconds;
-} timing_cache;
+#include "format/timing_cache.h"
 
 typedef struct {
     arena pool;
@@ -22,9 +16,6 @@ typedef struct {
 
 /* timing.c */
 
-plumb_error *timing_cache_load(tuning *t, const char *path);
-/* With what the file holds by now, so that builds can share one. */
-plumb_error *timing_cache_save(tuning *t, const char *path);
 /* Fills in each of `seconds` that is NaN, from the cache or by timing. One that does not suit the
  * layer becomes infinite. */
 plumb_error *time_tactics(tuning *t, const plumb_layer *described, const plumb_tactic *tactics,

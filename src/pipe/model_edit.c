@@ -273,7 +273,7 @@ static plumb_error *judge_lowered(const pipe_model *s, const plumb_result *resul
                              type, row->summary.name, row->summary.max_abs_diff,
                              real ? "the given" : "random",
                              real ? "" : "Real ones go in load_inputs; ");
-    result_tell_unchecked(result, &text);
+    unchecked_tell(&result->unchecked, &text);
     observe_log(s->setup->observer, text.size ? PLUMB_LOG_WARNING : PLUMB_LOG_INFO,
                 "%s is lowered to %s, and verified on %s inputs%s%s", s->model->path, type,
                 real ? "the given" : "random", text.size ? ". Not checked: " : "",

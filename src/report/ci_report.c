@@ -1,6 +1,7 @@
 #include "report/ci_report.h"
 
 #include "base/text.h"
+#include "verify/result.h"
 
 const char *ci_take(ci_report *ci)
 {
@@ -30,6 +31,18 @@ void ci_note(ci_report *ci, plumb_error *err)
 {
     ci->failed |= err != NULL;
     plumb_error_free(err);
+}
+
+void ci_add_unchecked(ci_report *ci, const name_list *phrases)
+{
+    if (!phrases->count)
+        return;
+    buffer_printf(&ci->text, "%s Not checked: ", ci->headline);
+    unchecked_tell(phrases, &ci->text);
+    buffer_puts(&ci->text, ".");
+    ci->headline = ci_take(ci);
+    for (size_t i = 0; i < phrases->count; i++)
+        CI_ADD(ci, cases, (ci_case){"not checked", VERDICT_NONE, phrases->items[i]});
 }
 
 void ci_add_warnings(ci_report *ci, plumb_names warnings)

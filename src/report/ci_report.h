@@ -76,6 +76,8 @@ const char *ci_printf(ci_report *ci, const char *format, ...) PLUMB_PRINTF(2);
 void ci_detail(ci_report *ci, const char *label, const char *text);
 void ci_note(ci_report *ci, plumb_error *err);
 #define CI_ADD(ci, list, ...) ci_note(ci, LIST_ADD(&(ci)->pool, &(ci)->list, __VA_ARGS__))
+/* Adds them to the headline, and each as a case that is skipped. */
+void ci_add_unchecked(ci_report *ci, const name_list *phrases);
 void ci_add_warnings(ci_report *ci, plumb_names warnings);
 
 #endif

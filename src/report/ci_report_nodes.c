@@ -68,6 +68,7 @@ void ci_from_diagnosis(const plumb_diagnosis *d, ci_report *ci)
                                           : NULL;
         CI_ADD(ci, rows, (ci_row){false, {node->node, node->op, why}});
     }
+    ci_add_unchecked(ci, &d->unchecked);
     ci_add_warnings(ci, names_of(&d->warnings));
     phrase_remedy(&ci->text, d);
     if (ci->text.size)

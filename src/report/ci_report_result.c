@@ -91,11 +91,6 @@ static const char *summarize(const plumb_result *result, const tensor_row *worst
     if (is_validated(result))
         buffer_printf(&ci->text, " Tensors with %s: %zu of %zu.", phrase_forbidden(result), invalid,
                       result->tensors.count);
-    if (result->passed && result->unchecked.count) {
-        buffer_puts(&ci->text, " Not checked: ");
-        result_tell_unchecked(result, &ci->text);
-        buffer_puts(&ci->text, ".");
-    }
     return ci_take(ci);
 }
 
@@ -143,8 +138,8 @@ plumb_error *ci_from_result(const plumb_result *result, ci_report *ci)
                          figure(ci, row, row->summary.max_abs_diff),
                          figure(ci, row, row->summary.max_rel_diff)}});
     }
-    for (size_t i = 0; result->passed && i < result->unchecked.count; i++)
-        CI_ADD(ci, cases, (ci_case){"not checked", VERDICT_NONE, result->unchecked.items[i]});
+    if (result->passed)
+        ci_add_unchecked(ci, &result->unchecked);
     ci_add_warnings(ci, names_of(&result->warnings));
     add_hints(result, ci);
     return NULL;

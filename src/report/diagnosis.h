@@ -5,6 +5,18 @@
 #include "debug/diagnosis.h"
 #include "report/page.h"
 
+enum { FEW_NODES = 12 };
+
+static inline bool diagnosis_is_of(const plumb_diagnosis *d, const char *name)
+{
+    return strcmp(d->command, name) == 0;
+}
+
+static inline bool diagnosis_names_culprits(const plumb_diagnosis *d)
+{
+    return diagnosis_is_of(d, "blame") || diagnosis_is_of(d, "fuzz");
+}
+
 /* Past verbosity 0, every fault and node is listed. */
 void diagnosis_terminal(const plumb_diagnosis *d, int verbosity, page *out);
 void diagnosis_json(const plumb_diagnosis *d, buffer *out);

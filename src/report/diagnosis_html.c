@@ -230,11 +230,12 @@ void diagnosis_html(const plumb_diagnosis *d, buffer *out)
     for (int side = 0; side < 2; side++) {
         if (!d->runtimes[side])
             continue;
-        html_element(out, sides[side + (side && strcmp(d->command, "blame") != 0)], d->specs[side],
+        html_element(out, sides[side + (side && !diagnosis_is_of(d, "blame"))], d->specs[side],
                      ": ");
         html_element(out, "", d->runtimes[side], "</dd>\n");
     }
     buffer_puts(out, "</dl>");
+    html_unchecked(out, names_of(&d->unchecked));
     html_warnings(out, names_of(&d->warnings));
     for (size_t i = 0; i < d->hints.count; i++)
         html_element(out, "<p>", d->hints.items[i], "</p>\n");

@@ -101,6 +101,12 @@ void html_end(buffer *out)
     buffer_puts(out, "<p>Made by Plumb " PLUMB_VERSION ".</p></body></html>\n");
 }
 
+void html_unchecked(buffer *out, plumb_names phrases)
+{
+    for (size_t i = 0; i < phrases.count; i++)
+        html_element(out, "<p>Not checked: ", phrases.items[i], ".</p>\n");
+}
+
 void html_warnings(buffer *out, plumb_names warnings)
 {
     for (size_t i = 0; i < warnings.count; i++)

@@ -15,6 +15,7 @@ void html_end(buffer *out);
 /* Puts a user's text, which may be NULL, between two pieces of markup. The second also frees it. */
 void html_element(buffer *out, const char *open, const char *text, const char *close);
 void html_phrase(buffer *out, const char *open, buffer *text, const char *close);
+void html_unchecked(buffer *out, plumb_names phrases);
 void html_warnings(buffer *out, plumb_names warnings);
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "report/page.h"
 
 #include "base/text.h"
+#include "verify/result.h"
 
 const char *tone_prefix(line_tone tone)
 {
@@ -65,6 +66,15 @@ void page_lines(page *out, line_tone tone, const char *text)
         text += size + (text[size] != 0);
         indent = "    ";
     } while (*text);
+}
+
+void page_unchecked(page *out, const name_list *phrases)
+{
+    if (!phrases->count)
+        return;
+    buffer_puts(&out->line, "Not checked | ");
+    unchecked_tell(phrases, &out->line);
+    page_printf(out, TONE_WARNING, " | --strict gives no such pass");
 }
 
 void page_bar(page *out, size_t count, size_t largest)

@@ -34,6 +34,8 @@ void page_end_line(page *out, line_tone tone);
 void page_printf(page *out, line_tone tone, const char *format, ...) PLUMB_PRINTF(3);
 /* A message of one line or more, of which the later ones are indented. */
 void page_lines(page *out, line_tone tone, const char *text);
+/* "Not checked | ...", if there is any such phrase. */
+void page_unchecked(page *out, const name_list *phrases);
 /* Adds a count and a bar, and ends the line. */
 void page_bar(page *out, size_t count, size_t largest);
 /* Frees the page. */

@@ -42,8 +42,8 @@ static void add_summary(buffer *out, const plumb_result *result)
         buffer_puts(out, "</dd>\n");
     }
     buffer_puts(out, "</dl>");
-    for (size_t i = 0; result->passed && i < result->unchecked.count; i++)
-        html_element(out, "<p>Not checked: ", result->unchecked.items[i], ".</p>\n");
+    if (result->passed)
+        html_unchecked(out, names_of(&result->unchecked));
     html_warnings(out, names_of(&result->warnings));
 }
 

@@ -210,15 +210,6 @@ static void show_hints(const plumb_result *result, page *out)
         page_printf(out, TONE_INFO, "%s", result->hints.items[i]);
 }
 
-static void show_unchecked(const plumb_result *result, page *out)
-{
-    if (!result->passed || !result->unchecked.count)
-        return;
-    buffer_puts(&out->line, "Not checked | ");
-    result_tell_unchecked(result, &out->line);
-    page_printf(out, TONE_WARNING, " | --strict gives no such pass");
-}
-
 plumb_error *report_terminal(const plumb_result *result, const terminal_options *options, page *out)
 {
     show_series(result, out);
@@ -233,6 +224,7 @@ plumb_error *report_terminal(const plumb_result *result, const terminal_options 
     if (result->checked_nan || result->checked_inf)
         show_validation(result, options, out);
     show_hints(result, out);
-    show_unchecked(result, out);
+    if (result->passed)
+        page_unchecked(out, &result->unchecked);
     return NULL;
 }

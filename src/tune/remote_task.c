@@ -3,8 +3,8 @@
  * the search takes the same turns with any number of workers. */
 #include <assert.h>
 
-#include "engine/tune.h"
 #include "format/base64.h"
+#include "format/timing_cache.h"
 #include "tune/search.h"
 
 struct remote_task {
@@ -120,12 +120,13 @@ plumb_error *remote_task_prefetch(search *s, remote_task *task)
 static plumb_error *merge_timings(search *s, const char *text)
 {
     const char *path = arena_printf(&s->pool, "%s/" ORDER_TIMINGS, s->scratch);
-    tuning all = {0};
+    arena pool = {0};
+    timing_cache all = {0};
     TRY(path ? file_save(path, text, strlen(text)) : error_no_memory());
-    plumb_error *err = timing_cache_load(&all, s->timing_cache);
-    err = err ? err : timing_cache_load(&all, path);
-    err = err ? err : timing_cache_save(&all, s->timing_cache);
-    arena_free(&all.pool);
+    plumb_error *err = timing_cache_load(&pool, &all, s->timing_cache);
+    err = err ? err : timing_cache_load(&pool, &all, path);
+    err = err ? err : timing_cache_save(&pool, &all, s->timing_cache);
+    arena_free(&pool);
     return err;
 }
 

@@ -47,12 +47,33 @@ void result_note_shared_nodes(plumb_result *result, size_t count, const char *ru
                                text_plural(count), runtime);
 }
 
-void result_tell_unchecked(const plumb_result *result, buffer *out)
+void result_note_self_comparison(plumb_result *result, const char *name, bool ran_twice)
+{
+    result_leave_unchecked(result, "%s, which is compared with itself", name);
+    observe_log(&result->observer, PLUMB_LOG_WARNING, "%s is compared with itself%s", name,
+                ran_twice ? ", which shows only that it repeats" : "");
+}
+
+static void note_work_left(plumb_result *result, compared_side own, compared_side other)
+{
+    size_t by_reference = strcmp(other.name, "ref") == 0 ? SIZE_MAX : other.on_reference;
+    size_t by_onnxrt = strcmp(other.name, "onnxrt") == 0 ? SIZE_MAX : other.handed_over;
+    result_note_shared_nodes(result, MIN(own.on_reference, by_reference), "the reference");
+    result_note_shared_nodes(result, MIN(own.handed_over, by_onnxrt), "ONNX Runtime");
+}
+
+void result_note_shared_work(plumb_result *result, compared_side a, compared_side b)
+{
+    note_work_left(result, a, b);
+    note_work_left(result, b, a);
+}
+
+void unchecked_tell(const name_list *phrases, buffer *out)
 {
     enum { MOST_TOLD = 4 };
-    size_t count = result->unchecked.count;
+    size_t count = phrases->count;
     for (size_t i = 0; i < MIN(count, MOST_TOLD); i++)
-        buffer_printf(out, "%s%s", i ? "; " : "", result->unchecked.items[i]);
+        buffer_printf(out, "%s%s", i ? "; " : "", phrases->items[i]);
     if (count > MOST_TOLD)
         buffer_printf(out, "; and %zu more", count - MOST_TOLD);
 }
@@ -65,7 +86,7 @@ plumb_error *result_check_complete(const plumb_result *result)
     if (!result->strict || !result->passed || !result->unchecked.count)
         return NULL;
     buffer_puts(&text, "nothing differs, but --strict gives no pass while this is not checked: ");
-    result_tell_unchecked(result, &text);
+    unchecked_tell(&result->unchecked, &text);
     return buffer_to_error(&text, PLUMB_INVALID);
 }
 

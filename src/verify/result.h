@@ -86,8 +86,20 @@ plumb_error *result_new(const plumb_observer *outer, plumb_result **out);
 void result_leave_unchecked(plumb_result *result, const char *format, ...) PLUMB_PRINTF(2);
 /* The same for nodes that one runtime has computed for both sides, if there are any. */
 void result_note_shared_nodes(plumb_result *result, size_t count, const char *runtime);
+/* The same for a runner or a file that is on both sides, with a warning. */
+void result_note_self_comparison(plumb_result *result, const char *name, bool ran_twice);
+
+/* A kind of runner, and how many nodes it has left to the reference and to ONNX Runtime. */
+typedef struct {
+    const char *name;
+    size_t on_reference, handed_over;
+} compared_side;
+
+/* A node that one side leaves to a runtime is not checked if the other is, or uses, that runtime.
+ */
+void result_note_shared_work(plumb_result *result, compared_side a, compared_side b);
 /* Those phrases, as one. */
-void result_tell_unchecked(const plumb_result *result, buffer *out);
+void unchecked_tell(const name_list *phrases, buffer *out);
 /* Fails for a pass that `strict` forbids, or if a warning or a phrase could not be noted. */
 plumb_error *result_check_complete(const plumb_result *result);
 /* After that check, gives the caller the result, or if there is an error frees it. */

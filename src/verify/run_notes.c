@@ -44,19 +44,12 @@ static void note_self_comparison(const run_job *j, const pair_row *pair)
     if (!same_file && !same_runner)
         return;
     const char *name = same_file ? b.path : runners[pair->b].text;
-    result_leave_unchecked(j->result, "%s, which is compared with itself", name);
-    observe_log(j->observer, PLUMB_LOG_WARNING, "%s is compared with itself%s", name,
-                same_file ? "" : ", which shows only that it repeats");
+    result_note_self_comparison(j->result, name, !same_file);
 }
 
-/* A node that one side leaves to a runtime is not checked if the other is, or uses, that runtime.
- */
-static void note_shared_nodes(const run_job *j, const job_runner *own, const job_runner *other)
+static compared_side side_of(const job_runner *entry)
 {
-    size_t by_reference = is_named(other, "ref") ? SIZE_MAX : other->on_reference;
-    size_t by_onnxrt = is_named(other, "onnxrt") ? SIZE_MAX : other->handed_over.count;
-    result_note_shared_nodes(j->result, MIN(own->on_reference, by_reference), "the reference");
-    result_note_shared_nodes(j->result, MIN(own->handed_over.count, by_onnxrt), "ONNX Runtime");
+    return (compared_side){entry->spec.name, entry->on_reference, entry->handed_over.count};
 }
 
 static void warn_of_fallback(const run_job *j, const job_runner *entry)
@@ -95,10 +88,9 @@ void job_note_unchecked(const run_job *j)
     for (size_t i = 0; i < j->result->pairs.count; i++) {
         const pair_row *pair = &j->result->pairs.items[i];
         note_self_comparison(j, pair);
-        if (MAX(pair->a, pair->b) >= j->runners.count)
-            continue;
-        note_shared_nodes(j, &runners[pair->a], &runners[pair->b]);
-        note_shared_nodes(j, &runners[pair->b], &runners[pair->a]);
+        if (MAX(pair->a, pair->b) < j->runners.count)
+            result_note_shared_work(j->result, side_of(&runners[pair->a]),
+                                    side_of(&runners[pair->b]));
     }
     for (size_t i = 0; i < j->runners.count; i++)
         warn_of_fallback(j, &runners[i]);

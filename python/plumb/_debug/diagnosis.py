@@ -76,6 +76,11 @@ class Diagnosis(Report):
         return list(self.report["warnings"])
 
     @property
+    def unchecked(self) -> list[str]:
+        """What a pass does not cover."""
+        return list(self.report["unchecked"])
+
+    @property
     def nodes(self) -> tuple[NamedNode, ...]:
         """The culprits, the kept nodes, the reduced model's, or the layers with a bad tactic."""
         return tuple(map(_node, self.report.get("nodes") or self.report.get("culprits", ())))

@@ -8,8 +8,8 @@
 #include "base/path.h"
 #include "debug/check_files.h"
 #include "debug/cluster/shared_weights.h"
-#include "engine/memory.h"
 #include "engine/naming.h"
+#include "engine/tactic_memory.h"
 
 struct plumb_site {
     arena pool;

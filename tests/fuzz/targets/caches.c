@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "engine/tune.h"
 #include "format/calibration.h"
 #include "format/replay.h"
 #include "format/tactics.h"
+#include "format/timing_cache.h"
 #include "fuzz.h"
 #include "plumb/inspect.h"
 #include "plumb/plugin.h"
@@ -37,12 +37,10 @@ static plumb_error *copy_tactics(arena *pool, const char *from, const char *to)
 
 static plumb_error *copy_timings(arena *pool, const char *from, const char *to)
 {
-    tuning t = {0};
+    timing_cache cache = {0};
     unlink(to); /* Saving would keep what it holds. */
-    plumb_error *err = timing_cache_load(&t, from);
-    err = err ? err : timing_cache_save(&t, to);
-    arena_free(&t.pool);
-    return err;
+    TRY(timing_cache_load(pool, &cache, from));
+    return timing_cache_save(pool, &cache, to);
 }
 
 static plumb_error *copy_search(arena *pool, const char *from, const char *to)

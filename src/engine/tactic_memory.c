@@ -1,4 +1,4 @@
-#include "engine/memory.h"
+#include "engine/tactic_memory.h"
 
 typedef struct {
     tactic_replay replay;

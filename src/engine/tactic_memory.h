@@ -1,8 +1,8 @@
 /* A search builds an engine for each part that it tries. Those take the tactics of the first build
  * by the same spec, so that they show its faults, and nothing is timed again. Threads may share
  * one memory. */
-#ifndef ENGINE_MEMORY_H
-#define ENGINE_MEMORY_H
+#ifndef ENGINE_TACTIC_MEMORY_H
+#define ENGINE_TACTIC_MEMORY_H
 
 #include "engine/engine.h"
 

@@ -139,11 +139,11 @@ static plumb_error *add_read(cutter *c, op_slot *slot)
         return LIST_ADD(c->pool, &c->graph.sparse_initializers, slot->sparse);
     if (slot->weight || (constant && !inside))
         return add_weight(c, slot, slot->weight ? slot->weight : constant->tensor);
-    if (slot_is_constant(slot) && !(c->p->frozen && c->p->frozen[slot->index]))
+    bool frozen = c->p->frozen && c->p->frozen[slot->index];
+    if (slot_is_constant(slot) && !frozen)
         return add_step(c, producer);
     c->slot_marks[slot->index] |= GIVEN;
-    return LIST_ADD(c->pool,
-                    c->p->frozen && c->p->frozen[slot->index] ? &c->frozen : &c->out->inputs, slot);
+    return LIST_ADD(c->pool, frozen ? &c->frozen : &c->out->inputs, slot);
 }
 
 static plumb_error *gather(cutter *c)

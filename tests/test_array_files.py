@@ -88,6 +88,15 @@ def test_an_archive_from_the_finder(plumb):
     assert {name: x.tolist() for name, x in np.load("out.npz").items()} == {"x": [1, 2]}
 
 
+def test_a_tensor_is_not_dropped_for_a_name_like_the_finders(plumb):
+    np.savez("a.npz", **{"__MACOSX/y": f32(1), "z": f32(1)})
+    np.savez("b.npz", **{"__MACOSX/y": f32(2), "z": f32(1)})
+    plumb("run --load-outputs a.npz b.npz", 1)
+    model('(float[2] x) => (float[2] "__MACOSX/._y") { "__MACOSX/._y" = Neg(x) }')
+    plumb("run model.onnx --ref --save-outputs ours.npz")
+    assert "__MACOSX/._y" in plumb("inspect data ours.npz")
+
+
 def test_any_byte_but_zero_is_true_for_every_runtime(release):
     model("(bool[3] x) => (int32[3] y) { y = Cast<to=6>(x) }")
     np.savez("mask.npz", x=np.array([255, 0, 2], np.uint8).view(bool))

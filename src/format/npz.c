@@ -79,10 +79,13 @@ static plumb_error *read_member(arena *pool, const zip_member *member, plumb_dat
 }
 
 /* Archivers add an entry for each folder, and that of macOS some files of its own. */
-static bool is_clutter(const char *name)
+static bool is_clutter(const zip_archive *archive, const char *name)
 {
-    return !*path_name(name) || strcmp(path_name(name), ".DS_Store") == 0 ||
-           span_starts(span_of(name), "__MACOSX/");
+    const char *file = path_name(name);
+    bool is_ours = span_starts(archive->comment, MANIFEST_START);
+    return !*file || strcmp(file, ".DS_Store") == 0 ||
+           (!is_ours && span_starts(span_of(name), "__MACOSX/") &&
+            span_starts(span_of(file), "._"));
 }
 
 plumb_error *npz_read(arena *pool, blob *file, plumb_data *data)
@@ -96,7 +99,7 @@ plumb_error *npz_read(arena *pool, blob *file, plumb_data *data)
             return plumb_error_new(PLUMB_UNSUPPORTED,
                                    "it is a PyTorch file, which Plumb does not run; save the "
                                    "tensors with numpy.savez or safetensors");
-        if (!is_clutter(member->name))
+        if (!is_clutter(&archive, member->name))
             TRY(plumb_error_wrap(read_member(pool, member, data), "array '%s'", member->name));
     }
     return NULL;

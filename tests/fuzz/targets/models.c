@@ -4,8 +4,9 @@
 #include "plumb/inputs.h"
 #include "plumb/inspect.h"
 #include "runner/exchange.h"
+#include "verify/random.h"
 
-enum { MOST_ELEMENTS = 4096, MOST_STEPS = 300 };
+enum { MOST_ELEMENTS = 4096, MOST_DRAWN = 1 << 16, MOST_STEPS = 300 };
 
 void model_look_at(arena *pool, const plumb_model *model)
 {
@@ -33,6 +34,18 @@ static bool is_large(const op_value *value)
     for (int axis = 0; axis < value->rank; axis++)
         count *= dim_known(value->dims[axis]) ? (double)MAX(value->dims[axis], 1) : 1;
     return count > MOST_ELEMENTS;
+}
+
+WRAP(random_tensor);
+
+/* Inference knows no shape of a rank that the operators do not take. */
+plumb_error *__wrap_random_tensor(twister *random, plumb_dtype dtype, int rank, const int64_t *dims,
+                                  long double low, long double high, plumb_tensor **out)
+{
+    size_t count, size;
+    TRY(shape_measure(dtype, rank, dims, &count, &size));
+    return count > MOST_DRAWN ? plumb_error_new(PLUMB_TIMED_OUT, "it is large")
+                              : __real_random_tensor(random, dtype, rank, dims, low, high, out);
 }
 
 static plumb_error *refuse_large(void *context, op_call *c, bool after)

@@ -1,5 +1,7 @@
 """Faults that `debug fuzz` has found in the pinned runtimes. onnx's own evaluator is the judge."""
 
+import subprocess
+import sys
 from importlib.metadata import version
 
 import numpy as np
@@ -83,13 +85,17 @@ FAULTS = {
 TYPES = {"float32": "float", "float64": "double", "uint8": "uint8"}
 
 
+def skip_unless_pinned(runner):
+    package, pinned = VERSIONS[runner]
+    if not version(package).startswith(pinned):
+        pytest.skip(f"the fault is that of {package} {pinned}")
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_blame_isolates_it(release, name):
     runner = name.partition(":")[0]
     opset, nodes, x, weights, culprits = FAULTS[name]
-    package, pinned = VERSIONS[runner]
-    if not version(package).startswith(pinned):
-        pytest.skip(f"the fault is that of {package} {pinned}")
+    skip_unless_pinned(runner)
     kind = TYPES[x.dtype.name]
     declared = f"{kind}{list(x.shape)}"
     graph = f"({declared} given) => (z) {{ x = Abs(given)  {nodes}  z = Abs(y) }}"
@@ -102,3 +108,17 @@ def test_blame_isolates_it(release, name):
     np.testing.assert_allclose(found, expected, 1e-5, 1e-5, strict=True)
     report = release.report(f"debug blame model.onnx --ref --{runner} --load-inputs in.npz", 1)
     assert [culprit["op"] for culprit in report["culprits"]] == culprits.split()
+
+
+def test_blame_isolates_what_only_a_second_run_shows(release):
+    """OpenVINO fuses the Add into a Conv of constants, which it then computes only once."""
+    skip_unless_pinned("openvino")
+    graph = """(float[1,4,3,3] given) => (z) {
+        x = Abs(given)  c = Conv(v, w)  [sum] y = Add(c, x)  z = Softmax(y) }"""
+    model(graph, v=normal(1, 2, 3, 3), w=normal(4, 2, 1, 1))
+    release("debug blame model.onnx --ref --openvino")
+    report = release.report("debug blame model.onnx --ref --openvino --iterations 2 -o bug", 1)
+    assert [culprit["node"] for culprit in report["culprits"]] == ["sum"]
+    assert "only after a run on the iteration before" in report["faults"][0]["finding"]
+    done = subprocess.run([sys.executable, "bug/reproduce.py"], capture_output=True, text=True)
+    assert done.returncode == 1 and "of 36 elements are wrong" in done.stdout

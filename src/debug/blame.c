@@ -332,6 +332,17 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
     return NULL;
 }
 
+/* A runtime may keep something from one run to the next, as by writing over a weight. */
+static plumb_error *hunt_after_earlier(blaming *b, ranked_sample sample, hunt_rest *rest)
+{
+    if (!sample.iteration || b->h.s->d->faults.count || rest->partial ||
+        !is_past(sample.error, *rest))
+        return NULL;
+    TRY(hunt_take_earlier(&b->h, plumb_data_iteration(b->inputs[TRUSTED], 0, sample.iteration - 1),
+                          plumb_data_iteration(b->inputs[SUSPECT], 0, sample.iteration - 1)));
+    return hunt_faults(&b->h, false, rest);
+}
+
 static plumb_error *hunt_sample(blaming *b, ranked_sample sample, bool first)
 {
     hunt *h = &b->h;
@@ -343,6 +354,7 @@ static plumb_error *hunt_sample(blaming *b, ranked_sample sample, bool first)
     for (size_t i = 0; h->errors && i < slots; i++)
         h->errors[i] = NAN;
     TRY(hunt_faults(h, first, &rest));
+    TRY(hunt_after_earlier(b, sample, &rest));
     if (!b->failure)
         TRY(hunt_given_outputs(h, plumb_data_iteration(b->outputs[SUSPECT], 0, sample.iteration),
                                &rest));

@@ -38,6 +38,8 @@ typedef struct {
     digest sample_identity;
     const plumb_tensors *inputs;
     plumb_tensors *truth;
+    /* NULL, or the same of the iteration before, on which each part is then run first. */
+    const plumb_tensors *earlier_inputs, *earlier_truth;
     const char **true_names; /* NULL where the trusted runner has no value. */
     bool *cut;               /* It has one, and that is a tensor. */
     const plumb_tensor **frozen;
@@ -95,6 +97,8 @@ plumb_error *hunt_open(hunt *h, const plumb_model *trusted, const plumb_model *s
 /* Has the trusted runner give every tensor of an iteration. */
 plumb_error *hunt_take_sample(hunt *h, size_t iteration, const plumb_tensors *trusted,
                               const plumb_tensors *suspect);
+/* The same for the iteration before it, which is kept beside that. */
+plumb_error *hunt_take_earlier(hunt *h, const plumb_tensors *trusted, const plumb_tensors *suspect);
 /* Leaves a unit out from here on. */
 void hunt_clear(hunt *h, const op_step *step);
 void hunt_close(hunt *h);
@@ -110,7 +114,7 @@ void describe_other_shape(buffer *text, const plumb_tensor *found, const plumb_t
 typedef struct {
     part p;
     part_model built;
-    plumb_tensors *inputs;
+    plumb_tensors *inputs, *earlier; /* The second may be NULL. */
     bool *unfit; /* For each slot: it is fed, and overflows the type that the suspect takes. */
 } fed_part;
 

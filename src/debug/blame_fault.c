@@ -150,10 +150,12 @@ plumb_error *fault_add(hunt *h, const group *g, const trial *t)
     TRY(group_build(&d->pool, g, &shown));
     f.model = shown.built.model;
     f.inputs = shown.inputs;
+    f.earlier = shown.earlier;
     TRY(add_expected(h, &shown, t, &f));
-    TRY(diagnosis_say(d, &f.finding, "%s%s", t->result.note ? t->result.note : "it fails",
+    TRY(diagnosis_say(d, &f.finding, "%s%s%s", t->result.note ? t->result.note : "it fails",
                       g->probed ? ". That shows only while the tensor is no output of the model"
-                                : ""));
+                                : "",
+                      f.earlier ? ". That shows only after a run on the iteration before" : ""));
     if (h->inside)
         TRY(diagnosis_say(d, &f.inside, "%s", h->inside));
     for (size_t i = 0; i < shown.p.steps.count; i++) {

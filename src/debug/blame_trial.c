@@ -113,26 +113,34 @@ static plumb_error *choose_part(arena *pool, const group *g, part *p)
     return g->apart ? NULL : order_outputs(pool, suspect_of(g->h)->program, &p->outputs);
 }
 
-static plumb_error *build_and_feed(arena *pool, const hunt *h, fed_part *f)
+static plumb_error *feed(arena *pool, const hunt *h, const plumb_tensors *inputs,
+                         const plumb_tensors *truth, const fed_part *f, plumb_tensors **out)
 {
-    const part_source *source = suspect_of(h);
-    TRY(part_build(pool, source, &f->p, &f->built));
-    TRY(tensors_new_in(pool, &f->inputs));
-    TRY(ARENA_NEW(pool, f->unfit, source->program->slots.count));
+    TRY(tensors_new_in(pool, out));
     for (size_t i = 0; i < f->built.inputs.count; i++) {
         const op_slot *slot = f->built.inputs.items[i];
         const plumb_tensor *tensor;
         bool fits;
         if (!slot->producer) {
-            TRY(tensors_pick(h->inputs, slot->name, false, f->inputs, NULL));
+            TRY(tensors_pick(inputs, slot->name, false, *out, NULL));
             continue;
         }
-        TRY(tensor_narrow(pool, plumb_tensors_find(h->truth, h->true_names[slot->index]),
-                          inferred_value(source->found, slot)->dtype, &tensor, &fits));
-        f->unfit[slot->index] = !fits;
-        TRY(plumb_tensors_set(f->inputs, slot->name, tensor));
+        TRY(tensor_narrow(pool, plumb_tensors_find(truth, h->true_names[slot->index]),
+                          inferred_value(suspect_of(h)->found, slot)->dtype, &tensor, &fits));
+        f->unfit[slot->index] |= !fits;
+        TRY(plumb_tensors_set(*out, slot->name, tensor));
     }
     return NULL;
+}
+
+static plumb_error *build_and_feed(arena *pool, const hunt *h, fed_part *f)
+{
+    TRY(part_build(pool, suspect_of(h), &f->p, &f->built));
+    TRY(ARENA_NEW(pool, f->unfit, suspect_of(h)->program->slots.count));
+    f->earlier = NULL;
+    if (h->earlier_truth)
+        TRY(feed(pool, h, h->earlier_inputs, h->earlier_truth, f, &f->earlier));
+    return feed(pool, h, h->inputs, h->truth, f, &f->inputs);
 }
 
 plumb_error *group_build(arena *pool, const group *g, fed_part *out)
@@ -439,10 +447,20 @@ static plumb_error *judge_outputs(judging *j)
 
 static plumb_error *run_suspect(judging *j, const group *g)
 {
+    arena *pool = &j->lane->scratch;
+    const char *spec = g->spec ? g->spec : g->h->specs[SUSPECT];
+    plumb_data *both, *results;
     j->lane->options.timeout_s = g->h->timeout_s;
-    TRY(group_build(&j->lane->scratch, g, &j->f));
-    return lane_run_once(j->lane, g->spec ? g->spec : g->h->specs[SUSPECT], j->f.built.model,
-                         j->f.inputs, &j->found);
+    TRY(group_build(pool, g, &j->f));
+    if (!j->f.earlier)
+        return lane_run_once(j->lane, spec, j->f.built.model, j->f.inputs, &j->found);
+    TRY(data_new_in(pool, PLUMB_DATA_INPUTS, &both));
+    TRY(plumb_data_add_iteration(both, j->f.earlier));
+    TRY(plumb_data_add_iteration(both, j->f.inputs));
+    TRY(data_new_in(pool, PLUMB_DATA_RESULTS, &results));
+    TRY(lane_collect(j->lane, spec, j->f.built.model, both, spec, results));
+    j->found = (plumb_tensors *)plumb_data_iteration(results, 0, 1);
+    return NULL;
 }
 
 static plumb_error *run_group(trial *t, trial_lane *lane)

@@ -58,7 +58,7 @@ void hunt_close(hunt *h)
     arena_free(&h->pool);
 }
 
-static plumb_error *run_trusted(hunt *h, const plumb_tensors *inputs)
+static plumb_error *run_trusted(hunt *h, const plumb_tensors *inputs, plumb_tensors **truth)
 {
     runner_registry registry = *h->s->registry;
     plumb_runner_options options = h->s->running;
@@ -74,14 +74,17 @@ static plumb_error *run_trusted(hunt *h, const plumb_tensors *inputs)
     const char *text = spec_text(&h->sample, &spec);
     TRY(text ? runner_open_in(&h->sample, &registry, text, h->marked, &options, &runner)
              : error_no_memory());
-    TRY(runner_run_once(&h->sample, runner, inputs, &h->truth));
+    TRY(runner_run_once(&h->sample, runner, inputs, truth));
     TRY(search_note_runner(h->s, TRUSTED, h->specs[TRUSTED], runner));
     observe_log(h->s->observer, PLUMB_LOG_DETAIL, "The trusted runner gave %zu tensors in %.3f s",
-                h->truth->names.count, clock_seconds() - began);
+                (*truth)->names.count, clock_seconds() - began);
     /* Each trial that hangs costs this much. Compiling for a GPU can take far longer than running.
      */
     double patience = (h->failure ? 5 : 120) + 20 * (clock_seconds() - began);
     h->timeout_s = options.timeout_s > 0 ? MIN(options.timeout_s, patience) : 0;
+    for (size_t i = 0; i < inputs->names.count; i++)
+        if (!plumb_tensors_find(*truth, inputs->names.items[i]))
+            TRY(plumb_tensors_set(*truth, inputs->names.items[i], inputs->values.items[i]));
     return NULL;
 }
 
@@ -181,20 +184,38 @@ plumb_error *hunt_take_sample(hunt *h, size_t iteration, const plumb_tensors *tr
     arena_free(&h->sample);
     h->iteration = iteration;
     h->inputs = suspect;
+    h->earlier_inputs = h->earlier_truth = NULL;
     h->units = h->constants = (step_list){0};
     h->mended = 0;
     h->errors = NULL;
     h->sample_identity = h->identity;
     TRY(digest_add_tensors(&h->sample_identity, trusted));
-    TRY(plumb_error_wrap(run_trusted(h, trusted),
+    TRY(plumb_error_wrap(run_trusted(h, trusted, &h->truth),
                          "the trusted runner cannot give every tensor; try --ref in its place"));
     for (int side = 0; side < 2; side++)
         digest_add_text(&h->sample_identity, h->s->d->runtimes[side]);
-    for (size_t i = 0; i < trusted->names.count; i++)
-        if (!plumb_tensors_find(h->truth, trusted->names.items[i]))
-            TRY(plumb_tensors_set(h->truth, trusted->names.items[i], trusted->values.items[i]));
     TRY(ARENA_NEW(&h->sample, h->true_names, slots));
     TRY(ARENA_NEW(&h->sample, h->cut, slots));
     TRY(ARENA_NEW(&h->sample, h->frozen, slots));
     return match_slots(h);
+}
+
+plumb_error *hunt_take_earlier(hunt *h, const plumb_tensors *trusted, const plumb_tensors *suspect)
+{
+    const slot_list *slots = &suspect_of(h)->program->slots;
+    plumb_tensors *truth;
+    TRY(digest_add_tensors(&h->sample_identity, trusted));
+    TRY(run_trusted(h, trusted, &truth));
+    for (size_t i = 0; i < slots->count; i++) {
+        const op_slot *slot = slots->items[i];
+        const plumb_tensor *value =
+            h->cut[slot->index] ? plumb_tensors_find(truth, h->true_names[slot->index]) : NULL;
+        if (value)
+            source_learn(suspect_of(h), slot, value);
+        else if (h->cut[slot->index])
+            return NULL; /* An optional that was empty then cannot be fed. */
+    }
+    h->earlier_inputs = suspect;
+    h->earlier_truth = truth;
+    return NULL;
 }

@@ -52,6 +52,7 @@ typedef struct {
     /* What shows it. An element is wrong if it is off by more than atol + rtol * |expected|. */
     plumb_model *model;
     plumb_tensors *inputs, *expected;
+    plumb_tensors *earlier; /* NULL, or inputs on which the model must have been run before. */
     double atol, rtol;
     double excess;       /* The largest error, over what rounding explains. */
     fuzz_origin *origin; /* NULL but for `debug fuzz`, whose faults may have no nodes. */

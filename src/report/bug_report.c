@@ -13,7 +13,7 @@ static const char script_start[] = "\"\"\"Runs model.onnx on inputs.npz, and exi
                                    "HERE = Path(__file__).resolve().parent\n";
 
 static const char onnxruntime_function[] =
-    "def run(path, inputs):\n"
+    "def run(path, feeds):\n"
     "    import onnxruntime as ort\n\n"
     "    print(\"ONNX Runtime\", ort.__version__)\n"
     "    levels = {\"none\": \"DISABLE_ALL\", \"basic\": \"ENABLE_BASIC\", \"extended\": "
@@ -33,20 +33,27 @@ static const char onnxruntime_function[] =
     "        for part in KEYS.get(\"providers\", \"cpu\").split(\"+\")\n"
     "    ]\n"
     "    session = ort.InferenceSession(path, options, [(providers[0], own), *providers[1:]])\n"
-    "    return dict(zip([out.name for out in session.get_outputs()], session.run(None, "
-    "inputs)))\n";
+    "    results = [session.run(None, inputs) for inputs in feeds][-1]\n"
+    "    return dict(zip([out.name for out in session.get_outputs()], results))\n";
 
 static const char openvino_function[] =
-    "def run(path, inputs):\n"
+    "def run(path, feeds):\n"
     "    import openvino as ov\n\n"
     "    print(\"OpenVINO\", ov.get_version())\n"
     "    config = {key: value for key, value in KEYS.items() if key.isupper()}\n"
     "    config.setdefault(\"INFERENCE_PRECISION_HINT\", \"f32\")\n"
-    "    results = ov.Core().compile_model(path, KEYS.get(\"device\", \"CPU\"), config)(inputs)\n"
+    "    if \"threads\" in KEYS:\n"
+    "        config.setdefault(\"INFERENCE_NUM_THREADS\", KEYS[\"threads\"])\n"
+    "    model = ov.Core().compile_model(path, KEYS.get(\"device\", \"CPU\"), config)\n"
+    "    request = model.create_infer_request()\n"
+    "    for inputs in feeds:\n"
+    "        request.start_async(inputs)  # With one thread, infer() swallows errors.\n"
+    "        request.wait()\n"
+    "    results = request.results\n"
     "    return {name: value for port, value in results.items() for name in port.get_names()}\n";
 
 static const char script_end[] =
-    "\n\nfound = run(str(HERE / \"model.onnx\"), dict(np.load(HERE / \"inputs.npz\")))\n"
+    "\n\nfound = run(str(HERE / \"model.onnx\"), [dict(np.load(HERE / name)) for name in INPUTS])\n"
     "for name, sequence in list(found.items()):\n"
     "    if isinstance(sequence, list):\n"
     "        found.update({f\"{name}[{i}]\": part for i, part in enumerate(sequence)})\n"
@@ -73,8 +80,10 @@ static void add_script(buffer *out, const fault *f, const runner_spec *suspect)
 {
     bool openvino = strcmp(suspect->name, "openvino") == 0, trt = strcmp(suspect->name, "trt") == 0;
     bool known = openvino || trt || strcmp(suspect->name, "onnxrt") == 0;
-    buffer_printf(out, "%sRTOL, ATOL = %.3g, %.3g  # What rounding explains.\nKEYS = {%s",
-                  script_start, f->rtol, f->atol, trt ? "\"providers\": \"Tensorrt\", " : "");
+    buffer_printf(out, "%sINPUTS = [%s\"inputs.npz\"]\n", script_start,
+                  f->earlier ? "\"earlier.npz\", " : "");
+    buffer_printf(out, "RTOL, ATOL = %.3g, %.3g  # What rounding explains.\nKEYS = {%s", f->rtol,
+                  f->atol, trt ? "\"providers\": \"Tensorrt\", " : "");
     for (size_t i = 0; known && i < suspect->options.count; i++) {
         buffer_puts(out, i ? ", " : "");
         json_add_string(out, suspect->options.items[i].key);
@@ -120,13 +129,14 @@ static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
     phrase_optimizer(&text, f);
     buffer_printf(&text,
                   "%s\nTo see it: %s\n\nmodel.onnx    cut from %s\ninputs.npz    "
-                  "what those nodes are given there\nexpected.npz  what they give on %s\n\n",
+                  "what those nodes are given there\nexpected.npz  what they give on %s\n%s\n",
                   f->level ? ".\n" : "",
                   f->origin && (suspect.is_engine || suspect.is_pass) ? f->origin->replay
                   : suspect.is_engine ? "plumb debug build model.onnx --load-inputs inputs.npz, "
                                         "with --runner for a device other than the CPU"
                                       : "python reproduce.py",
-                  path_name(f->origin ? f->model->path : d->model), d->runtimes[0]);
+                  path_name(f->origin ? f->model->path : d->model), d->runtimes[0],
+                  f->earlier ? "earlier.npz   what they are given in the run before\n" : "");
     if (f->origin)
         buffer_printf(&text, "Found by      %s\n", f->origin->replay);
     buffer_printf(&text,
@@ -153,8 +163,9 @@ static plumb_error *save_tensors(arena *pool, const plumb_tensors *tensors, cons
 static plumb_error *save_fault(arena *pool, const plumb_diagnosis *d, size_t index,
                                const char *folder)
 {
-    static const char *const names[] = {"model.onnx", "inputs.npz", "expected.npz", "reproduce.py",
-                                        "README.txt"};
+    enum { MODEL, INPUTS, EXPECTED, EARLIER, SCRIPT, NOTES };
+    static const char *const names[] = {"model.onnx",  "inputs.npz",   "expected.npz",
+                                        "earlier.npz", "reproduce.py", "README.txt"};
     const fault *f = &d->faults.items[index];
     const char *paths[COUNT_OF(names)];
     suspect_info suspect = suspect_in(d, f);
@@ -169,13 +180,16 @@ static plumb_error *save_fault(arena *pool, const plumb_diagnosis *d, size_t ind
     }
     TRY(spec_parse(pool, suspect.spec, &spec));
     TRY(path_make_folders(folder));
-    TRY(plumb_model_save(f->model, paths[0], NULL));
-    TRY(save_tensors(pool, f->inputs, paths[1]));
-    TRY(save_tensors(pool, f->expected, paths[2]));
+    TRY(plumb_model_save(f->model, paths[MODEL], NULL));
+    TRY(save_tensors(pool, f->inputs, paths[INPUTS]));
+    TRY(save_tensors(pool, f->expected, paths[EXPECTED]));
+    if (f->earlier)
+        TRY(save_tensors(pool, f->earlier, paths[EARLIER]));
     /* No script can run an engine without Plumb. */
-    for (size_t i = suspect.is_engine || suspect.is_pass ? 4 : 3; i < COUNT_OF(names); i++) {
+    for (size_t i = suspect.is_engine || suspect.is_pass ? NOTES : SCRIPT; i < COUNT_OF(names);
+         i++) {
         buffer text = {0};
-        if (i == 3)
+        if (i == SCRIPT)
             add_script(&text, f, &spec);
         else
             add_notes(&text, d, index);

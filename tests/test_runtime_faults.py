@@ -122,3 +122,11 @@ def test_blame_isolates_what_only_a_second_run_shows(release):
     assert "only after a run on the iteration before" in report["faults"][0]["finding"]
     done = subprocess.run([sys.executable, "bug/reproduce.py"], capture_output=True, text=True)
     assert done.returncode == 1 and "of 36 elements are wrong" in done.stdout
+
+
+def test_an_output_that_onnx_runtime_loses_is_an_error(release):
+    """Its optimizer takes the Add of an empty weight for one of zeros."""
+    skip_unless_pinned("onnxrt")
+    model("(float[2,1] x) => (float[2,0] y) { r = Relu(x)  y = Add(r, w) }", w=f32())
+    release.refuses("run model.onnx --onnxrt", "no value for the output 'y'")
+    release("run model.onnx --runner onnxrt:opt=none --ref")

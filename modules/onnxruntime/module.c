@@ -195,12 +195,33 @@ static plumb_error *fill_feed(const ort_model *model, const plumb_view *inputs, 
     return NULL;
 }
 
+/* Its optimizer can lose an output, which then looks like an optional that has no value. */
+static plumb_error *check_given(const ort_model *model, size_t index, const OrtValue *value)
+{
+    const ort_runtime *runtime = model->runtime;
+    OrtTypeInfo *info;
+    ONNXType type;
+    int present = 0;
+    TRY(value ? ORT(runtime, HasValue, value, &present) : NULL);
+    if (present)
+        return NULL;
+    TRY(ORT(runtime, SessionGetOutputTypeInfo, model->session, index, &info));
+    plumb_error *err = ORT(runtime, GetOnnxTypeFromTypeInfo, info, &type);
+    runtime->api->ReleaseTypeInfo(info);
+    if (err || type == ONNX_TYPE_OPTIONAL)
+        return err;
+    return runtime->host->error(
+        PLUMB_RUNTIME, "ONNX Runtime gives no value for the output '%s'; try the key opt=none",
+        model->outputs[index]);
+}
+
 static plumb_error *run_feed(const ort_model *model, feed *f, plumb_sink *sink)
 {
     const ort_runtime *runtime = model->runtime;
     TRY(ORT(runtime, Run, model->session, NULL, f->names, (const OrtValue *const *)f->values,
             f->count, (const char *const *)model->outputs, model->output_count, f->results));
     for (size_t i = 0; i < model->output_count; i++) {
+        TRY(check_given(model, i, f->results[i]));
         TRY(ort_value_emit(runtime, model->outputs[i], f->results[i], sink));
         /* At once, so that all the outputs are never held twice. */
         runtime->api->ReleaseValue(f->results[i]);

@@ -106,16 +106,18 @@ def test_cancellation_and_ties_are_rounding_too(plumb, nodes):
     [
         ("LayerNormalization", (256, 2), 2, "--cpu"),
         ("InstanceNormalization", (64, 4, 2), 4, "--onnxrt"),
+        ("InstanceNormalization", (64, 4, 1), 4, "--onnxrt"),
         ("GroupNormalization<num_groups=2>", (128, 4), 4, "--openvino"),
     ],
 )
-def test_the_rounding_of_a_mean_of_two_is_no_fault(release, norm, shape, width, suspect):
+def test_the_rounding_of_a_short_mean_is_no_fault(release, norm, shape, width, suspect):
     graph = f"(float{list(shape)} x) => (y) {{ [norm] y = {norm}(x, w, b) }}"
     model(graph, opset=21, w=1 + normal(width) / 8, b=normal(width))
     apart = np.resize(f32([1, -1]), shape)
     np.savez("in.npz", x=3000 + apart + normal(*shape) / 8)
     assert blame(release, f"--ref {suspect} --atol 0 --rtol 0")["verdict"] == "rounding"
-    assert groups(blame(release, f"--ref {planted('norm|scale|1.02|always')}")) == [{"norm"}]
+    if shape[-1] > 1:
+        assert groups(blame(release, f"--ref {planted('norm|scale|1.02|always')}")) == [{"norm"}]
 
 
 def test_a_tie_broken_the_wrong_way_is_a_fault(plumb):

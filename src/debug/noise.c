@@ -211,20 +211,21 @@ static int64_t mean_count(const op_call *c)
     return count;
 }
 
-/* A norm makes -1 and 1 of two elements however they are shaken, which hides that their mean is
- * rounded too. */
-static void shake_means_of_two(noise *n, op_call *c)
+/* A norm makes 0 of one element, and -1 and 1 of two, however they are shaken. That hides that
+ * their mean is rounded too. */
+static void shake_short_means(noise *n, op_call *c)
 {
     const op_value *x = c->in;
-    if (!has_elements(c->out) || 2 * mean_count(c) != (int64_t)x->count || !x->count)
+    size_t means = (size_t)mean_count(c), length = means ? x->count / means : 0;
+    if (!has_elements(c->out) || !length || length > 2)
         return;
     double unit = MIN(unit_roundoff(real_type(n, x)), unit_roundoff(PLUMB_FLOAT32));
     double share = n->options->boost * unit * root_mean_square(&c->in[1]);
-    for (size_t i = 0; i < x->count; i += 2) {
-        double a = value_real(x, i), b = value_real(x, i + 1);
+    for (size_t i = 0; i < x->count; i += length) {
+        double a = value_real(x, i), b = value_real(x, i + length - 1);
         double spread = sqrt((a - b) * (a - b) / 4 + op_real(c, "epsilon", 1e-5F));
         double shift = copysign(share, draw(n)) * fabs(a + b) / 2 / spread;
-        for (size_t k = i; k < i + 2 && isfinite(shift); k++)
+        for (size_t k = i; k < i + length && isfinite(shift); k++)
             c->out[0].f64[k] += shift;
     }
 }
@@ -299,7 +300,7 @@ static plumb_error *around(void *context, op_frame *frame, op_call *c, bool afte
         if (!cast || (n->options->narrowed && dtype_of(c->out[i].dtype)->bits < 32))
             TRY(shake(n, &c->out[i], c->in[0].count / MAX(c->out[i].count, 1),
                       is_among(op, approximated_ops, COUNT_OF(approximated_ops))));
-    shake_means_of_two(n, c);
+    shake_short_means(n, c);
     return NULL;
 }
 

@@ -13,10 +13,12 @@ from http.client import HTTPConnection
 
 import onnx
 import pytest
+import tritonclient.grpc
 from injecting import ALLOCATION, CHAINS, FAIL, KILL, THOROUGH, WRITE, Sweep, timeless
 from serving import FREE_PORTS, RELU, add, body_of, parameter
-from support import SAMPLES, model, normal
+from support import SAMPLES, f32, model, normal
 from test_tune import IDENTITY, paced
+from tritonclient.utils import InferenceServerException
 
 REPORTS = " ".join(f"--save-report old/r.{kind}" for kind in ("json", "html", "xml", "md"))
 TROUBLE = rb"out of memory|No space left|ended before it had a result"
@@ -72,6 +74,18 @@ COMMANDS = {
         " --check false",
         "debug repeat --until 2 --artifacts made --iter-info info.json --check touch made",
     ],
+    "plugin": [
+        "plugin match net.onnx --plugin-dir plugins -o old/plugins.yaml",
+        "plugin replace net.onnx --plugin-dir plugins --config old/plugins.yaml -o old/g.onnx",
+    ],
+    "rebuild": [
+        "debug build net.onnx --runner cpu:threads=1 --until 2"
+        " --art-dir replays --save-report old/build.json",
+    ],
+    "fuzz": [
+        "debug fuzz --runner faulty --graphs 2 --nodes 3 --ops MatMul Add Relu --types float32 -j 1"
+        " --save-graphs old/graphs --save-report old/fuzz.json",
+    ],
 }
 
 
@@ -82,6 +96,10 @@ def furnish():
     graph = "(float[N,4] x) => (float[N,4] y) { a = MatMul(x, w) y = Relu(a) }"
     model(graph, "net.onnx", w=normal(4, 4))
     model(graph.replace("Relu", "my.Odd"), "odd.onnx", domains=', "my": 1', w=normal(4, 4))
+    os.makedirs("plugins/act")
+    pattern = model("(x) => (y) { y = Relu(x) }", "plugins/act/pattern.onnx")
+    onnx.helper.set_model_props(pattern, {"op": "Act", "attribute.gain": "2 * 3"})
+    onnx.save(pattern, "plugins/act/pattern.onnx")
 
 
 def assert_whole(outcome, clean, before):
@@ -136,7 +154,7 @@ def furnished(plumb, place, effect=FAIL, lasts=False):
 
 
 def sweep_group(sweep, group, judge):
-    if group == "build":
+    if group.endswith("build"):
         sweep.env["PRELOADED"] = str(sweep.program.parent.parent / "lib/plumb/devices/cpu.so")
     assert sum(sweep.over(line, judge) for line in COMMANDS[group]) > 10
 
@@ -145,7 +163,7 @@ def sweep_group(sweep, group, judge):
 @pytest.mark.parametrize("place", [ALLOCATION, WRITE], ids=["memory", "disk"])
 @pytest.mark.parametrize(
     ("group", "lasts"),
-    [pytest.param(group, False, id=f"{group}-once") for group in COMMANDS]
+    [pytest.param(g, False, id=f"{g}-once") for g in COMMANDS if THOROUGH or g != "fuzz"]
     + [pytest.param(g, True, id=f"{g}-lasting") for g in (COMMANDS if THOROUGH else ["run"])],
 )
 def test_a_failure_is_an_error_and_leaves_every_file_whole(release, group, place, lasts):
@@ -188,6 +206,16 @@ def test_a_large_file_is_not_written_through_a_mapping_that_has_no_room(plumb):
     assert sweep.over(line, judge_failures(sweep, WORDS[WRITE])) > 8
 
 
+def infer_over_grpc(port):
+    x = tritonclient.grpc.InferInput("x", [1, 3], "FP32").set_data_from_numpy(f32([1, -2, 3]))
+    with tritonclient.grpc.InferenceServerClient(f"127.0.0.1:{port}") as client:
+        try:
+            return 200, client.infer("m", [x], client_timeout=60).as_numpy("y").tolist()
+        except InferenceServerException as error:
+            assert "DEADLINE" not in error.status()
+            return 503, error.status()
+
+
 def call_server(sweep):
     """The replies to a few requests, or None if it does not start."""
     # Its lines are counted, since their text may be lost for want of memory.
@@ -204,6 +232,8 @@ def call_server(sweep):
                     replies.append((reply.status, reply.read()))
                 except ConnectionError:
                     replies.append((503, b"hung up"))
+    if replies:
+        replies += map(infer_over_grpc, re.findall(r":(\d+) for gRPC", said))
     with suppress(ProcessLookupError):
         os.kill(sweep.shared.program, signal.SIGTERM)
     return replies
@@ -226,7 +256,7 @@ def test_a_server_refuses_to_start_or_answers_rightly_or_with_an_error(release, 
     add("m", RELU, "max_batch_size: 4\n" + parameter("runner", "ref"))
 
     def judge(outcome, clean):
-        assert [status for status, _ in clean.seen] == [200, 400, 200, 200, 200, 200]
+        assert [status for status, _ in clean.seen] == [200, 400, 200, 200, 200, 200, 200]
         assert outcome.code in (0, 2) and outcome.files == clean.files
         assert outcome.leaked <= clean.leaked and not outcome.litter, outcome.leaked
         if outcome.code:

@@ -120,6 +120,14 @@ def test_the_rounding_of_a_short_mean_is_no_fault(release, norm, shape, width, s
         assert groups(blame(release, f"--ref {planted('norm|scale|1.02|always')}")) == [{"norm"}]
 
 
+def test_a_tie_that_lowering_makes_among_a_pools_indices_is_rounding(plumb):
+    model("(float[1,1,256] x) => (y, at) { y, at = MaxPool<kernel_shape=[2], strides=[2]>(x) }")
+    x = np.resize(f32(1, 2), (1, 1, 256))
+    x[0, 0, 20:22] = 1.764516, 1.7648679  # One shaking alone misses it here.
+    np.savez("in.npz", x=x)
+    assert blame(plumb, "--ref --runner ref:precision=fp16")["verdict"] == "rounding"
+
+
 def test_a_tie_broken_the_wrong_way_is_a_fault(plumb):
     model("(float[4,4] x) => (y) { a = Floor(x) [pick] y = ArgMax<axis=1>(a) }")
     runners = f"--ref {planted('pick|set|select_last_index=1|always')}"

@@ -335,8 +335,7 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
 /* A runtime may keep something from one run to the next, as by writing over a weight. */
 static plumb_error *hunt_after_earlier(blaming *b, ranked_sample sample, hunt_rest *rest)
 {
-    if (!sample.iteration || b->h.s->d->faults.count || rest->partial ||
-        !is_past(sample.error, *rest))
+    if (!sample.iteration || b->h.s->d->faults.count || !is_past(sample.error, *rest))
         return NULL;
     TRY(hunt_take_earlier(&b->h, plumb_data_iteration(b->inputs[TRUSTED], 0, sample.iteration - 1),
                           plumb_data_iteration(b->inputs[SUSPECT], 0, sample.iteration - 1)));

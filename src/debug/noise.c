@@ -185,8 +185,9 @@ bool step_quantizes(const op_step *step)
 bool step_jumps(const op_step *step)
 {
     const onnx_attribute *to = step_is(step, "Cast") ? onnx_find_attribute(step->node, "to") : NULL;
+    bool gives_indices = step_is(step, "MaxPool") && step->out.count > 1 && step->out.items[1];
     return is_among(step->node->op, jumping_ops, COUNT_OF(jumping_ops)) || step->bodies.count ||
-           (to && dtype_of(onnx_dtype(to->integer))->kind != KIND_FLOAT);
+           gives_indices || (to && dtype_of(onnx_dtype(to->integer))->kind != KIND_FLOAT);
 }
 
 static double root_mean_square(const op_value *value)

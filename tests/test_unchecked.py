@@ -10,7 +10,7 @@ import pytest
 from piping import answer, refused
 from piping import plumb as package
 from serving import FREE_PORTS, Server, add
-from support import f32, i64, model, relu
+from support import f32, i64, model, normal, relu
 
 SAVED = "run --load-outputs a.npz b.npz"
 VALUES = f32(1, 2, 3)
@@ -183,6 +183,16 @@ def test_a_search_that_leaves_something_out(release, node, search, phrase):
     model(f"(float[4,4] x) => (float[4,4] y) {{ y = {node} }}")
     check_owns_up(release, f"debug {search}", phrase)
     release.refuses(f"debug {search} --strict", "--strict", phrase)
+
+
+def test_a_node_that_only_a_later_shape_leaves_to_the_reference(release):
+    graph = "(float[1,2,N] x) => (y) { y = Conv<pads=[1,1]>(x, w, b) }"
+    model(graph, w=normal(2, 2, 1), b=normal(2))
+    np.savez("full.npz", x=normal(1, 2, 4))
+    np.savez("empty.npz", x=normal(1, 2, 0))
+    line = "run model.onnx --cpu --ref --load-inputs full.npz"
+    release(f"{line} --strict")
+    check_owns_up(release, f"{line} empty.npz", "1 node that the reference")
 
 
 def test_strict_loops_fail_on_a_bad_iteration(release):

@@ -46,6 +46,7 @@ typedef struct {
     plumb_layer form;      /* But for what follows from the shapes. */
     plumb_dtype dtype;     /* That it computes from. */
     layer_choice *choices; /* For each profile. */
+    atomic_bool fell_back; /* Some plan has left it to the reference. */
 } layer;
 
 static inline op_slot *layer_output(const layer *l)
@@ -110,6 +111,8 @@ struct plumb_engine {
     plumb_execution *keeper; /* Its plans keep the packed weights. */
     plumb_runner helper;     /* Owns what `other` opens. */
     fallback other;
+    atomic_size_t
+        nodes_fallen_back; /* Those of the layers that have, which a run's shapes can add to. */
     atomic_uint_least64_t runs; /* Random operators draw anew in each. */
 };
 

@@ -41,6 +41,8 @@ static plumb_error *plan_reference(stage *s, const layer *l)
         if (l->root->out.items[i])
             s->slots[l->root->out.items[i]->index].on_host = true;
     s->uses_reference = true;
+    if (!atomic_exchange(&s->e->owners[l->root->index]->fell_back, true))
+        s->e->nodes_fallen_back += l->steps.count;
     return stage_add(s, (action){DO_REFERENCE, l});
 }
 

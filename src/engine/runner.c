@@ -242,6 +242,8 @@ static plumb_error *run(void *state, const plumb_tensors *inputs, plumb_tensors 
     err = execution_run(context->execution, inputs, outputs);
     pthread_mutex_lock(&r->engine->other.lock);
     r->runner->handed_over = r->engine->helper.handed_over;
+    r->runner->on_reference =
+        MAX(r->runner->on_reference, atomic_load(&r->engine->nodes_fallen_back));
     pthread_mutex_unlock(&r->engine->other.lock);
     if (!memory || r->request.hints.replay)
         return err;

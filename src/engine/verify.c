@@ -74,7 +74,7 @@ size_t engine_nodes_on_reference(const plumb_engine *e)
     size_t count = 0;
     for (size_t i = 0; (l = plumb_engine_layer_at(e, 0, i)); i++)
         count += strcmp(l->kind, "reference") == 0 ? l->nodes.count : 0;
-    return count;
+    return MAX(count, atomic_load(&e->nodes_fallen_back));
 }
 
 static plumb_error *note_verified(plumb_engine *e, size_t sets, plumb_result *result)

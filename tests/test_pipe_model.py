@@ -295,6 +295,12 @@ def test_a_cache_does_not_stand_for_a_batch_check_that_was_not_passed(spared):
     refused(RuntimeError, config, "model.onnx")
 
 
+def test_a_model_that_mixes_rows_runs_alone_whatever_its_min():
+    model("(float[N, 3] x) => (y) { y = Softmax<axis=0>(x) }")
+    config = PEERS | {"min": 2, "max": 4, "check_batch": "try", "runner": "cpu"}
+    assert answer(config, np.ones(3)).tolist() == [[1, 1, 1]]
+
+
 def test_a_server_can_be_the_runner():
     doubling()
     with plumb.serve("model.onnx") as server:

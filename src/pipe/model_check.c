@@ -77,7 +77,11 @@ void ranges_try_batch(pipe_model *s)
         observe_log(s->setup->observer, PLUMB_LOG_WARNING,
                     "Each request to node '%s' runs alone: %s", s->setup->node,
                     plumb_error_message(err));
-    for (size_t i = 0; err && i < s->ranges.count; i++)
-        s->ranges.items[i].min = s->ranges.items[i].max = 1;
+    for (size_t i = 0; err && i < s->ranges.count; i++) {
+        model_range *range = &s->ranges.items[i];
+        for (size_t k = 0; range->min > 1 && k < range->count; k++)
+            range->inputs[k].min[0] = 1;
+        range->min = range->max = 1;
+    }
     plumb_error_free(err);
 }

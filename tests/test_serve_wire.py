@@ -135,6 +135,7 @@ MALFORMED = {
     "null": (request(INFER, tensor(data=[1, None, 3])), 400, "element 1"),
     "no commas": (request(INFER, with_data(b"[1 2 3 ]")), 400, "not valid JSON"),
     "last comma": (request(INFER, with_data(b"[1,2,3,]")), 400, "not valid JSON"),
+    "past float64": (request(INFER, with_data(b"[1, 1e9999, 3]")), 400, "too large"),
     "past float32": (request(INFER, tensor(data=[1, 1e39, 3])), 400, "cannot hold"),
     "past int8": (typed("int8", "INT8", [128]), 400, "cannot hold"),
     "fraction": (typed("int8", "INT8", [1.5]), 400, "cannot hold"),

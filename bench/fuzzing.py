@@ -10,7 +10,8 @@ RUNTIMES = ("onnxrt", "openvino")
 
 def random_graphs() -> list[Ratio]:
     # It exits 1, since the two runtimes have faults.
-    line = f"debug fuzz --ref --onnxrt --openvino --cpu --graphs {GRAPHS} --save-report fuzz.json"
+    line = f"debug fuzz --ref --onnxrt --openvino --cpu --graphs {GRAPHS} --timeout 5"
+    line += " --log-file fuzz.log --save-report fuzz.json"
     seconds = measure("time", PLUMB, line, 1).seconds
     report = json.loads((WORK / "fuzz.json").read_text())
     print(f"  {report['summary']}, in {seconds:.0f} s")

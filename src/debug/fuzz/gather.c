@@ -136,6 +136,9 @@ static plumb_error *gather_faults(fuzzing *f, examination *e, grading *graded)
 {
     plumb_diagnosis *d = f->s->d;
     const grading seen = *graded;
+    if (seen.grade == GRADE_UNEXPLAINED)
+        observe_log(f->s->observer, PLUMB_LOG_INFO, "Seed %" PRIu64 " is unexplained in %s",
+                    e->seed, d->tallies.items[seen.tally].name);
     /* It may have become known since, by a graph that ran beside this one. */
     if (seen.refusal && map_has(&f->known, seen.refusal))
         return note_seed(f, seen.refusal, e->seed);
@@ -148,7 +151,7 @@ static plumb_error *gather_faults(fuzzing *f, examination *e, grading *graded)
         if (!map_has(&f->known, key)) {
             bool first = graded->found != NULL;
             graded->found = NULL;
-            if (first && seen.grade != GRADE_REFUSED)
+            if (first && seen.grade == GRADE_FAULT)
                 observe_log(f->s->observer, PLUMB_LOG_INFO,
                             "Seed %" PRIu64 " shows something new in %s", e->seed,
                             d->tallies.items[seen.tally].name);

@@ -128,6 +128,16 @@ def test_a_tie_that_lowering_makes_among_a_pools_indices_is_rounding(plumb):
     assert blame(plumb, "--ref --runner ref:precision=fp16")["verdict"] == "rounding"
 
 
+@pytest.mark.parametrize("end", ["y = Identity(at)", "y = Sub(at, ones)"])
+def test_two_ties_that_leave_a_size_as_it_was_are_rounding(plumb, end):
+    nodes = f"s = Add(x, z)  b = Greater(s, one)  at = NonZero(b)  {end}"
+    model(f"(float[999] x, float[999] z) => (y) {{ {nodes} }}", one=f32(1), ones=i64(1, 1))
+    x, z = np.ones(999, np.float32), np.zeros(999, np.float32)
+    x[:3], z[1] = (1 + 2**-12, 2 + 2**-10 + 2**-14, 2), -1 - 2**-10 - 2**-13
+    np.savez("in.npz", x=x, z=z)
+    assert blame(plumb, "--ref --runner ref:precision=fp16")["verdict"] == "rounding"
+
+
 def test_a_tie_broken_the_wrong_way_is_a_fault(plumb):
     model("(float[4,4] x) => (y) { a = Floor(x) [pick] y = ArgMax<axis=1>(a) }")
     runners = f"--ref {planted('pick|set|select_last_index=1|always')}"

@@ -296,6 +296,19 @@ static bool needs_draw(const judging *j, size_t output, unsigned draw)
            (!draws[draw].for_ties && found && found->count < FEW);
 }
 
+/* *ran is false where the reference fails on the part. */
+static plumb_error *try_noise(const judging *j, const fed_part *f, noise_options options,
+                              plumb_tensors *shaken[2], bool *ran)
+{
+    plumb_error *err =
+        rounding_noise(&j->lane->scratch, f->built.model, f->inputs, &options, shaken);
+    *ran = !err;
+    if (err && (error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED))
+        return err;
+    plumb_error_free(err);
+    return NULL;
+}
+
 /* Raises what is allowed, for the outputs that are past it, to what noise does to them. *again is
  * whether another draw could tell more. */
 static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
@@ -308,6 +321,7 @@ static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
     slot_list doubtful = {0};
     plumb_tensors *shaken[2];
     fed_part f;
+    bool measured, breaks = false;
     *again = false;
     for (size_t i = 0; i < outputs->count; i++)
         if (is_past(j->errors[i], j->allowed[i]) && needs_draw(j, i, draw))
@@ -319,11 +333,10 @@ static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
     if (!doubtful.count)
         return NULL;
     TRY(narrow_to(j, &doubtful, &f));
-    plumb_error *err = rounding_noise(&j->lane->scratch, f.built.model, f.inputs, &options, shaken);
-    if (err && (error_is_out_of_memory(err) || plumb_error_code(err) == PLUMB_STOPPED))
-        return err;
-    bool measured = !err;
-    plumb_error_free(err);
+    TRY(try_noise(j, &f, options, shaken, &measured));
+    /* If it runs unshaken, the noise has changed a size, which a later node then did not take. */
+    options.boost = 0;
+    TRY(!measured && narrows(h) ? try_noise(j, &f, options, shaken, &breaks) : NULL);
     *again = measured;
     for (size_t i = 0, k = 0; i < outputs->count && k < doubtful.count; i++) {
         deviation *allowed = &j->allowed[i], before = *allowed, noise = {NAN, NAN, NAN};
@@ -333,8 +346,13 @@ static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
             TRY(deviation_in(j, outputs->items[i], f.built.outputs.items[k], shaken[0], shaken[1],
                              &noise));
         k++;
-        /* Noise that changes a shape explains another shape, and nothing else. */
-        bool usable = measured && isnan(noise.largest) == isnan(j->errors[i].largest);
+        if (breaks && j->cones[outputs->items[i]->index].jumps && !isinf(j->errors[i].largest))
+            allowed->worst = allowed->mean = INFINITY;
+        /* Noise that changes a shape explains another shape, and nothing else. But in a narrow type
+         * so many ties flip that one can make up for another. */
+        bool reshapes = isnan(noise.largest);
+        bool usable =
+            measured && (reshapes == isnan(j->errors[i].largest) || (reshapes && narrows(h)));
         if (draw && !usable)
             continue;
         allowed->worst =

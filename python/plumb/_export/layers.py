@@ -16,7 +16,7 @@ from .._base.model import Model
 from .._callables.torch_module import ModuleRunner, to_torch
 from .lockstep import Call, Check, Counterparts, Lockstep, Point, distance, watching
 from .scopes import Scope, ScopedGraph, short_name
-from .verdict import LayerDifference, LayerSearch, listed
+from .verdict import LayerDifference, LayerSearch, quoted
 
 MOST_RUNS = 24
 # Of the distance between PyTorch's own results in its type and in float64, rounding explains this
@@ -168,12 +168,12 @@ class Search:
                 remarks.append(f"The export has folded '{second.path}' into '{first.path}'")
         bare = (c for c in calls if c.path and c.number and not c.scope.has_nodes)
         if paths := tuple(dict.fromkeys(call.path for call in bare if call not in explained)):
-            remarks.append(f"The export has no nodes from {listed(paths)}")
+            remarks.append(f"The export has no nodes from {quoted(paths)}")
         idle = {short_name(call.path) for call in self.idle}
         strangers = dict.fromkeys(map(self.graph.uncalled.get, nodes))
         if uncalled := tuple(name for name in strangers if name and name in idle):
             remarks.append(
-                f"The export has nodes from {listed(uncalled)}, which PyTorch did not call for "
+                f"The export has nodes from {quoted(uncalled)}, which PyTorch did not call for "
                 "these inputs; an export keeps only the branch that its example took"
             )
         return list(dict.fromkeys(remarks))

@@ -14,7 +14,7 @@ _FORMATS: tuple[Format, ...] = ("text", "json", "html", "junit", "markdown")
 _MOST_NAMED = 3
 
 
-def listed(names: tuple[str, ...], most: int = 4) -> str:
+def quoted(names: tuple[str, ...], most: int = 4) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(f"'{name}'" for name in names[:most]) + more
 
@@ -57,7 +57,7 @@ class LayerDifference(NamedTuple):
         return [
             where,
             f"From the same inputs, the graph's '{self.tensor}' {gap}",
-            *([f"Nodes: {listed(self.nodes)}"] if self.nodes else []),
+            *([f"Nodes: {quoted(self.nodes)}"] if self.nodes else []),
             *self.remarks,
             "With the export's values in its place, all else agrees"
             if self.alone

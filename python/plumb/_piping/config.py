@@ -29,6 +29,13 @@ def settings_of(table: Mapping[str, Any], node: str | None = None) -> Iterator[S
             yield node, str(key), _text(key, value)
 
 
+def by_node(table: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    nodes: dict[str, dict[str, str]] = {}
+    for node, key, value in settings_of(table):
+        nodes.setdefault(node or "global", {}).update({} if key is None else {key: value})
+    return nodes
+
+
 def parse_toml(path: str | os.PathLike[str]) -> dict[str, dict[str, str]]:
     """Each node's keys as text, with the defaults under "global"."""
     import tomllib
@@ -42,7 +49,4 @@ def parse_toml(path: str | os.PathLike[str]) -> dict[str, dict[str, str]]:
         raise FileError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InvalidError(f"{os.fspath(path)} is not valid TOML: {error}") from None
-    nodes: dict[str, dict[str, str]] = {}
-    for node, key, value in settings_of(table):
-        nodes.setdefault(node or "global", {}).update({} if key is None else {key: value})
-    return nodes
+    return by_node(table)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from .._base.errors import need
 from .._piping import stages
-from .._piping.config import parse_toml, settings_of
+from .._piping.config import by_node, parse_toml
 from .._piping.pipeline import NodeStats, pipe
 from .http import answer_http
 
@@ -70,9 +70,7 @@ def _nodes_of(config: Config) -> list[dict[str, str]]:
             raise ValueError(f"{config} is not valid YAML or JSON: {error}") from None
     if not isinstance(table, Mapping):
         raise ValueError(f"{config} must hold a pipe's keys, or nodes that have them")
-    nodes: dict[str, dict[str, str]] = {}
-    for node, key, value in settings_of(table):
-        nodes.setdefault(node or "global", {}).update({} if key is None else {key: value})
+    nodes = by_node(table)
     defaults = nodes.pop("global", {})
     return [defaults | own for own in nodes.values()] or [defaults]
 

@@ -28,7 +28,7 @@ static span statuses_of(arena *pool, span heard, bool may_lack_body)
 static span ask(arena *pool, span bytes, size_t piece)
 {
     return statuses_of(pool, server_talk(pool, PLUMB_HTTP, bytes, piece),
-                       strcasestr(fuzz_text(pool, bytes), "HEAD ") ||
+                       strcasestr(fuzz_text(pool, bytes), "HEAD") ||
                            memchr(bytes.data, 0, bytes.size));
 }
 

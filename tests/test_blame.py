@@ -138,6 +138,12 @@ def test_two_ties_that_leave_a_size_as_it_was_are_rounding(plumb, end):
     assert blame(plumb, "--ref --runner ref:precision=fp16")["verdict"] == "rounding"
 
 
+def test_a_zero_point_at_a_tie_is_rounding(plumb):
+    model("(float[2000] x) => (q, s, zero) { a = Neg(x)  q, s, zero = DynamicQuantizeLinear(a) }")
+    np.savez("in.npz", x=np.resize(f32(1.6985, -1.981), 2000))
+    assert blame(plumb, "--ref --runner ref:precision=bf16")["verdict"] == "rounding"
+
+
 def test_a_tie_broken_the_wrong_way_is_a_fault(plumb):
     model("(float[4,4] x) => (y) { a = Floor(x) [pick] y = ArgMax<axis=1>(a) }")
     runners = f"--ref {planted('pick|set|select_last_index=1|always')}"

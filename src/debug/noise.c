@@ -235,6 +235,11 @@ static plumb_error *quantizing(noise *n, op_call *c, bool after)
 {
     bool restores = strstr(c->node->op, "Dequantize") != NULL, integers = is_small_integer(c->in);
     int bits = restores ? dtype_of(c->in[0].dtype)->bits : 8;
+    /* The extremes of many elements hardly move when those are shaken, but do when they are
+     * rounded. */
+    if (after && n->options->narrowed && step_is(c->step, "DynamicQuantizeLinear") &&
+        c->outputs > 2 && is_small_integer(&c->out[2]))
+        TRY(flip(n, &c->out[2], 1));
     if (!n->options->quantized)
         return after && is_small_integer(c->out) ? flip(n, c->out, 1.0 / 64) : NULL;
     /* The zero points are the short ones. */

@@ -144,6 +144,38 @@ def test_a_zero_point_at_a_tie_is_rounding(plumb):
     assert blame(plumb, "--ref --runner ref:precision=bf16")["verdict"] == "rounding"
 
 
+@pytest.mark.parametrize(
+    ("nodes", "x", "suspect"),
+    [
+        (
+            "m = ReduceMean(x, last)  d = Sub(x, m)  z = ReduceMean(d, last)  y = Mul(z, z)",
+            normal(256, 3),
+            "--onnxrt",
+        ),
+        (
+            "c = Cos(x)  m = ReduceMax(c)  y = Cast<to=7>(m)",
+            0.01 + normal(256, 3) / 1000,
+            "--runner ref:precision=bf16",
+        ),
+        ("s = Softmax(x)  y = ArgMin<axis=0>(s)", f32([0, -95], [0, -99]), "--cpu"),
+    ],
+    ids=["a square of noise", "a maximum", "subnormals"],
+)
+def test_what_shaking_both_ways_would_miss_is_rounding(release, nodes, x, suspect):
+    model(f"(float{list(x.shape)} x) => (y) {{ {nodes} }}", last=i64(-1))
+    np.savez("in.npz", x=x)
+    assert blame(release, f"--ref {suspect} --atol 0 --rtol 0")["verdict"] == "rounding"
+
+
+def test_weights_of_a_batch_norm_that_cancel_are_rounding(release):
+    mean, scale = normal(64), 1 + normal(64, seed=1) / 8
+    weights = {"s": scale, "b": mean * scale / np.float32(1.1**0.5) + 1e-5, "m": mean}
+    graph = "(float[2,64,1,1] x) => (y) { y = BatchNormalization<epsilon=0.1>(x, s, b, m, v) }"
+    model(graph, v=np.ones(64, np.float32), **weights)
+    np.savez("in.npz", x=np.zeros((2, 64, 1, 1), np.float32))
+    assert blame(release, "--ref --cpu --atol 0 --rtol 0")["verdict"] == "rounding"
+
+
 def test_a_tie_broken_the_wrong_way_is_a_fault(plumb):
     model("(float[4,4] x) => (y) { a = Floor(x) [pick] y = ArgMax<axis=1>(a) }")
     runners = f"--ref {planted('pick|set|select_last_index=1|always')}"
@@ -479,6 +511,11 @@ def test_a_weight_that_is_an_output_is_named_beside_the_nodes(plumb):
     assert [(c["node"], c["op"]) for c in report["culprits"]] == [("act", "Abs"), ("w", "weight")]
     assert not onnx.load("bug/fault-2/model.onnx").graph.node
     assert reproduce("bug/fault-2").returncode == 1
+
+
+def test_a_crash_in_nodes_that_no_output_needs_is_found(release):
+    model("(float[4] x) => (y) { y = Neg(x)  a = Abs(x)  [idle] b = Relu(a)  c = Neg(b) }")
+    assert groups(blame(release, f"--ref {planted('idle|crash||always')}", inputs="")) == [{"idle"}]
 
 
 def test_a_part_that_is_refused_does_not_explain_a_crash(release, net):

@@ -443,13 +443,52 @@ static plumb_error *blame(blaming *b, const plumb_model *model)
     return conclude(b);
 }
 
+/* The results at which the nodes end that no output needs. */
+static plumb_error *list_unused(const hunt *h, name_list *out)
+{
+    const step_list *steps = &suspect_of(h)->program->main->steps;
+    for (size_t i = 0; i < steps->count; i++) {
+        const op_step *step = steps->items[i];
+        if (step->live || step_is(step, "Constant") || !step->out.count || !step->out.items[0])
+            continue;
+        const op_slot *slot = step->out.items[0];
+        if (!slot->last_reader)
+            TRY(LIST_ADD(&h->s->pool, out, slot->name));
+    }
+    return NULL;
+}
+
+/* A runtime can fail on nodes that no output needs. Without a fault there, the verdict stands. */
+static plumb_error *blame_unused(blaming *b, const plumb_model *model, const name_list *unused)
+{
+    plumb_diagnosis *d = b->h.s->d, before = *d;
+    b->options.marks = &(plumb_marks){sizeof(plumb_marks), .names = names_of(unused)};
+    plumb_error *err = blame(b, model);
+    hunt_close(&b->h);
+    if (d->faults.count || error_is_out_of_memory(err) ||
+        (err && plumb_error_code(err) == PLUMB_STOPPED))
+        return err;
+    plumb_error_free(err);
+    d->passed = false;
+    d->verdict = before.verdict;
+    d->summary = before.summary;
+    d->passing_atol = d->passing_rtol = NAN;
+    return NULL;
+}
+
 static plumb_error *blame_body(search *s, const plumb_model *model, const void *start)
 {
     blaming b = *(const blaming *)start;
+    name_list unused = {0};
     b.h.s = s;
     b.h.rounding = b.options.rounding;
     s->d->verdict = "unexplained";
+    blaming again = b;
     plumb_error *err = blame(&b, model);
+    if (!err && b.failure && !s->d->faults.count && !has_two_models(&b.h))
+        err = list_unused(&b.h, &unused);
+    if (!err && unused.count)
+        err = blame_unused(&again, model, &unused);
     hunt_close(&b.h);
     return err;
 }

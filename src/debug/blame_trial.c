@@ -16,8 +16,9 @@ static const double BLIND_QUANTIZING = 0.25, ALL_NOISE = 0.125;
  */
 static const struct {
     double boost;
-    bool for_ties, rounds;
-} draws[] = {{1}, {1}, {1}, {2, true}, {4, true}, {4, true}, {1, true, true}};
+    bool for_ties, rounds, one_sided;
+} draws[] = {
+    {1}, {1}, {1}, {2, true}, {4, true}, {4, true}, {1, true, true}, {1, .one_sided = true}};
 
 verdict verdict_at(const trial *t, size_t index)
 {
@@ -291,7 +292,7 @@ static bool needs_draw(const judging *j, size_t output, unsigned draw)
 {
     const plumb_tensor *found = plumb_tensors_find(j->found, j->f.built.outputs.items[output]);
     /* A divisor that is rounded to zero is a tie too. */
-    return !draw || j->cones[j->f.p.outputs.items[output]->index].jumps ||
+    return !draw || draws[draw].one_sided || j->cones[j->f.p.outputs.items[output]->index].jumps ||
            (draws[draw].rounds && (narrows(j->h) || isinf(j->errors[output].largest))) ||
            (!draws[draw].for_ties && found && found->count < FEW);
 }
@@ -315,8 +316,9 @@ static plumb_error *allow_for_noise(judging *j, unsigned draw, bool *again)
 {
     const hunt *h = j->h;
     const slot_list *outputs = &j->f.p.outputs;
-    noise_options options = {h->rounding, narrows(h),        h->quantized,      h->s->running,
-                             draw,        draws[draw].boost, draws[draw].rounds};
+    noise_options options = {
+        h->rounding,       narrows(h),         h->quantized,         h->s->running,        draw,
+        draws[draw].boost, draws[draw].rounds, draws[draw].for_ties, draws[draw].one_sided};
     options.running.observer = NULL;
     slot_list doubtful = {0};
     plumb_tensors *shaken[2];

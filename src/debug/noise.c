@@ -1,5 +1,6 @@
 /* Backward error analysis by experiment: a sound kernel gives the exact result for inputs that are
  * off by a few units in their last place, and rounds that. */
+#include <float.h>
 #include <math.h>
 
 #include "debug/rounding.h"
@@ -132,6 +133,8 @@ static plumb_error *shake(noise *n, op_value *value, size_t terms, bool approxim
         if (isfinite(*x) && (value->count > OP_MAX_RANK || approximated || *x != rint(*x) ||
                              (!wide && n->options->draw)))
             *x += by * n->options->boost * (share * fabs(*x) + distance);
+        if (n->options->flushes && n->sign > 0 && dtype == PLUMB_FLOAT32 && fabs(*x) < FLT_MIN)
+            *x = 0;
     }
     return NULL;
 }
@@ -235,8 +238,7 @@ static plumb_error *quantizing(noise *n, op_call *c, bool after)
 {
     bool restores = strstr(c->node->op, "Dequantize") != NULL, integers = is_small_integer(c->in);
     int bits = restores ? dtype_of(c->in[0].dtype)->bits : 8;
-    /* The extremes of many elements hardly move when those are shaken, but do when they are
-     * rounded. */
+    /* Shaking widens the range of many elements at both ends, where rounding can shift it. */
     if (after && n->options->narrowed && step_is(c->step, "DynamicQuantizeLinear") &&
         c->outputs > 2 && is_small_integer(&c->out[2]))
         TRY(flip(n, &c->out[2], 1));
@@ -287,6 +289,8 @@ static plumb_error *around(void *context, op_frame *frame, op_call *c, bool afte
     const op_step *step = c->step;
     const char *op = c->node->op;
     bool cast = strncmp(op, "Cast", 4) == 0;
+    if (n->options->one_sided && n->sign < 0)
+        return NULL;
     if (n->options->rounds && n->sign > 0) {
         for (size_t i = 0; after && i < c->outputs; i++)
             TRY(round_really(n, &c->out[i]));
@@ -300,6 +304,9 @@ static plumb_error *around(void *context, op_frame *frame, op_call *c, bool afte
         return NULL;
     if (step_quantizes(step))
         TRY(quantizing(n, c, after));
+    /* Its weights are added to each other, and may cancel. */
+    for (size_t i = 1; !after && step_is(step, "BatchNormalization") && i < c->inputs; i++)
+        TRY(shake(n, &c->in[i], 0, false));
     if (!after)
         return shake(n, c->in, 0, false);
     for (size_t i = 0; i < c->outputs; i++)

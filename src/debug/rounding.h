@@ -49,6 +49,9 @@ typedef struct {
     double boost;  /* How many times as far as usual. */
     bool rounds;   /* The first run really rounds instead, which makes values equal as no shaking
                       does. */
+    bool flushes;  /* The first run also makes 0 of what is subnormal, as many kernels do. */
+    bool
+        one_sided; /* The second is not shaken. A square or a maximum moves the same way in both. */
 } noise_options;
 
 /* Runs a model twice on the reference, with each node's rounding errors played up at random, and in

@@ -93,6 +93,11 @@ plumb_error *onnx_tensor_value(const onnx_tensor *tensor, plumb_tensor **out)
         return error_invalid("it has been stripped; `surgeon weight-reconstruct` fills it in");
     if (tensor->repeats_last && size > INT32_MAX)
         return error_invalid("its shape calls for more than protobuf's 2 GB");
+    const span_list *texts = &tensor->strings;
+    size_t repeated =
+        dtype == PLUMB_STRING && texts->count ? texts->items[texts->count - 1].size : 0;
+    if (tensor->repeats_last && memory_lacks(size + count * repeated))
+        return error_no_memory();
     if (dtype == PLUMB_STRING)
         return read_strings(tensor, count, out);
     if (!tensor->file)

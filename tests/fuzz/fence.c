@@ -24,6 +24,7 @@ WRAP(file_save);
 WRAP(arena_array);
 WRAP(memory_total);
 WRAP(memory_available);
+WRAP(memory_lacks);
 WRAP(socket);
 WRAP(client_open);
 WRAP(listener_bind);
@@ -86,6 +87,11 @@ size_t __wrap_memory_total(void)
 size_t __wrap_memory_available(void)
 {
     return MEMORY;
+}
+
+bool __wrap_memory_lacks(size_t size)
+{
+    return size > MEMORY;
 }
 
 int __wrap_socket(int domain, int type, int protocol)

@@ -353,3 +353,11 @@ def test_a_narrow_model_cannot_be_raised(plumb):
     two_products()
     plumb("convert model.onnx --fp16 -o model.plumb")
     plumb.refuses("run model.plumb --layer-precisions first:float32", "'first'", "float16")
+
+
+def test_a_value_that_only_an_unused_node_of_a_body_reads(plumb):
+    model("""(float[4] x, bool c) => (y) {
+        a = Neg(x)
+        y = If<then_branch = g1() => (float[4] t) { idle = Mul(a, x)  t = Abs(x) },
+               else_branch = g2() => (float[4] e) { e = Relu(x) }>(c) }""")
+    plumb("run model.onnx --cpu --ref")

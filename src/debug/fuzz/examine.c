@@ -177,25 +177,41 @@ static plumb_error *call_blame(const examiner *x, const comparison *pair)
         &pair->graded->found);
 }
 
-/* Blame names the nodes whose values are too small for float16, and they are no fault of a pass.
+/* Of what a fault's nodes read and give in the graph itself. */
+static plumb_error *least_magnitude(const examiner *x, const plumb_diagnosis *d, size_t index,
+                                    double *out)
+{
+    const fault *f = &d->faults.items[index];
+    const plumb_tensors *truth = plumb_data_iteration(x->graph.values, 0, f->iteration);
+    const node_list *nodes = &x->graph.model->proto->graph->nodes;
+    LIST(const name_list *) lists = {0};
+    TRY(LIST_ADD(x->pool, &lists, &f->inputs->names));
+    TRY(LIST_ADD(x->pool, &lists, &f->expected->names));
+    for (size_t i = 0; i < d->nodes.count; i++)
+        for (size_t k = 0; d->nodes.items[i].fault == index && k < nodes->count; k++)
+            if (strcmp(nodes->items[k]->name, d->nodes.items[i].node) == 0)
+                TRY(LIST_ADD(x->pool, &lists, &nodes->items[k]->outputs));
+    *out = INFINITY;
+    for (size_t i = 0; i < lists.count; i++) {
+        for (size_t k = 0; k < lists.items[i]->count; k++) {
+            const plumb_tensor *value = plumb_tensors_find(truth, lists.items[i]->items[k]);
+            double least = NAN, most;
+            TRY(value ? tensor_magnitudes(value, &least, &most) : NULL);
+            *out = fmin(*out, least);
+        }
+    }
+    return NULL;
+}
+
+/* Blame names the nodes whose values are too small for the type, and they are no fault of a pass.
  * And among thousands of graphs, some are a little past what it expects of quantizing. */
 static plumb_error *excuse_lowering(const examiner *x, plumb_diagnosis *d, plumb_dtype lowered_to)
 {
     for (size_t i = 0; i < d->faults.count; i++) {
-        const name_list *ends[] = {&d->faults.items[i].inputs->names,
-                                   &d->faults.items[i].expected->names};
-        const plumb_tensors *truth =
-            plumb_data_iteration(x->graph.values, 0, d->faults.items[i].iteration);
-        double least, most, smallest = INFINITY;
-        for (size_t end = 0; end < COUNT_OF(ends); end++) {
-            for (size_t k = 0; k < ends[end]->count; k++) {
-                const plumb_tensor *value = plumb_tensors_find(truth, ends[end]->items[k]);
-                TRY(value ? tensor_magnitudes(value, &least, &most) : NULL);
-                smallest = value ? fmin(smallest, least) : smallest;
-            }
-        }
+        double smallest;
+        TRY(least_magnitude(x, d, i, &smallest));
         bool slight = d->faults.items[i].excess < 2;
-        bool underflows = lowered_to == PLUMB_FLOAT16 && smallest < 0x1p-14;
+        bool underflows = smallest < (lowered_to == PLUMB_FLOAT16 ? 0x1p-14 : 0x1p-126);
         if (d->faults.items[i].outcome != TRIAL_BAD || !(slight || underflows))
             return NULL;
     }

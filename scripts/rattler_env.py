@@ -4,6 +4,7 @@ Installs conda-forge packages with py-rattler, for a machine that has no conda i
 """
 
 import asyncio
+import os
 import re
 import sys
 
@@ -23,3 +24,5 @@ async def create(prefix: str, arguments: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(create(sys.argv[1], sys.argv[2:]))
+    # A thread of rattler's may still want the interpreter, and would abort it as it shuts down.
+    os._exit(0)

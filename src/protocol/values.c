@@ -211,9 +211,9 @@ static plumb_error *read_element(const layout *shape, span word, uint8_t *bytes,
             value = truth;
         else if (strlen(text) != word.size || strpbrk(text, "xX") || !text_to_number(text, &value))
             return error_invalid("element %zu is not a number", index);
+        if (isinf((double)value) && !strpbrk(text, "iI"))
+            return error_invalid("element %zu is too large for any type", index);
     }
-    if (isinf((double)value) && !strpbrk(text, "iI"))
-        return error_invalid("element %zu is too large for any type", index);
     if (shape->dtype == PLUMB_FLOAT64)
         ((double *)bytes)[index] = (double)value;
     else if (shape->dtype != PLUMB_FLOAT32)

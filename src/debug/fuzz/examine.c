@@ -211,7 +211,8 @@ static plumb_error *excuse_lowering(const examiner *x, plumb_diagnosis *d, plumb
         double smallest;
         TRY(least_magnitude(x, d, i, &smallest));
         bool slight = d->faults.items[i].excess < 2;
-        bool underflows = smallest < (lowered_to == PLUMB_FLOAT16 ? 0x1p-14 : 0x1p-126);
+        bool underflows = lowered_to != PLUMB_INT8 &&
+                          smallest < (lowered_to == PLUMB_FLOAT16 ? 0x1p-14 : 0x1p-126);
         if (d->faults.items[i].outcome != TRIAL_BAD || !(slight || underflows))
             return NULL;
     }

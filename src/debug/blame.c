@@ -104,9 +104,7 @@ static plumb_error *run_suspect(blaming *b)
         return plumb_error_wrap(err, "%s", s->options.runners.items[SUSPECT]);
     b->failure = arena_string(&s->pool, plumb_error_message(err));
     plumb_error_free(err);
-    b->h.failure = code == PLUMB_RUNTIME   ? TRIAL_REFUSED
-                   : code == PLUMB_CRASHED ? TRIAL_CRASHED
-                                           : TRIAL_HUNG;
+    b->h.failure = outcome_of_code(code);
     return b->failure ? check_suspect_runs(b) : error_no_memory();
 }
 

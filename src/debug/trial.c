@@ -227,15 +227,20 @@ plumb_error *lane_collect(trial_lane *lane, const char *spec, const plumb_model 
     return plumb_runner_collect(runner, inputs, 0, name, results);
 }
 
+trial_outcome outcome_of_code(plumb_code code)
+{
+    if (code == PLUMB_CRASHED || code == PLUMB_TIMED_OUT)
+        return code == PLUMB_CRASHED ? TRIAL_CRASHED : TRIAL_HUNG;
+    bool refuses = code == PLUMB_RUNTIME || code == PLUMB_UNSUPPORTED || code == PLUMB_INVALID;
+    return refuses ? TRIAL_REFUSED : TRIAL_GOOD;
+}
+
 plumb_error *trial_failed(trial *t, trial_lane *lane, plumb_error *err)
 {
-    plumb_code code = err ? plumb_error_code(err) : PLUMB_STOPPED;
-    if (code == PLUMB_CRASHED || code == PLUMB_TIMED_OUT)
-        t->result.outcome = code == PLUMB_CRASHED ? TRIAL_CRASHED : TRIAL_HUNG;
-    else if (code == PLUMB_RUNTIME || code == PLUMB_UNSUPPORTED || code == PLUMB_INVALID)
-        t->result.outcome = TRIAL_REFUSED;
-    else
+    trial_outcome outcome = err ? outcome_of_code(plumb_error_code(err)) : TRIAL_GOOD;
+    if (!outcome)
         return err;
+    t->result.outcome = outcome;
     t->result.note = arena_string(&lane->scratch, plumb_error_message(err));
     plumb_error_free(err);
     return t->result.note ? NULL : error_no_memory();

@@ -9,6 +9,9 @@
 
 typedef enum { TRIAL_GOOD, TRIAL_BAD, TRIAL_REFUSED, TRIAL_CRASHED, TRIAL_HUNG } trial_outcome;
 
+/* TRIAL_GOOD for an error that says nothing of the runner, such as a lack of memory. */
+trial_outcome outcome_of_code(plumb_code code);
+
 /* "good" and so on. */
 const char *trial_outcome_name(trial_outcome outcome);
 

@@ -1,10 +1,8 @@
 #include "tune/store.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sqlite3.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/fault.h"
 #include "base/library.h"
@@ -17,6 +15,7 @@
     X(sqlite3_busy_timeout) \
     X(sqlite3_errmsg) \
     X(sqlite3_exec) \
+    X(sqlite3_file_control) \
     X(sqlite3_prepare_v2) \
     X(sqlite3_bind_text) \
     X(sqlite3_step) X(sqlite3_column_text) X(sqlite3_column_type) X(sqlite3_finalize)
@@ -98,26 +97,30 @@ static plumb_error *error_foreign(void)
     return error_invalid("it is not a store of Plumb's measurements; " START_ANEW);
 }
 
-/* SQLite may write to a database that it only opens, so another program's is told by its header. */
-static plumb_error *check_header(const char *path, bool create)
+static plumb_error *check_path(const char *path, bool create)
 {
-    uint8_t header[HEADER_SIZE] = {0};
     struct stat status;
     if (stat(path, &status) != 0)
         return create && errno == ENOENT ? NULL : error_errno("cannot open it");
-    if (!S_ISREG(status.st_mode))
-        return error_invalid("it is not a plain file; " START_ANEW);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : read(fd, header, sizeof header);
-    plumb_error *err = size < 0 ? error_errno("cannot read it") : NULL;
-    if (fd >= 0)
-        close(fd);
-    if (size <= 0)
-        return err;
-    return store_is_likely((span){header, sizeof header}) &&
-                   memcmp(header + APPLICATION_ID_AT, "Plmb", 4) == 0
-               ? NULL
-               : error_foreign();
+    return S_ISREG(status.st_mode) ? NULL : error_invalid("it is not a plain file; " START_ANEW);
+}
+
+/* A first query may write to a database, so another program's is told by its header. That is read
+ * through SQLite, since closing a descriptor of our own would drop other threads' locks. */
+static plumb_error *check_header(const store *s)
+{
+    uint8_t header[HEADER_SIZE] = {0};
+    sqlite3_file *file;
+    sqlite3_int64 size = 0;
+    int status = sql.sqlite3_file_control(s->db, "main", SQLITE_FCNTL_FILE_POINTER, (void *)&file);
+    status = status == SQLITE_OK ? file->pMethods->xFileSize(file, &size) : status;
+    if (status == SQLITE_OK && size >= HEADER_SIZE)
+        status = file->pMethods->xRead(file, header, HEADER_SIZE, 0);
+    if (status != SQLITE_OK)
+        return plumb_error_new(PLUMB_IO, "cannot read it; check the disk that it is on");
+    bool is_ours = store_is_likely((span){header, sizeof header}) &&
+                   memcmp(header + APPLICATION_ID_AT, "Plmb", 4) == 0;
+    return is_ours || size == 0 ? NULL : error_foreign();
 }
 
 static plumb_error *check_contents(arena *pool, store *s)
@@ -151,7 +154,7 @@ static plumb_error *open_file(arena *pool, store *s, bool create)
     static const char *const names[] = {FUNCTIONS(LIBRARY_NAME) NULL};
     char folder[PATH_MAX];
     TRY(library_bind("libsqlite3.so.0", "SQLite", names, &sql));
-    TRY(check_header(s->path, create));
+    TRY(check_path(s->path, create));
     path_folder(s->path, folder);
     if (create)
         TRY(path_make_folders(folder));
@@ -164,6 +167,7 @@ static plumb_error *open_file(arena *pool, store *s, bool create)
     if (status != SQLITE_OK)
         return failure(s, status);
     sql.sqlite3_busy_timeout(s->db, WAIT_S * 1000);
+    TRY(check_header(s));
     TRY(check_contents(pool, s));
     if (!create || !s->is_blank)
         return NULL;

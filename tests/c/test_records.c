@@ -1,4 +1,5 @@
 /* Records, goals, perf_analyzer's text, monitors and the store. tests/test_records.py has more. */
+#include <fcntl.h>
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/fault.h"
+#include "base/library.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/writer.h"
@@ -423,6 +425,29 @@ TEST(a_later_foreign_or_damaged_store_is_refused_and_left_alone)
     refused(put(".", &key, "more"), PLUMB_INVALID, "not a plain file");
 }
 
+/* A process loses all its locks on a file when it closes any descriptor of it. */
+TEST(opening_a_store_keeps_the_locks_of_other_threads)
+{
+    static const char *const names[] = {"sqlite3_open", "sqlite3_exec", "sqlite3_close", NULL};
+    static struct {
+        int (*open)(const char *path, void **db);
+        int (*exec)(void *db, const char *text, void *callback, void *context, char **message);
+        int (*close)(void *db);
+    } sql;
+    void *held;
+    struct flock lock = {.l_type = F_WRLCK};
+    ok(library_bind("libsqlite3.so.0", "SQLite", names, &sql));
+    ok(put("locked.db", &key, "text"));
+    assert_int_equal(sql.open("locked.db", &held), 0);
+    assert_int_equal(sql.exec(held, "BEGIN IMMEDIATE", NULL, NULL, NULL), 0);
+    assert_stored("locked.db", &key, "text");
+    int fd = open("locked.db", O_RDONLY);
+    assert_int_equal(fcntl(fd, F_OFD_GETLK, &lock), 0);
+    assert_int_not_equal(lock.l_type, F_UNLCK);
+    close(fd);
+    assert_int_equal(sql.close(held), 0);
+}
+
 /* Puts one key after another for ever, and tells of each that is done. */
 static pid_t start_writer(const char *name, int *done)
 {
@@ -531,5 +556,6 @@ RUN_TESTS(cmocka_unit_test(output_gives_the_method_and_every_level),
           cmocka_unit_test(a_store_keeps_the_last_text_of_each_key_in_one_file),
           cmocka_unit_test(a_store_of_the_first_version_is_read),
           cmocka_unit_test(a_later_foreign_or_damaged_store_is_refused_and_left_alone),
+          cmocka_unit_test(opening_a_store_keeps_the_locks_of_other_threads),
           cmocka_unit_test(a_store_outlasts_two_writers_that_are_killed),
           cmocka_unit_test(records_survive_each_failed_allocation))

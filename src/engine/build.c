@@ -83,23 +83,6 @@ static plumb_error *inline_functions(editor *edit, const void *unused)
     return editor_inline_functions(edit);
 }
 
-/* A node with bodies is given all that they read, even what only an unused node of theirs does. */
-static void mark_needed(op_program *program)
-{
-    for (bool more = true; more;) {
-        more = false;
-        program_mark_live(program);
-        for (size_t i = 0; i < program->main->steps.count; i++) {
-            const op_step *step = program->main->steps.items[i];
-            for (size_t k = 0; step->live && k < step_read_count(step); k++) {
-                op_slot *slot = step_read(step, k);
-                if (slot && !slot->live)
-                    more = slot->live = true;
-            }
-        }
-    }
-}
-
 static plumb_error *read_model(plumb_engine *e, const plumb_model *model)
 {
     plumb_model *flat;
@@ -110,7 +93,7 @@ static plumb_error *read_model(plumb_engine *e, const plumb_model *model)
         TRY(model_keep(&e->pool, flat));
     }
     TRY(program_build(&e->pool, flat, &e->program));
-    mark_needed(e->program);
+    program_mark_given(e->program);
     e->helper.options = (plumb_runner_options){sizeof e->helper.options, e->hints.isolates,
                                                .observer = e->options.observer, e->options.stop};
     TRY(fallback_open(&e->helper, e->program, (name_list){0}, &e->other));

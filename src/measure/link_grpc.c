@@ -21,8 +21,8 @@
     X(nghttp2_session_client_new) X(nghttp2_session_del) \
     X(nghttp2_session_mem_recv) X(nghttp2_session_mem_send) X(nghttp2_session_want_read) \
     X(nghttp2_session_get_stream_user_data) X(nghttp2_session_set_local_window_size) \
-    X(nghttp2_session_resume_data) X(nghttp2_submit_settings) X(nghttp2_submit_goaway) X(nghttp2_submit_request) \
-    X(nghttp2_session_check_request_allowed) X(nghttp2_strerror)
+    X(nghttp2_session_resume_data) X(nghttp2_submit_settings) X(nghttp2_submit_goaway) \
+    X(nghttp2_submit_request) X(nghttp2_session_check_request_allowed) X(nghttp2_strerror)
 /* clang-format on */
 
 static struct {

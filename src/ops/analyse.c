@@ -131,7 +131,7 @@ static bool holds_live_slot(const op_block *block)
     return false;
 }
 
-static void mark_block(op_block *block)
+static void mark_block(op_block *block, bool with_captured)
 {
     for (size_t i = 0; i < block->outputs.count; i++)
         block->outputs.items[i]->live = true;
@@ -141,15 +141,21 @@ static void mark_block(op_block *block)
             step->live |= step->block && step->out.items[k] && step->out.items[k]->live;
         for (size_t b = 0; !step->live && b < step->bodies.count; b++)
             step->live = holds_live_slot(step->bodies.items[b]);
-        for (size_t k = 0; step->live && k < step->in.count; k++)
-            if (step->in.items[k])
-                step->in.items[k]->live = true;
+        size_t reads = with_captured ? step_read_count(step) : step->in.count;
+        for (size_t k = 0; step->live && k < reads; k++)
+            if (step_read(step, k))
+                step_read(step, k)->live = true;
         for (size_t b = 0; step->live && b < step->bodies.count; b++)
-            mark_block(step->bodies.items[b]);
+            mark_block(step->bodies.items[b], false);
     }
 }
 
 void program_mark_live(op_program *program)
 {
-    mark_block(program->main);
+    mark_block(program->main, false);
+}
+
+void program_mark_given(op_program *program)
+{
+    mark_block(program->main, true);
 }

@@ -92,6 +92,8 @@ plumb_error *program_build(arena *pool, const plumb_model *model, op_program **o
 plumb_error *program_analyse(op_program *program);
 /* Marks all that the outputs need, and what the slots that are marked already do. */
 void program_mark_live(op_program *program);
+/* The same where a node is given all that its bodies read, even what only their unused nodes do. */
+void program_mark_given(op_program *program);
 
 plumb_error *program_add_slot(op_program *program, op_block *block, const char *name,
                               op_slot **out);

@@ -130,9 +130,24 @@ def verdict(growths: list[Growth]) -> list[Ratio]:
     ]
 
 
+def on_chain() -> Iterator[Ratio]:
+    """The plainest commands are timed more often, and held to a closer bound."""
+    save_both(growing.chain, GRAPHS[growing.chain])
+    for name, line in (
+        ("folding", "surgeon sanitize {}.onnx --fold-constants --no-verify -o out.onnx"),
+        ("the reference", "run {}.onnx --ref"),
+        ("lint", "check lint {}.onnx --ref"),
+    ):
+        small, large = alternate(9, *(timer(PLUMB, line.format(s)) for s in ("small", "large")))
+        print(f"  {name}: {small:.3f} s and {large:.3f} s")
+        yield Ratio(f"times the time for {name}", large / small, 12, at_most=True)
+
+
 def scaling() -> list[Ratio]:
+    ratios = [*on_chain()]
     growths = [*on_graphs(), *on_data()]
-    return verdict([*growths, growth("models, serve", until_served(50), until_served(500))])
+    growths.append(growth("models, serve", until_served(50), until_served(500)))
+    return ratios + verdict(growths)
 
 
 def save_weights(name: str, size: float, width: int = 2048) -> None:

@@ -58,7 +58,8 @@ typedef struct {
 } plumb_diff;
 
 /* `b` is the reference: relative errors divide by it. `name` picks the criteria, and may be NULL.
- * Set out->size first. A mismatch is no error. */
+ * Set out->size first: offsetof(plumb_diff, max_abs_diff) asks for the verdict and the counts
+ * alone, which is faster. A mismatch is no error. */
 PLUMB_API plumb_error *plumb_tensor_compare(const plumb_tensor *a, const plumb_tensor *b,
                                             const plumb_criteria *criteria, const char *name,
                                             plumb_diff *out);

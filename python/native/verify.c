@@ -67,34 +67,40 @@ static bool is_constant(const plumb_tensor *tensor)
                          !memcmp(data, data + step, (count - 1) * step));
 }
 
-/* Whether two small NumPy arrays of finite values are within two tolerances, at a third of the cost
- * of `judge`. False says nothing: `judge` then gives the verdict, the error, or its warnings. */
+/* Integers that are only near get a warning, so their figures are needed too. */
+static bool agree_plainly(const plumb_tensor *a, const plumb_tensor *b,
+                          const plumb_criteria *criteria)
+{
+    bool real = strstr(plumb_dtype_name(plumb_tensor_dtype(a)), "float");
+    plumb_diff diff = {real ? offsetof(plumb_diff, max_abs_diff) : sizeof diff};
+    return check(plumb_tensor_compare(a, b, criteria, NULL, &diff), true) && diff.passed &&
+           diff.count && !diff.non_finite && (real || diff.max_abs_diff == 0);
+}
+
+/* Whether two small NumPy arrays of finite values are within two tolerances, at a fraction of the
+ * cost of `judge`. False says nothing: `judge` then gives the verdict, the error, or its warnings.
+ */
 static PyObject *agree(PyObject *module, PyObject *args)
 {
     enum { MOST_ELEMENTS = 1 << 15 };
     PyObject *first, *second, *atol, *rtol;
     plumb_tensor *a = NULL, *b = NULL;
     plumb_criteria *criteria = NULL;
-    plumb_diff diff = {sizeof diff};
     (void)module;
     if (!PyArg_UnpackTuple(args, "agree", 4, 4, &first, &second, &atol, &rtol))
         return NULL;
-    bool compared = share_ndarray(first, &a) && a && plumb_tensor_count(a) <= MOST_ELEMENTS &&
-                    !is_constant(a) && share_ndarray(second, &b) && b &&
-                    plumb_tensor_count(b) == plumb_tensor_count(a) && !is_constant(b) &&
-                    set_tolerance(&criteria, PLUMB_ATOL, atol) &&
-                    set_tolerance(&criteria, PLUMB_RTOL, rtol) &&
-                    check(plumb_tensor_compare(a, b, criteria, NULL, &diff), true);
-    /* Integers that are only near get a warning. */
-    compared = compared &&
-               (diff.max_abs_diff == 0 || strstr(plumb_dtype_name(plumb_tensor_dtype(a)), "float"));
+    bool agreed = share_ndarray(first, &a) && a && plumb_tensor_count(a) <= MOST_ELEMENTS &&
+                  !is_constant(a) && share_ndarray(second, &b) && b &&
+                  plumb_tensor_count(b) == plumb_tensor_count(a) && !is_constant(b) &&
+                  set_tolerance(&criteria, PLUMB_ATOL, atol) &&
+                  set_tolerance(&criteria, PLUMB_RTOL, rtol) && agree_plainly(a, b, criteria);
     plumb_criteria_free(criteria);
     plumb_tensor_free(a);
     plumb_tensor_free(b);
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return NULL;
     PyErr_Clear();
-    return PyBool_FromLong(compared && diff.passed && diff.count && !diff.non_finite);
+    return PyBool_FromLong(agreed);
 }
 
 /* JSON has no infinity, so these two figures are read from the result itself. */

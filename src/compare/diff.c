@@ -319,6 +319,13 @@ plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
     return err;
 }
 
+static bool is_decided_by_counts(const match_rules *rules)
+{
+    return rules->value[PLUMB_STAT] == PLUMB_STAT_ELEMWISE &&
+           !rules_have(rules, PLUMB_MIN_COSINE) && !rules_have(rules, PLUMB_MIN_SNR_DB) &&
+           !rules_have(rules, PLUMB_MAX_ULPS);
+}
+
 static plumb_error *compare_by(const plumb_tensor *a, const plumb_tensor *b,
                                const match_rules *rules, const char *name, plumb_diff *out)
 {
@@ -327,6 +334,8 @@ static plumb_error *compare_by(const plumb_tensor *a, const plumb_tensor *b,
     if (out->size <= sizeof out->size)
         return error_invalid("the plumb_diff's `size` is not set; set it to the struct's sizeof");
     plumb_error *err = diff_prepare(&pool, name ? name : "the tensors", a, b, rules, &diff);
+    diff.pair.counts_only =
+        out->size <= offsetof(plumb_diff, max_abs_diff) && is_decided_by_counts(rules);
     if (!err && diff_has_no_choice(&diff))
         err = error_no_choice();
     if (!err)

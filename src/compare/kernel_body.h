@@ -1,6 +1,7 @@
 /* The text of every diff_kernel. The file that includes it defines KERNEL (its name), the vector
  * types `floats`, `ints` and `doubles` of one size, larger(), larger_doubles(), and widen(), which
  * loads half a vector of floats as doubles. */
+#include <float.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -102,6 +103,21 @@ static void of_floats(const uint8_t *a, const uint8_t *b, size_t count, float at
         find_mismatches(abs, rel, vectors, atol, rtol, out);
 }
 
+/* A float below the rounded product is below the exact one, so its quotient is at most rtol. */
+static bool floats_agree(const uint8_t *a, const uint8_t *b, size_t count, float atol, float rtol)
+{
+    const float finite_atol = MIN(atol, FLT_MAX);
+    ints all = ~(ints){0};
+    for (size_t at = 0; at < count * sizeof(float); at += sizeof(floats)) {
+        floats reference = load(b + at), abs = magnitude(load(a + at) - reference);
+        all &= (abs <= finite_atol) | (abs < rtol * magnitude(reference));
+    }
+    int32_t every = -1;
+    for (int i = 0; i < LANES; i++)
+        every &= all[i];
+    return every != 0;
+}
+
 typedef int64_t longs __attribute__((vector_size(sizeof(doubles))));
 
 typedef struct {
@@ -169,4 +185,4 @@ static void of_doubles(const uint8_t *a, const uint8_t *b, size_t count, double 
         out->mismatches += (size_t)mismatches[i];
 }
 
-const diff_kernel KERNEL = {of_floats, of_doubles};
+const diff_kernel KERNEL = {of_floats, of_doubles, floats_agree};

@@ -130,7 +130,10 @@ static bool sum_floats(const tensor_pair *pair, size_t start, size_t count,
     const uint8_t *b = read_floats(pair->b, start, count, &room_b);
     if (!a || !b)
         return false;
-    kernel->of_floats(a, b, count + -count % KERNEL_STEP, tolerances[0], tolerances[1], &sums);
+    count += -count % KERNEL_STEP;
+    if (pair->counts_only && kernel->floats_agree(a, b, count, tolerances[0], tolerances[1]))
+        return true;
+    kernel->of_floats(a, b, count, tolerances[0], tolerances[1], &sums);
     if (!isfinite(sums.sum_aa + sums.sum_bb))
         return false;
     sums_merge(total, &sums);

@@ -9,6 +9,7 @@ typedef struct {
     const plumb_tensor *a, *b;
     double atol, rtol;
     bool infinities_equal, nans_equal;
+    bool counts_only; /* Of the sums, only `mismatches` and `non_finite` need be right. */
 } tensor_pair;
 
 typedef struct {

@@ -45,6 +45,10 @@ static void check_and_free(cpu_level level, tensor_pair pair, plumb_tensor *a, p
     assert_true(pair_sum_chunk(&pair, 0, diff_kernel_for(level), &fast));
     assert_true(pair_sum_chunk(&pair, 0, NULL, &plain));
     assert_same_sums(&fast, &plain);
+    pair.counts_only = true;
+    assert_true(pair_sum_chunk(&pair, 0, diff_kernel_for(level), &fast));
+    assert_int_equal(fast.mismatches, plain.mismatches);
+    assert_int_equal(fast.non_finite, plain.non_finite);
     plumb_tensor_free(a);
     plumb_tensor_free(b);
 }
@@ -108,6 +112,27 @@ static void check_wide_kernel_once(cpu_level level, size_t count, uint64_t seed)
     blob_free(bytes);
 }
 
+/* One element, within a few steps of where the relative tolerance ends, or past all tolerance. */
+static void check_kernel_at_the_edge(cpu_level level, uint64_t seed)
+{
+    static const float far[] = {NAN, INFINITY, -INFINITY, 3e38F};
+    float x[KERNEL_STEP] = {0}, y[KERNEL_STEP] = {0};
+    uint64_t bits = next_random(&seed);
+    size_t at = bits % KERNEL_STEP;
+    tensor_pair pair = {.rtol = ldexp((double)(bits >> 40) / 0x1p24, -(int)(bits >> 4 & 7))};
+    y[at] =
+        ldexpf(1 + (float)(bits >> 8 & 0xffff) / 0x1p16F, (int)(next_random(&seed) % 277) - 149);
+    x[at] = (float)(y[at] * (1 - pair.rtol));
+    for (uint64_t steps = next_random(&seed) % 3; steps; steps--)
+        x[at] = nextafterf(x[at], bits >> 7 & 1 ? INFINITY : -INFINITY);
+    if (next_random(&seed) % 16 == 0) {
+        (bits >> 24 & 1 ? x : y)[at] = far[bits >> 25 & 3];
+        *(bits >> 27 & 1 ? &pair.atol : &pair.rtol) = INFINITY;
+    }
+    check_and_free(level, pair, vector_of(PLUMB_FLOAT32, KERNEL_STEP, x),
+                   vector_of(PLUMB_FLOAT32, KERNEL_STEP, y));
+}
+
 /* Below, at and above a step and a block, at every alignment. */
 static void check_kernel(cpu_level level)
 {
@@ -121,6 +146,8 @@ static void check_kernel(cpu_level level)
             check_wide_kernel_once(level, counts[i], seed);
         }
     }
+    for (uint64_t seed = 0; seed < 20000; seed++)
+        check_kernel_at_the_edge(level, seed);
 }
 
 TEST(portable_kernel_matches_the_plain_path)
@@ -160,6 +187,28 @@ TEST(one_bad_element_fails_wherever_it_is)
         plumb_tensor_free(bad);
     }
     plumb_tensor_free(zeros);
+}
+
+TEST(asking_for_no_figures_changes_no_verdict)
+{
+    const struct {
+        plumb_setting setting;
+        double value;
+    } stricter[] = {{PLUMB_MIN_COSINE, 0.9}, {PLUMB_MIN_SNR_DB, 10}, {PLUMB_MAX_ULPS, 4}};
+    plumb_tensor *a = vector_of(PLUMB_FLOAT32, 2, (float[]){1e-6F, 0}),
+                 *b = vector_of(PLUMB_FLOAT32, 2, (float[]){0, 1e-6F});
+    for (size_t i = 0; i <= COUNT_OF(stricter); i++) {
+        plumb_diff diff = {offsetof(plumb_diff, max_abs_diff)};
+        plumb_criteria *criteria;
+        ok(plumb_criteria_new(&criteria));
+        if (i < COUNT_OF(stricter))
+            ok(plumb_criteria_set(criteria, NULL, stricter[i].setting, stricter[i].value));
+        ok(plumb_tensor_compare(a, b, criteria, NULL, &diff));
+        assert_int_equal(diff.passed, i == COUNT_OF(stricter));
+        plumb_criteria_free(criteria);
+    }
+    plumb_tensor_free(a);
+    plumb_tensor_free(b);
 }
 
 TEST(histogram_puts_each_error_in_its_decade)
@@ -253,6 +302,7 @@ RUN_TESTS(cmocka_unit_test(portable_kernel_matches_the_plain_path),
           cmocka_unit_test(avx2_kernel_matches_the_plain_path),
           cmocka_unit_test(avx512_kernel_matches_the_plain_path),
           cmocka_unit_test(one_bad_element_fails_wherever_it_is),
+          cmocka_unit_test(asking_for_no_figures_changes_no_verdict),
           cmocka_unit_test(histogram_puts_each_error_in_its_decade),
           cmocka_unit_test(quantiles_match_a_full_sort),
           cmocka_unit_test(avx2_base64_matches_the_portable_one),

@@ -1,4 +1,6 @@
 /* Loading studies. */
+#include <string.h>
+
 #include "base/path.h"
 #include "base/text.h"
 #include "base/text_file.h"
@@ -41,9 +43,12 @@ static plumb_error *read_any(arena *scratch, const char *path, plumb_study *stud
 {
     blob *file;
     if (path_is_folder(path)) {
-        path = arena_printf(scratch, "%s/measurements.db", path);
+        path = arena_printf(scratch, "%s/" STORE_NAME, path);
         return path ? read_store(scratch, path, study) : error_no_memory();
     }
+    /* Another thread's search would lose its lock if we opened and closed the file ourselves. */
+    if (strcmp(path_name(path), STORE_NAME) == 0)
+        return read_store(scratch, path, study);
     TRY(plumb_error_wrap(blob_open(path, &file), "reading %s", path));
     TRY(blob_keep(scratch, file));
     if (store_is_likely(blob_span(file)))

@@ -7,6 +7,7 @@
 #include "format/yaml.h"
 #include "plumb/pipe.h"
 #include "tune/params_reader.h"
+#include "tune/store.h"
 
 enum { MOST_BYTES = 1 << 20 };
 
@@ -364,7 +365,7 @@ plumb_error *params_read(arena *pool, const char *file, const plumb_option *sett
     TRY(check_ranges(&r.params));
     TRY(models_finish(&r));
     r.params.together = r.says_together ? r.params.together : !r.params.models.count;
-    r.params.store = arena_printf(pool, "%s/measurements.db", r.checkpoints);
+    r.params.store = arena_printf(pool, "%s/" STORE_NAME, r.checkpoints);
     *out = r.params;
     return out->store ? NULL : error_no_memory();
 }

@@ -4,6 +4,8 @@
 
 #include "base/blob.h"
 
+#define STORE_NAME "measurements.db"
+
 typedef struct store store;
 
 /* Digests of the model's contents, of all else that was set, and of the machine and its software.

@@ -9,6 +9,9 @@
 
 enum { MOST_ATTEMPTS = 6 };
 
+#define CLEAR_LEAD 0.03
+#define REMATCH_S 14 /* For the rival's second measurement, and then the default's. */
+
 /* One step down on each endpoint's ladder. False if they are all at the foot. */
 static bool step_down(const search *s, const double *levels, double *out)
 {
@@ -116,6 +119,24 @@ static double mean_score(const search *s, const trial *of)
     return sum / count;
 }
 
+/* A winner whose second measurement falls behind another's first may have won by luck. */
+static plumb_error *rematch(search *s, trial **winner)
+{
+    trial *rival = trial_best(s, NULL), *again;
+    if (s->params->mode != SEARCH_PREDICT || s->trials.count + 2 > USUAL_TRIALS ||
+        search_time_left(s) < REMATCH_S || !rival->point->standing.passed ||
+        rival->setting == (*winner)->setting ||
+        settings_serve_alike(s, rival->setting, s->settings.items[0]) ||
+        rival->point->standing.score < (*winner)->point->standing.score + CLEAR_LEAD)
+        return NULL;
+    rival->is_refuted = true;
+    TRY(trial_make(s, rival->setting, rival->levels, true, &again));
+    /* Only the second measurements are free of the luck that chose them. */
+    if (is_hopeful(again) && again->point->standing.score > (*winner)->point->standing.score)
+        *winner = again;
+    return NULL;
+}
+
 plumb_error *search_finish(search *s)
 {
     const setting *usual = s->settings.items[0];
@@ -124,6 +145,7 @@ plumb_error *search_finish(search *s)
     if (is_hopeful(likely) && rival && !settings_serve_alike(s, likely->setting, usual))
         TRY(trial_prefetch(s, rival->setting, rival->levels, true));
     TRY(confirm_best(s, NULL, MOST_ATTEMPTS, &winner));
+    TRY(winner ? rematch(s, &winner) : NULL);
     if (winner && !settings_serve_alike(s, winner->setting, usual))
         TRY(confirm_default(s, &baseline));
     serving_stop(&s->current);

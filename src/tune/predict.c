@@ -17,6 +17,10 @@ enum { LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
 #define TIE 0.01      /* A lighter load that comes this near is the better. */
 #define HOPE 0.08     /* A setting is tried if it is forecast to come this near to the best. */
 #define RESERVED_S 15 /* For the end. */
+/* A probe is so brief that a slow spell of the machine can cost it this much. So a setting that is
+ * forecast to come this near is tried too, if that leaves SPARE_S beyond what is reserved. */
+#define FAINT_HOPE 0.25
+#define SPARE_S 8
 #define TRIAL_S 2
 /* The server's and the generator's own work on a request, where many come at once. */
 #define READING_S 8e-6
@@ -416,7 +420,7 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
             continue;
         TRY(best_plan(p, at, &found));
         plumb_standing hoped = found.standing;
-        hoped.score += at->config ? -TIE : HOPE;
+        hoped.score += at->config ? -TIE : loading_s(s, at) + SPARE_S <= room ? FAINT_HOPE : HOPE;
         hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - HOPE, 0);
         if (trial_lookup(s, at, found.levels) || plumb_standing_compare(&hoped, &bar) <= 0 ||
             (out->setting && plumb_standing_compare(&found.standing, &out->standing) <= 0))

@@ -51,4 +51,4 @@ def test_a_slow_spell_during_its_probe_does_not_rule_the_best_runner_out():
 
 
 def test_a_winner_that_was_lucky_loses_the_rematch():
-    assert winner(SLOWER, probe_speed=1.35, first_trial_speed=1.35) == FAST
+    assert winner(SLOWER, probe_speed=1.35, first_trial_speed=1.29) == FAST

@@ -46,6 +46,28 @@ static trial *next_to_confirm(const search *s, const setting *of, bool is_wary)
     return is_hopeful(next) ? next : NULL;
 }
 
+/* Over both of its measurements. */
+static double mean_score(const search *s, const trial *of)
+{
+    double sum = 0, count = 0;
+    for (size_t i = 0; i < s->trials.count; i++) {
+        const trial *t = s->trials.items[i];
+        if (t->setting == of->setting && !t->point->failure &&
+            memcmp(t->levels, of->levels, s->endpoint_count * sizeof *t->levels) == 0) {
+            sum += t->point->standing.score;
+            count++;
+        }
+    }
+    return sum / count;
+}
+
+/* Where the simulation has not said what a lighter load costs, that is taken as its square root. */
+static double score_at(const search *s, const trial *of, const double *lower)
+{
+    double share = predicted_throughput(s, of->setting, lower) / of->point->predicted_throughput;
+    return mean_score(s, of) + log(isfinite(share) ? share : sqrt(lower[0] / of->levels[0]));
+}
+
 /* Among one setting's trials, or with NULL among all. *out is NULL if none holds. */
 static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, trial **out)
 {
@@ -59,9 +81,7 @@ static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, 
             (attempt || !next) && is_too_loaded(s, missed) && step_down(s, missed->levels, lower);
         for (size_t i = 1; lightens && i < attempt; i++)
             step_down(s, lower, lower);
-        lightens = lightens && (!next || next->point->standing.score <
-                                             missed->point->standing.score +
-                                                 log(lower[0] / missed->levels[0]) / 2);
+        lightens = lightens && (!next || next->point->standing.score < score_at(s, missed, lower));
         if (!lightens && !next)
             return NULL;
         if (!lightens)
@@ -104,21 +124,6 @@ static plumb_error *confirm_default(search *s, trial **out)
     return NULL;
 }
 
-/* Over both of its measurements. */
-static double mean_score(const search *s, const trial *of)
-{
-    double sum = 0, count = 0;
-    for (size_t i = 0; i < s->trials.count; i++) {
-        const trial *t = s->trials.items[i];
-        if (t->setting == of->setting && !t->point->failure &&
-            memcmp(t->levels, of->levels, s->endpoint_count * sizeof *t->levels) == 0) {
-            sum += t->point->standing.score;
-            count++;
-        }
-    }
-    return sum / count;
-}
-
 /* A winner whose second measurement falls behind another's first may have won by luck. */
 static plumb_error *rematch(search *s, trial **winner)
 {
@@ -131,8 +136,7 @@ static plumb_error *rematch(search *s, trial **winner)
         return NULL;
     rival->is_refuted = true;
     TRY(trial_make(s, rival->setting, rival->levels, true, &again));
-    /* Only the second measurements are free of the luck that chose them. */
-    if (is_hopeful(again) && again->point->standing.score > (*winner)->point->standing.score)
+    if (is_hopeful(again) && mean_score(s, again) > mean_score(s, *winner))
         *winner = again;
     return NULL;
 }

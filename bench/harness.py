@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import sys
+import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,11 +80,22 @@ def run_named(benchmarks: dict[str, Callable[[], list[Ratio]]], names: list[str]
         print(f"ONLY takes some of: {' '.join(benchmarks)}", file=sys.stderr)
         return 2
     WORK.mkdir(parents=True, exist_ok=True)
-    missed = 0
+    missed, broken = [], []
     for name in names or benchmarks:
         print(name, flush=True)
-        for ratio in benchmarks[name]():
-            print(f"  {ratio}", flush=True)
-            missed += not ratio.met()
-    shutil.rmtree(WORK)
-    return 1 if missed else 0
+        began = time.monotonic()
+        try:
+            ratios = benchmarks[name]()
+        except (Exception, SystemExit):  # One that breaks must not cost the hours of the others.
+            traceback.print_exc()
+            broken.append(name)
+            continue
+        for ratio in ratios:
+            print(f"  {ratio}")
+        print(f"  It took {time.monotonic() - began:.0f} s", flush=True)
+        if not all(ratio.met() for ratio in ratios):
+            missed.append(name)
+    print(f"Missed: {' '.join(missed) or 'none'}. Could not run: {' '.join(broken) or 'none'}.")
+    if not broken:
+        shutil.rmtree(WORK)
+    return 1 if missed or broken else 0

@@ -15,6 +15,18 @@ def _paced_runtime(monkeypatch):
     monkeypatch.setenv("PLUMB_MODULE_PATH", MODULES)
 
 
+def misreport(point, speed):
+    point["throughput"] *= speed
+    point["throughput_interval"] = [end and end * speed for end in point["throughput_interval"]]
+
+
+def tune(run, **options):
+    workers = plumb.Workers(plumb.Machine.here(), lambda tasks: list(map(run, tasks)))
+    return plumb.tune(
+        "models", workers=workers, run_config_search_max_model_batch_size=1, **options
+    )
+
+
 def winner(runner, probe_speed, first_trial_speed=1):
     """The winning runner, where the given one at first seems so many times as fast as it is."""
     spells = [first_trial_speed]
@@ -27,19 +39,15 @@ def winner(runner, probe_speed, first_trial_speed=1):
                 cost["alone_s"] /= probe_speed
                 cost["crowded_s"] /= probe_speed
         if kind == "trial" and spells:
-            speed, point = spells.pop(), reply["point"]
-            point["throughput"] *= speed
-            point["throughput_interval"] = [e and e * speed for e in point["throughput_interval"]]
+            misreport(reply["point"], spells.pop())
         return json.dumps(reply)
 
     paced(runner=DEFAULT)
-    study = plumb.tune(
-        "models",
-        workers=plumb.Workers(plumb.Machine.here(), lambda tasks: list(map(run, tasks))),
+    study = tune(
+        run,
         runners=[FAST, SLOWER],
         duration_seconds=0.4,
         concurrency=2,
-        run_config_search_max_model_batch_size=1,
         run_config_search_max_instance_count=1,
     )
     assert study.best.confirms
@@ -52,3 +60,28 @@ def test_a_slow_spell_during_its_probe_does_not_rule_the_best_runner_out():
 
 def test_a_winner_that_was_lucky_loses_the_rematch():
     assert winner(SLOWER, probe_speed=1.35, first_trial_speed=1.29) == FAST
+
+
+def test_an_instance_that_can_idle_gets_more_callers_though_noise_hides_the_gain():
+    """The tail of two callers leaves no room for four, and three seem to serve a little less."""
+
+    def run(task):
+        reply = json.loads(task.run())
+        point = reply.get("point")
+        has_both = point and point["throughput"] > 15
+        if has_both and point["concurrency"] == 2:
+            point["p95_ms"] = point["p99_ms"] = point["max_ms"] = 140
+        if has_both and point["concurrency"] == 3:
+            misreport(point, 0.95)
+        return json.dumps(reply)
+
+    paced(runner="paced:us=100000")
+    study = tune(
+        run,
+        runners=["paced:us=100000"],
+        duration_seconds=1,
+        latency_budget=280,
+        run_config_search_min_instance_count=2,
+        run_config_search_max_instance_count=2,
+    )
+    assert study.best.confirms and study.best.concurrency == 3

@@ -144,6 +144,15 @@ double endpoint_fill(const endpoint_plan *ep, const setting *at)
     return places;
 }
 
+bool endpoints_can_idle(const search *s, const setting *at, const double *levels)
+{
+    for (size_t i = 0; i < s->endpoint_count; i++)
+        if (s->endpoints[i].kind == LOAD_CLOSED &&
+            levels[i] < 1.5 * endpoint_fill(&s->endpoints[i], at))
+            return true;
+    return false;
+}
+
 double endpoints_budget_s(const search *s)
 {
     double budget_ms = INFINITY;

@@ -10,6 +10,7 @@
 enum { MOST_ATTEMPTS = 6 };
 
 #define CLEAR_LEAD 0.03
+#define TRIAL_NOISE 0.12
 #define REMATCH_S 14 /* For the rival's second measurement, and then the default's. */
 
 /* One step down on each endpoint's ladder. False if they are all at the foot. */
@@ -37,13 +38,28 @@ static bool is_too_loaded(const search *s, const trial *t)
            (t->point->overloaded || t->point->max_ms > endpoints_budget_s(s) * 1e3);
 }
 
+/* Callers who keep an instance from idling gain less than a trial's noise, but they do gain. So of
+ * two loads on a setting that both pass, the lighter stands only if it is clearly ahead. */
+static trial *fuller_load(const search *s, trial *of)
+{
+    trial *found = of;
+    for (size_t i = 0; s->params->mode == SEARCH_PREDICT && i < s->trials.count; i++) {
+        trial *t = s->trials.items[i];
+        if (t->setting == of->setting && t->levels[0] > found->levels[0] && !t->is_refuted &&
+            t->point->standing.passed && endpoints_can_idle(s, of->setting, found->levels) &&
+            t->point->throughput.value > (1 - TRIAL_NOISE) * of->point->throughput.value)
+            found = t;
+    }
+    return found;
+}
+
 /* After one has failed, those that were as doubtful are likely to fail too. */
 static trial *next_to_confirm(const search *s, const setting *of, bool is_wary)
 {
     trial *next = trial_best(s, of);
     for (; is_wary && next && next->is_undecided; next = trial_best(s, of))
         next->is_undecided = false;
-    return is_hopeful(next) ? next : NULL;
+    return !is_hopeful(next) ? NULL : is_wary ? next : fuller_load(s, next);
 }
 
 /* Over both of its measurements. */
@@ -124,13 +140,25 @@ static plumb_error *confirm_default(search *s, trial **out)
     return NULL;
 }
 
+/* The best trial that has passed on another setting, or NULL. */
+static trial *runner_up(const search *s, const trial *winner)
+{
+    trial *best = NULL;
+    for (size_t i = 0; i < s->trials.count; i++) {
+        trial *t = s->trials.items[i];
+        if (t->setting != winner->setting && t->point->standing.passed && !t->is_refuted &&
+            setting_is_legal(s, t->setting) && trial_compare_hope(t, best) > 0)
+            best = t;
+    }
+    return best;
+}
+
 /* A winner whose second measurement falls behind another's first may have won by luck. */
 static plumb_error *rematch(search *s, trial **winner)
 {
-    trial *rival = trial_best(s, NULL), *again;
+    trial *rival = runner_up(s, *winner), *again;
     if (s->params->mode != SEARCH_PREDICT || s->trials.count + 2 > USUAL_TRIALS ||
-        search_time_left(s) < REMATCH_S || !rival->point->standing.passed ||
-        rival->setting == (*winner)->setting ||
+        search_time_left(s) < REMATCH_S || !rival ||
         settings_serve_alike(s, rival->setting, s->settings.items[0]) ||
         rival->point->standing.score < (*winner)->point->standing.score + CLEAR_LEAD)
         return NULL;

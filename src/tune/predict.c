@@ -156,16 +156,24 @@ static plumb_error *predict(search *s, setting *at, const double *levels, const 
     return LIST_ADD(&s->pool, &at->forecasts, made);
 }
 
-/* 3 for the same setting, 2 with the same runners and threads, 1 with the same runners, else 0. */
-static int likeness(const search *s, const setting *a, const setting *b)
+typedef enum { UNLIKE, SAME_RUNNERS, SAME_THREADS, SAME_BUT_DELAYS, SAME_SETTING } likeness;
+
+static likeness likeness_of(const search *s, const setting *a, const setting *b)
 {
-    bool runners = true, threads = true;
+    likeness least = a == b                             ? SAME_SETTING
+                     : a->batch_index == b->batch_index ? SAME_BUT_DELAYS
+                                                        : SAME_THREADS;
     for (size_t i = 0; i < s->stage_count; i++) {
         const plumb_stage_config *x = &a->choices[i]->config, *y = &b->choices[i]->config;
-        runners &= !x->runner || strcmp(x->runner, y->runner) == 0;
-        threads &= x->threads == y->threads;
+        if (x->runner && strcmp(x->runner, y->runner) != 0)
+            return UNLIKE;
+        if (x->threads != y->threads)
+            least = SAME_RUNNERS;
+        if (x->instances != y->instances || x->max_batch_size != y->max_batch_size ||
+            a->choices[i]->variant != b->choices[i]->variant)
+            least = MIN(least, SAME_THREADS);
     }
-    return a == b ? 3 : runners ? 1 + threads : 0;
+    return least;
 }
 
 /* One slow request in a short trial says little of the tail, so with few requests p95 stands in. */
@@ -186,12 +194,12 @@ static void correct(const search *s, const setting *at, correction *out)
         for (size_t i = 0; i < s->trials.count; i++) {
             const trial *t = s->trials.items[i];
             const prediction *said = recall(s, t->setting, t->levels);
-            int near = likeness(s, at, t->setting);
+            int near = (int)likeness_of(s, at, t->setting);
             if (t->point->failure || t->point->overloaded || !said ||
                 said->each[index].overloaded || near < nearest)
                 continue;
             correction own = correction_of(t, &said->each[index], index);
-            count = near > nearest || near == 3 ? 1 : count + 1;
+            count = near > nearest || near == SAME_SETTING ? 1 : count + 1;
             sum = count == 1
                       ? own
                       : (correction){sum.throughput + own.throughput,
@@ -366,15 +374,8 @@ static plumb_error *has_twin(const planner *p, const plan *candidate, bool *out)
     *out = false;
     for (size_t k = 0; !*out && !candidate->setting->config && k < s->trials.count; k++) {
         setting *tried = s->trials.items[k]->setting;
-        bool is_twin = likeness(s, tried, candidate->setting) == 2 &&
-                       tried->batch_index == candidate->setting->batch_index;
+        bool is_twin = likeness_of(s, tried, candidate->setting) == SAME_BUT_DELAYS;
         plan other = {0};
-        for (size_t i = 0; i < s->stage_count; i++) {
-            const plumb_stage_config *x = &tried->choices[i]->config,
-                                     *y = &candidate->setting->choices[i]->config;
-            is_twin &= x->instances == y->instances && x->max_batch_size == y->max_batch_size &&
-                       tried->choices[i]->variant == candidate->setting->choices[i]->variant;
-        }
         if (is_twin)
             TRY(best_plan(p, tried, &other));
         other.standing.score += TIE;
@@ -435,33 +436,41 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
     return NULL;
 }
 
-/* The highest level on each ladder up to twice the trial's. False if that is no higher. */
-static bool double_load(const search *s, const trial *t, double *out)
+/* The highest level on each ladder up to so many times the trial's. False if that is no higher. */
+static bool scale_load(const search *s, const trial *t, double times, double *out)
 {
     bool is_higher = false;
     for (size_t i = 0; i < s->endpoint_count; i++) {
         const level_list *all = &s->endpoints[i].levels;
         out[i] = t->levels[i];
-        for (size_t k = 0; k < all->count && all->items[k] <= 2 * t->levels[i]; k++)
-            out[i] = all->items[k];
+        for (size_t k = 0; k < all->count && all->items[k] <= times * t->levels[i]; k++)
+            out[i] = fmax(out[i], all->items[k]);
         is_higher |= out[i] > t->levels[i] && s->endpoints[i].kind == LOAD_CLOSED;
     }
     return is_higher && !trial_lookup(s, t->setting, out);
 }
 
 /* The simulation knows little of what a request costs outside the model, which for a small one is
- * most. So while the budget has room for it, the load is doubled for as long as that helps. */
+ * most. So while the budget has room for it, the load is doubled for as long as that helps. A
+ * smaller step is worth its trial only where instances still wait for their next batch. */
 static plumb_error *raise_load(search *s, const trial *from, size_t most)
 {
-    double levels[s->endpoint_count];
+    double levels[s->endpoint_count], widest = 2;
     while (from && s->trials.count < most && search_time_left(s) > RESERVED_S + TRIAL_S &&
-           from->point->standing.passed &&
-           from->point->p95_ms.value * 2.2 < endpoints_budget_s(s) * 1e3 &&
-           double_load(s, from, levels)) {
+           from->point->standing.passed) {
+        double times =
+            fmin(widest, endpoints_budget_s(s) * 1e3 / (1.1 * from->point->p95_ms.value));
         trial *higher;
+        if (!scale_load(s, from, times, levels) ||
+            (times < 2 && !endpoints_can_idle(s, from->setting, from->levels)))
+            break;
         TRY(predict(s, from->setting, levels, &(const prediction *){NULL}));
         TRY(trial_make(s, from->setting, levels, false, &higher));
-        from = higher->point->standing.score > from->point->standing.score + HOPE ? higher : NULL;
+        if (higher->point->standing.passed)
+            from =
+                higher->point->standing.score > from->point->standing.score + HOPE ? higher : NULL;
+        else
+            widest = 0.99 * levels[0] / from->levels[0];
     }
     return NULL;
 }

@@ -117,6 +117,8 @@ double endpoint_fill(const endpoint_plan *ep, const setting *at);
 size_t endpoint_rows(const endpoint_plan *ep, const setting *at);
 /* The strictest limit on latency that any endpoint has, in seconds, or INFINITY. */
 double endpoints_budget_s(const search *s);
+/* Whether there are so few callers that an instance can finish before its next batch has come. */
+bool endpoints_can_idle(const search *s, const setting *at, const double *levels);
 
 /* store_keys.c */
 plumb_error *keys_of_machine(search *s);

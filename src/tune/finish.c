@@ -11,6 +11,7 @@ enum { MOST_ATTEMPTS = 6 };
 
 #define CLEAR_LEAD 0.03
 #define TRIAL_NOISE 0.12
+#define NEAR_BUDGET 0.9
 #define REMATCH_S 14 /* For the rival's second measurement, and then the default's. */
 
 /* One step down on each endpoint's ladder. False if they are all at the foot. */
@@ -39,7 +40,7 @@ static bool is_too_loaded(const search *s, const trial *t)
 }
 
 /* Callers who keep an instance from idling gain less than a trial's noise, but they do gain. So of
- * two loads on a setting that both pass, the lighter stands only if it is clearly ahead. */
+ * two loads on a setting, the fuller stands unless it is clearly behind or close to the budget. */
 static trial *fuller_load(const search *s, trial *of)
 {
     trial *found = of;
@@ -47,6 +48,7 @@ static trial *fuller_load(const search *s, trial *of)
         trial *t = s->trials.items[i];
         if (t->setting == of->setting && t->levels[0] > found->levels[0] && !t->is_refuted &&
             t->point->standing.passed && endpoints_can_idle(s, of->setting, found->levels) &&
+            t->point->p99_ms.value < NEAR_BUDGET * endpoints_budget_s(s) * 1e3 &&
             t->point->throughput.value > (1 - TRIAL_NOISE) * of->point->throughput.value)
             found = t;
     }

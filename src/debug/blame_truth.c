@@ -63,17 +63,12 @@ static plumb_error *run_trusted(hunt *h, const plumb_tensors *inputs, plumb_tens
     runner_registry registry = *h->s->registry;
     plumb_runner_options options = h->s->running;
     plumb_runner *runner;
-    runner_spec spec;
+    const char *spec;
     double began = clock_seconds();
     registry.kept = &h->kept;
     options.observer = &h->s->loop.progress;
-    TRY(spec_parse(&h->sample, h->specs[TRUSTED], &spec));
-    /* Packing the weights takes longer than the one run that it would speed up. */
-    if (strcmp(spec.name, "onnxrt") == 0)
-        TRY(spec_add_default(&h->sample, &spec, "session.disable_prepacking", "1"));
-    const char *text = spec_text(&h->sample, &spec);
-    TRY(text ? runner_open_in(&h->sample, &registry, text, h->marked, &options, &runner)
-             : error_no_memory());
+    TRY(spec_for_one_run(&h->sample, h->specs[TRUSTED], &spec));
+    TRY(runner_open_in(&h->sample, &registry, spec, h->marked, &options, &runner));
     TRY(runner_run_once(&h->sample, runner, inputs, truth));
     TRY(search_note_runner(h->s, TRUSTED, h->specs[TRUSTED], runner));
     observe_log(h->s->observer, PLUMB_LOG_DETAIL, "The trusted runner gave %zu tensors in %.3f s",

@@ -133,6 +133,16 @@ plumb_error *spec_add_number(arena *pool, runner_spec *spec, const char *key, in
     return text ? spec_add_default(pool, spec, key, text) : error_no_memory();
 }
 
+plumb_error *spec_for_one_run(arena *pool, const char *text, const char **out)
+{
+    runner_spec spec;
+    TRY(spec_parse(pool, text, &spec));
+    if (strcmp(spec.name, "onnxrt") == 0)
+        TRY(spec_add_default(pool, &spec, "session.disable_prepacking", "1"));
+    *out = spec_text(pool, &spec);
+    return *out ? NULL : error_no_memory();
+}
+
 plumb_error *spec_require_any_model(arena *pool, const char *text)
 {
     runner_spec spec;

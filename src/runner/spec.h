@@ -31,6 +31,9 @@ void spec_add_shape(buffer *text, const char *name, int rank, const int64_t *dim
 const char *spec_get(const runner_spec *spec, const char *key);
 /* The text that spec_parse would read it from. NULL if memory ran out. */
 const char *spec_text(arena *pool, const runner_spec *spec);
+/* Has ONNX Runtime leave its weights unpacked: packing takes longer than the one run that it
+ * would speed up. */
+plumb_error *spec_for_one_run(arena *pool, const char *text, const char **out);
 /* Refuses a runner that answers the same whatever model it is given, and so would pass any.
  * NULL, the default runner, is fine. */
 plumb_error *spec_require_any_model(arena *pool, const char *text);

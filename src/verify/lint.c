@@ -49,8 +49,12 @@ static plumb_error *run_whole(lint_run *r)
     arena pool = {0};
     plumb_runner *runner;
     plumb_data *results;
+    const char *spec = r->spec;
+    /* A runner that optimizes is loaded just as it would be in production. */
+    if (strstr(spec, "opt=none"))
+        TRY(spec_for_one_run(&l->pool, spec, &spec));
     plumb_error *cause =
-        runner_open_in(&pool, r->registry, r->spec, l->model, &r->owner.options, &runner);
+        runner_open_in(&pool, r->registry, spec, l->model, &r->owner.options, &runner);
     /* Keys and libraries are read before the model, so such a fault is the command's. */
     bool request = cause && plumb_error_code(cause) != PLUMB_RUNTIME &&
                    plumb_error_code(cause) != PLUMB_CRASHED && l->options.runner;

@@ -1,5 +1,6 @@
 """What the benchmarks share: where things are, and how a command is timed."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -68,6 +69,22 @@ def alternate(runs: int, *jobs: Callable[[], float]) -> list[float]:
 
 def timer(tool: list[str], arguments: str, code: int = 0) -> Callable[[], float]:
     return lambda: measure("time", tool, arguments, code).seconds
+
+
+def remove(pattern: str) -> None:
+    for path in WORK.glob(pattern):
+        path.unlink()
+
+
+def fresh_timer(tool: list[str], arguments: str, made: str, code: int = 0) -> Callable[[], float]:
+    """No run pays for removing the last one's files, or for writing them to the disk."""
+
+    def job() -> float:
+        remove(made)
+        os.sync()
+        return measure("time", tool, arguments, code).seconds
+
+    return job
 
 
 def show(name: str, figures: Figures) -> None:

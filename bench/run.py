@@ -5,7 +5,6 @@ Usage: run.py [NAME...]
 
 import os
 import sys
-from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -25,6 +24,7 @@ from harness import (
     Figures,
     Ratio,
     alternate,
+    fresh_timer,
     measure,
     output_of,
     peak_of,
@@ -141,17 +141,6 @@ def peer(name: str) -> list[str]:
 
 def nodes_in(name: str) -> int:
     return len(onnx.load(WORK / name).graph.node)
-
-
-def fresh_timer(tool: list[str], arguments: str, target: str) -> Callable[[], float]:
-    """No tool pays for removing the last run's file, or for writing it to the disk."""
-
-    def job() -> float:
-        (WORK / target).unlink(missing_ok=True)
-        os.sync()
-        return measure("time", tool, arguments).seconds
-
-    return job
 
 
 def fold() -> list[Ratio]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import growing
 import numpy as np
 import onnx
-from harness import PLUMB, WORK, Figures, Ratio, alternate, measure, timer
+from harness import PLUMB, WORK, Figures, Ratio, alternate, fresh_timer, measure, remove, timer
 
 # At ten times the size. A square would be 100; sorting and caches that no longer hold all add some.
 MOST_TIME, MOST_MEMORY = 16, 12
@@ -67,20 +67,15 @@ def growth(title: str, small: Figures, large: Figures) -> Growth:
     return large.seconds / small.seconds, large.peak / small.peak
 
 
-def remove_outputs() -> None:
-    for path in WORK.glob("out.*"):
-        path.unlink()
-
-
 def race(title: str, commands: dict[str, str], runs: int = 3) -> Iterator[Growth]:
     """Each command on the files named `small` and `large`."""
     for name, command in commands.items():
         code = int(name == "blame")
         lines = [command.format(size) for size in ("small", "large")]
-        seconds = alternate(runs, *(timer(PLUMB, line, code) for line in lines))
-        remove_outputs()
+        seconds = alternate(runs, *(fresh_timer(PLUMB, line, "out.*", code) for line in lines))
+        remove("out.*")
         peaks = [measure("memory", PLUMB, line, code).peak for line in lines]
-        remove_outputs()
+        remove("out.*")
         yield growth(f"{title}, {name}", *map(Figures, seconds, peaks))
 
 
@@ -177,7 +172,9 @@ def scaling_weights() -> list[Ratio]:
     save_weights("small", 0.5e9)
     save_weights("large", 5e9)
     try:
+        copies = (fresh_timer(["cp"], f"{s}.data out.data", "out.*") for s in ("small", "large"))
+        print("  A plain copy takes {:.3f} s and {:.3f} s".format(*alternate(1, *copies)))
         return verdict([*race("5 GB", ON_WEIGHTS, runs=1)])
     finally:
-        for path in (*WORK.glob("*.data"), *WORK.glob("out.*")):
-            path.unlink()
+        remove("*.data")
+        remove("out.*")

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import median
+from threading import Timer
 from typing import Any
 
 import onnx
@@ -18,6 +19,7 @@ from hosting import HOST, free_ports
 
 PERF_ANALYZER = [str(ROOT / "scripts/perf-analyzer")]
 RUNS, AT_ONCE = 100, 10
+PATIENCE_S = 120
 Point = dict[str, Any]
 
 
@@ -48,15 +50,23 @@ def served(line: str) -> Iterator[dict[str, str]]:
         yield {"http": f"-u {HOST}:{http}", "grpc": f"-i grpc -u {HOST}:{grpc}"}
 
 
-def run(tool: list[str], line: str) -> tuple[str, float]:
+def run(tool: list[str], line: str, tries: int = 3) -> tuple[str, float]:
     """What it printed, and the CPU time that it took. A point that never settled counts too."""
     with (WORK / "last.log").open("w") as log:
         process = subprocess.Popen(
             [*tool, *line.split()], cwd=WORK, stdout=subprocess.PIPE, stderr=log, text=True
         )
     assert process.stdout
+    watch = Timer(PATIENCE_S, os.kill, (process.pid, signal.SIGKILL))
+    watch.daemon = True
+    watch.start()
     said = process.stdout.read()
-    usage = os.wait4(process.pid, 0)[2]
+    watch.cancel()
+    _, status, usage = os.wait4(process.pid, 0)
+    # With --async it now and then waits for ever, though every request has been answered.
+    if status == signal.SIGKILL and tool == PERF_ANALYZER and tries > 1:
+        print(f"  perf_analyzer did not end, and runs again: {line}")
+        return run(tool, line, tries - 1)
     if "Throughput:" not in said:
         raise SystemExit(f"`{tool[-1]} {line}` measured nothing; see {WORK}/last.log\n{said}")
     return said, usage.ru_utime + usage.ru_stime

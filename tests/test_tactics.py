@@ -45,6 +45,17 @@ def test_each_replay_times_nothing_and_gives_the_same_bits(plumb):
     assert len(outputs) > 1
 
 
+def test_onednns_plain_loops_are_no_candidates_beside_its_kernels(plumb):
+    model(
+        "(float[1,16,9,9] x) => (y) { a = Conv<pads=[1,1,1,1]>(x, w)  y = Add(a, x) }",
+        w=normal(16, 16, 3, 3) / 12,
+    )
+    plumb("debug build model.onnx --art-dir all")
+    names = {a["name"] for p in Path("all/good").iterdir() for a in read(p)["replay"].values()}
+    assert any("oneDNN" in name for name in names)
+    assert not [name for name in names if "ref:" in name]
+
+
 @pytest.mark.parametrize("form", ["pair", "triple", "no format", "marker"])
 def test_the_older_forms_replay_too(plumb, form):
     plumb("run model.onnx --cpu --save-tactics new.json")

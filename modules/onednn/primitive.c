@@ -42,10 +42,11 @@ static int64_t number_of(const problem *p, plumb_layout in, plumb_layout out)
     return (int64_t)(hash % 10000000) * 100 + (int64_t)in * 10 + out;
 }
 
-/* Its plain loops take a thousand times as long as the others. */
+/* Its plain loops take hundreds of times as long as the others, so timing them would be most of a
+ * build. They also hide inside wrappers, as in jit_uni_ncsp:conv+ref:any. */
 static bool is_slow(const char *name)
 {
-    return strncmp(name, "ref", 3) == 0;
+    return strncmp(name, "ref", 3) == 0 || strstr(name, "+ref");
 }
 
 /* Its other int8 kernels saturate at 16 bits or halve the weights, on any CPU. */

@@ -227,8 +227,10 @@ def test_the_package(caplog):
         assert "<img" not in page
     with pytest.raises(package.Error) as caught:
         package.run(*ODD, ["onnxrt"])
-    assert_plain(str(caught.value) + caplog.text)
-    assert "owned" in caplog.text and "\n[I] PASSED" not in caplog.text
+    # The messages alone: once Ray has started, the handler has its format, with a tab in it.
+    logged = "\n".join(caplog.messages)
+    assert_plain(str(caught.value) + logged)
+    assert "owned" in logged and "\n[I] PASSED" not in logged
 
 
 def test_a_zero_byte_in_a_name_is_refused(plumb):

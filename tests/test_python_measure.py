@@ -208,7 +208,9 @@ class Elsewhere:
 def test_workers_measure_side_by_side_and_find_the_known_best():
     paced()
     far, told = Elsewhere(3), []
-    options = SMALL | {"runners": [SLOW, "paced:wrong_from=1"], "mode": "brute", "concurrency": 8}
+    # With fewer callers than two batches, they can fall into two groups that never fill one.
+    options = SMALL | {"runners": [SLOW, "paced:wrong_from=1"], "mode": "brute", "concurrency": 24}
+    options["duration_seconds"] = 0.3
     study = plumb.tune("models", workers=far.workers, on_point=told.append, **options)
     assert choice(study) == (SLOW, 1, 8) and study.best.confirms and study.searches[0].gain.low > 1
     assert "'y' is off by up to 1" in study.rejected[0][1]

@@ -22,9 +22,8 @@ def misreport(point, speed):
 
 def tune(run, **options):
     workers = plumb.Workers(plumb.Machine.here(), lambda tasks: list(map(run, tasks)))
-    return plumb.tune(
-        "models", workers=workers, run_config_search_max_model_batch_size=1, **options
-    )
+    options = {"run_config_search_max_model_batch_size": 1} | options
+    return plumb.tune("models", workers=workers, **options)
 
 
 def winner(runner, probe_speed, first_trial_speed=1):
@@ -85,3 +84,26 @@ def test_an_instance_that_can_idle_gets_more_callers_though_noise_hides_the_gain
         run_config_search_max_instance_count=2,
     )
     assert study.best.confirms and study.best.concurrency == 3
+
+
+def test_a_batch_that_the_callers_can_fill_is_tried_before_a_larger_one_that_seems_as_good():
+    """The probe is scripted. By it, batches of 8 and 4 in turn beat those of 4 by a few percent."""
+
+    def run(task):
+        reply = json.loads(task.run())
+        for power, cost in enumerate(reply.get("curve.costs") or []):
+            cost["alone_s"] = cost["crowded_s"] = 0.006 + 0.005 * 2**power
+        return json.dumps(reply)
+
+    paced(runner="paced:us=6000,row_us=5000")
+    study = tune(
+        run,
+        runners=["paced:us=6000,row_us=5000"],
+        duration_seconds=0.2,
+        concurrency=14,
+        run_config_search_max_model_batch_size=8,
+        run_config_search_min_instance_count=2,
+        run_config_search_max_instance_count=2,
+    )
+    tried = [p.config.stage for p in study.points]
+    assert next(s.max_batch_size for s in tried if s.instances == 2) == 4

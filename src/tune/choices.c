@@ -4,12 +4,7 @@
 #include "base/parallel.h"
 #include "tune/search.h"
 
-enum {
-
-    USUAL_MOST_INSTANCES = 5,
-    PREDICTED_ON_GPU = 3,
-    USUAL_DELAY_US = 1000
-};
+enum { USUAL_MOST_INSTANCES = 5, PREDICTED_ON_GPU = 3, USUAL_DELAY_US = 1000 };
 
 static bool is_same(const stage_choice *a, const stage_choice *b)
 {

@@ -243,7 +243,6 @@ static plumb_error *rate(const planner *p, setting *at, const double *levels, co
                          plan *out)
 {
     const search *s = p->search;
-
     const prediction *said;
     TRY(predict(p->search, at, levels, &said));
     *out = (plan){at, said->levels};
@@ -397,11 +396,23 @@ static plumb_error *standing_of_best(const planner *p, plumb_standing *out)
     return NULL;
 }
 
+/* A new setting whose callers cannot fill its batches gains little over a smaller one, and its
+ * engine is built for a size that it seldom runs. So it waits for those that come near it. */
+static plumb_standing priority_of(const search *s, const plan *of)
+{
+    plumb_standing priority = of->standing;
+    for (size_t i = 0; !of->setting->config && i < s->endpoint_count; i++)
+        if (s->endpoints[i].kind == LOAD_CLOSED &&
+            of->levels[i] < endpoint_fill(&s->endpoints[i], of->setting))
+            priority.score = of->standing.score - HOPE;
+    return priority;
+}
+
 /* *out has no setting if nothing is worth a trial. *is_cut: something would be, given the time. */
 static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool *is_cut)
 {
     search *s = p->search;
-    plumb_standing bar;
+    plumb_standing bar, first = {0};
     double soonest = INFINITY;
     TRY(standing_of_best(p, &bar));
     /* Where nothing may pass, the nearest is still worth knowing. */
@@ -420,18 +431,20 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
         if (!setting_is_legal(s, at))
             continue;
         TRY(best_plan(p, at, &found));
-        plumb_standing hoped = found.standing;
+        plumb_standing hoped = found.standing, priority = priority_of(s, &found);
         hoped.score += at->config ? -TIE : loading_s(s, at) + SPARE_S <= room ? FAINT_HOPE : HOPE;
         hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - HOPE, 0);
         if (trial_lookup(s, at, found.levels) || plumb_standing_compare(&hoped, &bar) <= 0 ||
-            (out->setting && plumb_standing_compare(&found.standing, &out->standing) <= 0))
+            (out->setting && plumb_standing_compare(&priority, &first) <= 0))
             continue;
         TRY(has_twin(p, &found, &is_twin));
-        if (!is_twin && loading_s(s, at) <= room)
+        if (!is_twin && loading_s(s, at) <= room) {
             *out = found;
-        else
+            first = priority;
+        } else {
             *is_cut |= !is_twin && found.standing.passed &&
                        (!bar.passed || found.standing.score > bar.score + HOPE);
+        }
     }
     return NULL;
 }
@@ -494,7 +507,6 @@ static plumb_error *measure_default(const planner *p)
 plumb_error *search_by_prediction(search *s)
 {
     planner p = {s};
-
     TRY(narrow_goals(&p));
     TRY(measure_default(&p));
     for (size_t i = 0; i < batch_index_count(s); i++)

@@ -1,6 +1,7 @@
 """Lower precision, as plain ONNX."""
 
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -135,6 +136,20 @@ def test_calibration_methods_treat_an_outlier_as_they_should(plumb, method, low,
     np.savez("b.npz", x=x[10000:])
     plumb(f"{INT8} --load-inputs b.npz a.npz --calibration {method}")
     assert low - 1e-4 <= weights_in("out.onnx")["x_scale"] * 127 <= high
+
+
+def test_each_of_hundreds_of_tensors_gets_its_own_scale(plumb):
+    """So many leave the runner in sequences, and one has the name that the first would get."""
+    names = ["x", "calibrated_0", *(f"t{i}" for i in range(598)), "y"]
+    nodes = " ".join(f"{after} = MatMul({before}, w)" for before, after in pairwise(names))
+    model(f"(float[1,2] x) => (float[1,2] y) {{ {nodes} }}", w=1.01 * np.eye(2, dtype="f4"))
+    np.savez("in.npz", x=f32([127, -127]))
+    plumb(f"{INT8} --load-inputs in.npz")
+    found = weights_in("out.onnx")
+    scales = [found[f"{name}_scale"] for name in names[:-1]]
+    np.testing.assert_allclose(scales, 1.01 ** np.arange(600), 1e-4)
+    np.savez("in.npz", x=f32([3.4e38 / 1.01**99.5, 0]))
+    plumb.refuses(f"{INT8} --load-inputs in.npz", "tensor 't98'")
 
 
 def test_the_cache_stands_in_for_the_inputs(plumb):

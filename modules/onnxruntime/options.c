@@ -34,7 +34,7 @@ static plumb_error *apply_key(const ort_runtime *runtime, OrtSessionOptions *ses
                               plumb_option option, ort_providers *providers)
 {
     const char *key = option.key, *value = option.value;
-    bool arena;
+    bool is_on;
     if (strcmp(key, "providers") == 0) {
         providers->names = value;
         return NULL;
@@ -46,18 +46,23 @@ static plumb_error *apply_key(const ort_runtime *runtime, OrtSessionOptions *ses
     if (strcmp(key, "opt") == 0)
         return set_level(runtime, session, value);
     if (strcmp(key, "arena") == 0) {
-        TRY(read_switch(runtime, option, &arena));
-        return arena ? ORT(runtime, EnableCpuMemArena, session)
+        TRY(read_switch(runtime, option, &is_on));
+        return is_on ? ORT(runtime, EnableCpuMemArena, session)
                      : ORT(runtime, DisableCpuMemArena, session);
+    }
+    if (strcmp(key, "mem_pattern") == 0) {
+        TRY(read_switch(runtime, option, &is_on));
+        return is_on ? ORT(runtime, EnableMemPattern, session)
+                     : ORT(runtime, DisableMemPattern, session);
     }
     if (strcmp(key, "custom_ops") == 0)
         return ORT(runtime, RegisterCustomOpsLibrary_V2, session, value);
     if (strchr(key, '.'))
         return ORT(runtime, AddSessionConfigEntry, session, key, value);
     return runtime->host->error(PLUMB_INVALID,
-                                "there is no key '%s'; use opt, arena, providers, provider.OPTION, "
-                                "tf32, custom_ops, threads, "
-                                "library, model, or a session setting with a dot in its name",
+                                "there is no key '%s'; use opt, arena, mem_pattern, providers, "
+                                "provider.OPTION, tf32, custom_ops, threads, library, model, or a "
+                                "session setting with a dot in its name",
                                 key);
 }
 

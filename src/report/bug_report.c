@@ -22,6 +22,7 @@ static const char onnxruntime_function[] =
     "    options = ort.SessionOptions()\n"
     "    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, \"ORT_\" + level)\n"
     "    options.intra_op_num_threads = int(KEYS.get(\"threads\", 0))\n"
+    "    options.enable_mem_pattern = KEYS.get(\"mem_pattern\") != \"0\"\n"
     "    if \"custom_ops\" in KEYS:\n"
     "        options.register_custom_ops_library(KEYS[\"custom_ops\"])\n"
     "    own = {key[9:]: value for key, value in KEYS.items() if key.startswith(\"provider.\")}\n"

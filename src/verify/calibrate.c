@@ -8,11 +8,12 @@
 
 #include "base/text.h"
 #include "format/calibration.h"
+#include "passes/edit.h"
 #include "passes/passes.h"
 #include "verify/feed.h"
 #include "verify/stopped.h"
 
-enum { BINS = 2048, LEVELS = 128 };
+enum { BINS = 2048, LEVELS = 128, MOST_OUTPUTS = 512, BUNDLE = 64 };
 
 static const char *const methods[] = {"max", "percentile", "entropy"};
 
@@ -55,13 +56,14 @@ static plumb_error *take_tensor(const plumb_tensor *tensor, bool second_pass, ma
 }
 
 static plumb_error *take_iteration(plumb_runner *runner, const plumb_tensors *inputs,
-                                   plumb_names names, bool second_pass, magnitudes *all)
+                                   plumb_names names, plumb_names as_given, bool second_pass,
+                                   magnitudes *all)
 {
     arena pool = {0};
     plumb_tensors *outputs;
     plumb_error *err = runner_run_once(&pool, runner, inputs, &outputs);
     for (size_t i = 0; i < names.count && !err; i++) {
-        const plumb_tensor *tensor = plumb_tensors_find(outputs, names.items[i]);
+        const plumb_tensor *tensor = plumb_tensors_find(outputs, as_given.items[i]);
         err = tensor ? take_tensor(tensor, second_pass, &all[i])
                      : error_invalid("the runner did not give it");
         err = plumb_error_wrap(err, "tensor '%s'", names.items[i]);
@@ -121,12 +123,48 @@ static size_t entropy_bins(const magnitudes *m)
 
 static plumb_error *open_runner(calibrator *c, const plumb_model *model, plumb_runner **out)
 {
-    plumb_error *err = runner_open_in(&c->pool, c->registry, "onnxrt:opt=none", model,
+    plumb_error *err = runner_open_in(&c->pool, c->registry, "onnxrt:opt=none,mem_pattern=0", model,
                                       c->options.runner_options, out);
     if (!err || error_ends_check(err))
         return err;
     plumb_error_free(err);
     return runner_open_in(&c->pool, c->registry, "ref", model, c->options.runner_options, out);
+}
+
+static plumb_error *add_bundle(editor *e, arena *pool, plumb_names names, name_list *bundles,
+                               name_list *as_given)
+{
+    op_slot *parts[BUNDLE], *bundle;
+    const char *base = arena_printf(&e->pool, "calibrated_%zu", bundles->count);
+    TRY(base ? editor_slot(e, e->program->main, base, "", &bundle) : error_no_memory());
+    for (size_t i = 0; i < names.count; i++) {
+        const char *part = arena_printf(pool, "%s[%zu]", bundle->name, i);
+        TRY(part ? LIST_ADD(pool, as_given, part) : error_no_memory());
+        TRY(editor_find(e, names.items[i], &parts[i]));
+    }
+    TRY(editor_step(e, e->program->main, "SequenceConstruct", parts, names.count, bundle,
+                    &(op_step *){NULL}));
+    const char *name = arena_string(pool, bundle->name);
+    return name ? LIST_ADD(pool, bundles, name) : error_no_memory();
+}
+
+/* ONNX Runtime's time grows with the square of a model's outputs, so many tensors leave it in
+ * sequences, at the cost of a copy. *as_given has their names among a run's outputs. */
+static plumb_error *mark_tensors(editor *e, arena *pool, plumb_model *model, plumb_names names,
+                                 plumb_names *as_given)
+{
+    plumb_marks marks = {sizeof marks, .names = *as_given = names};
+    name_list bundles = {0}, parts = {0};
+    if (names.count > MOST_OUTPUTS) {
+        TRY(editor_open(e, model));
+        for (size_t i = 0; i < names.count; i += BUNDLE)
+            TRY(add_bundle(e, pool, (plumb_names){names.items + i, MIN(names.count - i, BUNDLE)},
+                           &bundles, &parts));
+        TRY(editor_commit(e, false));
+        marks.names = names_of(&bundles);
+        *as_given = names_of(&parts);
+    }
+    return plumb_model_mark_outputs(model, &marks);
 }
 
 static plumb_error *measure(calibrator *c, const plumb_model *model, plumb_names names,
@@ -136,9 +174,13 @@ static plumb_error *measure(calibrator *c, const plumb_model *model, plumb_names
     plumb_model *marked;
     plumb_runner *runner;
     plumb_data *inputs;
+    plumb_names as_given;
     magnitudes *all;
+    editor e = {0};
     TRY(model_copy_in(&c->pool, model, &marked));
-    TRY(plumb_model_mark_outputs(marked, &(plumb_marks){sizeof(plumb_marks), .names = names}));
+    plumb_error *err = mark_tensors(&e, &c->pool, marked, names, &as_given);
+    arena_free(&e.pool);
+    TRY(err);
     TRY(inputs_fit_in(&c->pool, marked, o->inputs, o->observer, &inputs));
     TRY(ARENA_NEW(&c->pool, all, names.count));
     TRY(open_runner(c, marked, &runner));
@@ -146,7 +188,7 @@ static plumb_error *measure(calibrator *c, const plumb_model *model, plumb_names
     for (size_t i = 0; i < total; i++) {
         observe_progress(o->observer, "Calibrating", i, total);
         TRY(plumb_error_wrap(take_iteration(runner, plumb_data_iteration(inputs, 0, i % count),
-                                            names, i >= count, all),
+                                            names, as_given, i >= count, all),
                              "iteration %zu", i % count));
     }
     for (size_t i = 0; i < names.count; i++) {

@@ -11,7 +11,7 @@ from pathlib import Path
 import growing
 import numpy as np
 import onnx
-from harness import PLUMB, WORK, Figures, Ratio, alternate, fresh_timer, measure, remove, timer
+from harness import PLUMB, WORK, Figures, Ratio, alternate, fresh_timer, measure, remove
 
 # At ten times the size. A square would be 100; sorting and caches that no longer hold all add some.
 MOST_TIME, MOST_MEMORY = 16, 12
@@ -133,7 +133,8 @@ def on_chain() -> Iterator[Ratio]:
         ("the reference", "run {}.onnx --ref"),
         ("lint", "check lint {}.onnx --ref"),
     ):
-        small, large = alternate(9, *(timer(PLUMB, line.format(s)) for s in ("small", "large")))
+        timers = (fresh_timer(PLUMB, line.format(s), "out.*") for s in ("small", "large"))
+        small, large = alternate(9, *timers)
         print(f"  {name}: {small:.3f} s and {large:.3f} s")
         yield Ratio(f"times the time for {name}", large / small, 12, at_most=True)
 

@@ -191,6 +191,15 @@ def test_a_lower_precision_is_tried_only_if_asked_and_must_pass(release):
     assert "precision=fp16" in left_out["what"] and "fails the comparison" in left_out["why"]
 
 
+def test_a_precision_that_a_later_key_takes_back_earns_no_wider_tolerance(release):
+    paced()
+    Path("data.json").write_text(json.dumps({"data": [{"x": [256, 300, 400]}]}))
+    flags = "--input-data data.json --run-config-search-disable -c 1 --runner paced:wrong_from=1"
+    assert not tune(release, f"{flags},precision=bf16")["rejected"]
+    (left_out,) = tune(release, f"{flags},precision=bf16,precision=fp32")["rejected"]
+    assert "fails the comparison" in left_out["why"]
+
+
 def test_bad_input_is_refused_before_anything_is_measured(plumb):
     paced()
     Path("c.yaml").write_text("model_repository: models\nlatency_budgit: 5\n")

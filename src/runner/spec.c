@@ -98,6 +98,12 @@ const char *spec_get(const runner_spec *spec, const char *key)
     return NULL;
 }
 
+bool spec_says(const runner_spec *spec, const char *key, const char *value)
+{
+    const char *own = spec_get(spec, key);
+    return own && strcmp(own, value) == 0;
+}
+
 const char *spec_text(arena *pool, const runner_spec *spec)
 {
     buffer text = {0};

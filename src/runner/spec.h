@@ -29,6 +29,7 @@ void spec_add_shape(buffer *text, const char *name, int rank, const int64_t *dim
 
 /* The last value of a key, or NULL. */
 const char *spec_get(const runner_spec *spec, const char *key);
+bool spec_says(const runner_spec *spec, const char *key, const char *value);
 /* The text that spec_parse would read it from. NULL if memory ran out. */
 const char *spec_text(arena *pool, const runner_spec *spec);
 /* Has ONNX Runtime leave its weights unpacked: packing takes longer than the one run that it

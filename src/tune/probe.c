@@ -45,12 +45,19 @@ static plumb_error *runs_on_gpu(const prober *p, const char *runner, bool *out)
     return NULL;
 }
 
-plumb_dtype lowering_of(const char *spec)
+plumb_error *note_lowering(arena *pool, const char *runner, plumb_dtype *lowest)
 {
-    if (spec && (strstr(spec, "precision=bf16") || strstr(spec, "HINT=bf16")))
-        return PLUMB_BFLOAT16;
-    return spec && (strstr(spec, "precision=fp16") || strstr(spec, "tf32=1")) ? PLUMB_FLOAT16
-                                                                              : PLUMB_UNDEFINED;
+    runner_spec spec;
+    if (!runner)
+        return NULL;
+    TRY(spec_parse(pool, runner, &spec));
+    if (spec_says(&spec, "precision", "bf16") ||
+        spec_says(&spec, "INFERENCE_PRECISION_HINT", "bf16"))
+        *lowest = PLUMB_BFLOAT16;
+    else if (!*lowest && (spec_says(&spec, "precision", "fp16") || spec_says(&spec, "tf32", "1") ||
+                          spec_says(&spec, "provider.use_tf32", "1")))
+        *lowest = PLUMB_FLOAT16;
+    return NULL;
 }
 
 const cost_curve *curve_of(const stage_plan *plan, const plumb_stage_config *config)
@@ -149,10 +156,11 @@ static plumb_error *compare(prober *p, arena *pool, const char *runner)
     const plumb_criteria *criteria = p->search->endpoints->settings.requests.criteria;
     plumb_data *answers;
     buffer fault = {0};
+    plumb_dtype lowest = PLUMB_UNDEFINED;
     TRY(find_truth(p));
+    TRY(note_lowering(pool, runner, &lowest));
     if (!criteria)
-        TRY(expect_criteria(pool, &p->samples.outputs, p->plan->stage->graph, lowering_of(runner),
-                            &criteria));
+        TRY(expect_criteria(pool, &p->samples.outputs, p->plan->stage->graph, lowest, &criteria));
     TRY(data_load_in(pool, p->outputs, PLUMB_DATA_RESULTS, &answers));
     for (size_t i = 0; i < p->samples.outputs.count && !fault.size; i++)
         TRY(expect_compare(plumb_data_iteration(answers, 0, i), p->samples.outputs.items[i],
@@ -368,10 +376,13 @@ static plumb_error *add_runner(arena *pool, name_list *runners, const char *spec
                                plumb_dtype lowered_to)
 {
     buffer text = {0};
+    runner_spec parsed;
     /* As the server has it. */
     spec = strcmp(spec, "onnxrt") == 0 ? "onnxrt:arena=1" : spec;
     TRY(LIST_ADD(pool, runners, spec));
-    if (!lowered_to || !runner_builds(spec) || strstr(spec, "precision="))
+    TRY(spec_parse(pool, spec, &parsed));
+    if (!lowered_to || !runner_builds(spec) || spec_get(&parsed, "precision") ||
+        spec_get(&parsed, "layer_precision"))
         return NULL;
     buffer_puts(&text, spec);
     spec_text_add(&text, "precision", lowered_to == PLUMB_FLOAT16 ? "fp16" : "bf16");

@@ -133,8 +133,9 @@ plumb_error *key_of_trial(search *s, const setting *at, const double *levels,
 plumb_error *probe_stages(search *s, bool for_costs);
 /* The nearest to a choice, or NULL. */
 const cost_curve *curve_of(const stage_plan *plan, const plumb_stage_config *config);
-/* The narrow type that a runner's keys ask for, or PLUMB_UNDEFINED. These two accept NULL. */
-plumb_dtype lowering_of(const char *spec);
+/* Sets *lowest to the type that a runner's keys ask for, if that is coarser. These two accept a
+ * NULL runner. */
+plumb_error *note_lowering(arena *pool, const char *runner, plumb_dtype *lowest);
 /* Whether it builds an engine from the model. */
 bool runner_builds(const char *spec);
 

@@ -96,15 +96,14 @@ static plumb_error *choose_point_options(const search *s, const trial *earlier, 
     return point_options_fill(&o, out);
 }
 
-static plumb_dtype lowering_in(const setting *at, const endpoint *e)
+static plumb_error *usual_criteria(search *s, const setting *at, const endpoint_plan *ep,
+                                   const plumb_criteria **out)
 {
+    const endpoint *e = ep->endpoint;
     plumb_dtype lowest = PLUMB_UNDEFINED;
-    for (size_t i = 0; i < e->route.count; i++) {
-        const stage_choice *choice = at->choices[e->route.items[i].stage];
-        lowest = MAX(lowest, lowering_of(choice->config.runner));
-    }
-
-    return lowest;
+    for (size_t i = 0; i < e->route.count; i++)
+        TRY(note_lowering(&s->pool, at->choices[e->route.items[i].stage]->config.runner, &lowest));
+    return expect_criteria(&s->pool, &ep->samples.outputs, e->graph, lowest, out);
 }
 
 /* Only the files that are handed over meet the batch check. */
@@ -126,8 +125,7 @@ static plumb_error *plan_load(search *s, const setting *at, const double *levels
         to->burst = bursts ? (size_t)fmin(2 * endpoint_fill(ep, at) + 1, MOST_OUT_AT_A_RATE) : 0;
         to->criteria = ep->samples.outputs.count ? to->requests.criteria : NULL;
         if (ep->samples.outputs.count && !to->criteria)
-            TRY(expect_criteria(&s->pool, &ep->samples.outputs, ep->endpoint->graph,
-                                lowering_in(at, ep->endpoint), &to->criteria));
+            TRY(usual_criteria(s, at, ep, &to->criteria));
     }
     return NULL;
 }

@@ -50,8 +50,10 @@ static plumb_error *run_whole(lint_run *r)
     plumb_runner *runner;
     plumb_data *results;
     const char *spec = r->spec;
+    runner_spec parsed;
+    TRY(spec_parse(&l->pool, spec, &parsed));
     /* A runner that optimizes is loaded just as it would be in production. */
-    if (strstr(spec, "opt=none"))
+    if (spec_says(&parsed, "opt", "none"))
         TRY(spec_for_one_run(&l->pool, spec, &spec));
     plumb_error *cause =
         runner_open_in(&pool, r->registry, spec, l->model, &r->owner.options, &runner);

@@ -65,8 +65,7 @@ static void warn_of_fallback(const run_job *j, const job_runner *entry)
 
 static bool is_given_float16(const job_runner *entry)
 {
-    const char *precision = spec_get(&entry->spec, "precision");
-    return entry->lowered_to == PLUMB_FLOAT16 || (precision && strcmp(precision, "fp16") == 0);
+    return entry->lowered_to == PLUMB_FLOAT16 || spec_says(&entry->spec, "precision", "fp16");
 }
 
 static void note_hidden_overflow(const run_job *j)

@@ -187,8 +187,9 @@ def test_a_lower_precision_is_tried_only_if_asked_and_must_pass(release):
     model(graph + "a = Add(x, big) y = Sub(a, big) }")
     line = "tune model.onnx --cpu -d 0.1 --run-config-search-disable -c 1"
     assert not release.report(line)["rejected"]
-    (left_out,) = release.report(f"{line} --fp16")["rejected"]
-    assert "precision=fp16" in left_out["what"] and "fails the comparison" in left_out["why"]
+    for spelled in (line, line.replace("--cpu", "--runner CPU")):
+        (left_out,) = release.report(f"{spelled} --fp16")["rejected"]
+        assert "precision=fp16" in left_out["what"] and "fails the comparison" in left_out["why"]
 
 
 def test_a_precision_that_a_later_key_takes_back_earns_no_wider_tolerance(release):

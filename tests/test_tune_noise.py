@@ -27,18 +27,20 @@ def tune(run, **options):
 
 
 def winner(runner, probe_speed, first_trial_speed=1):
-    """The winning runner, where the given one at first seems so many times as fast as it is."""
+    """The winning runner, where the given one at first seems so many times as fast as it is.
+
+    All else is reported at its nominal pace, so that this machine's own drift plays no part."""
     spells = [first_trial_speed]
 
     def run(task):
         reply = json.loads(task.run())
-        kind = json.loads(task.order)["kind"] if runner in task.order else None
-        if kind == "probe":
-            for cost in reply["curve.costs"]:
-                cost["alone_s"] /= probe_speed
-                cost["crowded_s"] /= probe_speed
-        if kind == "trial" and spells:
-            misreport(reply["point"], spells.pop())
+        own = next((each for each in (FAST, SLOWER) if each in task.order), DEFAULT)
+        seconds = int(own.split("=")[1]) / 1e6
+        for cost in reply.get("curve.costs") or []:
+            cost["alone_s"] = cost["crowded_s"] = seconds / (probe_speed if own == runner else 1)
+        if point := reply.get("point"):
+            speed = spells.pop() if own == runner and spells else 1
+            misreport(point, speed / seconds / point["throughput"])
         return json.dumps(reply)
 
     paced(runner=DEFAULT)

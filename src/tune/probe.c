@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/ascii.h"
 #include "base/parallel.h"
 #include "runner/locate.h"
 #include "tune/search.h"
@@ -27,7 +28,8 @@ typedef struct {
 
 static bool is_named(const char *spec, const char *name)
 {
-    return spec && strcspn(spec, ":") == strlen(name) && span_starts(span_of(spec), name);
+    return spec && strcspn(spec, ":") == strlen(name) &&
+           !ascii_strncasecmp(spec, name, strlen(name));
 }
 
 bool runner_builds(const char *spec)
@@ -378,7 +380,7 @@ static plumb_error *add_runner(arena *pool, name_list *runners, const char *spec
     buffer text = {0};
     runner_spec parsed;
     /* As the server has it. */
-    spec = strcmp(spec, "onnxrt") == 0 ? "onnxrt:arena=1" : spec;
+    spec = ascii_strcasecmp(spec, "onnxrt") == 0 ? "onnxrt:arena=1" : spec;
     TRY(LIST_ADD(pool, runners, spec));
     TRY(spec_parse(pool, spec, &parsed));
     if (!lowered_to || !runner_builds(spec) || spec_get(&parsed, "precision") ||

@@ -26,15 +26,15 @@ def tune(run, **options):
     return plumb.tune("models", workers=workers, **options)
 
 
-def winner(runner, probe_speed, first_trial_speed=1):
-    """The winning runner, where the given one at first seems so many times as fast as it is.
+def search(runner, probe_speed, first_trial_speed=1, runners=(FAST, SLOWER), **options):
+    """The given runner at first seems so many times as fast as it is.
 
     All else is reported at its nominal pace, so that this machine's own drift plays no part."""
     spells = [first_trial_speed]
 
     def run(task):
         reply = json.loads(task.run())
-        own = next((each for each in (FAST, SLOWER) if each in task.order), DEFAULT)
+        own = next((each for each in runners if each in task.order), DEFAULT)
         seconds = int(own.split("=")[1]) / 1e6
         for cost in reply.get("curve.costs") or []:
             cost["alone_s"] = cost["crowded_s"] = seconds / (probe_speed if own == runner else 1)
@@ -46,21 +46,54 @@ def winner(runner, probe_speed, first_trial_speed=1):
     paced(runner=DEFAULT)
     study = tune(
         run,
-        runners=[FAST, SLOWER],
+        runners=list(runners),
         duration_seconds=0.4,
         concurrency=2,
         run_config_search_max_instance_count=1,
+        **options,
     )
     assert study.best.confirms
-    return study.config.stage.runner
+    return study
 
 
 def test_a_slow_spell_during_its_probe_does_not_rule_the_best_runner_out():
-    assert winner(FAST, probe_speed=0.71) == FAST
+    assert search(FAST, probe_speed=0.71).config.stage.runner == FAST
 
 
 def test_a_winner_that_was_lucky_loses_the_rematch():
-    assert winner(SLOWER, probe_speed=1.35, first_trial_speed=1.29) == FAST
+    assert search(SLOWER, probe_speed=1.35, first_trial_speed=1.29).config.stage.runner == FAST
+
+
+@pytest.mark.parametrize(("time_limit", "is_tried"), [(120, True), (25, False)])
+def test_what_is_forecast_a_little_behind_does_not_take_the_time_of_a_rematch(time_limit, is_tried):
+    runners = (FAST, "paced:us=20400", "paced:us=21000")
+    study = search(FAST, probe_speed=1, runners=runners, time_limit=time_limit)
+    assert (runners[2] in {point.config.stage.runner for point in study.points}) == is_tried
+
+
+@pytest.mark.parametrize(("time_limit", "count"), [(120, 2), (10, 1)])
+def test_a_default_that_misses_at_the_end_is_tried_again_only_if_there_is_time(time_limit, count):
+    has_won = []
+
+    def run(task):
+        reply = json.loads(task.run())
+        if (point := reply.get("point")) and FAST in task.order:
+            has_won.append(True)
+        elif point and has_won:
+            point["p95_ms"] = point["p99_ms"] = point["max_ms"] = 5000
+        return json.dumps(reply)
+
+    paced(runner=DEFAULT)
+    options = {"run_config_search_min_concurrency": 1, "run_config_search_max_concurrency": 2}
+    study = tune(
+        run,
+        runners=[FAST],
+        duration_seconds=0.4,
+        latency_budget=2000,
+        time_limit=time_limit,
+        **options,
+    )
+    assert sum(p.confirms and p.config.stage.runner == DEFAULT for p in study.points) == count
 
 
 def test_an_instance_that_can_idle_gets_more_callers_though_noise_hides_the_gain():

@@ -12,7 +12,7 @@ enum { MOST_ATTEMPTS = 6 };
 #define CLEAR_LEAD 0.03
 #define TRIAL_NOISE 0.12
 #define NEAR_BUDGET 0.9
-#define REMATCH_S 14 /* For the rival's second measurement, and then the default's. */
+#define TWO_MORE_S 14 /* For two of these longer measurements. */
 
 /* One step down on each endpoint's ladder. False if they are all at the foot. */
 static bool step_down(const search *s, const double *levels, double *out)
@@ -55,7 +55,8 @@ static trial *fuller_load(const search *s, trial *of)
     return found;
 }
 
-/* After one has failed, those that were as doubtful are likely to fail too. */
+/* After one has failed, those that were as doubtful are likely to fail too. Nor is a sole attempt
+ * spent on them. */
 static trial *next_to_confirm(const search *s, const setting *of, bool is_wary)
 {
     trial *next = trial_best(s, of);
@@ -93,7 +94,7 @@ static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, 
     const trial *missed = trial_best(s, of);
     *out = NULL;
     for (size_t attempt = 0; attempt < attempts; attempt++) {
-        trial *next = next_to_confirm(s, of, attempt > 0), *again;
+        trial *next = next_to_confirm(s, of, attempt > 0 || attempts == 1), *again;
         /* A lighter load on what has just missed may still beat the next best. */
         bool lightens =
             (attempt || !next) && is_too_loaded(s, missed) && step_down(s, missed->levels, lower);
@@ -133,7 +134,8 @@ static const plumb_point *nearest_of(const search *s, const setting *of)
 static plumb_error *confirm_default(search *s, trial **out)
 {
     size_t before = s->trials.count;
-    TRY(confirm_best(s, s->settings.items[0], before + 2 <= USUAL_TRIALS ? 2 : 1, out));
+    bool may_retry = before + 2 <= USUAL_TRIALS && search_time_left(s) >= TWO_MORE_S;
+    TRY(confirm_best(s, s->settings.items[0], may_retry ? 2 : 1, out));
     const trial *best = trial_best(s, s->settings.items[0]);
     if (s->trials.count == before && best)
         TRY(trial_make(s, best->setting, best->levels, true, out));
@@ -160,7 +162,7 @@ static plumb_error *rematch(search *s, trial **winner)
 {
     trial *rival = runner_up(s, *winner), *again;
     if (s->params->mode != SEARCH_PREDICT || s->trials.count + 2 > USUAL_TRIALS ||
-        search_time_left(s) < REMATCH_S || !rival ||
+        search_time_left(s) < TWO_MORE_S || !rival ||
         settings_serve_alike(s, rival->setting, s->settings.items[0]) ||
         rival->point->standing.score < (*winner)->point->standing.score + CLEAR_LEAD)
         return NULL;

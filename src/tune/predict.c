@@ -15,10 +15,11 @@ enum { LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
 #define HEADROOM 1.05 /* On latency, so that the budget holds on another day. */
 #define AMPLE 1.6     /* The same, for a load that is heavier than it seems to need. */
 #define TIE 0.01      /* A lighter load that comes this near is the better. */
-#define HOPE 0.08     /* A setting is tried if it is forecast to come this near to the best. */
+#define HOPE 0.08     /* A setting that is forecast to come this near to the best may beat it. */
 #define RESERVED_S 15 /* For the end. */
 /* A probe is so brief that a slow spell of the machine can cost it this much. So a setting that is
- * forecast to come this near is tried too, if that leaves SPARE_S beyond what is reserved. */
+ * forecast to come this near is tried too, if that leaves SPARE_S beyond what is reserved. Those
+ * seconds are for a rematch, and only one that is forecast to draw level may take them. */
 #define FAINT_HOPE 0.25
 #define SPARE_S 8
 #define TRIAL_S 2
@@ -432,7 +433,8 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
             continue;
         TRY(best_plan(p, at, &found));
         plumb_standing hoped = found.standing, priority = priority_of(s, &found);
-        hoped.score += at->config ? -TIE : loading_s(s, at) + SPARE_S <= room ? FAINT_HOPE : HOPE;
+        double hope = loading_s(s, at) + SPARE_S <= room ? FAINT_HOPE : may_wait ? HOPE : TIE;
+        hoped.score += at->config ? -TIE : hope;
         hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - HOPE, 0);
         if (trial_lookup(s, at, found.levels) || plumb_standing_compare(&hoped, &bar) <= 0 ||
             (out->setting && plumb_standing_compare(&priority, &first) <= 0))

@@ -32,6 +32,15 @@ def test_sigkill_at_any_write_leaves_files_whole_and_the_next_run_tidies_up(rele
     sweep_group(sweep, group, judge_kills(sweep))
 
 
+def test_a_kill_leaves_nothing_beside_a_new_file_though_it_is_never_saved_again(release):
+    sweep = furnished(release, WRITE, KILL)
+
+    def judge(outcome, clean):
+        assert not [path for path in outcome.files if ".plumb-" in path]
+
+    assert sweep.over("surgeon sanitize net.onnx -o new.onnx", judge)
+
+
 def test_a_tuning_that_is_killed_at_any_write_goes_on_and_tidies_up(release):
     sweep = tuning(release, WRITE, KILL)
 

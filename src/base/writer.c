@@ -322,9 +322,14 @@ plumb_error *writer_commit(writer *file)
     if (copy < 0 || close(copy) != 0)
         return error_errno("cannot write it");
     snprintf(self, sizeof self, "/proc/self/fd/%d", file->fd);
-    if (file->target == TO_UNNAMED && !name_temporarily(file, file->source ? file->source : self))
+    const char *source = file->source ? file->source : self;
+    /* A new file needs no temporary name, which SIGKILL could leave for good: one with the time in
+     * its name is never saved again. */
+    if (file->target == TO_UNNAMED &&
+        linkat(AT_FDCWD, source, AT_FDCWD, file->path, AT_SYMLINK_FOLLOW) != 0 &&
+        (errno != EEXIST || !name_temporarily(file, source)))
         return error_errno("cannot name it");
-    if (rename(file->temporary, file->path) != 0)
+    if (file->target == TO_TEMPORARY && rename(file->temporary, file->path) != 0)
         return error_errno("cannot put it in place");
     close(file->fd);
     file->fd = -1;

@@ -192,10 +192,10 @@ def test_an_index_out_of_range_names_its_node(device):
     device.refuses(f"run model.onnx {device.flag} --val-range [5,5]", "'lookup'", "index 5")
 
 
-def rewrite_record(old, new):
-    data = bytearray(Path("model.plumb").read_bytes().replace(old, new))
+def rewrite_record(old, new, path="model.plumb"):
+    data = bytearray(Path(path).read_bytes().replace(old, new))
     data[12:16] = struct.pack("<I", zlib.crc32(data[16:]))
-    Path("model.plumb").write_bytes(data)
+    Path(path).write_bytes(data)
 
 
 def test_a_damaged_engine_is_refused(plumb):

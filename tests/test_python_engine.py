@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from piping import PACKAGE, from_threads, plumb
 from support import DIGITS, SAMPLES, assert_same, layers_of, model, normal, runtime
+from test_engines import rewrite_record
 
 ROWS = {"min_shapes": {"x": (1, 8)}, "opt_shapes": {"x": (2, 8)}, "max_shapes": {"x": (6, 8)}}
 
@@ -102,11 +104,14 @@ def test_an_engine_stays_verified_only_as_it_was_built():
     skipped.save("skipped.plumb")
     build("flawed").save("model.plumb")
     assert plumb.load_engine("model.plumb").verified
+    # This machine may be of the sample's own kind.
+    shutil.copy(SAMPLES / "engine-1.plumb", "foreign.plumb")
+    rewrite_record(b"AMD EPYC", b"Some CPU", "foreign.plumb")
     for engine in (
         skipped,
         plumb.load_engine("skipped.plumb"),
         plumb.load_engine("model.plumb", device_options={"hasty": "none"}),
-        plumb.load_engine(SAMPLES / "engine-1.plumb"),
+        plumb.load_engine("foreign.plumb"),
         plumb.build("model.plumb", verify=False),
     ):
         assert not engine and not engine.verified and engine.report["verified"] is None

@@ -409,11 +409,17 @@ static plumb_standing priority_of(const search *s, const plan *of)
     return priority;
 }
 
+static bool goes_before(const search *s, const plan *a, const plan *b)
+{
+    plumb_standing first = priority_of(s, a), second = priority_of(s, b);
+    return plumb_standing_compare(&first, &second) > 0;
+}
+
 /* *out has no setting if nothing is worth a trial. *is_cut: something would be, given the time. */
 static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool *is_cut)
 {
     search *s = p->search;
-    plumb_standing bar, first = {0};
+    plumb_standing bar;
     double soonest = INFINITY;
     TRY(standing_of_best(p, &bar));
     /* Where nothing may pass, the nearest is still worth knowing. */
@@ -432,21 +438,19 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
         if (!setting_is_legal(s, at))
             continue;
         TRY(best_plan(p, at, &found));
-        plumb_standing hoped = found.standing, priority = priority_of(s, &found);
+        plumb_standing hoped = found.standing;
         double hope = loading_s(s, at) + SPARE_S <= room ? FAINT_HOPE : may_wait ? HOPE : TIE;
         hoped.score += at->config ? -TIE : hope;
         hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - HOPE, 0);
         if (trial_lookup(s, at, found.levels) || plumb_standing_compare(&hoped, &bar) <= 0 ||
-            (out->setting && plumb_standing_compare(&priority, &first) <= 0))
+            (out->setting && !goes_before(s, &found, out)))
             continue;
         TRY(has_twin(p, &found, &is_twin));
-        if (!is_twin && loading_s(s, at) <= room) {
+        if (!is_twin && loading_s(s, at) <= room)
             *out = found;
-            first = priority;
-        } else {
+        else
             *is_cut |= !is_twin && found.standing.passed &&
                        (!bar.passed || found.standing.score > bar.score + HOPE);
-        }
     }
     return NULL;
 }

@@ -20,7 +20,14 @@ def misreport(point, speed):
     point["throughput_interval"] = [end and end * speed for end in point["throughput_interval"]]
 
 
-def tune(run, **options):
+def tune(alter, **options):
+    """`alter` gets each worker's reply to change, and the order that it answers."""
+
+    def run(task):
+        reply = json.loads(task.run())
+        alter(reply, task.order)
+        return json.dumps(reply)
+
     workers = plumb.Workers(plumb.Machine.here(), lambda tasks: list(map(run, tasks)))
     options = {"run_config_search_max_model_batch_size": 1} | options
     return plumb.tune("models", workers=workers, **options)
@@ -32,20 +39,18 @@ def search(runner, probe_speed, first_trial_speed=1, runners=(FAST, SLOWER), **o
     All else is reported at its nominal pace, so that this machine's own drift plays no part."""
     spells = [first_trial_speed]
 
-    def run(task):
-        reply = json.loads(task.run())
-        own = next((each for each in runners if each in task.order), DEFAULT)
+    def alter(reply, order):
+        own = next((each for each in runners if each in order), DEFAULT)
         seconds = int(own.split("=")[1]) / 1e6
         for cost in reply.get("curve.costs") or []:
             cost["alone_s"] = cost["crowded_s"] = seconds / (probe_speed if own == runner else 1)
         if point := reply.get("point"):
             speed = spells.pop() if own == runner and spells else 1
             misreport(point, speed / seconds / point["throughput"])
-        return json.dumps(reply)
 
     paced(runner=DEFAULT)
     study = tune(
-        run,
+        alter,
         runners=list(runners),
         duration_seconds=0.4,
         concurrency=2,
@@ -75,18 +80,16 @@ def test_what_is_forecast_a_little_behind_does_not_take_the_time_of_a_rematch(ti
 def test_a_default_that_misses_at_the_end_is_tried_again_only_if_there_is_time(time_limit, count):
     has_won = []
 
-    def run(task):
-        reply = json.loads(task.run())
-        if (point := reply.get("point")) and FAST in task.order:
+    def alter(reply, order):
+        if (point := reply.get("point")) and FAST in order:
             has_won.append(True)
         elif point and has_won:
             point["p95_ms"] = point["p99_ms"] = point["max_ms"] = 5000
-        return json.dumps(reply)
 
     paced(runner=DEFAULT)
     options = {"run_config_search_min_concurrency": 1, "run_config_search_max_concurrency": 2}
     study = tune(
-        run,
+        alter,
         runners=[FAST],
         duration_seconds=0.4,
         latency_budget=2000,
@@ -99,19 +102,17 @@ def test_a_default_that_misses_at_the_end_is_tried_again_only_if_there_is_time(t
 def test_an_instance_that_can_idle_gets_more_callers_though_noise_hides_the_gain():
     """The tail of two callers leaves no room for four, and three seem to serve a little less."""
 
-    def run(task):
-        reply = json.loads(task.run())
+    def alter(reply, order):
         point = reply.get("point")
         has_both = point and point["throughput"] > 15
         if has_both and point["concurrency"] == 2:
             point["p95_ms"] = point["p99_ms"] = point["max_ms"] = 140
         if has_both and point["concurrency"] == 3:
             misreport(point, 0.95)
-        return json.dumps(reply)
 
     paced(runner="paced:us=100000")
     study = tune(
-        run,
+        alter,
         runners=["paced:us=100000"],
         duration_seconds=1,
         latency_budget=280,
@@ -124,15 +125,13 @@ def test_an_instance_that_can_idle_gets_more_callers_though_noise_hides_the_gain
 def test_a_batch_that_the_callers_can_fill_is_tried_before_a_larger_one_that_seems_as_good():
     """The probe is scripted. By it, batches of 8 and 4 in turn beat those of 4 by a few percent."""
 
-    def run(task):
-        reply = json.loads(task.run())
+    def alter(reply, order):
         for power, cost in enumerate(reply.get("curve.costs") or []):
             cost["alone_s"] = cost["crowded_s"] = 0.006 + 0.005 * 2**power
-        return json.dumps(reply)
 
     paced(runner="paced:us=6000,row_us=5000")
     study = tune(
-        run,
+        alter,
         runners=["paced:us=6000,row_us=5000"],
         duration_seconds=0.2,
         concurrency=14,

@@ -67,12 +67,12 @@ def growth(title: str, small: Figures, large: Figures) -> Growth:
     return large.seconds / small.seconds, large.peak / small.peak
 
 
-def race(title: str, commands: dict[str, str], runs: int = 3) -> Iterator[Growth]:
+def race(title: str, commands: dict[str, str]) -> Iterator[Growth]:
     """Each command on the files named `small` and `large`."""
     for name, command in commands.items():
         code = int(name == "blame")
         lines = [command.format(size) for size in ("small", "large")]
-        seconds = alternate(runs, *(fresh_timer(PLUMB, line, "out.*", code) for line in lines))
+        seconds = alternate(3, *(fresh_timer(PLUMB, line, "out.*", code) for line in lines))
         remove("out.*")
         peaks = [measure("memory", PLUMB, line, code).peak for line in lines]
         remove("out.*")
@@ -174,8 +174,8 @@ def scaling_weights() -> list[Ratio]:
     save_weights("large", 5e9)
     try:
         copies = (fresh_timer(["cp"], f"{s}.data out.data", "out.*") for s in ("small", "large"))
-        print("  A plain copy takes {:.3f} s and {:.3f} s".format(*alternate(1, *copies)))
-        return verdict([*race("5 GB", ON_WEIGHTS, runs=1)])
+        print("  A plain copy takes {:.3f} s and {:.3f} s".format(*alternate(3, *copies)))
+        return verdict([*race("5 GB", ON_WEIGHTS)])
     finally:
         remove("*.data")
         remove("out.*")

@@ -1,6 +1,7 @@
 """The default search on a machine whose speed drifts. Workers misreport what they have measured."""
 
 import json
+from itertools import takewhile
 
 import pytest
 from piping import plumb
@@ -141,3 +142,28 @@ def test_a_batch_that_the_callers_can_fill_is_tried_before_a_larger_one_that_see
     )
     tried = [p.config.stage for p in study.points]
     assert next(s.max_batch_size for s in tried if s.instances == 2) == 4
+
+
+def test_a_runner_whose_probe_was_slow_is_tried_before_more_batch_sizes_on_the_leader():
+    """Batches gain next to nothing here, so each size on the leader seems to beat the other."""
+    best, leader = "paced:us=0,row_us=10000", "paced:us=0,row_us=11000"
+
+    def alter(reply, order):
+        row_s = 0.01 if best in order else 0.011 if leader in order else 0.048
+        for power, cost in enumerate(reply.get("curve.costs") or []):
+            cost["alone_s"] = cost["crowded_s"] = (0.012 if best in order else row_s) * 2**power
+        if point := reply.get("point"):
+            misreport(point, 1 / row_s / point["throughput"])
+
+    paced(runner=DEFAULT)
+    study = tune(
+        alter,
+        runners=[best, leader],
+        duration_seconds=0.4,
+        concurrency=8,
+        run_config_search_max_model_batch_size=4,
+        run_config_search_max_instance_count=1,
+    )
+    before = takewhile(lambda s: s.runner != best, (p.config.stage for p in study.points))
+    assert len({s.max_batch_size for s in before if s.runner == leader}) == 1
+    assert study.config.stage.runner == best

@@ -22,6 +22,7 @@ enum { LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
  * seconds are for a rematch, and only one that is forecast to draw level may take them. */
 #define FAINT_HOPE 0.25
 #define SPARE_S 8
+#define DOUBT 0.2 /* What a probe may understate, until a trial has borne it out. */
 #define TRIAL_S 2
 /* The server's and the generator's own work on a request, where many come at once. */
 #define READING_S 8e-6
@@ -397,8 +398,17 @@ static plumb_error *standing_of_best(const planner *p, plumb_standing *out)
     return NULL;
 }
 
+static bool rests_on_probes_alone(const search *s, const setting *at)
+{
+    for (size_t k = 0; k < s->trials.count; k++)
+        if (likeness_of(s, at, s->trials.items[k]->setting) >= SAME_THREADS)
+            return false;
+    return true;
+}
+
 /* A new setting whose callers cannot fill its batches gains little over a smaller one, and its
- * engine is built for a size that it seldom runs. So it waits for those that come near it. */
+ * engine is built for a size that it seldom runs. So it waits for those that come near it. And
+ * other runners or threads can surprise by more than one more size on those that are known. */
 static plumb_standing priority_of(const search *s, const plan *of)
 {
     plumb_standing priority = of->standing;
@@ -406,6 +416,7 @@ static plumb_standing priority_of(const search *s, const plan *of)
         if (s->endpoints[i].kind == LOAD_CLOSED &&
             of->levels[i] < endpoint_fill(&s->endpoints[i], of->setting))
             priority.score = of->standing.score - HOPE;
+    priority.score += rests_on_probes_alone(s, of->setting) ? DOUBT : 0;
     return priority;
 }
 

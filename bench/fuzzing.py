@@ -20,7 +20,7 @@ def random_graphs() -> list[Ratio]:
         print(f"  {suspect['name']:<10}" + "".join(f"{suspect[g]:7} {g}" for g in grades))
     for fault in report["faults"]:
         if fault["kind"] == "unexplained" or fault["suspect"] not in RUNTIMES:
-            print(f"  {fault['replay']}")
+            print(f"  {fault['replay']}\n    {fault['finding']}")
     ours = [suspect for suspect in report["suspects"] if suspect["name"] not in RUNTIMES]
     least = min(suspect["compared"] for suspect in report["suspects"] if suspect["runtime"])
     unexplained = sum(suspect["unexplained"] for suspect in report["suspects"])

@@ -1,5 +1,6 @@
 """Runtimes, modules, the worker process and `plumb doctor`."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -181,6 +182,23 @@ def test_a_hung_worker_does_not_outlive_a_killed_parent(release):
         wait_for(lambda: "last words" in Path(f"/proc/{worker}/fd/2").read_text())
         parent.send_signal(signal.SIGKILL)
     wait_for(lambda: has_ended(worker))
+
+
+@pytest.mark.parametrize("runner", ["faulty:fault=run-hang", "ref"])
+def test_a_pause_does_not_use_up_the_time_limit(release, runner):
+    model("""(float[2] x) => (float[2] y) {
+        y = Loop("", "", x) <body = step (int64 i, bool go, float[2] v) => (bool on, float[2] w) {
+            on = Or(go, go)  w = Neg(v) }> }""")
+    command = [release.program, "run", "model.onnx", "--runner", runner, "--timeout", "4"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=release.env, start_new_session=True, **pipes) as child:
+        time.sleep(0.5)
+        os.killpg(child.pid, signal.SIGSTOP)
+        time.sleep(4)
+        os.killpg(child.pid, signal.SIGCONT)
+        resumed = time.monotonic()
+        assert b"--timeout" in child.stdout.read()
+    assert time.monotonic() - resumed > 1
 
 
 def test_no_scratch_files_are_left(plumb):

@@ -14,16 +14,42 @@
 
 #include "base/memory.h"
 
-double clock_seconds(void)
+static double seconds_by(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+double clock_seconds(void)
+{
+    return seconds_by(CLOCK_MONOTONIC);
 }
 
 void clock_sleep(double seconds)
 {
     usleep((useconds_t)(seconds * 1e6));
+}
+
+countdown countdown_start(double limit)
+{
+    return limit > 0 ? (countdown){limit, 0, clock_seconds(), seconds_by(CLOCK_THREAD_CPUTIME_ID)}
+                     : (countdown){0};
+}
+
+bool countdown_is_over(countdown *c)
+{
+    const double longest_wait = 0.5;
+    if (c->limit <= 0)
+        return false;
+    double gap = clock_seconds() - c->looked_at;
+    c->looked_at += gap;
+    c->spent += MIN(gap, longest_wait);
+    if (gap > longest_wait) {
+        double computed = seconds_by(CLOCK_THREAD_CPUTIME_ID) - c->computed_before;
+        c->spent = MAX(c->spent, computed);
+    }
+    return c->spent >= c->limit;
 }
 
 static const char **environment_with(const char *variable)

@@ -21,6 +21,15 @@ typedef struct {
 double clock_seconds(void);
 void clock_sleep(double seconds);
 
+/* One thread's time limit, which Ctrl-Z does not use up. Between two looks, the thread must either
+ * compute or wait for no more than half a second. A limit of 0 is none. */
+typedef struct {
+    double limit, spent, looked_at, computed_before;
+} countdown;
+
+countdown countdown_start(double limit);
+bool countdown_is_over(countdown *c);
+
 /* With those flags, and with signals as a shell would leave them, whatever this thread blocks. */
 void process_attributes_init(posix_spawnattr_t *attributes, short flags);
 /* Looks argv[0] up in PATH. With `capture`, the child's output is kept from the terminal.

@@ -1,6 +1,5 @@
 #include "debug/watch.h"
 
-#include "base/process.h"
 #include "runner/exchange.h"
 #include "runner/fallback.h"
 
@@ -28,8 +27,7 @@ static plumb_error *run(watched *w, const op_program *program, const plumb_tenso
 {
     const plumb_runner_options *given = &w->owner.options;
     run_options options = {.unrounded = outputs != NULL,
-                           .deadline =
-                               given->timeout_s > 0 ? clock_seconds() + given->timeout_s : 0,
+                           .timeout_s = given->timeout_s,
                            .fall_back = fall_back,
                            .context = w,
                            given->observer,

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/process.h"
 #include "ops/work.h"
 
 enum { WORK_A_STEP = 128 };
@@ -10,7 +9,7 @@ enum { WORK_A_STEP = 128 };
 plumb_error *interpreter_open(arena *pool, const op_program *program, const run_options *options,
                               interpreter *out)
 {
-    *out = (interpreter){.options = *options};
+    *out = (interpreter){.options = *options, countdown_start(options->timeout_s)};
     return frame_open(pool, program, &out->frame);
 }
 
@@ -42,7 +41,7 @@ static plumb_error *count_step(interpreter *machine)
     if (++machine->steps_run > options->most_steps && options->most_steps)
         return plumb_error_new(PLUMB_TIMED_OUT, "it has not ended within the limit of %zu steps",
                                options->most_steps);
-    if (options->deadline > 0 && clock_seconds() > options->deadline)
+    if (countdown_is_over(&machine->time_left))
         return plumb_error_new(PLUMB_TIMED_OUT,
                                "the time limit ran out; if it is just slow, raise --timeout");
     return error_if_stopped(options->stop);

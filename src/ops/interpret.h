@@ -2,12 +2,13 @@
 #ifndef OPS_INTERPRET_H
 #define OPS_INTERPRET_H
 
+#include "base/process.h"
 #include "ops/frame.h"
 
 /* Any function may be NULL. */
 typedef struct {
     bool unrounded;
-    double deadline;   /* By clock_seconds. 0 is none. */
+    double timeout_s;  /* From the opening on. 0 is none. */
     size_t most_steps; /* 0 is no limit. A step on large tensors counts as many. */
     /* Fills the outputs of a step for which the table has no kernel. `cause` says why it has none.
      */
@@ -27,6 +28,7 @@ typedef struct {
 typedef struct {
     op_frame frame;
     run_options options;
+    countdown time_left;
     size_t steps_run;
     uint64_t draws;
 } interpreter;

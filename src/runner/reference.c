@@ -70,7 +70,7 @@ static plumb_error *infer_once(inference_run *run, const plumb_tensors *inputs,
     const slot_list *wanted = &ref->program->main->outputs;
     double start = clock_seconds();
     run_options options = {ref->unrounded,
-                           given->timeout_s > 0 ? start + given->timeout_s : 0,
+                           given->timeout_s,
                            .fall_back = ref->falls_back ? fall_back : NULL,
                            ref->shown.count ? watch : NULL,
                            .context = run,

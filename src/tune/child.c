@@ -48,10 +48,10 @@ plumb_error *child_explain(child *c, plumb_error *err)
 
 plumb_error *child_await(child *c, child_message *out)
 {
-    double limit = clock_seconds() + c->timeout_s;
+    countdown left = countdown_start(c->timeout_s);
     while (!process_poll(&c->process, GLANCE_S)) {
         TRY(error_if_stopped(c->stop));
-        if (clock_seconds() > limit)
+        if (countdown_is_over(&left))
             return plumb_error_new(PLUMB_TIMED_OUT,
                                    "it did not get ready in %g s; raise --perf-analyzer-timeout",
                                    c->timeout_s);

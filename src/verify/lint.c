@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/path.h"
-#include "base/process.h"
 #include "runner/exchange.h"
 #include "runner/fallback.h"
 #include "verify/capability.h"
@@ -122,8 +121,7 @@ static plumb_error *note_outcome(void *context, const op_step *step, plumb_error
 static plumb_error *run_nodes_once(lint_run *r, const plumb_tensors *inputs, arena *pool)
 {
     const op_program *program = r->l->program;
-    double limit = r->owner.options.timeout_s;
-    run_options options = {.deadline = limit > 0 ? clock_seconds() + limit : 0,
+    run_options options = {.timeout_s = r->owner.options.timeout_s,
                            .fall_back = fall_back,
                            .outcome = note_outcome,
                            r,

@@ -113,6 +113,8 @@ def run_named(benchmarks: dict[str, Callable[[], list[Ratio]]], names: list[str]
         if not all(ratio.met() for ratio in ratios):
             missed.append(name)
     print(f"Missed: {' '.join(missed) or 'none'}. Could not run: {' '.join(broken) or 'none'}.")
-    if not broken:
+    if missed or broken:
+        print(f"The logs and reports are in {WORK}.")
+    else:
         shutil.rmtree(WORK)
     return 1 if missed or broken else 0

@@ -52,13 +52,15 @@ def test_a_wrong_tactic_is_found_though_it_would_never_be_chosen(release):
     assert culprits(report) == ["MatMul"] and report["faults"][0]["outcome"] == "bad"
 
 
-@pytest.mark.parametrize("kind, outcome", [("crash", "crashed"), ("hang", "hung")])
-def test_a_crash_or_a_hang_is_a_fault_and_the_search_goes_on(release, kind, outcome):
+@pytest.mark.parametrize(
+    "kind, outcome", [("crash", "crashed"), ("hang", "hung"), ("damage", "bad")]
+)
+def test_the_graph_after_a_fault_does_not_suffer_from_it(release, kind, outcome):
     graphs = "--ops Relu Neg --types float32 --nodes 1"
     release(f"debug fuzz --ref {graphs} --graphs 30 --passes fold --save-graphs .")
     has_it = ["Relu" in ops_in(onnx.load(f"{seed}.onnx").graph) for seed in range(30)]
     seed = list(pairwise(has_it)).index((True, False))
-    line = f"debug fuzz --runner {planted('Relu', kind)} {graphs}"
+    line = f"debug fuzz --runner {planted('Relu', kind, 'Exp')} {graphs}"
     timeout = "--timeout 3" if kind == "hang" else ""
     report = release.report(f"{line} --seed {seed} --graphs 2 --passes none -j 1 {timeout}", 1)
     assert (culprits(report), report["faults"][0]["outcome"]) == (["Relu"], outcome)

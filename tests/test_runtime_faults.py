@@ -124,6 +124,21 @@ def test_blame_isolates_what_only_a_second_run_shows(release):
     assert done.returncode == 1 and "of 36 elements are wrong" in done.stdout
 
 
+def test_a_read_of_unwritten_memory_is_isolated_every_time(release):
+    """A quantized Gemm that sums over nothing leaves its result as it was allocated."""
+    skip_unless_pinned("onnxrt")
+    graph = """(float[0,3] x) => (z) {
+        q = QuantizeLinear(x, scale, zero)  a = DequantizeLinear(q, scale, zero)
+        b = DequantizeLinear(w, scale, zero)  y = Gemm<transA=1>(a, b)  z = Abs(y) }"""
+    model(graph, opset=15, scale=np.float32(1), zero=np.int8(0), w=np.zeros((0, 8), np.int8))
+    for _ in range(5):
+        blamed = release.report("debug blame model.onnx --ref --onnxrt", 1, MALLOC_PERTURB_="165")
+        found = release.report("debug fuzz --onnxrt --seed 19825 --graphs 1 --passes int8", 1)
+        for report in (blamed, found):
+            assert [culprit["op"] for culprit in report["culprits"]] == ["DequantizeLinear", "Gemm"]
+            assert "off by up to 1.54e+16" in report["faults"][0]["finding"]
+
+
 def test_an_output_that_onnx_runtime_loses_is_an_error(release):
     """Its optimizer takes the Add of an empty weight for one of zeros."""
     skip_unless_pinned("onnxrt")

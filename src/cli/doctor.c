@@ -56,7 +56,7 @@ static plumb_error *examine(arena *pool, const char *name, bool *works)
 {
     const plumb_runner_options options = {sizeof options, true, 60, &console_observer};
     runtime *opened = NULL;
-    plumb_error *failure = runtime_open(pool, name, NULL, &options, &opened);
+    plumb_error *failure = runtime_open(pool, name, NULL, &options, false, &opened);
     *works = !failure;
     if (failure) {
         plumb_error *err = show_failure(pool, name, opened, failure);

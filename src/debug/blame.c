@@ -313,12 +313,14 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
             "the trusted runner changes its own answers when its tensors are marked, as a faulty "
             "fusion does; name the runners in the other order");
     if (rest.partial || (is_past(sample.error, rest) && !h->excused))
-        return diagnosis_say(d, &b->unexplained,
-                             rest.partial
-                                 ? "the suspect does not run the model once it is cut, so it could "
-                                   "not all be searched"
-                                 : "the difference is past rounding, and did not come again; see "
-                                   "whether the suspect gives one answer twice, with `plumb run`");
+        return diagnosis_say(
+            d, &b->unexplained,
+            rest.partial
+                ? "the suspect does not run the model once it is cut, so it could "
+                  "not all be searched"
+                : "the difference is past rounding, and did not come again; see "
+                  "whether the suspect gives one answer twice, with `plumb run`. If it reads "
+                  "memory that it has not written, MALLOC_PERTURB_=165 makes that repeat");
     TRY(first_non_finite(h, &invalid));
     if (invalid && !isfinite(d->passing_atol))
         return diagnosis_say(d, &b->unexplained,

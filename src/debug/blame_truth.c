@@ -54,7 +54,7 @@ plumb_error *hunt_open(hunt *h, const plumb_model *trusted, const plumb_model *s
 void hunt_close(hunt *h)
 {
     arena_free(&h->sample);
-    arena_free(&h->kept.pool);
+    kept_runtime_close(&h->kept);
     arena_free(&h->pool);
 }
 

@@ -15,7 +15,7 @@ static void release_lanes(void *object)
 {
     trial_loop *loop = object;
     for (size_t i = 0; i < loop->lane_count; i++)
-        arena_free(&loop->lanes[i].kept.pool);
+        kept_runtime_close(&loop->lanes[i].kept);
     pthread_mutex_destroy(&loop->lock);
 }
 

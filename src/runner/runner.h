@@ -15,12 +15,16 @@ typedef struct {
 } runner_methods;
 
 /* A runtime that stays open from one runner to the next, which saves starting it. Only the newest
- * of those runners may be used. Starts as {0}; free its pool when done. */
+ * of those runners may be used. Starts as {0}; close it when done. */
 typedef struct {
     arena pool;
     const char *name, *library;
     struct runtime *opened;
+    bool poisoned; /* As worker.h describes. */
 } kept_runtime;
+
+/* The next runner then starts the runtime anew. */
+void kept_runtime_close(kept_runtime *kept);
 
 struct plumb_runner {
     arena pool; /* Owns the state. */

@@ -14,7 +14,7 @@ static void release_host(void *host)
 }
 
 plumb_error *runtime_open(arena *pool, const char *name, const char *library,
-                          const plumb_runner_options *options, runtime **out)
+                          const plumb_runner_options *options, bool poisoned, runtime **out)
 {
     const char *path = NULL;
     TRY(ARENA_NEW(pool, *out, 1));
@@ -23,7 +23,8 @@ plumb_error *runtime_open(arena *pool, const char *name, const char *library,
     TRY(module_load(path, &opened->module));
     TRY(library_locate(pool, &opened->module, library, &opened->library));
     if (options->isolate && (opened->module.capabilities & PLUMB_CAN_ISOLATE))
-        return worker_start(pool, path, opened->library, options, &opened->info, &opened->child);
+        return worker_start(pool, path, opened->library, options, poisoned, &opened->info,
+                            &opened->child);
     TRY(arena_own(pool, release_host, &opened->host));
     TRY(host_open(&opened->host, path, opened->library));
     opened->info = opened->host.info;
@@ -89,23 +90,28 @@ static plumb_error *load_model(runtime *opened, const runner_spec *spec, const p
     return err;
 }
 
+void kept_runtime_close(kept_runtime *kept)
+{
+    arena_free(&kept->pool);
+    *kept = (kept_runtime){.poisoned = kept->poisoned};
+}
+
 static plumb_error *open_or_reuse(plumb_runner *runner, const char *name, const char *library,
                                   runtime **out)
 {
     kept_runtime *kept = runner->kept;
     if (!kept)
-        return runtime_open(&runner->pool, name, library, &runner->options, out);
+        return runtime_open(&runner->pool, name, library, &runner->options, false, out);
     *out = kept->opened;
     if (*out && strcmp(kept->name, name) == 0 &&
         strcmp(kept->library, library ? library : "") == 0 &&
         (!(*out)->child || worker_reuse((*out)->child, &runner->options)))
         return NULL;
-    arena_free(&kept->pool);
-    *kept = (kept_runtime){0};
+    kept_runtime_close(kept);
     kept->name = arena_string(&kept->pool, name);
     if (!(kept->library = arena_string(&kept->pool, library ? library : "")) || !kept->name)
         return error_no_memory();
-    TRY(runtime_open(&kept->pool, name, library, &runner->options, out));
+    TRY(runtime_open(&kept->pool, name, library, &runner->options, kept->poisoned, out));
     kept->opened = *out;
     return NULL;
 }

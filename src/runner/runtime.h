@@ -12,9 +12,9 @@ typedef struct runtime {
     module_host host;
 } runtime;
 
-/* `library` may be NULL. The arena closes the runtime. On failure, *out holds what was learnt
- * before it, or is NULL. */
+/* `library` may be NULL, and `poisoned` is for a worker. The arena closes the runtime. On failure,
+ * *out holds what was learnt before it, or is NULL. */
 plumb_error *runtime_open(arena *pool, const char *name, const char *library,
-                          const plumb_runner_options *options, runtime **out);
+                          const plumb_runner_options *options, bool poisoned, runtime **out);
 
 #endif

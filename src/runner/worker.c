@@ -16,6 +16,9 @@ struct worker {
 /* Lets malloc ask for huge pages. A runtime that keeps every tensor spends a third of its time on
  * page faults without them. */
 #define WORKER_TUNING "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+/* Has malloc fill what it gives with 0x5a, and what it takes back with 0xa5. It would not do so for
+ * the small blocks in a thread's cache. */
+#define POISON_TUNING "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"
 
 static plumb_error *report_end(worker *child, plumb_code code, const char *task)
 {
@@ -45,10 +48,10 @@ static plumb_error *report_end(worker *child, plumb_code code, const char *task)
 
 static bool wait_for_reply(worker *child, const char *task)
 {
-    const double tick = 0.2, limit = child->options.timeout_s, start = clock_seconds();
-    while (!process_poll(&child->process, limit > 0 ? MIN(tick, limit) : tick)) {
-        if ((limit > 0 && clock_seconds() - start >= limit) ||
-            (child->options.stop && *child->options.stop))
+    const double limit = child->options.timeout_s, tick = limit > 0 ? MIN(0.2, limit) : 0.2;
+    countdown left = countdown_start(limit);
+    while (!process_poll(&child->process, tick)) {
+        if (countdown_is_over(&left) || (child->options.stop && *child->options.stop))
             return false;
         observe_progress(child->options.observer, task, 0, 0);
     }
@@ -97,8 +100,8 @@ static void release_worker(void *object)
 }
 
 plumb_error *worker_start(arena *pool, const char *module_path, const char *library,
-                          const plumb_runner_options *options, plumb_runtime_info *info,
-                          worker **out)
+                          const plumb_runner_options *options, bool poisoned,
+                          plumb_runtime_info *info, worker **out)
 {
     const char *argv[2] = {0};
     worker_message request = {0};
@@ -108,7 +111,7 @@ plumb_error *worker_start(arena *pool, const char *module_path, const char *libr
     TRY(ARENA_NEW(pool, child, 1));
     *child = (worker){.options = *options, .turn = PTHREAD_MUTEX_INITIALIZER};
     TRY(arena_own(pool, release_worker, child));
-    TRY(process_start(argv, true, WORKER_TUNING, &child->process));
+    TRY(process_start(argv, true, poisoned ? POISON_TUNING : WORKER_TUNING, &child->process));
     TRY(tensors_new_in(pool, &reply));
     worker_message_add_text(&request, "module", module_path);
     worker_message_add_text(&request, "library", library);

@@ -4,6 +4,7 @@
  *   KIND  scale    its first float32 weight is multiplied by ARGUMENT
  *         element  ARGUMENT is added to one element of that weight
  *         op       it becomes the operator ARGUMENT
+ *         damage   the same, and from then on the process crashes on any graph that has no fault
  *         set      it gets the attribute NAME=VALUE, where a list has + between its items
  *         crash, hang, refuse
  *   WHEN  always
@@ -23,6 +24,7 @@
 #include "runner/host.h"
 
 static plumb_module inner;
+static size_t damage_done;
 
 typedef struct {
     const char *node, *kind, *argument, *when;
@@ -90,17 +92,23 @@ static plumb_error *set_attribute(plumb_model *model, onnx_node *node, plant p)
     return node_set_words(model, node, name, names_of(&words), is_list, false);
 }
 
+static void crash(void)
+{
+    signal(SIGSEGV, SIG_DFL);
+    raise(SIGSEGV);
+}
+
 static plumb_error *plant_at(plumb_model *model, onnx_node *node, plant p)
 {
-    if (strcmp(p.kind, "crash") == 0) {
-        signal(SIGSEGV, SIG_DFL);
-        raise(SIGSEGV);
-    }
+    if (strcmp(p.kind, "crash") == 0)
+        crash();
     while (strcmp(p.kind, "hang") == 0)
         pause();
     if (strcmp(p.kind, "refuse") == 0)
         return plumb_error_new(PLUMB_RUNTIME, "it was told to refuse");
-    if (strcmp(p.kind, "op") != 0)
+    if (strcmp(p.kind, "damage") == 0)
+        damage_done++;
+    else if (strcmp(p.kind, "op") != 0)
         return (strcmp(p.kind, "set") == 0 ? set_attribute : change_weight)(model, node, p);
     node->op = p.argument;
     return NULL;
@@ -127,6 +135,7 @@ static plumb_error *load_changed(arena *pool, int fd, void *runtime, plumb_load_
     LIST(plumb_option) others = {0};
     plumb_model *model;
     light_graph light;
+    size_t damage_before = damage_done;
     if (!path || write(fd, request.graph, request.graph_size) != (ssize_t)request.graph_size)
         return error_no_memory();
     TRY(model_load_in(
@@ -142,6 +151,8 @@ static plumb_error *load_changed(arena *pool, int fd, void *runtime, plumb_load_
                 return error_invalid("plant= takes NODE|KIND|ARGUMENT|WHEN");
         TRY(plant_in(model, model->proto->graph, (plant){parts[0], parts[1], parts[2], parts[3]}));
     }
+    if (damage_before && damage_done == damage_before)
+        crash();
     TRY(model_light_graph(pool, model, false, &light));
     request.graph = light.graph.data;
     request.graph_size = light.graph.size;

@@ -33,7 +33,7 @@ plumb_error *plumb_site_new(plumb_site **out)
 void plumb_site_free(plumb_site *site)
 {
     if (site) {
-        arena_free(&site->kept.pool);
+        kept_runtime_close(&site->kept);
         arena_free(&site->pool);
     }
     memory_free(site);

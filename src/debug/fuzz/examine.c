@@ -410,6 +410,9 @@ static plumb_error *examine_runners(const examiner *x, const char *pass, const r
         TRY(has_run_a_node(x, &pair.suspect, &by_itself));
         pair.graded->compared &= !pass && by_itself;
         sound[i] = pair.graded->grade <= GRADE_ROUNDING;
+        /* Its fault may have damaged its memory, which a later graph would be blamed for. */
+        if (pair.graded->grade > GRADE_REFUSED)
+            kept_runtime_close(registry_for(x, i).kept);
     }
     return NULL;
 }

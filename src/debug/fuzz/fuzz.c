@@ -79,9 +79,9 @@ static plumb_error *choose_passes(fuzzing *f)
                                             "the reference, or a pass");
 }
 
-static void release_pool(void *pool)
+static void release_runtime(void *kept)
 {
-    arena_free(pool);
+    kept_runtime_close(kept);
 }
 
 static plumb_error *list_runners(fuzzing *f)
@@ -106,8 +106,10 @@ static plumb_error *list_runners(fuzzing *f)
         TRY(LIST_ADD(&s->pool, &f->runners, named.items[i]));
     }
     TRY(ARENA_NEW(&s->pool, f->kept, s->loop.lane_count * f->runners.count));
-    for (size_t i = 0; i < s->loop.lane_count * f->runners.count; i++)
-        TRY(arena_own(&s->pool, release_pool, &f->kept[i].pool));
+    for (size_t i = 0; i < s->loop.lane_count * f->runners.count; i++) {
+        f->kept[i].poisoned = true;
+        TRY(arena_own(&s->pool, release_runtime, &f->kept[i]));
+    }
     return NULL;
 }
 

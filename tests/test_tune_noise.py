@@ -1,6 +1,8 @@
 """The default search on a machine whose speed drifts. Workers misreport what they have measured."""
 
 import json
+import os
+import re
 from itertools import takewhile
 
 import pytest
@@ -167,3 +169,21 @@ def test_a_runner_whose_probe_was_slow_is_tried_before_more_batch_sizes_on_the_l
     before = takewhile(lambda s: s.runner != best, (p.config.stage for p in study.points))
     assert len({s.max_batch_size for s in before if s.runner == leader}) == 1
     assert study.config.stage.runner == best
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is only one core")
+@pytest.mark.parametrize(("lead", "is_threaded"), [(1.03, False), (1.08, True)])
+def test_several_threads_must_be_clearly_ahead_of_instances_of_one(lead, is_threaded):
+    def alter(reply, order):
+        several = not re.search(r'threads=1\b|threads\\"[^"]*"1\\"', order)
+        rate = 20 if FAST not in order else 100 * lead if several else 100
+        for cost in reply.get("curve.costs") or []:
+            cost["alone_s"] = cost["crowded_s"] = (1 if several else 2) / rate
+        if point := reply.get("point"):
+            misreport(point, rate / point["throughput"])
+
+    paced(runner=DEFAULT)
+    options = {"duration_seconds": 0.4, "concurrency": 4, "run_config_search_max_instance_count": 2}
+    study = tune(alter, runners=[FAST], **options)
+    tried = {p.config.stage.threads > 1 for p in study.points if p.config.stage.runner == FAST}
+    assert tried == {False, True} and (study.config.stage.threads > 1) == is_threaded

@@ -6,6 +6,8 @@
 
 enum { USUAL_MOST_INSTANCES = 5, PREDICTED_ON_GPU = 3, USUAL_DELAY_US = 1000 };
 
+#define THREADS_HANDICAP 0.05
+
 static bool is_same(const stage_choice *a, const stage_choice *b)
 {
     const plumb_stage_config *x = &a->config, *y = &b->config;
@@ -168,6 +170,18 @@ bool settings_serve_alike(const search *s, const setting *a, const setting *b)
     return a && b &&
            memcmp((const void *)a->choices, (const void *)b->choices,
                   s->stage_count * sizeof(const stage_choice *)) == 0;
+}
+
+/* An instance's threads wait for each other after every layer, so it goes at the pace of its
+ * slowest core. Instances of one thread lose only that core's share. */
+double setting_handicap(const search *s, const setting *at)
+{
+    for (size_t i = 0; s->params->mode == SEARCH_PREDICT && i < s->stage_count; i++) {
+        const plumb_stage_config *c = &at->choices[i]->config;
+        if (c->runner && !c->on_gpu && c->threads > 1)
+            return THREADS_HANDICAP;
+    }
+    return 0;
 }
 
 size_t batch_index_count(const search *s)

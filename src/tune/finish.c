@@ -100,7 +100,8 @@ static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, 
             (attempt || !next) && is_too_loaded(s, missed) && step_down(s, missed->levels, lower);
         for (size_t i = 1; lightens && i < attempt; i++)
             step_down(s, lower, lower);
-        lightens = lightens && (!next || next->point->standing.score < score_at(s, missed, lower));
+        lightens = lightens &&
+                   (!next || trial_merit(next) < score_at(s, missed, lower) - missed->handicap);
         if (!lightens && !next)
             return NULL;
         if (!lightens)
@@ -164,11 +165,12 @@ static plumb_error *rematch(search *s, trial **winner)
     if (s->params->mode != SEARCH_PREDICT || s->trials.count + 2 > USUAL_TRIALS ||
         search_time_left(s) < TWO_MORE_S || !rival ||
         settings_serve_alike(s, rival->setting, s->settings.items[0]) ||
-        rival->point->standing.score < (*winner)->point->standing.score + CLEAR_LEAD)
+        trial_merit(rival) < trial_merit(*winner) + CLEAR_LEAD)
         return NULL;
     rival->is_refuted = true;
     TRY(trial_make(s, rival->setting, rival->levels, true, &again));
-    if (is_hopeful(again) && mean_score(s, again) > mean_score(s, *winner))
+    if (is_hopeful(again) &&
+        mean_score(s, again) - again->handicap > mean_score(s, *winner) - (*winner)->handicap)
         *winner = again;
     return NULL;
 }

@@ -20,9 +20,8 @@ enum { LEAST_TRIALS = 2, MOST_PASSES = 3, PLATEAU = 4 };
 /* A probe is so brief that a slow spell of the machine can cost it this much. So a setting that is
  * forecast to come this near is tried too, if that leaves SPARE_S beyond what is reserved. Those
  * seconds are for a rematch, and only one that is forecast to draw level may take them. */
-#define FAINT_HOPE 0.25
+#define DOUBT 0.25
 #define SPARE_S 8
-#define DOUBT 0.2 /* What a probe may understate, until a trial has borne it out. */
 #define TRIAL_S 2
 /* The server's and the generator's own work on a request, where many come at once. */
 #define READING_S 8e-6
@@ -250,7 +249,7 @@ static plumb_error *rate(const planner *p, setting *at, const double *levels, co
     *out = (plan){at, said->levels};
     TRY(goals_judge(p->goals, s->endpoint_count, forecast_figure, &(corrected){said->each, by},
                     &out->standing));
-    out->standing.score -= cost_of_complexity(s, at);
+    out->standing.score -= cost_of_complexity(s, at) + setting_handicap(s, at);
     for (size_t i = 0; i < s->endpoint_count; i++)
         out->standing.miss += said->each[i].overloaded;
     out->standing.miss = fmax(out->standing.miss, known_miss(p, at, levels));
@@ -395,6 +394,7 @@ static plumb_error *standing_of_best(const planner *p, plumb_standing *out)
     if (best && best->is_undecided)
         *out = (plumb_standing){true, 0, out->score};
     out->miss += best && best->point->overloaded;
+    out->score -= best ? best->handicap : 0;
     return NULL;
 }
 
@@ -450,7 +450,7 @@ static plumb_error *choose_next(const planner *p, bool may_wait, plan *out, bool
             continue;
         TRY(best_plan(p, at, &found));
         plumb_standing hoped = found.standing;
-        double hope = loading_s(s, at) + SPARE_S <= room ? FAINT_HOPE : may_wait ? HOPE : TIE;
+        double hope = loading_s(s, at) + SPARE_S <= room ? DOUBT : may_wait ? HOPE : TIE;
         hoped.score += at->config ? -TIE : hope;
         hoped.miss = at->config ? hoped.miss : fmax(hoped.miss - HOPE, 0);
         if (trial_lookup(s, at, found.levels) || plumb_standing_compare(&hoped, &bar) <= 0 ||
@@ -514,7 +514,7 @@ static plumb_error *measure_default(const planner *p)
         plan found;
         TRY(best_plan(p, usual, &found));
         if (before && before->point->standing.passed &&
-            found.standing.score < before->point->standing.score + 3 * TIE)
+            found.standing.score < trial_merit(before) + 3 * TIE)
             return raise_load(s, before, DEFAULT_TRIALS);
         TRY(trial_make(s, usual, found.levels, false, &(trial *){NULL}));
     }

@@ -57,6 +57,7 @@ typedef struct {
     setting *setting;
     const double *levels;
     plumb_point *point;
+    double handicap;   /* Its setting's. */
     bool is_undecided; /* It has missed only by the upper end of an interval. */
     bool is_refuted;   /* By a second measurement. */
 } trial;
@@ -149,6 +150,8 @@ plumb_error *setting_vary(search *s, const setting *from, size_t index, const st
                           setting **out);
 /* Whether they differ at most in the size of their requests. Accepts NULL. */
 bool settings_serve_alike(const search *s, const setting *a, const setting *b);
+/* What the default search takes off its score when it chooses. */
+double setting_handicap(const search *s, const setting *at);
 size_t batch_index_count(const search *s);
 bool setting_is_legal(const search *s, const setting *at);
 
@@ -183,6 +186,8 @@ plumb_error *trial_make(search *s, setting *at, const double *levels, bool confi
 /* Says that this is likely to be asked for soon, so that an idle worker can make it now. */
 plumb_error *trial_prefetch(search *s, const setting *at, const double *levels, bool confirms);
 const trial *trial_lookup(const search *s, const setting *at, const double *levels);
+/* Its score, less its handicap. */
+double trial_merit(const trial *t);
 /* Above 0 if `a` is the more promising. Either may be NULL. */
 int trial_compare_hope(const trial *a, const trial *b);
 /* The most promising of one setting, or with NULL of all. NULL if there is none. */

@@ -22,9 +22,15 @@ const trial *trial_lookup(const search *s, const setting *at, const double *leve
     return NULL;
 }
 
+double trial_merit(const trial *t)
+{
+    return t->point->standing.score - t->handicap;
+}
+
 static plumb_standing hope_of(const trial *t)
 {
     plumb_standing hope = t->point->standing;
+    hope.score = trial_merit(t);
     return t->is_undecided ? (plumb_standing){true, 0, hope.score} : hope;
 }
 
@@ -318,7 +324,7 @@ plumb_error *trial_make(search *s, setting *at, const double *levels, bool confi
     TRY(ARENA_NEW(&s->pool, *out, 1));
     memcpy(kept, levels, s->endpoint_count * sizeof *levels);
     trial *t = *out;
-    *t = (trial){at, kept};
+    *t = (trial){at, kept, .handicap = setting_handicap(s, at)};
     TRY(name_config(s, at));
     TRY(obtain(s, t, confirms));
     plumb_point *p = t->point;

@@ -96,7 +96,8 @@ def run_named(benchmarks: dict[str, Callable[[], list[Ratio]]], names: list[str]
     if not set(names) <= set(benchmarks):
         print(f"ONLY takes some of: {' '.join(benchmarks)}", file=sys.stderr)
         return 2
-    WORK.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(WORK, ignore_errors=True)
+    WORK.mkdir(parents=True)
     missed, broken = [], []
     for name in names or benchmarks:
         print(name, flush=True)

@@ -163,10 +163,11 @@ def bench_cost() -> list[Ratio]:
 
 
 def bench_agrees() -> list[Ratio]:
-    """Each tool's noise is the range of its own runs."""
+    """Each tool's noise is the range of its own runs. The server leaves them a core, or else it
+    would truly be slower beside the one that takes more processor time."""
     shapes = " ".join(f"--shape {n}:32" for n in ("input_ids", "attention_mask", "token_type_ids"))
     ratios = []
-    with served(f"{MODELS}/minilm.onnx --max-batch-size 1 --instances 2") as server:
+    with served(f"{MODELS}/minilm.onnx --max-batch-size 1 --runner onnxrt:threads=1") as server:
         for load in ("--concurrency-range 4", "--request-rate-range 50"):
             for protocol, flags in server.items():
                 line = f"-m minilm {flags} {shapes} --input-data zero {load} -s 30"

@@ -377,10 +377,15 @@ def test_each_fault_gets_a_bug_report_whose_script_runs_on_openvino(release, net
     [
         ("--runner onnxrt:model=other.onnx --onnxrt", "--onnxrt --runner onnxrt:model=other.onnx"),
         ("--ref --runner onnxrt:model=other.onnx", "--ref --runner onnxrt:model=other.onnx"),
+        (
+            "--runner onnxrt:model=opt=none.onnx --runner onnxrt:model=model.onnx",
+            "--runner onnxrt:model=model.onnx --runner onnxrt:model=opt=none.onnx",
+        ),
     ],
 )
 def test_run_names_the_trusted_runner_first(plumb, net, runners, suggested):
-    model(NET.replace("Tanh", "Sin"), "other.onnx", **WEIGHTS)
+    for name in ("other.onnx", "opt=none.onnx"):
+        model(NET.replace("Tanh", "Sin"), name, **WEIGHTS)
     assert f"debug blame model.onnx {suggested}\n" in plumb(f"run model.onnx {runners}", 1)
 
 

@@ -1,17 +1,23 @@
 /* The line with which a failed `run` points to `debug blame`. */
 #include "base/text.h"
 #include "cli/debug.h"
+#include "engine/naming.h"
+#include "runner/spec.h"
 #include "verify/result.h"
 
 /* Higher for a runner that does less to the model. */
-static int trust_in(const char *spec)
+static plumb_error *trust_in(arena *pool, const char *text, int *out)
 {
-    bool changed = strstr(spec, "model=") || strstr(spec, "precision=");
-    bool reference = strncmp(spec, "ref", 3) == 0,
-         onnxrt = strncmp(spec, "onnxrt", 6) == 0 && !strstr(spec, "providers=");
-    bool built = strncmp(spec, "cpu", 3) == 0 || strncmp(spec, "cuda", 4) == 0 ||
-                 strncmp(spec, "engine", 6) == 0;
-    return 8 * !changed + 4 * reference + 2 * onnxrt - built + (strstr(spec, "opt=none") != NULL);
+    runner_spec spec;
+    bool built;
+    TRY(spec_parse(pool, text, &spec));
+    TRY(runner_is_engine(pool, spec.name, &built));
+    bool changed = spec_get(&spec, "model") || spec_get(&spec, "precision") ||
+                   spec_get(&spec, "layer_precision");
+    bool reference = strcmp(spec.name, "ref") == 0,
+         onnxrt = strcmp(spec.name, "onnxrt") == 0 && !spec_get(&spec, "providers");
+    *out = 8 * !changed + 4 * reference + 2 * onnxrt - built + spec_says(&spec, "opt", "none");
+    return NULL;
 }
 
 static void add_runner(buffer *text, const char *spec)
@@ -51,7 +57,10 @@ plumb_error *suggest_blame(arguments *args, const plumb_run_options *options, pl
                *second = pair->b < runners.count ? runners.items[pair->b] : "ref";
     if (pair->b >= runners.count && strcmp(first, second) == 0)
         return NULL;
-    bool swapped = trust_in(second) >= trust_in(first);
+    int trust[2];
+    TRY(trust_in(&args->pool, first, &trust[0]));
+    TRY(trust_in(&args->pool, second, &trust[1]));
+    bool swapped = trust[1] >= trust[0];
     buffer_puts(&text, "To name the faulty node: plumb debug blame ");
     text_shell_path(&text, options->model);
     add_runner(&text, swapped ? second : first);

@@ -124,19 +124,36 @@ def test_blame_isolates_what_only_a_second_run_shows(release):
     assert done.returncode == 1 and "of 36 elements are wrong" in done.stdout
 
 
-def test_a_read_of_unwritten_memory_is_isolated_every_time(release):
-    """A quantized Gemm that sums over nothing leaves its result as it was allocated."""
-    skip_unless_pinned("onnxrt")
-    graph = """(float[0,3] x) => (z) {
+UNWRITTEN = {
+    "DequantizeLinear Gemm": """(float[0,3] x) => (z) {
         q = QuantizeLinear(x, scale, zero)  a = DequantizeLinear(q, scale, zero)
-        b = DequantizeLinear(w, scale, zero)  y = Gemm<transA=1>(a, b)  z = Abs(y) }"""
-    model(graph, opset=15, scale=np.float32(1), zero=np.int8(0), w=np.zeros((0, 8), np.int8))
+        b = DequantizeLinear(w, scale, zero)  y = Gemm<transA=1>(a, b)  z = Abs(y) }""",
+    "Conv": "(float[1,0,5] x) => (z) { a = Abs(x)  y = Conv(a, v)  z = Abs(y) }",
+}
+
+
+@pytest.mark.parametrize("culprits", UNWRITTEN)
+def test_a_read_of_unwritten_memory_is_isolated_every_time(release, culprits):
+    """Each sums over nothing, and leaves its result as it was allocated."""
+    skip_unless_pinned("onnxrt")
+    weights = {"w": np.zeros((0, 8), np.int8), "v": normal(4, 0, 1)}
+    model(UNWRITTEN[culprits], opset=15, scale=np.float32(1), zero=np.int8(0), **weights)
     for _ in range(5):
-        blamed = release.report("debug blame model.onnx --ref --onnxrt", 1, MALLOC_PERTURB_="165")
-        found = release.report("debug fuzz --onnxrt --seed 19825 --graphs 1 --passes int8", 1)
-        for report in (blamed, found):
-            assert [culprit["op"] for culprit in report["culprits"]] == ["DequantizeLinear", "Gemm"]
-            assert "off by up to 1.54e+16" in report["faults"][0]["finding"]
+        report = release.report("debug blame model.onnx --ref --runner onnxrt:poison=1", 1)
+        assert [culprit["op"] for culprit in report["culprits"]] == culprits.split()
+        assert "NaN" in report["faults"][0]["finding"]
+    assert "does nothing here" in release("run model.onnx --runner onnxrt:poison=1 --in-process")
+
+
+@pytest.mark.parametrize("seed, culprits", [(19825, "DequantizeLinear Gemm"), (12534, "LSTM")])
+def test_random_graphs_show_unwritten_memory_even_where_it_is_multiplied_by_zero(
+    release, seed, culprits
+):
+    skip_unless_pinned("onnxrt")
+    for _ in range(3):
+        report = release.report(f"debug fuzz --onnxrt --seed {seed} --graphs 1", 1)
+        named = [culprit["op"] for culprit in report["culprits"] if culprit["fault"] == 0]
+        assert named == culprits.split()
 
 
 def test_an_output_that_onnx_runtime_loses_is_an_error(release):

@@ -320,7 +320,7 @@ static plumb_error *look_for_other_causes(blaming *b, ranked_sample sample, hunt
                   "not all be searched"
                 : "the difference is past rounding, and did not come again; see "
                   "whether the suspect gives one answer twice, with `plumb run`. If it reads "
-                  "memory that it has not written, MALLOC_PERTURB_=165 makes that repeat");
+                  "memory that it has not written, the key poison=1 makes that repeat");
     TRY(first_non_finite(h, &invalid));
     if (invalid && !isfinite(d->passing_atol))
         return diagnosis_say(d, &b->unexplained,

@@ -19,8 +19,8 @@ typedef struct {
 typedef struct {
     arena pool;
     const char *name, *library;
+    bool poisoned;
     struct runtime *opened;
-    bool poisoned; /* As worker.h describes. */
 } kept_runtime;
 
 /* The next runner then starts the runtime anew. */

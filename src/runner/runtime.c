@@ -93,25 +93,26 @@ static plumb_error *load_model(runtime *opened, const runner_spec *spec, const p
 void kept_runtime_close(kept_runtime *kept)
 {
     arena_free(&kept->pool);
-    *kept = (kept_runtime){.poisoned = kept->poisoned};
+    *kept = (kept_runtime){0};
 }
 
 static plumb_error *open_or_reuse(plumb_runner *runner, const char *name, const char *library,
-                                  runtime **out)
+                                  bool poisoned, runtime **out)
 {
     kept_runtime *kept = runner->kept;
     if (!kept)
-        return runtime_open(&runner->pool, name, library, &runner->options, false, out);
+        return runtime_open(&runner->pool, name, library, &runner->options, poisoned, out);
     *out = kept->opened;
-    if (*out && strcmp(kept->name, name) == 0 &&
+    if (*out && strcmp(kept->name, name) == 0 && kept->poisoned == poisoned &&
         strcmp(kept->library, library ? library : "") == 0 &&
         (!(*out)->child || worker_reuse((*out)->child, &runner->options)))
         return NULL;
     kept_runtime_close(kept);
+    kept->poisoned = poisoned;
     kept->name = arena_string(&kept->pool, name);
     if (!(kept->library = arena_string(&kept->pool, library ? library : "")) || !kept->name)
         return error_no_memory();
-    TRY(runtime_open(&kept->pool, name, library, &runner->options, kept->poisoned, out));
+    TRY(runtime_open(&kept->pool, name, library, &runner->options, poisoned, out));
     kept->opened = *out;
     return NULL;
 }
@@ -143,7 +144,7 @@ plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plu
 {
     static const runner_methods local = {local_context_new, local_context_free, local_run};
     static const runner_methods isolated = {.run = worker_run};
-    int threads = parallel_cores();
+    int threads = parallel_cores(), poison = 0;
     runtime *opened;
     if (!model)
         return error_invalid("there is no model to run; name one first, before any flag");
@@ -152,7 +153,11 @@ plumb_error *module_runner_open(runner_spec *spec, const plumb_model *model, plu
         runner->kept->opened->module.takes_graphdef)
         TRY(check_format(&runner->pool, spec->name, model));
     TRY(spec_take_number(spec, "threads", 1, &threads));
-    TRY(open_or_reuse(runner, spec->name, spec_take(spec, "library"), &opened));
+    TRY(spec_take_number(spec, "poison", 0, &poison));
+    TRY(open_or_reuse(runner, spec->name, spec_take(spec, "library"), poison, &opened));
+    if (poison && !opened->child)
+        observe_log(runner->options.observer, PLUMB_LOG_WARNING,
+                    "poison=1 does nothing here, since the runtime has no worker process");
     const char *version = opened->info.version ? opened->info.version : "";
     runner->runtime =
         arena_printf(&runner->pool, "%s%s%s", opened->module.title, *version ? " " : "", version);

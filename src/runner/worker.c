@@ -16,9 +16,8 @@ struct worker {
 /* Lets malloc ask for huge pages. A runtime that keeps every tensor spends a third of its time on
  * page faults without them. */
 #define WORKER_TUNING "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
-/* Has malloc fill what it gives with 0x5a, and what it takes back with 0xa5. It would not do so for
- * the small blocks in a thread's cache. */
-#define POISON_TUNING "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"
+/* malloc does not poison the small blocks that it takes from a thread's cache. */
+#define POISON_TUNING "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"
 
 static plumb_error *report_end(worker *child, plumb_code code, const char *task)
 {
@@ -115,6 +114,7 @@ plumb_error *worker_start(arena *pool, const char *module_path, const char *libr
     TRY(tensors_new_in(pool, &reply));
     worker_message_add_text(&request, "module", module_path);
     worker_message_add_text(&request, "library", library);
+    worker_message_add_text(&request, "poisoned", poisoned ? "yes" : NULL);
     TRY(ask(child, WORKER_OPEN, &request, reply));
     *info = (plumb_runtime_info){
         sizeof *info, worker_message_text(reply, "version"), worker_message_text(reply, "devices"),

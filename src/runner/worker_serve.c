@@ -15,6 +15,10 @@ typedef struct {
 
 static plumb_error *serve_open(server *s, const plumb_tensors *request, worker_message *reply)
 {
+    /* The low byte's complement fills each new block, and 0xff is NaN in every float type but some
+     * of 8 bits or fewer. A finite pattern would vanish in a product with zero. */
+    if (worker_message_text(request, "poisoned"))
+        mallopt(M_PERTURB, 0x100);
     TRY(host_open(&s->host, worker_message_text(request, "module"),
                   worker_message_text(request, "library")));
     worker_message_add_text(reply, "version", s->host.info.version);

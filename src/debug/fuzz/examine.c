@@ -51,10 +51,11 @@ static plumb_error *write_spec(const examiner *x, side *s)
     TRY(spec_parse(x->pool, s->runner == REFERENCE ? "ref" : x->f->runners.items[s->runner],
                    &spec));
     TRY(runner_is_engine(x->pool, spec.name, &engine));
-    if (strcmp(spec.name, "ref") != 0)
+    if (strcmp(spec.name, "ref") != 0) {
         TRY(spec_add_number(x->pool, &spec, "threads", 1));
-    if (engine)
-        TRY(spec_add_number(x->pool, &spec, "tactic_seed", 1 + (int64_t)(x->seed % 4096)));
+        TRY(engine ? spec_add_number(x->pool, &spec, "tactic_seed", 1 + (int64_t)(x->seed % 4096))
+                   : spec_add_number(x->pool, &spec, "poison", 1));
+    }
     return (s->spec = spec_text(x->pool, &spec)) ? NULL : error_no_memory();
 }
 
@@ -229,7 +230,7 @@ static fuzz_grade grade_of(const plumb_diagnosis *d)
     return !d->faults.count ? GRADE_ROUNDING : refused ? GRADE_REFUSED : GRADE_FAULT;
 }
 
-/* A kernel that reads memory which it has not written gives blame nothing to hold on to. */
+/* A race, or a read of a stack that was never written, gives blame nothing to hold on to. */
 static plumb_error *repeats_itself(const examiner *x, const comparison *pair, bool *same)
 {
     comparison again = {pair->suspect, .inputs = pair->inputs, .graded = &(grading){0}};

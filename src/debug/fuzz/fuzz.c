@@ -106,10 +106,8 @@ static plumb_error *list_runners(fuzzing *f)
         TRY(LIST_ADD(&s->pool, &f->runners, named.items[i]));
     }
     TRY(ARENA_NEW(&s->pool, f->kept, s->loop.lane_count * f->runners.count));
-    for (size_t i = 0; i < s->loop.lane_count * f->runners.count; i++) {
-        f->kept[i].poisoned = true;
+    for (size_t i = 0; i < s->loop.lane_count * f->runners.count; i++)
         TRY(arena_own(&s->pool, release_runtime, &f->kept[i]));
-    }
     return NULL;
 }
 

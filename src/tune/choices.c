@@ -139,6 +139,18 @@ plumb_error *choices_list(search *s)
     return NULL;
 }
 
+/* An instance's threads wait for each other after every layer, so it goes at the pace of its
+ * slowest core. Instances of one thread lose only that core's share. */
+static double handicap_of(const search *s, const setting *at)
+{
+    for (size_t i = 0; s->params->mode == SEARCH_PREDICT && i < s->stage_count; i++) {
+        const plumb_stage_config *c = &at->choices[i]->config;
+        if (c->runner && !c->on_gpu && c->threads > 1)
+            return THREADS_HANDICAP;
+    }
+    return 0;
+}
+
 plumb_error *setting_find(search *s, const stage_choice *const *choices, size_t batch_index,
                           setting **out)
 {
@@ -153,6 +165,7 @@ plumb_error *setting_find(search *s, const stage_choice *const *choices, size_t 
     TRY(ARENA_NEW(&s->pool, (*out)->choices, s->stage_count));
     memcpy((void *)(*out)->choices, (const void *)choices, size);
     (*out)->batch_index = batch_index;
+    (*out)->handicap = handicap_of(s, *out);
     return LIST_ADD(&s->pool, &s->settings, *out);
 }
 
@@ -170,18 +183,6 @@ bool settings_serve_alike(const search *s, const setting *a, const setting *b)
     return a && b &&
            memcmp((const void *)a->choices, (const void *)b->choices,
                   s->stage_count * sizeof(const stage_choice *)) == 0;
-}
-
-/* An instance's threads wait for each other after every layer, so it goes at the pace of its
- * slowest core. Instances of one thread lose only that core's share. */
-double setting_handicap(const search *s, const setting *at)
-{
-    for (size_t i = 0; s->params->mode == SEARCH_PREDICT && i < s->stage_count; i++) {
-        const plumb_stage_config *c = &at->choices[i]->config;
-        if (c->runner && !c->on_gpu && c->threads > 1)
-            return THREADS_HANDICAP;
-    }
-    return 0;
 }
 
 size_t batch_index_count(const search *s)

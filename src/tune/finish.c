@@ -80,11 +80,16 @@ static double mean_score(const search *s, const trial *of)
     return sum / count;
 }
 
+static double mean_merit(const search *s, const trial *of)
+{
+    return mean_score(s, of) - of->setting->handicap;
+}
+
 /* Where the simulation has not said what a lighter load costs, that is taken as its square root. */
-static double score_at(const search *s, const trial *of, const double *lower)
+static double merit_at(const search *s, const trial *of, const double *lower)
 {
     double share = predicted_throughput(s, of->setting, lower) / of->point->predicted_throughput;
-    return mean_score(s, of) + log(isfinite(share) ? share : sqrt(lower[0] / of->levels[0]));
+    return mean_merit(s, of) + log(isfinite(share) ? share : sqrt(lower[0] / of->levels[0]));
 }
 
 /* Among one setting's trials, or with NULL among all. *out is NULL if none holds. */
@@ -100,8 +105,7 @@ static plumb_error *confirm_best(search *s, const setting *of, size_t attempts, 
             (attempt || !next) && is_too_loaded(s, missed) && step_down(s, missed->levels, lower);
         for (size_t i = 1; lightens && i < attempt; i++)
             step_down(s, lower, lower);
-        lightens = lightens &&
-                   (!next || trial_merit(next) < score_at(s, missed, lower) - missed->handicap);
+        lightens = lightens && (!next || trial_merit(next) < merit_at(s, missed, lower));
         if (!lightens && !next)
             return NULL;
         if (!lightens)
@@ -169,8 +173,7 @@ static plumb_error *rematch(search *s, trial **winner)
         return NULL;
     rival->is_refuted = true;
     TRY(trial_make(s, rival->setting, rival->levels, true, &again));
-    if (is_hopeful(again) &&
-        mean_score(s, again) - again->handicap > mean_score(s, *winner) - (*winner)->handicap)
+    if (is_hopeful(again) && mean_merit(s, again) > mean_merit(s, *winner))
         *winner = again;
     return NULL;
 }

@@ -249,7 +249,7 @@ static plumb_error *rate(const planner *p, setting *at, const double *levels, co
     *out = (plan){at, said->levels};
     TRY(goals_judge(p->goals, s->endpoint_count, forecast_figure, &(corrected){said->each, by},
                     &out->standing));
-    out->standing.score -= cost_of_complexity(s, at) + setting_handicap(s, at);
+    out->standing.score -= cost_of_complexity(s, at) + at->handicap;
     for (size_t i = 0; i < s->endpoint_count; i++)
         out->standing.miss += said->each[i].overloaded;
     out->standing.miss = fmax(out->standing.miss, known_miss(p, at, levels));
@@ -394,7 +394,7 @@ static plumb_error *standing_of_best(const planner *p, plumb_standing *out)
     if (best && best->is_undecided)
         *out = (plumb_standing){true, 0, out->score};
     out->miss += best && best->point->overloaded;
-    out->score -= best ? best->handicap : 0;
+    out->score -= best ? best->setting->handicap : 0;
     return NULL;
 }
 

@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     const stage_choice **choices;
     size_t batch_index;   /* Among each endpoint's batch_sizes, or else its last. */
+    double handicap;      /* What the default search takes off its score when it chooses. */
     plumb_config *config; /* NULL until it is tried. */
     bool has_failed;
     bool is_checked_full; /* Its answers were right in a burst that filled its batches. */
@@ -57,7 +58,6 @@ typedef struct {
     setting *setting;
     const double *levels;
     plumb_point *point;
-    double handicap;   /* Its setting's. */
     bool is_undecided; /* It has missed only by the upper end of an interval. */
     bool is_refuted;   /* By a second measurement. */
 } trial;
@@ -150,8 +150,6 @@ plumb_error *setting_vary(search *s, const setting *from, size_t index, const st
                           setting **out);
 /* Whether they differ at most in the size of their requests. Accepts NULL. */
 bool settings_serve_alike(const search *s, const setting *a, const setting *b);
-/* What the default search takes off its score when it chooses. */
-double setting_handicap(const search *s, const setting *at);
 size_t batch_index_count(const search *s);
 bool setting_is_legal(const search *s, const setting *at);
 
@@ -186,7 +184,7 @@ plumb_error *trial_make(search *s, setting *at, const double *levels, bool confi
 /* Says that this is likely to be asked for soon, so that an idle worker can make it now. */
 plumb_error *trial_prefetch(search *s, const setting *at, const double *levels, bool confirms);
 const trial *trial_lookup(const search *s, const setting *at, const double *levels);
-/* Its score, less its handicap. */
+/* Its score, less its setting's handicap. */
 double trial_merit(const trial *t);
 /* Above 0 if `a` is the more promising. Either may be NULL. */
 int trial_compare_hope(const trial *a, const trial *b);

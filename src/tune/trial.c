@@ -24,7 +24,7 @@ const trial *trial_lookup(const search *s, const setting *at, const double *leve
 
 double trial_merit(const trial *t)
 {
-    return t->point->standing.score - t->handicap;
+    return t->point->standing.score - t->setting->handicap;
 }
 
 static plumb_standing hope_of(const trial *t)
@@ -324,7 +324,7 @@ plumb_error *trial_make(search *s, setting *at, const double *levels, bool confi
     TRY(ARENA_NEW(&s->pool, *out, 1));
     memcpy(kept, levels, s->endpoint_count * sizeof *levels);
     trial *t = *out;
-    *t = (trial){at, kept, .handicap = setting_handicap(s, at)};
+    *t = (trial){at, kept};
     TRY(name_config(s, at));
     TRY(obtain(s, t, confirms));
     plumb_point *p = t->point;

@@ -31,21 +31,32 @@ void clock_sleep(double seconds)
     usleep((useconds_t)(seconds * 1e6));
 }
 
+#define LONGEST_WAIT 0.5
+
+/* This thread's clock, on which a longer gap between two looks is taken for a pause. */
+static double seconds_awake(void)
+{
+    static _Thread_local double awake, looked_at;
+    double gap = clock_seconds() - looked_at;
+    looked_at += gap;
+    return awake += MIN(gap, LONGEST_WAIT);
+}
+
 countdown countdown_start(double limit)
 {
-    return limit > 0 ? (countdown){limit, 0, clock_seconds(), seconds_by(CLOCK_THREAD_CPUTIME_ID)}
+    return limit > 0 ? (countdown){limit, 0, seconds_awake(), seconds_by(CLOCK_THREAD_CPUTIME_ID)}
                      : (countdown){0};
 }
 
 bool countdown_is_over(countdown *c)
 {
-    const double longest_wait = 0.5;
     if (c->limit <= 0)
         return false;
-    double gap = clock_seconds() - c->looked_at;
+    double gap = seconds_awake() - c->looked_at;
     c->looked_at += gap;
-    c->spent += MIN(gap, longest_wait);
-    if (gap > longest_wait) {
+    c->spent += gap;
+    /* What looked like a pause may have been one long computation. */
+    if (gap > LONGEST_WAIT / 2) {
         double computed = seconds_by(CLOCK_THREAD_CPUTIME_ID) - c->computed_before;
         c->spent = MAX(c->spent, computed);
     }

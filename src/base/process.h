@@ -21,8 +21,8 @@ typedef struct {
 double clock_seconds(void);
 void clock_sleep(double seconds);
 
-/* One thread's time limit, which Ctrl-Z does not use up. Between two looks, the thread must either
- * compute or wait for no more than half a second. A limit of 0 is none. */
+/* One thread's time limit, which Ctrl-Z does not use up. Between two looks at any countdown, the
+ * thread must either compute or wait for no more than half a second. A limit of 0 is none. */
 typedef struct {
     double limit, spent, looked_at, computed_before;
 } countdown;

@@ -136,6 +136,9 @@ function(add_module name folder)
   set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 endfunction()
 
+add_module(guard ${parts_dir}/worker modules/guard/guard.c)
+install(TARGETS guard DESTINATION lib/plumb/worker)
+
 # A module needs only its runtime's headers, and is left out where they are missing.
 function(add_runtime_module name folder include_dir)
   if(NOT include_dir)

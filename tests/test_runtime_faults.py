@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,6 +121,7 @@ def test_blame_isolates_what_only_a_second_run_shows(release):
     report = release.report("debug blame model.onnx --ref --openvino --iterations 2 -o bug", 1)
     assert [culprit["node"] for culprit in report["culprits"]] == ["sum"]
     assert "only after a run on the iteration before" in report["faults"][0]["finding"]
+    assert "poison" not in Path("bug/README.txt").read_text()
     done = subprocess.run([sys.executable, "bug/reproduce.py"], capture_output=True, text=True)
     assert done.returncode == 1 and "of 36 elements are wrong" in done.stdout
 
@@ -143,6 +145,32 @@ def test_a_read_of_unwritten_memory_is_isolated_every_time(release, culprits):
         assert [culprit["op"] for culprit in report["culprits"]] == culprits.split()
         assert "NaN" in report["faults"][0]["finding"]
     assert "does nothing here" in release("run model.onnx --runner onnxrt:poison=1 --in-process")
+
+
+OVERRUNS = {
+    "CumSum": "(float[0] x) => (z) { a = Abs(x)  y = CumSum<reverse=1>(a, axis)  z = Abs(y) }",
+    "Where": """(float16[0] x) => (z) {
+        a = Abs(x)  c = Greater(a, x)  y = Where(c, w, a)  z = Abs(y) }""",
+}
+
+
+@pytest.mark.parametrize("culprit", OVERRUNS)
+def test_touching_an_empty_tensor_is_isolated_every_time(release, culprit):
+    """Valgrind shows a write before the block in the first, and a read in the second."""
+    skip_unless_pinned("openvino")
+    model(OVERRUNS[culprit], opset=18, axis=np.int64(0), w=np.zeros(0, np.float16))
+    for _ in range(3):
+        report = release.report("debug blame model.onnx --ref --runner openvino:poison=1 -o bug", 1)
+        assert [found["op"] for found in report["culprits"]] == [culprit]
+        assert "crashed" in report["faults"][0]["finding"]
+    assert "Valgrind" in Path("bug/README.txt").read_text()
+
+
+def test_a_poisoned_runtime_that_runs_out_of_memory_says_so(release):
+    """The guard's operator new must still throw."""
+    graph = "(float[1] x) => (y) { c = ConstantOfShape(size)  s = ReduceSum(c)  y = Add(x, s) }"
+    model(graph, size=i64(1 << 25, 1 << 25))
+    release.refuses("run model.onnx --runner openvino:poison=1", "bad_alloc")
 
 
 @pytest.mark.parametrize("seed, culprits", [(19825, "DequantizeLinear Gemm"), (12534, "LSTM")])

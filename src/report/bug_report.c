@@ -111,12 +111,18 @@ static suspect_info suspect_in(const plumb_diagnosis *d, const fault *f)
                           runtime && strstr(runtime, " engine"), !runtime};
 }
 
-static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
+static const char poison_note[] =
+    "It was found with poisoned memory (poison=1), which the script does not have. If the script\n"
+    "passes, the runtime touches memory that it should not: run the script under Valgrind.\n\n";
+
+static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index, const runner_spec *spec)
 {
     const fault *f = &d->faults.items[index];
     suspect_info suspect = suspect_in(d, f);
     struct utsname machine = {0};
     buffer text = {0};
+    bool poisoned = !suspect.is_engine && !suspect.is_pass &&
+                    (f->origin ? !spec_says(spec, "poison", "0") : spec_says(spec, "poison", "1"));
     uname(&machine);
     buffer_printf(&text, "%s is wrong in ", suspect.runtime);
     phrase_culprits(&text, d, index);
@@ -129,14 +135,15 @@ static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index)
     buffer_puts(&text, ".\n");
     phrase_optimizer(&text, f);
     buffer_printf(&text,
-                  "%s\nTo see it: %s\n\nmodel.onnx    cut from %s\ninputs.npz    "
+                  "%s\nTo see it: %s\n\n%smodel.onnx    cut from %s\ninputs.npz    "
                   "what those nodes are given there\nexpected.npz  what they give on %s\n%s\n",
                   f->level ? ".\n" : "",
                   f->origin && (suspect.is_engine || suspect.is_pass) ? f->origin->replay
                   : suspect.is_engine ? "plumb debug build model.onnx --load-inputs inputs.npz, "
                                         "with --runner for a device other than the CPU"
                                       : "python reproduce.py",
-                  path_name(f->origin ? f->model->path : d->model), d->runtimes[0],
+                  poisoned ? poison_note : "", path_name(f->origin ? f->model->path : d->model),
+                  d->runtimes[0],
                   f->earlier ? "earlier.npz   what they are given in the run before\n" : "");
     if (f->origin)
         buffer_printf(&text, "Found by      %s\n", f->origin->replay);
@@ -193,7 +200,7 @@ static plumb_error *save_fault(arena *pool, const plumb_diagnosis *d, size_t ind
         if (i == SCRIPT)
             add_script(&text, f, &spec);
         else
-            add_notes(&text, d, index);
+            add_notes(&text, d, index, &spec);
         const char *whole = buffer_finish(&text, pool);
         TRY(whole ? file_save(paths[i], whole, strlen(whole)) : error_no_memory());
     }

@@ -50,17 +50,27 @@ static plumb_error *parts_folder(arena *pool, const char **out)
     return *out ? NULL : error_no_memory();
 }
 
-plumb_error *worker_locate(arena *pool, const char **out)
+static plumb_error *part_locate(arena *pool, const char *name, int use, const char **out)
 {
     const char *folder = NULL;
     TRY(parts_folder(pool, &folder));
-    if (!(*out = arena_printf(pool, "%s/plumb-worker", folder)))
+    if (!(*out = arena_printf(pool, "%s/%s", folder, name)))
         return error_no_memory();
-    if (access(*out, X_OK) != 0)
+    if (access(*out, use) != 0)
         return plumb_error_new(PLUMB_NOT_INSTALLED,
                                "%s is missing; install Plumb again, with pip or `make install`",
                                *out);
     return NULL;
+}
+
+plumb_error *worker_locate(arena *pool, const char **out)
+{
+    return part_locate(pool, "plumb-worker", X_OK, out);
+}
+
+plumb_error *guard_locate(arena *pool, const char **out)
+{
+    return part_locate(pool, "worker/guard.so", R_OK, out);
 }
 
 static plumb_error *module_files(arena *pool, const char *pattern, name_list *out)

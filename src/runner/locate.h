@@ -6,6 +6,8 @@
 #include "plumb/module.h"
 
 plumb_error *worker_locate(arena *pool, const char **out);
+/* The library that a poisoned worker loads. */
+plumb_error *guard_locate(arena *pool, const char **out);
 /* Appends the names of the modules. */
 plumb_error *modules_list(arena *pool, name_list *out);
 plumb_error *module_locate(arena *pool, const char *name, const char **out);

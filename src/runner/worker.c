@@ -102,11 +102,13 @@ plumb_error *worker_start(arena *pool, const char *module_path, const char *libr
                           const plumb_runner_options *options, bool poisoned,
                           plumb_runtime_info *info, worker **out)
 {
-    const char *argv[2] = {0};
+    const char *argv[2] = {0}, *guard = NULL;
     worker_message request = {0};
     plumb_tensors *reply;
     worker *child;
     TRY(worker_locate(pool, &argv[0]));
+    if (poisoned)
+        TRY(guard_locate(pool, &guard));
     TRY(ARENA_NEW(pool, child, 1));
     *child = (worker){.options = *options, .turn = PTHREAD_MUTEX_INITIALIZER};
     TRY(arena_own(pool, release_worker, child));
@@ -114,7 +116,7 @@ plumb_error *worker_start(arena *pool, const char *module_path, const char *libr
     TRY(tensors_new_in(pool, &reply));
     worker_message_add_text(&request, "module", module_path);
     worker_message_add_text(&request, "library", library);
-    worker_message_add_text(&request, "poisoned", poisoned ? "yes" : NULL);
+    worker_message_add_text(&request, "guard", guard);
     TRY(ask(child, WORKER_OPEN, &request, reply));
     *info = (plumb_runtime_info){
         sizeof *info, worker_message_text(reply, "version"), worker_message_text(reply, "devices"),

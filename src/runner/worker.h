@@ -8,7 +8,8 @@ typedef struct worker worker;
 
 /* Starts plumb-worker and opens the runtime in it. The arena owns the worker and the strings of
  * `info`. A time limit of 0 is none. In a poisoned worker, memory that the runtime has not written
- * holds a pattern, so reading it goes wrong in the same way each time. */
+ * holds a pattern, so reading it goes wrong in the same way each time, and touching an empty block
+ * crashes. */
 plumb_error *worker_start(arena *pool, const char *module_path, const char *library,
                           const plumb_runner_options *options, bool poisoned,
                           plumb_runtime_info *info, worker **out);

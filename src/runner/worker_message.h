@@ -8,7 +8,7 @@
 
 typedef enum {
     /* To the worker. */
-    WORKER_OPEN, /* "module", "library", "poisoned" */
+    WORKER_OPEN, /* "module", "library", and "guard" if it is to be poisoned */
     WORKER_LOAD, /* "graph", "data_dir", "path", "inputs", "outputs", "keys", "values", "threads" */
     WORKER_RUN,  /* The inputs. */
     /* From it. */

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <malloc.h>
 #include <math.h>
 
@@ -13,12 +14,21 @@ typedef struct {
     bool has_context;
 } server;
 
-static plumb_error *serve_open(server *s, const plumb_tensors *request, worker_message *reply)
+static plumb_error *poison_memory(const char *guard)
 {
     /* The low byte's complement fills each new block, and 0xff is NaN in every float type but some
      * of 8 bits or fewer. A finite pattern would vanish in a product with zero. */
-    if (worker_message_text(request, "poisoned"))
-        mallopt(M_PERTURB, 0x100);
+    mallopt(M_PERTURB, 0x100);
+    if (!dlopen(guard, RTLD_NOW | RTLD_GLOBAL))
+        return plumb_error_new(PLUMB_NOT_INSTALLED, "%s; install Plumb again", dlerror());
+    return NULL;
+}
+
+static plumb_error *serve_open(server *s, const plumb_tensors *request, worker_message *reply)
+{
+    const char *guard = worker_message_text(request, "guard");
+    if (guard)
+        TRY(poison_memory(guard));
     TRY(host_open(&s->host, worker_message_text(request, "module"),
                   worker_message_text(request, "library")));
     worker_message_add_text(reply, "version", s->host.info.version);

@@ -98,6 +98,30 @@ def test_an_unusual_request_is_answered_however_it_is_cut(server, case):
             assert reply_on(connection) == Y
 
 
+def test_requests_that_repeat_their_json_are_each_read_for_themselves(server):
+    other = f32(7, -8, 9).tobytes()
+    broken = binary().replace(b'"inputs"', b'"inputs?')
+    turns = [
+        (binary(), Y),
+        (binary(tail=other), (200, [7, 0, 9])),
+        (binary(tail=other[:8]), "8 bytes are left"),
+        (binary(tail=other + b"x"), "more binary data"),
+        (binary(), Y),
+        (binary(name="z"), "'z'"),
+        (binary(shape=[1, 4]), "need 16 bytes"),
+        (broken, "JSON"),
+        (broken, "JSON"),
+        (UNUSUAL["all JSON with its size"], Y),
+        (UNUSUAL["all JSON with its size"], Y),
+        (binary(tail=other), (200, [7, 0, 9])),
+    ]
+    with server.connect() as connection:
+        for sent, expected in turns:
+            connection.sendall(sent)
+            found = reply_on(connection)
+            assert found == expected or (found[0] == 400 and expected in found[1])
+
+
 def test_a_bare_tensor_is_answered_in_binary(server):
     status, body = server.ask(INFER, RAW, Inference_Header_Content_Length="0")
     size = int(server.headers["Inference-Header-Content-Length"])

@@ -4,7 +4,7 @@
 #include "protocol/values.h"
 
 /* Apart from its tensors' elements, a message is small. These keep a false one from swelling. */
-enum { MOST_JSON_VALUES = 1 << 16, MOST_DECODED_BYTES = 96 << 20 };
+enum { MOST_JSON_VALUES = 1 << 16, MOST_DECODED_BYTES = 96 << 20, MOST_KNOWN_BYTES = 1024 };
 
 static bool infers(message_kind kind)
 {
@@ -119,6 +119,32 @@ plumb_error *message_read(arena *pool, message_kind kind, blob *body, size_t jso
                          "reading the %s", kind.reply ? "reply" : "request"));
     infer_message *message = infers(kind) ? infer_part(kind, *out) : NULL;
     return message ? unpack_all(pool, kind, body, tail, message) : NULL;
+}
+
+static plumb_error *learn_request(known_request *known, span text)
+{
+    arena_reset(&known->pool);
+    known->text = (span){0};
+    if (!(text.data = (const uint8_t *)arena_text(&known->pool, text.data, text.size)))
+        return error_no_memory();
+    TRY(read_json(&known->pool, (message_kind){RPC_INFER}, text, &known->message));
+    known->text = text;
+    return NULL;
+}
+
+plumb_error *request_read_again(arena *pool, known_request *known, blob *body, size_t json_size,
+                                void **out)
+{
+    const message_kind kind = {RPC_INFER};
+    span bytes = blob_span(body), text = {bytes.data, json_size};
+    if (!json_size || json_size > MIN(bytes.size, MOST_KNOWN_BYTES))
+        return message_read(pool, kind, body, json_size, out);
+    if (known->text.size != text.size || memcmp(known->text.data, text.data, text.size) != 0)
+        TRY(plumb_error_wrap(learn_request(known, text), "reading the request"));
+    infer_message *message = *out = known->message;
+    for (size_t i = 0; i < message->inputs.count; i++)
+        message->inputs.items[i]->value = NULL;
+    return unpack_all(pool, kind, body, span_from(bytes, json_size), message);
 }
 
 plumb_error *wire_tensor_add(arena *pool, wire_list *list, const char *name,

@@ -17,6 +17,19 @@ typedef struct {
  * that comes without its prefix. A `json_size` of 0 leaves one input with the body as its `data`.
  */
 plumb_error *message_read(arena *pool, message_kind kind, blob *body, size_t json_size, void **out);
+
+/* Requests with binary data mostly repeat their JSON. This keeps the last one's. Starts as {0}. */
+typedef struct {
+    arena pool;
+    span text; /* Empty unless `message` is whole. */
+    void *message;
+} known_request;
+
+/* message_read for a request to infer over HTTP. The message may be that of `known`, so it lasts
+ * only until the next call, and nothing in it may be changed but its inputs' values. */
+plumb_error *request_read_again(arena *pool, known_request *known, blob *body, size_t json_size,
+                                void **out);
+
 /* Appends it, over gRPC with its prefix. Tensors are written from their values. */
 plumb_error *message_write(arena *pool, message_kind kind, void *message, buffer *out,
                            size_t *json_size);

@@ -20,6 +20,7 @@ exchange *exchange_new(plumb_server *server, rpc call, bool grpc, void (*deliver
     server->spare_count -= x == server->spares;
     server->spares = x->next;
     *x = (exchange){.pool = x->pool,
+                    .known = x->known,
                     .server = server,
                     .call = call,
                     .grpc = grpc,
@@ -127,6 +128,7 @@ void exchanges_trim(plumb_server *server, size_t most)
     for (exchange *x; server->spare_count > most; server->spare_count--) {
         server->spares = (x = server->spares)->next;
         arena_free(&x->pool);
+        arena_free(&x->known.pool);
         buffer_free(&x->reply);
         memory_free(x);
     }
@@ -172,6 +174,8 @@ static plumb_error *read_request(exchange *x)
     char *owned = x->body.data;
     x->body = (buffer){0};
     TRY(blob_borrow(bytes, memory_free, owned, &x->bytes));
+    if (x->call == RPC_INFER && !x->grpc)
+        return request_read_again(&x->pool, &x->known, x->bytes, x->json_size, &x->request);
     return message_read(&x->pool, (message_kind){x->call, x->grpc}, x->bytes, x->json_size,
                         &x->request);
 }
@@ -179,8 +183,11 @@ static plumb_error *read_request(exchange *x)
 static void answer(task *self)
 {
     exchange *x = (exchange *)self;
+    size_t decoded = arena_size(&x->pool);
+    if (x->request == x->known.message)
+        decoded += arena_size(&x->known.pool);
     if (!x->error)
-        x->error = exchange_hold(x, arena_size(&x->pool) + (x->body_coding ? x->bytes->size : 0));
+        x->error = exchange_hold(x, decoded + (x->body_coding ? x->bytes->size : 0));
     if (!x->deliver)
         release(x);
     else if (x->error)

@@ -10,6 +10,7 @@ typedef struct exchange exchange;
 struct exchange {
     task task;
     arena pool;
+    known_request known; /* Stays with a spare. */
     plumb_server *server;
 
     /* The transport fills these in. */

@@ -1,6 +1,8 @@
 /* Float16 and bfloat16, by Cast nodes where the two precisions meet. */
 #include <math.h>
+#include <stdatomic.h>
 
+#include "base/parallel.h"
 #include "base/text.h"
 #include "passes/declare.h"
 #include "passes/passes.h"
@@ -41,38 +43,54 @@ static bool is_stored(const lowering *l, const op_slot *slot)
            value_is_constant(inferred_value(l->found, slot));
 }
 
+typedef struct {
+    const op_value *value;
+    plumb_dtype dtype;
+    uint8_t *data;
+    atomic_bool clamped;
+} narrowing;
+
 /* Masks use the lowest float32 for "minus infinity", and times zero a real infinity is NaN. A lone
  * tiny number is there to keep a divisor from zero. */
-static plumb_error *lower_constant(lowering *l, const op_slot *slot, op_slot *to)
+static void narrow_chunk(void *context, size_t index, int thread)
 {
-    const op_value *value = inferred_value(l->found, slot);
-    plumb_dtype dtype = l->options->dtype;
+    narrowing *n = context;
+    size_t end = MIN(n->value->count, (index + 1) * TENSOR_CHUNK);
     op_cell part[TENSOR_BLOCK];
     long double lowest, highest;
-    plumb_tensor *tensor;
-    uint8_t *data;
     bool clamped = false;
-    dtype_limits(dtype, &lowest, &highest);
-    TRY(tensor_alloc(dtype, value->rank, value->dims, &tensor, &data));
-    TRY(tensor_keep(&l->e->pool, tensor));
-    for (size_t done = 0; done < value->count; done += TENSOR_BLOCK) {
-        size_t count = MIN(value->count - done, TENSOR_BLOCK);
-        double most = (double)highest, least = dtype == PLUMB_FLOAT16 ? 0x1p-24 : 0x1p-133;
-        value_read(value, done, count, part);
+    (void)thread;
+    dtype_limits(n->dtype, &lowest, &highest);
+    double most = (double)highest, least = n->dtype == PLUMB_FLOAT16 ? 0x1p-24 : 0x1p-133;
+    for (size_t done = index * TENSOR_CHUNK; done < end; done += TENSOR_BLOCK) {
+        size_t count = MIN(end - done, TENSOR_BLOCK);
+        value_read(n->value, done, count, part);
         for (size_t i = 0; i < count; i++) {
             if (fabs(part[i].real) > most && isfinite(part[i].real)) {
                 part[i].real = copysign(most, part[i].real);
                 clamped = true;
-            } else if (value->count == 1 && part[i].real != 0 && fabs(part[i].real) < least) {
+            } else if (n->value->count == 1 && part[i].real != 0 && fabs(part[i].real) < least) {
                 part[i].real = copysign(least, part[i].real);
                 clamped = true;
             }
         }
-        elements_from_double(dtype, &part->real, count, data + 2 * done);
+        elements_from_double(n->dtype, &part->real, count, n->data + 2 * done);
     }
+    if (clamped)
+        n->clamped = true;
+}
+
+static plumb_error *lower_constant(lowering *l, const op_slot *slot, op_slot *to)
+{
+    const op_value *value = inferred_value(l->found, slot);
+    narrowing n = {value, l->options->dtype};
+    plumb_tensor *tensor;
+    TRY(tensor_alloc(n.dtype, value->rank, value->dims, &tensor, &n.data));
+    TRY(tensor_keep(&l->e->pool, tensor));
+    parallel_for((value->count + TENSOR_CHUNK - 1) / TENSOR_CHUNK, narrow_chunk, &n);
     if (value->stored)
         tensor_evict(value->stored, 0, value->count);
-    if (clamped && !l->clamped++)
+    if (n.clamped && !l->clamped++)
         l->first_clamped = slot->name;
     return editor_derive_weight(l->e, to, tensor, slot);
 }

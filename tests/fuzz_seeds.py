@@ -330,6 +330,12 @@ def http():
     post = b"POST /v2/models/rel%75/versions/1/infer HTTP/1.1\r\nHost: a\r\n"
     yield "stream", post + chunked(body) + post + b"Expect: 100-continue\r\n" + sized(body)
     yield "stream", post + b"Inference-Header-Content-Length: 0\r\n" + sized(bytes(12))
+    raw = tensor("x", "FP32", [1, 3], parameters={"binary_data_size": 12})
+    for model, inputs in ((b"relu", [raw]), (b"pipe", [raw]), (b"relu", [raw, x])):
+        head = json.dumps({"inputs": inputs, "outputs": [asked]}).encode()
+        start = post.replace(b"rel%75", model)
+        start += b"Inference-Header-Content-Length: %d\r\n" % len(head)
+        yield "stream", b"".join(start + sized(head + bytes(size)) for size in (12, 12, 8, 12))
     for name, packed in (
         (b"gzip", gzip.compress(body, mtime=0)),
         (b"deflate", zlib.compress(body)),

@@ -98,7 +98,24 @@ static plumb_error *read_without_json(arena *pool, span bytes, infer_message *me
     return parameter_add(pool, &message->parameters, "binary_data_output", (parameter){.truth = 1});
 }
 
-plumb_error *message_read(arena *pool, message_kind kind, blob *body, size_t json_size, void **out)
+static plumb_error *recall_json(known_request *known, message_kind kind, span text, void **out)
+{
+    if (known->text.size != text.size || memcmp(known->text.data, text.data, text.size) != 0) {
+        arena_reset(&known->pool);
+        known->text = (span){0};
+        if (!(text.data = (const uint8_t *)arena_text(&known->pool, text.data, text.size)))
+            return error_no_memory();
+        TRY(read_json(&known->pool, kind, text, &known->message));
+        known->text = text;
+    }
+    infer_message *message = *out = known->message;
+    for (size_t i = 0; i < message->inputs.count; i++)
+        message->inputs.items[i]->value = NULL;
+    return NULL;
+}
+
+plumb_error *message_read_again(arena *pool, message_kind kind, known_request *known, blob *body,
+                                size_t json_size, void **out)
 {
     span bytes = blob_span(body), tail = span_from(bytes, bytes.size);
     bool divided = !kind.grpc && infers(kind) && json_size != ALL_JSON;
@@ -114,37 +131,18 @@ plumb_error *message_read(arena *pool, message_kind kind, blob *body, size_t jso
     if (divided && !json_size)
         return read_without_json(pool, tail, *out);
     pb_decoder decoder = {pool, .allowance = &(size_t){MOST_DECODED_BYTES}};
+    bool recalls = known && divided && kind.call == RPC_INFER && json_size <= MOST_KNOWN_BYTES;
     TRY(plumb_error_wrap(kind.grpc ? pb_decode(&decoder, schema_of(kind), bytes, *out)
+                         : recalls ? recall_json(known, kind, bytes, out)
                                    : read_json(pool, kind, bytes, out),
                          "reading the %s", kind.reply ? "reply" : "request"));
     infer_message *message = infers(kind) ? infer_part(kind, *out) : NULL;
     return message ? unpack_all(pool, kind, body, tail, message) : NULL;
 }
 
-static plumb_error *learn_request(known_request *known, span text)
+plumb_error *message_read(arena *pool, message_kind kind, blob *body, size_t json_size, void **out)
 {
-    arena_reset(&known->pool);
-    known->text = (span){0};
-    if (!(text.data = (const uint8_t *)arena_text(&known->pool, text.data, text.size)))
-        return error_no_memory();
-    TRY(read_json(&known->pool, (message_kind){RPC_INFER}, text, &known->message));
-    known->text = text;
-    return NULL;
-}
-
-plumb_error *request_read_again(arena *pool, known_request *known, blob *body, size_t json_size,
-                                void **out)
-{
-    const message_kind kind = {RPC_INFER};
-    span bytes = blob_span(body), text = {bytes.data, json_size};
-    if (!json_size || json_size > MIN(bytes.size, MOST_KNOWN_BYTES))
-        return message_read(pool, kind, body, json_size, out);
-    if (known->text.size != text.size || memcmp(known->text.data, text.data, text.size) != 0)
-        TRY(plumb_error_wrap(learn_request(known, text), "reading the request"));
-    infer_message *message = *out = known->message;
-    for (size_t i = 0; i < message->inputs.count; i++)
-        message->inputs.items[i]->value = NULL;
-    return unpack_all(pool, kind, body, span_from(bytes, json_size), message);
+    return message_read_again(pool, kind, NULL, body, json_size, out);
 }
 
 plumb_error *wire_tensor_add(arena *pool, wire_list *list, const char *name,

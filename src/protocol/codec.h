@@ -25,10 +25,10 @@ typedef struct {
     void *message;
 } known_request;
 
-/* message_read for a request to infer over HTTP. The message may be that of `known`, so it lasts
- * only until the next call, and nothing in it may be changed but its inputs' values. */
-plumb_error *request_read_again(arena *pool, known_request *known, blob *body, size_t json_size,
-                                void **out);
+/* message_read for a request. The message may be that of `known`, so it lasts only until the next
+ * call, and nothing in it may be changed but its inputs' values. */
+plumb_error *message_read_again(arena *pool, message_kind kind, known_request *known, blob *body,
+                                size_t json_size, void **out);
 
 /* Appends it, over gRPC with its prefix. Tensors are written from their values. */
 plumb_error *message_write(arena *pool, message_kind kind, void *message, buffer *out,

@@ -174,10 +174,8 @@ static plumb_error *read_request(exchange *x)
     char *owned = x->body.data;
     x->body = (buffer){0};
     TRY(blob_borrow(bytes, memory_free, owned, &x->bytes));
-    if (x->call == RPC_INFER && !x->grpc)
-        return request_read_again(&x->pool, &x->known, x->bytes, x->json_size, &x->request);
-    return message_read(&x->pool, (message_kind){x->call, x->grpc}, x->bytes, x->json_size,
-                        &x->request);
+    return message_read_again(&x->pool, (message_kind){x->call, x->grpc}, &x->known, x->bytes,
+                              x->json_size, &x->request);
 }
 
 static void answer(task *self)

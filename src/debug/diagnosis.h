@@ -29,6 +29,7 @@ typedef struct {
     const char *name, *runtime; /* A runner's spec, or a pass, which has no runtime. */
     size_t models[GRADE_COUNT];
     size_t compared; /* The graphs of which it gave elements. */
+    bool poisoned;   /* It ran with poison=1. */
 } fuzz_tally;
 
 /* Where random graphs have shown a fault. */

@@ -121,8 +121,7 @@ static void add_notes(buffer *out, const plumb_diagnosis *d, size_t index, const
     suspect_info suspect = suspect_in(d, f);
     struct utsname machine = {0};
     buffer text = {0};
-    bool poisoned = !suspect.is_engine && !suspect.is_pass &&
-                    (f->origin ? !spec_says(spec, "poison", "0") : spec_says(spec, "poison", "1"));
+    bool poisoned = f->origin ? f->origin->tally->poisoned : spec_says(spec, "poison", "1");
     uname(&machine);
     buffer_printf(&text, "%s is wrong in ", suspect.runtime);
     phrase_culprits(&text, d, index);

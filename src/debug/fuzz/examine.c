@@ -27,6 +27,7 @@ typedef struct {
     size_t runner;
     const plumb_model *model;
     const char *spec;
+    bool poisoned;
     plumb_data *outputs;
     const char *runtime;
     size_t on_reference; /* How many nodes an engine has left to it. */
@@ -56,6 +57,7 @@ static plumb_error *write_spec(const examiner *x, side *s)
         TRY(engine ? spec_add_number(x->pool, &spec, "tactic_seed", 1 + (int64_t)(x->seed % 4096))
                    : spec_add_number(x->pool, &spec, "poison", 1));
     }
+    s->poisoned = spec_says(&spec, "poison", "1");
     return (s->spec = spec_text(x->pool, &spec)) ? NULL : error_no_memory();
 }
 
@@ -467,14 +469,15 @@ static plumb_error *run_control(examiner *x, side *s)
     return run_side(x, inputs, s);
 }
 
-plumb_error *examine_runner(fuzzing *f, size_t runner, const char **runtime)
+plumb_error *examine_runner(fuzzing *f, size_t runner, fuzz_tally *tally)
 {
     trial_lane *lane = f->s->loop.lanes;
     side s = {runner};
     lane->options.observer = NULL;
     plumb_error *err = run_control(&(examiner){f, lane, &lane->scratch, f->options.seed}, &s);
     if (!err)
-        err = diagnosis_say(f->s->d, runtime, "%s", s.runtime);
+        err = diagnosis_say(f->s->d, &tally->runtime, "%s", s.runtime);
+    tally->poisoned = s.poisoned;
     arena_free(&lane->scratch);
     return plumb_error_wrap(err, "%s", f->runners.items[runner]);
 }

@@ -125,7 +125,7 @@ static plumb_error *start_runners(fuzzing *f)
         plumb_error *err = usual && i && strcmp(*spec, "cpu") != 0
                                ? module_locate(&f->s->pool, *spec, &path)
                                : NULL;
-        err = err ? err : examine_runner(f, i, &tally.runtime);
+        err = err ? err : examine_runner(f, i, &tally);
         if (err && usual && plumb_error_code(err) == PLUMB_NOT_INSTALLED) {
             observe_log(f->s->observer, PLUMB_LOG_WARNING, "%s is not installed, and is left out",
                         *spec);

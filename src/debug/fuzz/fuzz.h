@@ -42,7 +42,7 @@ typedef struct {
 /* The function of a trial whose subject is an examination. */
 plumb_error *examine_graph(trial *t, trial_lane *lane);
 /* Runs a graph of one node, so that a runner that can run nothing is an error. */
-plumb_error *examine_runner(fuzzing *f, size_t runner, const char **runtime);
+plumb_error *examine_runner(fuzzing *f, size_t runner, fuzz_tally *tally);
 
 /* rewrites.c */
 

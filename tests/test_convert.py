@@ -74,6 +74,14 @@ def test_shape_arithmetic_stays_exact_and_a_mask_stays_finite(plumb):
     assert weights_in("out.onnx")["lowest"] == -65504
 
 
+def test_a_weight_that_several_threads_lower_is_whole(plumb):
+    w = np.random.default_rng(0).standard_normal(2 * 2**20 + 3).astype("f4")
+    w[-1] = 1e9
+    model("(float[1] x) => (float[N] y) { y = Min(x, w) }", w=w)
+    assert "past the range" in plumb("convert model.onnx --fp16 --no-verify -o out.onnx")
+    assert np.array_equal(weights_in("out.onnx")["w"], np.minimum(w, 65504).astype("f2"))
+
+
 def test_functions_are_lowered_too(plumb):
     onnx.save(
         onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "my": 1]>

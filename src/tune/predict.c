@@ -538,6 +538,7 @@ plumb_error *search_by_prediction(search *s)
         TRY(trial_make(s, next.setting, next.levels, false, &(trial *){NULL}));
     }
     TRY(raise_load(s, trial_best(s, NULL), most + 2));
+    TRY(raise_load(s, trial_underloaded(s), most + 2));
     const trial *best = trial_best(s, NULL);
     return p.is_blind && best ? climb(s, best, before + MOST_TRIALS - s->trials.count) : NULL;
 }

@@ -190,6 +190,9 @@ double trial_merit(const trial *t);
 int trial_compare_hope(const trial *a, const trial *b);
 /* The most promising of one setting, or with NULL of all. NULL if there is none. */
 trial *trial_best(const search *s, const setting *of);
+/* Of the other settings whose instances could idle under their heaviest load, the trial nearest to
+ * the best, if more callers could put it ahead. Or NULL. */
+const trial *trial_underloaded(const search *s);
 
 /* predict.c */
 plumb_error *search_by_prediction(search *s);

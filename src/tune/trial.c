@@ -9,6 +9,7 @@
 #define CONFIRMING_S 3.0
 #define LONGEST_CONFIRMING_S 6.0
 #define TIGHT 0.06
+#define IDLING 0.25 /* What a setting can lose while its instances wait for their batches. */
 
 enum { TRIALS = 2 };
 
@@ -53,6 +54,23 @@ trial *trial_best(const search *s, const setting *of)
             best = t;
     }
     return best;
+}
+
+const trial *trial_underloaded(const search *s)
+{
+    const trial *best = trial_best(s, NULL), *found = NULL;
+    for (size_t i = 0; best && i < s->trials.count; i++) {
+        const trial *t = s->trials.items[i];
+        bool may_lead = t->setting != best->setting && t->point->standing.passed &&
+                        setting_is_legal(s, t->setting) &&
+                        endpoints_can_idle(s, t->setting, t->levels) &&
+                        trial_merit(t) + IDLING > trial_merit(best);
+        for (size_t k = 0; k < s->trials.count; k++)
+            may_lead &= s->trials.items[k]->setting != t->setting ||
+                        s->trials.items[k]->levels[0] <= t->levels[0];
+        found = may_lead && trial_compare_hope(t, found) > 0 ? t : found;
+    }
+    return found;
 }
 
 static plumb_error *name_config(search *s, setting *at)

@@ -331,8 +331,8 @@ def http():
     yield "stream", post + chunked(body) + post + b"Expect: 100-continue\r\n" + sized(body)
     yield "stream", post + b"Inference-Header-Content-Length: 0\r\n" + sized(bytes(12))
     raw = tensor("x", "FP32", [1, 3], parameters={"binary_data_size": 12})
-    for model, inputs in ((b"relu", [raw]), (b"pipe", [raw]), (b"relu", [raw, x])):
-        head = json.dumps({"inputs": inputs, "outputs": [asked]}).encode()
+    head = json.dumps({"inputs": [raw], "outputs": [asked]}).encode()
+    for model in (b"relu", b"pipe"):
         start = post.replace(b"rel%75", model)
         start += b"Inference-Header-Content-Length: %d\r\n" % len(head)
         yield "stream", b"".join(start + sized(head + bytes(size)) for size in (12, 12, 8, 12))

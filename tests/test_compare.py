@@ -90,7 +90,8 @@ def test_figures_match_numpy(plumb, dtype, stat):
 
 
 def test_figures_do_not_depend_on_threads(release):
-    first = release.compare(*noisy(3_000_000), code=1)
+    """At this size one thread takes whole chunks, and five take slices of them."""
+    first = release.compare(*noisy(4_500_000), code=1)
     for threads in ("1", "5"):
         assert release.report("run --load-outputs a.npz b.npz", 1, PLUMB_THREADS=threads) == first
 

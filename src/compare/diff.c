@@ -147,6 +147,11 @@ plumb_error *diff_add_detail(arena *pool, tensor_diff *diff)
     return pair_detail(&diff->pair, diff->detail);
 }
 
+static bool ends_chunk(const tensor_pair *pair, size_t end)
+{
+    return end % TENSOR_CHUNK == 0 || end == pair->a->count;
+}
+
 typedef struct {
     const tensor_pair *pair;
     bool relative;
@@ -159,7 +164,7 @@ static bool read_errors(const void *context, size_t start, size_t count, double 
     if (!pair_read(errors->pair, start, count, &block))
         return false;
     memcpy(out, errors->relative ? block.rel : block.abs, count * sizeof *out);
-    if ((start + count) % TENSOR_CHUNK == 0 || start + count == errors->pair->a->count)
+    if (ends_chunk(errors->pair, start + count))
         pair_evict_chunk(errors->pair, start / TENSOR_CHUNK);
     return true;
 }
@@ -229,29 +234,31 @@ static plumb_error *give_verdict(arena *pool, const plumb_sums *sums, tensor_dif
 }
 
 typedef struct {
-    const tensor_diff *diff;
-    size_t chunk;
+    const tensor_pair *pair;
+    size_t start, count;
     bool sound;
     plumb_sums sums;
-} chunk_task;
+} scan_task;
 
 typedef struct {
-    chunk_task *tasks;
+    scan_task *tasks;
     size_t count;
     const plumb_observer *observer;
     const volatile int *stop;
 } scan_job;
 
-static void scan_chunk(void *context, size_t index, int thread)
+static void scan(void *context, size_t index, int thread)
 {
     const scan_job *job = context;
-    chunk_task *task = &job->tasks[index];
+    scan_task *task = &job->tasks[index];
     if (job->stop && __atomic_load_n(job->stop, __ATOMIC_RELAXED))
         return;
     if (thread == 0)
         observe_progress(job->observer, "Comparing", index, job->count);
-    task->sound = pair_sum_chunk(&task->diff->pair, task->chunk, diff_kernel_for(cpu_best_level()),
-                                 &task->sums);
+    task->sound = pair_sum(task->pair, task->start, task->count, diff_kernel_for(cpu_best_level()),
+                           &task->sums);
+    if (ends_chunk(task->pair, task->start + task->count))
+        pair_evict_chunk(task->pair, task->start / TENSOR_CHUNK);
 }
 
 /* Two tensors on one device are not brought here for their sums. */
@@ -274,18 +281,41 @@ static plumb_error *judge_where_they_are(arena *pool, tensor_diff *diff)
     return err ? err : give_verdict(pool, &sums, diff);
 }
 
-static size_t chunks_of(const tensor_diff *diff)
+static size_t values_to_scan(const tensor_diff *diff)
 {
-    return diff->kind == DIFF_VALUES && !diff->judged ? chunks_in(diff->pair.a->count) : 0;
+    return diff->kind == DIFF_VALUES && !diff->judged ? diff->pair.a->count : 0;
 }
 
-static plumb_error *conclude(arena *pool, const chunk_task *tasks, tensor_diff *diff)
+/* A task is a chunk, or a slice if there are too few chunks to keep the threads busy. */
+static plumb_error *plan_scan(tensor_diff *const *diffs, size_t count, scan_job *job)
 {
-    plumb_sums sums = {0};
-    for (size_t i = 0; i < chunks_of(diff); i++) {
-        if (!tasks[i].sound)
+    size_t values = 0;
+    for (size_t i = 0; i < count; i++)
+        values += values_to_scan(diffs[i]);
+    bool few = values / TENSOR_CHUNK < 4 * (size_t)parallel_threads();
+    size_t step = few ? PAIR_SLICE : TENSOR_CHUNK;
+    if (!(job->tasks = memory_zeroed(values / step + count, sizeof *job->tasks)))
+        return error_no_memory();
+    for (size_t i = 0; i < count; i++)
+        for (size_t start = 0, end = values_to_scan(diffs[i]); start < end; start += step)
+            job->tasks[job->count++] = (scan_task){&diffs[i]->pair, start, MIN(step, end - start)};
+    return NULL;
+}
+
+/* Takes this diff's tasks from `next`. They are merged a chunk at a time, whatever their size. */
+static plumb_error *conclude(arena *pool, const scan_task **next, tensor_diff *diff)
+{
+    plumb_sums sums = {0}, chunk = {0};
+    for (size_t done = 0; done < values_to_scan(diff);) {
+        const scan_task *task = (*next)++;
+        if (!task->sound)
             return error_damaged_tensor();
-        sums_merge(&sums, &tasks[i].sums);
+        sums_merge(&chunk, &task->sums);
+        done += task->count;
+        if (ends_chunk(&diff->pair, done)) {
+            sums_merge(&sums, &chunk);
+            chunk = (plumb_sums){0};
+        }
     }
     return diff->kind == DIFF_VALUES && !diff->judged ? give_verdict(pool, &sums, diff) : NULL;
 }
@@ -295,25 +325,18 @@ plumb_error *diffs_run(arena *pool, tensor_diff *const *diffs, size_t count,
 {
     scan_job job = {.observer = observer, .stop = stop};
     plumb_error *err = NULL;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         TRY(plumb_error_wrap(judge_where_they_are(pool, diffs[i]), "comparing '%s'",
                              diffs[i]->name));
-        job.count += chunks_of(diffs[i]);
-    }
-    if (!(job.tasks = memory_zeroed(job.count, sizeof *job.tasks)))
-        return error_no_memory();
-    chunk_task *next = job.tasks;
-    for (size_t i = 0; i < count; i++)
-        for (size_t chunk = 0; chunk < chunks_of(diffs[i]); chunk++)
-            *next++ = (chunk_task){diffs[i], chunk};
-    parallel_for(job.count, scan_chunk, &job);
-    next = job.tasks;
-    for (size_t i = 0; i < count && !err; next += chunks_of(diffs[i++])) {
+    TRY(plan_scan(diffs, count, &job));
+    parallel_for(job.count, scan, &job);
+    const scan_task *next = job.tasks;
+    for (size_t i = 0; i < count && !err; i++) {
         if ((err = error_if_stopped(stop)))
             break;
         if (diffs[i]->rules.value[PLUMB_STAT] >= PLUMB_STAT_MEDIAN)
             observe_progress(observer, "Finding quantiles", i, count);
-        err = plumb_error_wrap(conclude(pool, next, diffs[i]), "comparing '%s'", diffs[i]->name);
+        err = plumb_error_wrap(conclude(pool, &next, diffs[i]), "comparing '%s'", diffs[i]->name);
     }
     memory_free(job.tasks);
     return err;

@@ -148,18 +148,31 @@ static inline double_errors errors_at(const uint8_t *a, const uint8_t *b, double
     return (double_errors){x, y, abs, doubles_where((longs)(abs != zero), rel)};
 }
 
-static void of_doubles(const uint8_t *a, const uint8_t *b, size_t count, double atol, double rtol,
-                       double stand_in, plumb_sums *out)
+static void find_double_mismatches(const uint8_t *a, const uint8_t *b, size_t count, double atol,
+                                   double rtol, double stand_in, plumb_sums *out)
 {
-    doubles max_abs = {0}, max_rel = {0}, bad_abs = {0}, bad_rel = {0};
-    doubles sum_abs = {0}, sum_rel = {0}, squares = {0}, aa = {0}, bb = {0}, ab = {0};
+    doubles largest_abs = {0}, largest_rel = {0};
     longs mismatches = {0};
     for (size_t at = 0; at < count * sizeof(double); at += sizeof(doubles)) {
         double_errors e = errors_at(a + at, b + at, stand_in);
         longs bad = (longs)((e.abs > atol) & (e.rel > rtol));
         mismatches -= bad;
-        bad_abs = larger_doubles(bad_abs, doubles_where(bad, e.abs));
-        bad_rel = larger_doubles(bad_rel, doubles_where(bad, e.rel));
+        largest_abs = larger_doubles(largest_abs, doubles_where(bad, e.abs));
+        largest_rel = larger_doubles(largest_rel, doubles_where(bad, e.rel));
+    }
+    out->mismatch_abs = largest_double(largest_abs);
+    out->mismatch_rel = largest_double(largest_rel);
+    for (int i = 0; i < LANES / 2; i++)
+        out->mismatches += (size_t)mismatches[i];
+}
+
+static void of_doubles(const uint8_t *a, const uint8_t *b, size_t count, double atol, double rtol,
+                       double stand_in, plumb_sums *out)
+{
+    doubles max_abs = {0}, max_rel = {0};
+    doubles sum_abs = {0}, sum_rel = {0}, squares = {0}, aa = {0}, bb = {0}, ab = {0};
+    for (size_t at = 0; at < count * sizeof(double); at += sizeof(doubles)) {
+        double_errors e = errors_at(a + at, b + at, stand_in);
         max_abs = larger_doubles(max_abs, e.abs);
         max_rel = larger_doubles(max_rel, e.rel);
         aa += e.a * e.a;
@@ -178,11 +191,9 @@ static void of_doubles(const uint8_t *a, const uint8_t *b, size_t count, double 
         .sum_bb = lane_sum(bb),
         .sum_ab = lane_sum(ab),
         .sum_squared_abs = lane_sum(squares),
-        .mismatch_abs = largest_double(bad_abs),
-        .mismatch_rel = largest_double(bad_rel),
     };
-    for (int i = 0; i < LANES / 2; i++)
-        out->mismatches += (size_t)mismatches[i];
+    if (out->max_abs > atol && out->max_rel > rtol)
+        find_double_mismatches(a, b, count, atol, rtol, stand_in, out);
 }
 
 const diff_kernel KERNEL = {of_floats, of_doubles, floats_agree};

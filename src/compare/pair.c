@@ -175,21 +175,32 @@ static bool sum_doubles(const tensor_pair *pair, size_t start, size_t count,
     return true;
 }
 
-bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, const diff_kernel *kernel,
-                    plumb_sums *out)
+static bool sum_slice(const tensor_pair *pair, size_t first, size_t end, const diff_kernel *kernel,
+                      plumb_sums *out)
 {
     const float tolerances[] = {round_down(pair->atol), round_down(pair->rtol)};
-    size_t end = MIN((chunk + 1) * TENSOR_CHUNK, pair->a->count);
     bool narrow = is_narrow(pair);
     *out = (plumb_sums){0};
-    for (size_t start = chunk * TENSOR_CHUNK; start < end; start += TENSOR_BLOCK) {
+    for (size_t start = first; start < end; start += TENSOR_BLOCK) {
         size_t count = MIN(TENSOR_BLOCK, end - start);
         bool done = kernel && (narrow ? sum_floats(pair, start, count, kernel, tolerances, out)
                                       : sum_doubles(pair, start, count, kernel, out));
         if (!done && !sum_plainly(pair, start, count, out))
             return false;
     }
-    pair_evict_chunk(pair, chunk);
+    return true;
+}
+
+bool pair_sum(const tensor_pair *pair, size_t start, size_t count, const diff_kernel *kernel,
+              plumb_sums *out)
+{
+    *out = (plumb_sums){0};
+    for (size_t end = start + count; start < end; start += PAIR_SLICE) {
+        plumb_sums slice;
+        if (!sum_slice(pair, start, MIN(start + PAIR_SLICE, end), kernel, &slice))
+            return false;
+        sums_merge(out, &slice);
+    }
     return true;
 }
 

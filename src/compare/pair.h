@@ -5,6 +5,9 @@
 #include "compare/kernel.h"
 #include "tensor/tensor.h"
 
+/* The least that is worth handing to another thread. */
+enum { PAIR_SLICE = TENSOR_CHUNK / 16 };
+
 typedef struct {
     const plumb_tensor *a, *b;
     double atol, rtol;
@@ -28,9 +31,10 @@ static inline bool pair_mismatches(const tensor_pair *pair, double abs, double r
 
 /* This is the definition that the kernels must meet. False if a file is damaged. */
 bool pair_read(const tensor_pair *pair, size_t start, size_t count, pair_block *out);
-/* Adds up one chunk, on a kernel where that can be done. With `kernel` NULL, never. */
-bool pair_sum_chunk(const tensor_pair *pair, size_t chunk, const diff_kernel *kernel,
-                    plumb_sums *out);
+/* Adds up `count` elements, on a kernel where that can be done. With `kernel` NULL, never. The
+ * sums have the bits that merging those of each PAIR_SLICE in turn gives. */
+bool pair_sum(const tensor_pair *pair, size_t start, size_t count, const diff_kernel *kernel,
+              plumb_sums *out);
 void pair_evict_chunk(const tensor_pair *pair, size_t chunk);
 void sums_merge(plumb_sums *total, const plumb_sums *part);
 

@@ -42,11 +42,11 @@ static void check_and_free(cpu_level level, tensor_pair pair, plumb_tensor *a, p
     plumb_sums fast, plain;
     pair.a = a;
     pair.b = b;
-    assert_true(pair_sum_chunk(&pair, 0, diff_kernel_for(level), &fast));
-    assert_true(pair_sum_chunk(&pair, 0, NULL, &plain));
+    assert_true(pair_sum(&pair, 0, a->count, diff_kernel_for(level), &fast));
+    assert_true(pair_sum(&pair, 0, a->count, NULL, &plain));
     assert_same_sums(&fast, &plain);
     pair.counts_only = true;
-    assert_true(pair_sum_chunk(&pair, 0, diff_kernel_for(level), &fast));
+    assert_true(pair_sum(&pair, 0, a->count, diff_kernel_for(level), &fast));
     assert_int_equal(fast.mismatches, plain.mismatches);
     assert_int_equal(fast.non_finite, plain.non_finite);
     plumb_tensor_free(a);
@@ -168,7 +168,9 @@ TEST(avx512_kernel_matches_the_plain_path)
 TEST(one_bad_element_fails_wherever_it_is)
 {
     enum { COUNT = 2 * TENSOR_CHUNK + 21 };
-    const size_t places[] = {0, 15, TENSOR_BLOCK - 1, TENSOR_CHUNK - 1, TENSOR_CHUNK, COUNT - 1};
+    const size_t places[] = {
+        0,        15, TENSOR_BLOCK - 1, PAIR_SLICE - 1, PAIR_SLICE, TENSOR_CHUNK - 1, TENSOR_CHUNK,
+        COUNT - 1};
     const float values[] = {1e-4F, NAN, -INFINITY};
     static float data[COUNT];
     plumb_tensor *zeros = vector_of(PLUMB_FLOAT32, COUNT, data);
